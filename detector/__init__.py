@@ -1,0 +1,1 @@
+"""R-CNN detectors that compute as their conventions say."""

@@ -1,0 +1,1 @@
+"""Mapping tables: all that weightport knows of each framework's names."""

@@ -1,0 +1,61 @@
+"""The `weightport` command."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from weightport.cli.running import report_usage_error
+
+COMMANDS = (
+    "inspect",
+    "convert",
+    "verify",
+    "repair",
+    "check-data",
+    "finetune",
+    "evaluate",
+    "predict",
+    "formats",
+    "explain",
+    "demo",
+)
+
+
+class _Commands(click.Group):
+    """Imports a command's module only when that command is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return import_module(f"weightport.cli.commands.{cmd_name.replace('-', '_')}").command
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="weightport")
+def cli() -> None:
+    """Move vision weights between frameworks, and find out when something went wrong.
+
+    \b
+    Examples:
+      weightport convert hf://timm/resnet50.a1_in1k --to detectron2-pkl -o r50.pkl
+      weightport verify r50.pkl --calib photos --against hf://timm/resnet50.a1_in1k
+      weightport finetune r50.pkl --data my-dataset
+
+    Exit status: 0 no errors, 1 errors found, 2 could not run.
+    """
+
+
+def main() -> None:
+    try:
+        sys.exit(cli.main(prog_name="weightport", standalone_mode=False))
+    except click.ClickException as error:
+        report_usage_error(error, as_json="--json" in sys.argv)
+        sys.exit(2)
+    except click.Abort:
+        sys.exit(130)

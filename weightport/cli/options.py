@@ -1,0 +1,76 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from weightport.model.conventions import INPUT_PRESETS
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _three_numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    try:
+        numbers = [float(part) for part in text.strip("[]() ").replace(",", " ").split()]
+    except ValueError:
+        numbers = []
+    if len(numbers) not in (1, 3):
+        raise click.BadParameter("give one number, or three with commas between, such as 0.485,0.456,0.406")
+    return numbers * (3 // len(numbers))
+
+
+def _pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    if any("=" not in text for text in texts):
+        raise click.BadParameter("write NAME=VALUE, such as stride_in=1x1")
+    return {name.strip(): value for name, _, value in (text.partition("=") for text in texts)}
+
+
+# The parameter names are the keys of `Reading`, so a command passes them on as **reading.
+reading_options = _together(
+    click.option("--from", "layout", metavar="LAYOUT", help="Read the file as this layout (see `formats`)."),
+    click.option("--network", metavar="NAME", help="The network to take, where the file holds several."),
+    click.option("--mapping", type=click.Path(), metavar="TABLE", help="Your own mapping table."),
+    click.option(
+        "--config",
+        type=click.Path(),
+        metavar="FILE",
+        help="Your Detectron, Detectron2 or MMDetection config. It is parsed, never run.",
+    ),
+    click.option(
+        "--input", type=click.Choice(list(INPUT_PRESETS)), help="The input that the weights expect."
+    ),
+    click.option(
+        "--order", type=click.Choice(["RGB", "BGR"], case_sensitive=False), help="Their channel order."
+    ),
+    click.option("--range", type=float, metavar="1|255", help="The value of a white pixel, before the mean."),
+    click.option("--mean", callback=_three_numbers, metavar="A,B,C", help="In that order, on that range."),
+    click.option("--std", callback=_three_numbers, metavar="A,B,C", help="In that order, on that range."),
+    click.option(
+        "--set",
+        "conventions",
+        multiple=True,
+        callback=_pairs,
+        metavar="NAME=VALUE",
+        help="State any other convention, such as stride_in=1x1 or norm=group.",
+    ),
+)
+output_options = _together(
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object; progress goes to stderr."),
+    click.option("--strict", is_flag=True, help="Count warnings as errors."),
+)
+device_option = click.option(
+    "--device", default="auto", show_default=True, help="auto, cpu, cuda[:N] or mps."
+)
+force_option = click.option("--force", is_flag=True, help="Replace outputs that already exist.")

@@ -1,0 +1,77 @@
+"""Progress on standard error: a bar on a terminal, plain lines elsewhere."""
+
+import time
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from weightport.cli.terminal import Terminal, printable
+from weightport.model.findings import Finding
+from weightport.model.results import Step
+
+if TYPE_CHECKING:
+    import rich.progress
+
+SECONDS_BETWEEN_LINES = 10
+
+
+class ProgressDisplay:
+    def __init__(self) -> None:
+        self.findings_shown: list[Finding] = []
+        self._terminal = Terminal(stderr=True)
+        self._bar: rich.progress.Progress | None = None
+        self._bar_rows: dict[str, rich.progress.TaskID] = {}
+        self._starts: dict[str, tuple[float, int]] = {}
+        self._last_line = time.monotonic()
+
+    def __enter__(self) -> "ProgressDisplay":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def __call__(self, event: Step | Finding | str) -> None:
+        if isinstance(event, str):
+            self._terminal.line(event)
+        elif isinstance(event, Finding):
+            self._terminal.findings([event])
+            self.findings_shown.append(event)
+        elif self._terminal.console.is_terminal:
+            self._move_bar(event)
+        else:
+            self._print_line(event)
+
+    def _move_bar(self, step: Step) -> None:
+        from rich import progress
+
+        if self._bar is None:
+            self._bar = progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(bar_width=20),
+                progress.MofNCompleteColumn(),
+                progress.TimeRemainingColumn(),
+                progress.TextColumn("{task.fields[detail]}", markup=False),
+                console=self._terminal.console,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._bar.start()
+        if step.task not in self._bar_rows:
+            row = self._bar.add_task(printable(step.task), completed=step.done, detail="")
+            self._bar_rows[step.task] = row
+        row = self._bar_rows[step.task]
+        self._bar.update(row, completed=step.done, total=step.total, detail=printable(step.detail))
+        if step.done >= step.total:
+            self._bar.remove_task(self._bar_rows.pop(step.task))
+
+    def _print_line(self, step: Step) -> None:
+        now = time.monotonic()
+        began, done_before = self._starts.setdefault(step.task, (now, step.done))
+        if step.done >= step.total:
+            del self._starts[step.task]
+        if now - self._last_line < SECONDS_BETWEEN_LINES or step.done <= done_before:
+            return
+        self._last_line = now
+        left = timedelta(seconds=round((now - began) / (step.done - done_before) * (step.total - step.done)))
+        self._terminal.line(f"{step.task} {step.done}/{step.total}  {left} left  {step.detail}".rstrip())

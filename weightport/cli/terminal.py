@@ -1,0 +1,70 @@
+"""Text for people. Whatever comes from a user's file is shown as text: never markup, never an escape code."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from weightport.model.findings import SEVERITIES, Finding, NotChecked
+
+EXAMPLES_SHOWN = 3
+_COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+class Terminal:
+    def __init__(self, *, stderr: bool = False, already_shown: Collection[Finding] = ()) -> None:
+        # Soft wrapping leaves commands and paths in one piece, ready to copy.
+        self.console = Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
+        self._already_shown = already_shown
+
+    def line(self, text: str = "", style: str = "") -> None:
+        self.console.print(Text(printable(text), style))
+
+    def heading(self, text: str) -> None:
+        self.line()
+        self.line(text, "bold")
+
+    def table(self, rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: int = 2) -> None:
+        """Aligned columns. Nothing is cut short, whatever the terminal's width."""
+        cells = [[printable(cell).replace("\n", r"\n") for cell in row] for row in (header, *rows) if row]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        for number, row in enumerate(cells):
+            text = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+            self.line(" " * indent + text.rstrip(), "dim" if header and number == 0 else "")
+
+    def findings(self, findings: Iterable[Finding]) -> None:
+        """Errors first."""
+        for finding in sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)):
+            if finding not in self._already_shown:
+                self._finding(finding)
+
+    def not_checked(self, skipped: Sequence[NotChecked]) -> None:
+        if skipped:
+            self.heading("Not checked")
+            self.table((skip.check, skip.reason) for skip in skipped)
+
+    def _finding(self, finding: Finding) -> None:
+        label = finding.severity if finding.rule == "cannot-run" else f"{finding.severity}[{finding.rule}]"
+        message = printable(finding.message).replace("\n", "\n  ")
+        self.console.print(Text.assemble((f"{label}: ", _COLOURS[finding.severity]), message))
+        if finding.where and finding.where not in finding.message:
+            self._indented(f"at {finding.where}")
+        for line in finding.evidence:
+            self._indented(line)
+        for item in finding.items[:EXAMPLES_SHOWN]:
+            self._indented(f"- {item}")
+        if len(finding.items) > EXAMPLES_SHOWN:
+            self._indented(f"- and {len(finding.items) - EXAMPLES_SHOWN} more (--json lists them all)")
+        for consequence in finding.consequences:
+            self._indented(f"as a result [{consequence.rule}]: {consequence.message}")
+        if finding.remedy:
+            self._indented(finding.remedy, "green")
+
+    def _indented(self, text: str, style: str = "") -> None:
+        self.line("  " + text.replace("\n", "\n  "), style)

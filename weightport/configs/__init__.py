@@ -1,0 +1,1 @@
+"""The frameworks' config files, read as data and written as text."""

@@ -1,0 +1,76 @@
+"""Writing files so that nothing is lost: never partly, never over an input, never over anything unasked."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from weightport.model.errors import WeightportError
+
+
+def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any work is done, an output that cannot or must not be written."""
+    if not os.path.lexists(path):
+        return
+    if path.is_dir():
+        raise WeightportError(f"{path} is a folder.", "Give a file name for the output.", str(path))
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise WeightportError(
+            f"{path} is an input of this command, and inputs are never changed.",
+            "Choose another name for the output.",
+            str(path),
+        )
+    if path.exists() and not path.is_file():
+        raise WeightportError(f"{path} is not a regular file.", "Choose another output.", str(path))
+    if not force:
+        raise WeightportError(
+            f"{path} already exists. Nothing was written.",
+            "Choose another name, or add --force to replace it.",
+            str(path),
+        )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name in the same folder, which becomes `path` if the block ends well."""
+    temporary = path.parent / f".{path.name[:80]}.{secrets.token_hex(4)}.part"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise WeightportError(
+            f"Could not write {path}: {error.strerror or error}.",
+            "Check the folder's permissions and free space, or choose another output.",
+            str(path),
+        ) from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def new_folder(parent: Path, stem: str) -> Path:
+    """Make the first of `stem`, `stem2`, `stem3`... that does not exist."""
+    number = 1
+    while True:
+        folder = parent / (stem if number == 1 else f"{stem}{number}")
+        if os.path.lexists(folder):
+            number += 1
+            continue
+        try:
+            folder.mkdir(parents=True)
+        except OSError as error:
+            if isinstance(error, FileExistsError) and folder.exists():
+                continue  # another process took it first
+            raise WeightportError(
+                f"Could not make {folder}: {error.strerror}.", "Choose another folder with -o.", str(folder)
+            ) from error
+        return folder

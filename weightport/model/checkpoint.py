@@ -1,0 +1,60 @@
+"""The canonical checkpoint that every layout is read into and written from."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from weightport.model import names
+from weightport.model.architecture import Architecture
+from weightport.model.conventions import Conventions
+from weightport.model.modules import BatchNorm, Module, tensors_of
+from weightport.model.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """
+    Attributes:
+        modules: by canonical name (see `names`), in the order in which they compute.
+        class_names: of the box head's object classes; empty when unknown.
+    """
+
+    modules: Mapping[str, Module]
+    conventions: Conventions = field(default_factory=Conventions)
+    class_names: tuple[str, ...] = ()
+    keypoint_names: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        ordered = {name: self.modules[name] for name in sorted(self.modules, key=names.computing_order)}
+        object.__setattr__(self, "modules", ordered)
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return Architecture.of(self.modules)
+
+    @property
+    def first_conv(self) -> str:
+        return "vgg1.0" if "vgg1.0" in self.modules else "stem"
+
+    def batch_norms(self) -> Iterator[tuple[str, BatchNorm]]:
+        return ((name, module) for name, module in self.modules.items() if isinstance(module, BatchNorm))
+
+    def tensors(self) -> Iterator[tuple[str, Tensor]]:
+        """Every tensor, with the name of its module."""
+        return ((name, t) for name, module in self.modules.items() for t in tensors_of(module).values())
+
+    def key_of(self, name: str) -> str:
+        """A module as the user knows it: the key of its weight in their file."""
+        return self.modules[name].weight.key or name
+
+    def with_modules(self, changed: Mapping[str, Module]) -> "Checkpoint":
+        return replace(self, modules={**self.modules, **changed})
+
+    def only(self, *components: str) -> "Checkpoint":
+        kept = {name: m for name, m in self.modules.items() if names.component_of(name) in components}
+        return replace(
+            self,
+            modules=kept,
+            class_names=self.class_names if "box" in components else (),
+            keypoint_names=self.keypoint_names if "keypoint" in components else (),
+        )

@@ -1,0 +1,132 @@
+"""What a network assumes that its tensors do not say."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal
+
+Triple = tuple[float, float, float]
+Order = Literal["RGB", "BGR"]
+# Strongest first. "assumed" is a layout's default, and it stays assumed after a conversion.
+Source = Literal["flag", "config", "embedded", "beside", "assumed"]
+
+
+@dataclass(frozen=True)
+class InputConvention:
+    """The network sees (pixel * range / 255 - mean) / std, with channels, mean and std all in `order`."""
+
+    order: Order
+    range: float
+    mean: Triple
+    std: Triple
+
+    @property
+    def pixel_mean(self) -> Triple:
+        """The mean on the 0-255 scale."""
+        return _scaled(self.mean, 255 / self.range)
+
+    @property
+    def pixel_std(self) -> Triple:
+        return _scaled(self.std, 255 / self.range)
+
+    def flipped(self) -> "InputConvention":
+        """The other channel order. Each mean and std stays with its colour."""
+        return InputConvention(
+            "BGR" if self.order == "RGB" else "RGB", self.range, self.mean[::-1], self.std[::-1]
+        )
+
+    def __str__(self) -> str:
+        mean, std = (", ".join(f"{v:.6g}" for v in values) for values in (self.mean, self.std))
+        return f"{self.order}, 0-{self.range:g}, mean ({mean}), std ({std})"
+
+
+def _scaled(values: Triple, factor: float) -> Triple:
+    first, second, third = (round(value * factor, 10) for value in values)
+    return first, second, third
+
+
+INPUT_PRESETS = {
+    "imagenet": InputConvention("RGB", 1, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "caffe": InputConvention("BGR", 255, (102.9801, 115.9465, 122.7717), (1, 1, 1)),
+    "minus-one-to-one": InputConvention("RGB", 1, (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
+    "zero-to-one": InputConvention("RGB", 1, (0, 0, 0), (1, 1, 1)),
+    "raw": InputConvention("RGB", 255, (0, 0, 0), (1, 1, 1)),
+}
+INPUT_FIELDS = ("order", "range", "mean", "std")
+
+
+@dataclass(frozen=True)
+class BodyConventions:
+    """Those that a bare backbone has too."""
+
+    order: Order = "RGB"
+    range: float = 1
+    mean: Triple = INPUT_PRESETS["imagenet"].mean
+    std: Triple = INPUT_PRESETS["imagenet"].std
+    # Which convolution of a bottleneck carries the stride.
+    stride_in: Literal["3x3", "1x1"] = "3x3"
+    # Of strided layers. "leading": one cell less after than before. "same": one less before than after.
+    # "same-pool": that for the max-pool alone.
+    padding: Literal["symmetric", "leading", "same", "same-pool"] = "symmetric"
+    # What a norm is when the file holds only its weight and bias, under names that could be any of these.
+    norm: Literal["batch", "group", "folded"] = "batch"
+    norm_eps: float = 1e-5
+    norm_groups: int = 32
+
+
+@dataclass(frozen=True)
+class Conventions(BodyConventions):
+    """Every option of the computation. The defaults are those that new heads get."""
+
+    # Resizing: short side, cap on the long side, interpolation.
+    min_size: int = 800
+    max_size: int = 1333
+    resize: Literal["antialiased", "bilinear"] = "antialiased"
+
+    # Boxes. Inclusive ones have width x2 - x1 + 1.
+    boxes: Literal["continuous", "inclusive"] = "continuous"
+    box_weights: tuple[float, float, float, float] = (10, 10, 5, 5)
+    delta_cap: float = 62.5  # the most that a delta may stretch a side; 0 for no cap
+
+    # Anchors. Each FPN level takes one size; a single level takes them all. A ratio is height / width.
+    anchor_sizes: tuple[float, ...] = (32, 64, 128, 256, 512)
+    anchor_ratios: tuple[float, ...] = (0.5, 1, 2)
+    anchor_rounding: Literal["none", "half-sides", "cell"] = "none"
+    anchor_offset: float = 0  # of the centre within its cell, in strides
+    anchor_stride: Literal["nominal", "measured"] = "nominal"
+
+    # Proposals at test time: kept per level before NMS, and per image after it.
+    proposals_before_nms: int = 1000
+    proposals_after_nms: int = 1000
+    proposal_nms: float = 0.7
+
+    # RoI pooling. 0 samples per bin means as many as the bin is wide.
+    pooling: Literal["aligned", "unaligned", "crop", "max"] = "aligned"
+    pooling_samples: int = 0
+
+    # Heads.
+    head_order: Literal["norm-relu", "relu-norm"] = "norm-relu"
+    detection_nms: float = 0.5
+    max_detections: int = 100
+    mask_pasting: Literal["continuous", "integer"] = "continuous"
+    keypoint_upsampling: Literal["bilinear", "zero-padded"] = "bilinear"
+
+    sources: Mapping[str, Source] = field(default_factory=dict, compare=False)
+
+    @property
+    def input(self) -> InputConvention:
+        return InputConvention(self.order, self.range, self.mean, self.std)
+
+    def source_of(self, name: str) -> Source:
+        return self.sources.get(name, "assumed")
+
+    def updated(self, values: Mapping[str, Any], source: Source | None = None) -> "Conventions":
+        """A copy with these values. Without `source`, each keeps the source that it had."""
+        sources = dict(self.sources) | (dict.fromkeys(values, source) if source else {})
+        return replace(self, **values, sources=sources)
+
+    def with_input(self, convention: InputConvention, source: Source | None = None) -> "Conventions":
+        return self.updated(vars(convention), source)
+
+
+BODY_FIELDS = tuple(item.name for item in fields(BodyConventions))
+ALL_FIELDS = tuple(item.name for item in fields(Conventions) if item.name != "sources")

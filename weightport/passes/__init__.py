@@ -1,0 +1,1 @@
+"""Arithmetic on checkpoints, in float64."""

@@ -1,0 +1,1 @@
+"""Named tensors to a canonical checkpoint, and back."""

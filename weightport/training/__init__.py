@@ -1,0 +1,1 @@
+"""The fine-tuning loop, its schedule, the run folder and evaluation."""
