@@ -1,0 +1,202 @@
+"""The one model behind every dataset format.
+
+Coordinates are in pixels of the image as `ImageRecord.open` gives it. They are continuous: (0, 0) is the
+top left corner of the first pixel, and a box around the whole image is (0, 0, width, height).
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from weightport.datasets.keypoints import Skeleton
+from weightport.datasets.masks import decode_mask
+from weightport.images import open_image
+
+UNSPLIT = "all"  # the split of images that the dataset assigns to none
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRecord:
+    """
+    Attributes:
+        name: as the annotations spell it.
+        path: where the file was found; empty if it was not.
+        width, height: 0 until the file is probed, where the annotations state none.
+        id: the dataset's own; None where the format has none.
+        source: the annotation file that lists it, relative to the dataset.
+        upright: whether the labels refer to the image after its EXIF rotation.
+    """
+
+    name: str
+    path: str = ""
+    width: int = 0
+    height: int = 0
+    id: int | str | None = None
+    source: str = ""
+    split: str = UNSPLIT
+    upright: bool = True
+
+    def open(self) -> Image.Image:
+        """8-bit RGB, in the frame of the labels."""
+        return open_image(self.path, upright=self.upright)
+
+
+@dataclass(frozen=True, eq=False)
+class Objects:
+    """N annotations as columns, so that checking a million takes seconds. Index it like an array.
+
+    Attributes:
+        image: (N,) int64 into `Dataset.images`, ascending.
+        labels: (N,) int64 into `Dataset.classes`.
+        boxes: (N, 4) float64 x1, y1, x2, y2.
+        crowd: (N,) bool; regions that are neither learnt nor scored.
+        areas: (N,) float64 as stated; NaN where not.
+        ids: (N,) objects: the dataset's own id, else the place in its file, such as "line 3".
+        masks: (N,) objects: a `masks.Mask`, or None.
+        keypoints: (N, K, 3) float64 x, y and 0 (unlabelled), 1 (hidden) or 2 (visible). K may be 0.
+        solids: (N,) objects: the 3-D shape and pose, or None.
+    """
+
+    image: np.ndarray
+    labels: np.ndarray
+    boxes: np.ndarray
+    crowd: np.ndarray
+    areas: np.ndarray
+    ids: np.ndarray
+    masks: np.ndarray
+    keypoints: np.ndarray
+    solids: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.image)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Objects":
+        return Objects(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    @cached_property
+    def has_mask(self) -> np.ndarray:
+        return np.fromiter((mask is not None for mask in self.masks), bool, len(self))
+
+    @cached_property
+    def has_solid(self) -> np.ndarray:
+        return np.fromiter((solid is not None for solid in self.solids), bool, len(self))
+
+    @property
+    def has_keypoints(self) -> np.ndarray:
+        return (self.keypoints[:, :, 2] > 0).any(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Images and their objects. One split of a dataset is a Dataset too, with the same classes.
+
+    Attributes:
+        class_ids: the dataset's own id of each class.
+        skeleton: None without keypoints.
+    """
+
+    images: tuple[ImageRecord, ...]
+    objects: Objects
+    classes: tuple[str, ...]
+    class_ids: tuple[int | str, ...]
+    skeleton: Skeleton | None = None
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @cached_property
+    def split_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(image.split for image in self.images))
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """(images, 2) width and height; NaN where unknown."""
+        sizes = np.array([[i.width for i in self.images], [i.height for i in self.images]], np.float64).T
+        sizes[(sizes <= 0).any(axis=1)] = np.nan
+        return sizes
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """What the annotations can teach, among box, mask, keypoint and mesh."""
+        objects = self.objects
+        labelled = {"mask": objects.has_mask, "keypoint": objects.has_keypoints, "mesh": objects.has_solid}
+        return ("box", *(task for task, has in labelled.items() if (has & ~objects.crowd).any()))
+
+    def rows_of(self, image: int) -> slice:
+        start, stop = np.searchsorted(self.objects.image, [image, image + 1])
+        return slice(int(start), int(stop))
+
+    def objects_of(self, image: int) -> Objects:
+        return self.objects[self.rows_of(image)]
+
+    def masks_of(self, image: int) -> np.ndarray:
+        """(n, height, width) bool, a plane for each of `objects_of(image)`; empty for one without a mask."""
+        record, masks = self.images[image], self.objects.masks[self.rows_of(image)]
+        planes = np.zeros((len(masks), record.height, record.width), bool)
+        for plane, mask in zip(planes, masks, strict=True):
+            if mask is not None:
+                plane[:] = decode_mask(mask, record.width, record.height)
+        return planes
+
+    def split(self, *names: str) -> "Dataset":
+        return self.with_images([i for i, image in enumerate(self.images) if image.split in names])
+
+    def with_images(self, chosen: Sequence[int] | np.ndarray) -> "Dataset":
+        """Only these images, in the dataset's order, with their objects."""
+        keep = np.zeros(len(self), bool)
+        keep[np.asarray(chosen, np.int64)] = True
+        if keep.all():
+            return self
+        objects = self.objects[keep[self.objects.image]]
+        return replace(
+            self,
+            images=tuple(self.images[i] for i in np.flatnonzero(keep)),
+            objects=replace(objects, image=(np.cumsum(keep) - 1)[objects.image]),
+        )
+
+    def with_objects(self, rows: np.ndarray) -> "Dataset":
+        return replace(self, objects=self.objects[rows])
+
+    def with_values(self, column: str, rows: np.ndarray, values: Any) -> "Dataset":
+        """A copy in which these rows of one column of `objects` are changed."""
+        changed = getattr(self.objects, column).copy()
+        changed[rows] = values
+        return replace(self, objects=replace(self.objects, **{column: changed}))
+
+    def with_classes(self, names: Sequence[str]) -> "Dataset":
+        """Relabelled so that `names` are the first classes. Its own other classes follow them."""
+        classes = tuple(dict.fromkeys((*names, *self.classes)))
+        own_ids = dict(zip(self.classes, self.class_ids, strict=True))
+        unused = max((own for own in self.class_ids if isinstance(own, int)), default=0) + 1
+        new_label = np.array([classes.index(name) for name in self.classes], np.int64)
+        return replace(
+            self,
+            objects=replace(self.objects, labels=new_label[self.objects.labels]),
+            classes=classes,
+            class_ids=tuple(own_ids.get(name, unused + label) for label, name in enumerate(classes)),
+        )
+
+    def describe_object(self, row: int) -> str:
+        """In the user's own terms: `cat.jpg, annotation 12 (dog) in train.json`."""
+        image, own = self.images[self.objects.image[row]], self.objects.ids[row]
+        place = own if isinstance(own, Place) else f"annotation {own}"
+        return f"{image.name}, {place} ({self.classes[self.objects.labels[row]]}) in {image.source}"
+
+    def describe_image(self, index: int) -> str:
+        image = self.images[index]
+        return f"{image.name} in {image.source}" if image.source else image.name
+
+
+class Place(str):
+    """Where an annotation without an id stands in its file, such as "line 3"."""
+
+    __slots__ = ()
+
+
+def object_column(values: Iterable[Any]) -> np.ndarray:
+    """A (N,) array of Python objects, even where they are sequences."""
+    return np.fromiter(values, object)

@@ -1,0 +1,105 @@
+"""Instance masks, kept as they were annotated and decoded on demand."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from weightport.images import open_image
+
+
+@dataclass(frozen=True, slots=True)
+class RunLengths:
+    """COCO's run-length code: down the columns, starting with background. `counts` is a str if compressed."""
+
+    height: int
+    width: int
+    counts: str | list[int]
+
+    def runs(self) -> np.ndarray:
+        """The lengths as int64. pycocotools trusts them, so they are checked before it sees them."""
+        return _decompress(self.counts) if isinstance(self.counts, str) else np.array(self.counts, np.int64)
+
+
+@dataclass(frozen=True, slots=True)
+class BrokenMask:
+    """What a reader could not make sense of. The checks report and remove it."""
+
+    cause: str
+
+
+# The parts of one object, each a flat float64 array x1, y1, x2, y2, ...
+Polygons: TypeAlias = tuple[np.ndarray, ...]
+# A Path is an image of the whole frame, in which the object is not black.
+Mask: TypeAlias = Polygons | RunLengths | Path | BrokenMask
+
+
+def decode_mask(mask: Mask, width: int, height: int) -> np.ndarray:
+    """(height, width) bool."""
+    if isinstance(mask, Path):
+        levels = np.asarray(open_image(mask)).max(axis=2)
+        return levels > levels.max() // 2
+    runs = (mask if isinstance(mask, RunLengths) else _from_coco(coco_rle(mask, width, height))).runs()
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(width, height).T
+
+
+def coco_rle(mask: Mask, width: int, height: int) -> dict[str, Any]:
+    """Compressed, as pycocotools takes it and as JSON can hold it."""
+    if isinstance(mask, BrokenMask):
+        raise ValueError(f"a mask that {mask.cause} cannot be decoded")
+    if isinstance(mask, Path):
+        mask = encode_mask(decode_mask(mask, width, height))
+    if not isinstance(mask, RunLengths):
+        rle = coco_mask.merge(coco_mask.frPyObjects([part.tolist() for part in mask], height, width))
+    elif isinstance(mask.counts, str):
+        return {"size": [mask.height, mask.width], "counts": mask.counts}
+    else:
+        size = [mask.height, mask.width]
+        rle = coco_mask.frPyObjects({"size": size, "counts": mask.counts}, *size)
+    return {"size": [int(side) for side in rle["size"]], "counts": rle["counts"].decode()}
+
+
+def encode_mask(plane: np.ndarray) -> RunLengths:
+    """From (height, width) bool."""
+    rle = coco_mask.encode(np.asfortranarray(plane, np.uint8))
+    return _from_coco(rle | {"counts": rle["counts"].decode()})
+
+
+def run_length_box(runs: np.ndarray, height: int) -> tuple[float, float, float, float]:
+    """x1, y1, x2, y2 around the foreground; NaN if there is none."""
+    ends = np.cumsum(runs)
+    lengths = runs[1::2]
+    last = ends[1::2][lengths > 0] - 1
+    if not len(last):
+        return (np.nan,) * 4
+    first = last + 1 - lengths[lengths > 0]
+    wraps = (first // height != last // height).any()
+    top, bottom = (0, height) if wraps else ((first % height).min(), (last % height).max() + 1)
+    return float(first[0] // height), float(top), float(last[-1] // height + 1), float(bottom)
+
+
+def _from_coco(rle: dict[str, Any]) -> RunLengths:
+    height, width = rle["size"]
+    return RunLengths(height, width, rle["counts"])
+
+
+def _decompress(text: str) -> np.ndarray:
+    """Each character, less 48, holds five bits of a signed number and a flag for more to come.
+
+    From the fourth on, a number is the difference from the run two before it.
+    """
+    codes = np.frombuffer(text.encode("utf-8", "replace"), np.uint8).astype(np.int64) - 48
+    if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
+        raise ValueError("not a compressed run-length code")
+    ends = np.flatnonzero(codes & 32 == 0)
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    digits = ends - starts + 1
+    if digits.max() > 7:
+        raise ValueError("a run is too long")
+    shifts = 5 * (np.arange(len(codes)) - np.repeat(starts, digits))
+    runs = np.add.reduceat((codes & 31) << shifts, starts) - ((codes[ends] >> 4 & 1) << 5 * digits)
+    runs[1::2] = np.cumsum(runs[1::2])
+    runs[2::2] = np.cumsum(runs[2::2])
+    return runs

@@ -1,0 +1,130 @@
+"""Boxes, labels, masks and keypoints drawn on an image, from plain arrays."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+Colour = tuple[int, ...]
+
+_PALETTE = (
+    *("#2f7ef7", "#ff8c1a", "#1fbf5c", "#e83e8c", "#9b5de5", "#00c2d1"),
+    *("#f2d024", "#b5651d", "#8ac926", "#ff6f61", "#5e60ce", "#0b8a7a"),
+)
+_MASK_OPACITY = 0.4
+_LONGEST_LABEL = 40
+
+
+def class_colour(label: int) -> Colour:
+    return ImageColor.getrgb(_PALETTE[label % len(_PALETTE)])
+
+
+def draw_objects(
+    image: Image.Image,
+    boxes: ArrayLike,
+    *,
+    labels: ArrayLike | None = None,
+    texts: Sequence[str] | None = None,
+    masks: ArrayLike | None = None,
+    keypoints: ArrayLike | None = None,
+    edges: Sequence[tuple[int, int]] = (),
+    colours: Sequence[Colour] | None = None,
+    longest_side: int | None = None,
+) -> Image.Image:
+    """A copy of `image` with N objects on it. Coordinates are in pixels of `image`.
+
+    Args:
+        boxes: (N, 4) x1, y1, x2, y2. They may be inverted or outside; non-finite ones are passed over.
+        labels: (N,) class indices, which choose the colours unless `colours` does.
+        texts: written above each box.
+        masks: (N, height, width) bool.
+        keypoints: (N, K, 3) x, y and a value that is above 0 for the points to draw.
+        edges: pairs of keypoint indices to join.
+        longest_side: resize to this before drawing, so that lines and text stay sharp.
+    """
+    corners = np.asarray(boxes, np.float64).reshape(-1, 4)
+    if colours is None:
+        classes = np.zeros(len(corners)) if labels is None else np.asarray(labels)
+        colours = [class_colour(int(label)) for label in classes]
+    picture = image.convert("RGB")
+    if masks is not None:
+        picture = _tinted(picture, np.asarray(masks, bool), colours)
+    scale = longest_side / max(picture.size) if longest_side else 1.0
+    if scale != 1:
+        width, height = (max(1, round(side * scale)) for side in picture.size)
+        picture = picture.resize((width, height), Image.Resampling.BILINEAR)
+
+    pen = ImageDraw.Draw(picture)
+    line = max(2, round(max(picture.size) / 450))
+    finite = np.flatnonzero(np.isfinite(corners).all(axis=1))
+    limit = np.array(picture.size) - 1
+    ordered = np.sort(corners.reshape(-1, 2, 2) * scale, axis=1).clip(0, limit).reshape(-1, 4)
+    for n in finite:
+        pen.rectangle(ordered[n].tolist(), outline=colours[n], width=line)
+    if keypoints is not None:
+        for points, colour in zip(np.asarray(keypoints, np.float64), colours, strict=True):
+            _draw_keypoints(pen, points * (scale, scale, 1), edges, colour, line, limit)
+    if texts is not None:
+        for n in finite[::-1]:  # the first is usually the most confident, and ends on top
+            _draw_label(pen, texts[n], ordered[n], colours[n], picture.size)
+    return picture
+
+
+def contact_sheet(pictures: Sequence[Image.Image], columns: int, gap: int = 6) -> Image.Image:
+    """The pictures in rows, each in a cell the size of the largest."""
+    columns = min(columns, len(pictures))
+    width, height = (max(picture.size[axis] for picture in pictures) + gap for axis in (0, 1))
+    rows = -(-len(pictures) // columns)
+    sheet = Image.new("RGB", (columns * width - gap, rows * height - gap), "white")
+    for n, picture in enumerate(pictures):
+        sheet.paste(picture, (n % columns * width, n // columns * height))
+    return sheet
+
+
+def _tinted(picture: Image.Image, masks: np.ndarray, colours: Sequence[Colour]) -> Image.Image:
+    pixels = np.array(picture)
+    for mask, colour in zip(masks, colours, strict=True):
+        pixels[mask] = pixels[mask] * (1 - _MASK_OPACITY) + np.array(colour) * _MASK_OPACITY
+    return Image.fromarray(pixels)
+
+
+def _draw_keypoints(
+    pen: ImageDraw.ImageDraw,
+    points: np.ndarray,
+    edges: Sequence[tuple[int, int]],
+    colour: Colour,
+    line: int,
+    limit: np.ndarray,
+) -> None:
+    shown = (points[:, 2] > 0) & np.isfinite(points).all(axis=1)
+    places = points[:, :2].clip(0, limit).tolist()
+    for a, b in edges:
+        if shown[a] and shown[b]:
+            pen.line([*places[a], *places[b]], fill=colour, width=line)
+    radius = line + 1
+    for k in np.flatnonzero(shown):
+        x, y = places[k]
+        pen.ellipse([x - radius, y - radius, x + radius, y + radius], class_colour(int(k)), "white")
+
+
+def _draw_label(
+    pen: ImageDraw.ImageDraw, text: str, box: np.ndarray, colour: Colour, size: tuple[int, int]
+) -> None:
+    text = " ".join(text.encode("utf-8", "replace").decode().split())[:_LONGEST_LABEL]
+    if not text:
+        return
+    font_size = max(11, round(max(size) / 60))
+    font = _font(font_size)
+    width, height = pen.textlength(text, font) + 6, font_size + 4
+    left = max(0.0, min(box[0], size[0] - width))
+    top = box[1] - height if box[1] >= height else box[1]
+    pen.rectangle([left, top, left + width, top + height], fill=colour)
+    bright = np.dot(colour, (0.299, 0.587, 0.114)) > 150
+    pen.text((left + 3, top + 1), text, fill="black" if bright else "white", font=font)
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
