@@ -7,9 +7,10 @@ from scipy.io import savemat
 
 from tests.support.places import shared
 from weightport.datasets.mesh_files import obj_text
+from weightport.datasets.poses import read_pose
 from weightport.datasets.shape_targets import shape_target
 from weightport.detector.mesh_targets import depth_target, to_roi_frame, voxel_target
-from weightport.model.shapes import Mesh, Pose, PredictedShape
+from weightport.model.shapes import Mesh, PredictedShape
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +23,8 @@ def pose(recorded, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     (folder / "model.obj").write_text(obj_text(Mesh(recorded["model_verts"], recorded["model_faces"])))
     savemat(folder / "voxel.mat", {"voxel": np.unpackbits(recorded["model_voxels"], axis=-1)})
-    rotation, translation = recorded["rot_mat"], recorded["trans_mat"]
-    return Pose(folder / "model.obj", folder / "voxel.mat", rotation, translation, float(recorded["K"][0]))
+    fields = {name: recorded[name].tolist() for name in ("rot_mat", "trans_mat", "K")}
+    return read_pose({"model": "model.obj", "voxel": "voxel.mat", **fields}, folder)
 
 
 @pytest.mark.parametrize("view", ["", "flipped_"])

@@ -1,26 +1,48 @@
-"""The 3-D fields of an annotation, which Pix3D's own JSON and Mesh R-CNN's COCO-style JSON share."""
+"""The 3-D fields of an annotation in Mesh R-CNN's COCO-style JSON."""
 
+import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from weightport.model.shapes import SENSOR_WIDTH_MM, Pose
-
-POSE_FIELDS = ("model", "rot_mat", "trans_mat")
+from weightport.model.shapes import Pose
 
 
-def read_pose(entry: Mapping[str, Any], root: Path, image_width: float) -> Pose:
-    """Paths are relative to `root`.
+@dataclass(frozen=True)
+class BrokenPose:
+    """Fields that make no pose. The pose rules report it."""
 
-    Raises:
-        ValueError: a field is absent or has the wrong form. The message says which.
-    """
-    principal_point = None
-    if entry.get("K") is None and "focal_length" in entry:
-        focal = float(_numbers(entry, "focal_length", 1, "a number")[0]) * image_width / SENSOR_WIDTH_MM
-    elif isinstance(entry.get("K"), list) and np.array(entry["K"], object).size == 9:
+    cause: str
+
+
+def read_pose(entry: Mapping[str, Any], root: Path) -> Pose | BrokenPose | None:
+    """None for an annotation without 3-D fields. Paths are relative to `root`."""
+    if "rot_mat" not in entry and "trans_mat" not in entry:
+        return None
+    try:
+        return _pose(entry, root)
+    except ValueError as error:
+        return BrokenPose(str(error))
+
+
+def pose_fields(pose: Pose, root: Path) -> dict[str, Any]:
+    """What `read_pose` reads back as the same pose."""
+    files = {"model": pose.model, "voxel": pose.voxels}
+    return {
+        **{field: Path(os.path.relpath(path, root)).as_posix() for field, path in files.items() if path},
+        "rot_mat": pose.rotation.tolist(),
+        "trans_mat": pose.translation.tolist(),
+        "K": [pose.focal, *pose.principal_point],
+    }
+
+
+def _pose(entry: Mapping[str, Any], root: Path) -> Pose:
+    if entry.get("K") is None:
+        raise ValueError("it has no camera: `K`, or in pix3d.json `focal_length` and `img_size`")
+    if isinstance(entry["K"], list) and np.array(entry["K"], object).size == 9:
         matrix = _numbers(entry, "K", 9, "[f, px, py] or a 3x3 matrix").reshape(3, 3).tolist()
         if abs(matrix[0][0] - matrix[1][1]) > 0.05 * abs(matrix[0][0]):
             raise ValueError("`K` has two different focal lengths, and pixels must be square")

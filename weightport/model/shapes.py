@@ -14,6 +14,8 @@ import numpy as np
 
 # Mesh R-CNN's targets put the optical axis one pixel short of the image's centre, so its heads expect that.
 TARGET_SHIFT = -1.0
+# A target mesh that reaches further than this in the RoI frame would swamp the losses, and is not learnt.
+MAX_ROI_COORDINATE = 5.0
 # Pix3D gives focal lengths in millimetres, for a sensor of this width.
 SENSOR_WIDTH_MM = 32.0
 
@@ -44,7 +46,7 @@ class Pose:
     rotation: np.ndarray
     translation: np.ndarray
     focal: float
-    principal_point: tuple[float, float] | None = None
+    principal_point: tuple[float, float]
 
     def to_camera(self, points: np.ndarray) -> np.ndarray:
         """(N, 3) in the object frame to (N, 3) in the camera frame."""

@@ -1,0 +1,168 @@
+"""Measuring what is wrong with each object's pose. `pose_rules` puts it into words."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from weightport.datasets import pose_mix_ups
+from weightport.datasets.dataset import Dataset
+from weightport.datasets.masks import decode_mask
+from weightport.datasets.mesh_files import read_mesh, read_voxels
+from weightport.datasets.pose_fit import Fit, Sighting, rotation_fault
+from weightport.datasets.pose_mix_ups import FITS, Explanation
+from weightport.datasets.poses import BrokenPose
+from weightport.datasets.voxel_fit import VoxelFault, voxel_fault
+from weightport.datasets.voxels import surface_points, voxel_points
+from weightport.model.errors import WeightportError
+from weightport.model.results import Progress, Step
+from weightport.model.shapes import MAX_ROI_COORDINATE, Mesh, Pose, to_view
+
+# Objects for which every mix-up is tried. The others try only those that fitted one of these.
+_FULL_SEARCHES = 24
+_SAMPLES = 2000
+_FLAT = 1e-5  # a depth range under this share of the distance is lost in float32
+
+
+@dataclass
+class PoseCheck:
+    """One object. Each text is empty where there is no such fault.
+
+    Attributes:
+        unreadable: why nothing else could be checked.
+        fit: None where the pose cannot be projected.
+        mix_ups: those that make the projection fit, with the overlap that each gives.
+    """
+
+    row: int
+    unreadable: str = ""
+    behind: str = ""
+    rotation: str = ""
+    focal: str = ""
+    empty: str = ""
+    overhang: str = ""
+    voxels: VoxelFault | None = None
+    fit: Fit | None = None
+    mix_ups: dict[Explanation, float] = field(default_factory=dict)
+
+    @property
+    def misfits(self) -> bool:
+        return bool(self.rotation) or self.fit is None or self.fit.overlap < FITS
+
+
+@dataclass(frozen=True)
+class _Model:
+    """What the objects that share a mesh file and a voxel file have in common."""
+
+    mesh: Mesh
+    surface: np.ndarray
+    volume: np.ndarray | None
+    voxel_fault: VoxelFault | None
+
+    @classmethod
+    def of(cls, pose: Pose) -> "_Model":
+        mesh = read_mesh(pose.model)
+        surface = np.vstack([surface_points(mesh, _SAMPLES), mesh.vertices])
+        if pose.voxels is None:
+            return cls(mesh, surface, None, None)
+        volume = voxel_points(pose)
+        if not len(volume):
+            return cls(mesh, surface, volume, None)
+        volume = volume[np.random.default_rng(0).integers(len(volume), size=_SAMPLES)]
+        return cls(mesh, surface, volume, voxel_fault(mesh, read_voxels(pose.voxels)))
+
+
+def check_poses(dataset: Dataset, progress: Progress) -> list[PoseCheck]:
+    """For each object that has a pose and is no crowd, in order. Each model is read once."""
+    rows = np.flatnonzero(dataset.objects.has_solid & ~dataset.objects.crowd).tolist()
+    checks = {row: PoseCheck(row) for row in rows}
+    users: dict[tuple[Path, Path | None], list[int]] = defaultdict(list)
+    for row in rows:
+        pose = dataset.objects.solids[row]
+        if isinstance(pose, BrokenPose):
+            checks[row].unreadable = pose.cause
+        else:
+            users[pose.model, pose.voxels].append(row)
+
+    done, total = 0, sum(map(len, users.values()))
+    for group in users.values():
+        try:
+            model = _Model.of(dataset.objects.solids[group[0]])
+        except WeightportError as error:
+            for row in group:
+                checks[row].unreadable = error.message.rstrip(".")
+        else:
+            for row in group:
+                _measure(checks[row], dataset, model)
+        done += len(group)
+        progress(Step("Checking poses", done, total))
+
+    misfits = [checks[row] for group in users.values() for row in group if not checks[row].unreadable]
+    _find_mix_ups([check for check in misfits if check.misfits], dataset, progress)
+    return list(checks.values())
+
+
+def _sighting(dataset: Dataset, row: int) -> Sighting | None:
+    """None where the image's size is unknown."""
+    objects = dataset.objects
+    image = dataset.images[objects.image[row]]
+    if not (image.width and image.height):
+        return None
+    mask = None if objects.masks[row] is None else decode_mask(objects.masks[row], image.width, image.height)
+    if mask is not None and not mask.any():
+        mask = None
+    return Sighting(
+        read_mesh(objects.solids[row].model), (image.width, image.height), objects.boxes[row], mask
+    )
+
+
+def _measure(check: PoseCheck, dataset: Dataset, model: _Model) -> None:
+    pose: Pose = dataset.objects.solids[check.row]
+    check.voxels = model.voxel_fault
+    check.rotation = rotation_fault(pose.rotation)
+    surface = pose.to_camera(model.surface)
+    near, far = surface[:, 2].min(), surface[:, 2].max()
+    if near <= 0:
+        check.behind = f"Z runs from {near:.3g} to {far:.3g}"
+    if pose.focal <= 0:
+        check.focal = f"the focal length is {pose.focal:.4g} pixels"
+    sighting = _sighting(dataset, check.row)
+    if check.behind or check.focal or sighting is None:
+        return
+    check.fit = sighting.fit(pose)
+
+    def from_box_centre(points: np.ndarray) -> np.ndarray:
+        """(N,) 1 on the box's outline."""
+        corner, far_corner = sighting.box.reshape(2, 2)
+        pixels = to_view(points, pose.focal, sighting.image_size)[:, :2]
+        return np.abs((2 * pixels - corner - far_corner) / (far_corner - corner)).max(1)
+
+    reach = from_box_centre(surface)
+    volume = None if model.volume is None else pose.to_camera(model.volume)
+    if far - near < _FLAT * far:
+        check.empty = "the mesh has no thickness along Z"
+    elif reach.min() > 1:
+        check.empty = "no part of the mesh falls in its box"
+    elif volume is not None and not len(volume):
+        check.empty = "its voxel file has no occupied cell"
+    elif volume is not None and volume[:, 2].min() <= 0:
+        check.empty = "its voxels reach behind the camera"
+    elif volume is not None and from_box_centre(volume).min() > 1:
+        check.empty = "no voxel falls in its box"
+    elif reach.max() > MAX_ROI_COORDINATE:
+        check.overhang = f"the mesh reaches {reach.max():.3g} half-boxes from its box's centre"
+
+
+def _find_mix_ups(misfits: list[PoseCheck], dataset: Dataset, progress: Progress) -> None:
+    searched = set(np.linspace(0, len(misfits) - 1, _FULL_SEARCHES).round().astype(int).tolist())
+    found: set[Explanation] = set()
+    order = sorted(range(len(misfits)), key=lambda n: n not in searched)
+    for done, n in enumerate(order, 1):
+        check = misfits[n]
+        among = [one for one in pose_mix_ups.EXPLANATIONS if n in searched or one in found]
+        if among and (sighting := _sighting(dataset, check.row)):
+            to_beat = check.fit.overlap if check.fit and not check.rotation else 0
+            check.mix_ups = pose_mix_ups.search(sighting, dataset.objects.solids[check.row], to_beat, among)
+            found.update(check.mix_ups)
+        progress(Step("Trying pose mix-ups", done, len(misfits)))
