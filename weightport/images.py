@@ -20,7 +20,7 @@ IMAGE_SUFFIXES = (
 MAX_PIXELS = 150_000_000
 # Pillow knows more, but reads some of them by starting other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM")
-_CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini")
+_CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini", "lost+found")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -64,7 +64,7 @@ class ImageInfo:
 
 
 def open_image(path: str | Path, *, upright: bool = True) -> Image.Image:
-    """Decode to 8-bit RGB, turned as its EXIF orientation says unless `upright` is false. Alpha is dropped."""
+    """Decode to 8-bit RGB without alpha, turned as its EXIF orientation says unless `upright` is false."""
     with _opened(path) as image:
         image.load()
         orientation = _orientation(image) if upright else 1
@@ -84,14 +84,23 @@ def probe_image(path: str | Path) -> ImageInfo:
         return ImageInfo(size, _orientation(image), hashlib.file_digest(file, "sha1").digest())
 
 
+def upright_size(path: str | Path) -> tuple[int, int]:
+    """(width, height) of what `open_image` gives, from the header alone where the format allows."""
+    with _opened(path) as image:
+        if image.format == "TIFF":
+            image.load()
+        return ImageInfo(image.size, _orientation(image), b"").upright_size
+
+
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def visible_files(folder: Path) -> Iterator[tuple[str, list[str]]]:
+def visible_files(folder: str | Path, *, strict: bool = True) -> Iterator[tuple[str, list[str]]]:
     """Each folder under `folder` with its files' names, sorted, without hidden files and system clutter.
 
-    Links to folders are followed, except back into a folder that is being walked.
+    Links to folders are followed, except back into a folder that is being walked. A folder that cannot be
+    listed is an error if `strict`.
     """
     pending: list[tuple[str, frozenset[tuple[int, int]]]] = [(str(folder), frozenset())]
     while pending:
@@ -101,7 +110,7 @@ def visible_files(folder: Path) -> Iterator[tuple[str, list[str]]]:
             with os.scandir(current) as listing:
                 entries = [e for e in listing if not e.name.startswith(".") and e.name not in _CLUTTER]
         except OSError as error:
-            if above and os.path.basename(current) == "lost+found":
+            if not strict:
                 continue
             raise WeightportError(
                 f"Could not list {current}: {error.strerror}.", "Check its permissions.", current
@@ -181,6 +190,8 @@ def _what_it_is(path: str | Path) -> str:
 
 
 def _orientation(image: Image.Image) -> int:
+    if image.format == "PNG" and "exif" not in image.info:  # to look further would decode it
+        return 1
     try:
         value = image.getexif().get(ExifTags.Base.Orientation)
     except (OSError, ValueError, SyntaxError):  # damaged metadata does not harm the pixels

@@ -14,6 +14,7 @@ from PIL import Image
 
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.masks import decode_mask
+from weightport.datasets.notations import CORNERS, Notation
 from weightport.images import open_image
 
 UNSPLIT = "all"  # the split of images that the dataset assigns to none
@@ -29,6 +30,7 @@ class ImageRecord:
         id: the dataset's own; None where the format has none.
         source: the annotation file that lists it, relative to the dataset.
         upright: whether the labels refer to the image after its EXIF rotation.
+        notation: how the annotation file is meant to write a box.
     """
 
     name: str
@@ -39,6 +41,7 @@ class ImageRecord:
     source: str = ""
     split: str = UNSPLIT
     upright: bool = True
+    notation: Notation = CORNERS
 
     def open(self) -> Image.Image:
         """8-bit RGB, in the frame of the labels."""
@@ -57,8 +60,9 @@ class Objects:
         areas: (N,) float64 as stated; NaN where not.
         ids: (N,) objects: the dataset's own id, else the place in its file, such as "line 3".
         masks: (N,) objects: a `masks.Mask`, or None.
+        mask_boxes: (N, 4) around each mask; NaN without one, and until the checks have measured it.
         keypoints: (N, K, 3) float64 x, y and 0 (unlabelled), 1 (hidden) or 2 (visible). K may be 0.
-        solids: (N,) objects: the 3-D shape and pose, or None.
+        poses: (N,) objects: a `shapes.Pose`, or None.
     """
 
     image: np.ndarray
@@ -68,8 +72,9 @@ class Objects:
     areas: np.ndarray
     ids: np.ndarray
     masks: np.ndarray
+    mask_boxes: np.ndarray
     keypoints: np.ndarray
-    solids: np.ndarray
+    poses: np.ndarray
 
     def __len__(self) -> int:
         return len(self.image)
@@ -82,8 +87,8 @@ class Objects:
         return np.fromiter((mask is not None for mask in self.masks), bool, len(self))
 
     @cached_property
-    def has_solid(self) -> np.ndarray:
-        return np.fromiter((solid is not None for solid in self.solids), bool, len(self))
+    def has_pose(self) -> np.ndarray:
+        return np.fromiter((pose is not None for pose in self.poses), bool, len(self))
 
     @property
     def has_keypoints(self) -> np.ndarray:
@@ -123,7 +128,7 @@ class Dataset:
     def tasks(self) -> tuple[str, ...]:
         """What the annotations can teach, among box, mask, keypoint and mesh."""
         objects = self.objects
-        labelled = {"mask": objects.has_mask, "keypoint": objects.has_keypoints, "mesh": objects.has_solid}
+        labelled = {"mask": objects.has_mask, "keypoint": objects.has_keypoints, "mesh": objects.has_pose}
         return ("box", *(task for task, has in labelled.items() if (has & ~objects.crowd).any()))
 
     def rows_of(self, image: int) -> slice:

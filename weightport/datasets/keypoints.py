@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # The per-keypoint constants of COCO's object keypoint similarity.
 _COCO_SIGMAS = {"nose": 0.026} | {
@@ -55,6 +55,41 @@ class Skeleton:
     def numbered(cls, count: int) -> "Skeleton":
         """For keypoints without names, which are called 1, 2, 3 and so on."""
         return cls.named([str(k + 1) for k in range(count)])
+
+    @classmethod
+    def union(cls, skeletons: Sequence["Skeleton"]) -> "Skeleton":
+        """All their keypoints, matched by name. Where they disagree, the first one holds."""
+        names = tuple(dict.fromkeys(name for skeleton in skeletons for name in skeleton.names))
+        flip, sigmas = list(range(len(names))), [DEFAULT_SIGMA] * len(names)
+        edges: list[tuple[int, int]] = []
+        for skeleton in skeletons:
+            column = [names.index(name) for name in skeleton.names]
+            edges += [(column[a], column[b]) for a, b in skeleton.edges]
+            for k, other in enumerate(skeleton.flip):
+                a, b = column[k], column[other]
+                if (flip[a], flip[b]) == (a, b):
+                    flip[a], flip[b] = b, a
+                if sigmas[a] == DEFAULT_SIGMA:
+                    sigmas[a] = skeleton.sigmas[k]
+        return cls(names, tuple(flip), tuple(sigmas), tuple(dict.fromkeys(edges)))
+
+    def with_flip(self, stated: object) -> "Skeleton":
+        """With the dataset's own `flip_idx`. Raises ValueError, with the reason, for one that cannot be right."""
+        count = len(self.names)
+        entries = (
+            [str(entry) for entry in stated if isinstance(entry, int | str)]
+            if isinstance(stated, list)
+            else []
+        )
+        if sorted(entries) != sorted(map(str, range(count))):
+            raise ValueError(f"flip_idx must hold each of 0 to {count - 1} once")
+        flip = tuple(map(int, entries))
+        for k, other in enumerate(flip):
+            if flip[other] != k:
+                raise ValueError(f"flip_idx sends {k} to {other}, but {other} to {flip[other]}")
+            if self.flip[k] not in (k, other):
+                raise ValueError(f"flip_idx does not swap {self.names[k]} with {self.names[self.flip[k]]}")
+        return replace(self, flip=flip)
 
     @property
     def flip_pairs(self) -> tuple[tuple[str, str], ...]:

@@ -1,0 +1,100 @@
+"""What a rule on data yields: a finding, the rows it is about, and what can be done to them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from weightport.datasets.dataset import Dataset
+from weightport.model.findings import Finding, Severity
+
+Rows = Sequence[int] | np.ndarray
+Mend = Callable[[Dataset], Dataset]
+
+
+def _no_rows() -> np.ndarray:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """
+    Attributes:
+        objects, images: rows of the dataset that the rule was given.
+        drop: these objects or images are left out.
+        mend: returns the dataset put right, with every row in its place. Only for an unambiguous repair.
+        change: what dropping or mending does to each item, such as "clipped to the image".
+        halts: the boxes cannot be trusted, so the rules that measure them would only echo this one.
+    """
+
+    finding: Finding
+    objects: np.ndarray = field(default_factory=_no_rows)
+    images: np.ndarray = field(default_factory=_no_rows)
+    drop: bool = False
+    mend: Mend | None = None
+    change: str = ""
+    halts: bool = False
+
+
+def object_fault(
+    dataset: Dataset,
+    rule: str,
+    severity: Severity,
+    rows: Rows,
+    message: str,
+    remedy: str,
+    *,
+    details: Sequence[str] | None = None,
+    drop: bool = False,
+    mend: Mend | None = None,
+    change: str = "",
+    halts: bool = False,
+) -> Fault:
+    """Names the image and annotation of each row, followed by its entry in `details`, or else by its box."""
+    rows = np.asarray(rows, np.int64)
+    if details is None:
+        details = [f"box {spelt(box)}" for box in dataset.objects.boxes[rows].tolist()]
+    items = tuple(f"{dataset.describe_object(r)}: {d}" for r, d in zip(rows.tolist(), details, strict=True))
+    where = _sources(dataset, np.unique(dataset.objects.image[rows]))
+    finding = Finding(rule, severity, where, message, remedy, items=items)
+    return Fault(
+        finding, objects=rows, drop=drop, mend=mend, change="dropped" if drop else change, halts=halts
+    )
+
+
+def image_fault(
+    dataset: Dataset,
+    rule: str,
+    severity: Severity,
+    rows: Rows,
+    message: str,
+    remedy: str,
+    *,
+    details: Sequence[str] | None = None,
+    drop: bool = False,
+    mend: Mend | None = None,
+    change: str = "",
+) -> Fault:
+    rows = np.asarray(rows, np.int64)
+    items = tuple(map(dataset.describe_image, rows.tolist()))
+    if details is not None:
+        items = tuple(f"{item}: {detail}" for item, detail in zip(items, details, strict=True))
+    finding = Finding(rule, severity, _sources(dataset, rows), message, remedy, items=items)
+    change = "dropped, with its objects" if drop else change
+    return Fault(finding, images=rows, drop=drop, mend=mend, change=change)
+
+
+def counted(count: int, noun: str, verb: str = "") -> str:
+    """`counted(2, "box", "is/are")` is "2 boxes are"."""
+    plural = noun + ("es" if noun.endswith(("x", "ss")) else "s")
+    one, _, many = verb.partition("/")
+    return f"{count:,} {noun if count == 1 else plural} {one if count == 1 else many}".rstrip()
+
+
+def spelt(numbers: Sequence[float]) -> str:
+    return "(" + ", ".join(f"{value:.5g}" for value in numbers) + ")"
+
+
+def _sources(dataset: Dataset, images: np.ndarray) -> str:
+    names = list(dict.fromkeys(dataset.images[i].source for i in images.tolist()))
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} other files"

@@ -1,0 +1,142 @@
+"""What a reader returns, and the collector that readers fill an image and an object at a time."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from weightport.datasets.dataset import Dataset, ImageRecord, Objects, object_column
+from weightport.datasets.keypoints import Skeleton
+from weightport.datasets.masks import Mask
+
+NO_BOX = (math.nan,) * 4
+UNNAMED_CLASS = "object"
+
+FlawKind = Literal[
+    "unreadable-file",
+    "unreadable-object",
+    "no-area",
+    "unknown-image",
+    "unknown-class",
+    "repeated-image-id",
+    "repeated-class",
+    "keypoint-count",
+    "stated-keypoint-count",
+    "flip-order",
+    "absent-split",
+    "two-images",
+    "class-attribute",
+]
+Point = tuple[float, float, float]
+
+
+class Flaw(NamedTuple):
+    """Something amiss that only the reader can see. `split` is None where it concerns them all."""
+
+    kind: FlawKind
+    item: str
+    split: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """One annotation file, or one folder of files that each describe an image, as annotated."""
+
+    format: str
+    name: str
+    dataset: Dataset
+    flaws: tuple[Flaw, ...] = ()
+
+
+class _Row(NamedTuple):
+    image: int
+    name: str
+    box: Sequence[float]
+    id: int | str
+    mask: Mask | None
+    crowd: bool
+    keypoints: Mapping[str, Point]
+
+
+@dataclass
+class Collector:
+    """
+    Attributes:
+        classes, keypoint_names: those that the dataset declares, in its order. Others are added after them.
+    """
+
+    format: str
+    name: str
+    classes: list[str] = field(default_factory=list)
+    keypoint_names: list[str] = field(default_factory=list)
+    images: list[ImageRecord] = field(default_factory=list)
+    flaws: list[Flaw] = field(default_factory=list)
+    _rows: list[_Row] = field(default_factory=list)
+
+    def add_image(self, image: ImageRecord) -> int:
+        self.images.append(image)
+        return len(self.images) - 1
+
+    def add_object(
+        self,
+        image: int,
+        name: str,
+        box: Sequence[float],
+        id: int | str,
+        *,
+        mask: Mask | None = None,
+        crowd: bool = False,
+        keypoints: Mapping[str, Point] | None = None,
+    ) -> None:
+        """`box` is x1, y1, x2, y2, or NO_BOX to take it from the mask."""
+        self._rows.append(_Row(image, name.strip() or UNNAMED_CLASS, box, id, mask, crowd, keypoints or {}))
+
+    def add_flaw(self, kind: FlawKind, image: int, place: str, cause: str) -> None:
+        record = self.images[image]
+        self.flaws.append(Flaw(kind, f"{record.name}, {place} in {record.source}: {cause}", record.split))
+
+    @contextmanager
+    def reading(self, image: int, place: str) -> Iterator[None]:
+        """An object that cannot be read inside this block becomes a flaw, and the next is still read."""
+        try:
+            yield
+        except KeyError as error:
+            self.add_flaw("unreadable-object", image, place, f"it has no {error.args[0]}")
+        except ValueError as error:
+            self.add_flaw("unreadable-object", image, place, str(error))
+        except (TypeError, AttributeError, IndexError, OverflowError):
+            self.add_flaw("unreadable-object", image, place, f"it is not laid out as {self.format} has it")
+
+    def set_paths(self, paths: Sequence[str]) -> None:
+        self.images = [replace(image, path=path) for image, path in zip(self.images, paths, strict=True)]
+
+    def finish(self, *, first_class_id: int = 1, edges: Sequence[tuple[str, str]] = ()) -> Source:
+        rows = sorted(self._rows, key=lambda row: row.image)
+        classes = tuple(dict.fromkeys([*self.classes, *sorted({row.name for row in rows})]))
+        labels = {name: label for label, name in enumerate(classes)}
+        names = list(dict.fromkeys([*self.keypoint_names, *(name for row in rows for name in row.keypoints)]))
+        columns = {name: k for k, name in enumerate(names)}
+        keypoints = np.zeros((len(rows), len(names), 3))
+        for n, row in enumerate(rows):
+            for name, point in row.keypoints.items():
+                keypoints[n, columns[name]] = point
+        objects = Objects(
+            image=np.array([row.image for row in rows], np.int64),
+            labels=np.array([labels[row.name] for row in rows], np.int64),
+            boxes=np.array([row.box for row in rows], np.float64).reshape(-1, 4),
+            crowd=np.array([row.crowd for row in rows], bool),
+            areas=np.full(len(rows), np.nan),
+            ids=object_column(row.id for row in rows),
+            masks=object_column(row.mask for row in rows),
+            mask_boxes=np.full((len(rows), 4), np.nan),
+            keypoints=keypoints,
+            poses=np.full(len(rows), None),
+        )
+        joined = [(columns[a], columns[b]) for a, b in edges if a in columns and b in columns]
+        class_ids = tuple(range(first_class_id, first_class_id + len(classes)))
+        skeleton = Skeleton.named(names, joined) if names else None
+        dataset = Dataset(tuple(self.images), objects, classes, class_ids, skeleton)
+        return Source(self.format, self.name, dataset, tuple(self.flaws))

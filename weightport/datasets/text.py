@@ -1,0 +1,155 @@
+"""Annotation files as people save them: any usual encoding, line ending and spelling of a number."""
+
+import codecs
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException, ElementTree
+
+from weightport.model.errors import WeightportError
+
+MAX_BYTES = 4 * 2**30
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_NOT_TEXT = (
+    (b"PK\x03\x04", "is a zip archive or a spreadsheet; unpack it, or save it as CSV"),
+    (b"\xd0\xcf\x11\xe0", "is a spreadsheet; save it as CSV"),
+    (b"\x1f\x8b", "is compressed with gzip; unpack it"),
+    (b"version https://git-lfs", "is a Git LFS pointer; run `git lfs pull`"),
+)
+_LINE_ENDS = re.compile("\r\n|\r|\n")
+
+
+class UnreadableFile(WeightportError):
+    """`cause` completes a sentence that begins with the file's name."""
+
+    def __init__(self, path: str | Path, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{path} {cause}.", remedy or "Mend the file, or export it again.", str(path))
+        self.args = (path, cause, remedy)  # what pickling passes back to __init__
+        self.cause = cause
+
+
+def read_text(path: str | Path) -> str:
+    if not os.path.isfile(path):
+        raise UnreadableFile(path, "is not a regular file")
+    if os.path.getsize(path) > MAX_BYTES:
+        raise UnreadableFile(path, f"is larger than {MAX_BYTES >> 30} GiB, which is the limit", "Split it.")
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise UnreadableFile(
+            path, f"could not be read: {error.strerror}", "Check its permissions."
+        ) from error
+    for start, cause in _NOT_TEXT:
+        if data.startswith(start):
+            raise UnreadableFile(path, cause, "Then point at the result.")
+    try:
+        return data.decode(_wide_encoding(data) or "utf-8-sig").rstrip("\x1a\x00")
+    except UnicodeDecodeError:
+        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")  # what Windows programs write
+
+
+def read_lines(path: str | Path) -> list[tuple[int, str]]:
+    """Each line that is neither blank nor a comment, stripped, with its number."""
+    lines = (line.strip().lstrip("\ufeff") for line in _LINE_ENDS.split(read_text(path)))
+    return [(number, line) for number, line in enumerate(lines, 1) if line and not line.startswith("#")]
+
+
+def read_json(path: str | Path) -> Any:
+    text = read_text(path)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UnreadableFile(path, _json_fault(text, error)) from error
+    except (RecursionError, ValueError) as error:
+        raise UnreadableFile(path, "is nested too deeply, or holds an endless number") from error
+
+
+def read_xml(path: str | Path) -> Element:
+    """With namespaces removed from the tags."""
+    text = read_text(path).lstrip()
+    # The declaration's encoding is often wrong, and no longer applies.
+    text = re.sub(r"\A<\?xml[^>]*\?>", "", text)
+    try:
+        root = ElementTree.fromstring(text)
+    except ParseError as error:
+        raise UnreadableFile(path, f"is not valid XML ({error})" if text else "is empty") from error
+    except DefusedXmlException as error:
+        raise UnreadableFile(path, "declares XML entities, which are never expanded") from error
+    if "xmlns" in text:
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
+    return root
+
+
+def number(value: Any) -> float:
+    """From a JSON value or from text, with a decimal point or comma. Raises ValueError with the reason."""
+    text = value.strip().replace("\u2212", "-") if isinstance(value, str) else value
+    if isinstance(text, str) and "." not in text:
+        text = text.replace(",", ".")
+    try:
+        return float(text)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(f"{quoted(value)} is not a number") from None
+
+
+def pixel_count(value: Any) -> int:
+    """A stated width or height; 0 where there is none worth having."""
+    try:
+        return round(size) if 0 < (size := number(value)) < 2**31 else 0
+    except ValueError:
+        return 0
+
+
+def is_true(value: Any) -> bool:
+    """Raises ValueError for what is neither true nor false."""
+    word = str(value).strip().lower()
+    if word in ("1", "1.0", "true", "yes", "y"):
+        return True
+    if word in ("0", "0.0", "false", "no", "n", "none", ""):
+        return False
+    raise ValueError(f"{quoted(value)} is neither 0 nor 1")
+
+
+def quoted(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def _wide_encoding(data: bytes) -> str | None:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if len(data) >= 4 and data[:4].count(0) == 2:
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return None
+
+
+def _json_fault(text: str, error: json.JSONDecodeError) -> str:
+    start = text[:200].lstrip()
+    if not start:
+        return "is empty"
+    if start.startswith("<"):
+        return "holds HTML or XML, not JSON"
+    if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated string"):
+        return "ends too early: it was cut short"
+    rest = text[error.pos : error.pos + 20]
+    if error.msg == "Extra data":
+        hint = "more follows the first JSON value"
+    elif rest.startswith(("//", "/*", "#")):
+        hint = "JSON has no comments"
+    elif rest.startswith(("'", "\u201c", "\u201d")):
+        hint = 'JSON needs straight double quotes (")'
+    elif rest.startswith(("]", "}")) and text[max(0, error.pos - 200) : error.pos].rstrip().endswith(","):
+        hint = "a comma stands before the closing bracket"
+    else:
+        hint = f"{error.msg.lower()} before {rest!r}"
+    return f"is not valid JSON: at line {error.lineno}, column {error.colno}, {hint}"
