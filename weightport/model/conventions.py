@@ -81,6 +81,7 @@ class Conventions(BodyConventions):
     min_size: int = 800
     max_size: int = 1333
     resize: Literal["antialiased", "bilinear"] = "antialiased"
+    size_rounding: Literal["nearest", "down"] = "nearest"
 
     # Boxes. Inclusive ones have width x2 - x1 + 1.
     boxes: Literal["continuous", "inclusive"] = "continuous"
@@ -98,15 +99,16 @@ class Conventions(BodyConventions):
     proposals_before_nms: int = 1000
     proposals_after_nms: int = 1000
     proposal_nms: float = 0.7
+    proposal_min_size: float = 0.001  # in resized pixels; 0 keeps those that clipping has emptied
 
     # RoI pooling. 0 samples per bin means as many as the bin is wide.
-    pooling: Literal["aligned", "unaligned", "crop", "max"] = "aligned"
+    pooling: Literal["aligned", "unaligned", "max"] = "aligned"
     pooling_samples: int = 0
 
     # Heads.
     head_order: Literal["norm-relu", "relu-norm"] = "norm-relu"
     detection_nms: float = 0.5
-    max_detections: int = 100
+    max_detections: int = 100  # 0 for no limit
     mask_pasting: Literal["continuous", "integer"] = "continuous"
     keypoint_upsampling: Literal["bilinear", "zero-padded"] = "bilinear"
 

@@ -1,0 +1,28 @@
+"""Which parts of a network training may change."""
+
+from typing import Literal
+
+from weightport.detector.backbone import Backbone
+from weightport.detector.layers import Affine, BatchNorm, Stored
+
+
+def freeze(
+    network: Backbone, *, stages: int = 2, norms: Literal["frozen", "affine", "trained"] = "frozen"
+) -> None:
+    """Set `requires_grad` on every parameter.
+
+    A folded norm never trains: its weight holds the statistics, so steps on it would be badly scaled.
+
+    Args:
+        stages: how many stay as they are, counting the stem as the first.
+        norms: what batch norms learn outside those: nothing, their weight and bias, or their statistics too.
+    """
+    order = ("stem", *network.stage_names) if network.stem is not None else network.stage_names
+    for name, module in network.named_modules():
+        if isinstance(module, Stored):
+            learns = name.partition(".")[0] not in (*order[:stages], "classifier")
+            if isinstance(module, BatchNorm):
+                module.measures = learns and norms == "trained"
+                learns = learns and norms != "frozen"
+            for parameter in module.parameters(recurse=False):
+                parameter.requires_grad_(learns and not isinstance(module, Affine))

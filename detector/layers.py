@@ -1,0 +1,223 @@
+"""One nn.Module for each kind of module in a checkpoint.
+
+A convolution owns its norm, so that the names are canonical, but `forward` is the convolution alone:
+a hook on it, and a hook on its norm, each see one step.
+"""
+
+from dataclasses import fields
+from itertools import count, takewhile
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from weightport.model import modules, tensors
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import Conventions
+from weightport.model.errors import WeightportError
+
+_STATISTICS = ("mean", "var")
+
+
+class Stored(nn.Module):
+    """Holds float32 copies of a checkpoint module's tensors, under the same field names."""
+
+    kind: ClassVar[type]
+    weight: nn.Parameter
+    bias: nn.Parameter
+
+    def __init__(self, source: modules.Module) -> None:
+        super().__init__()
+        self._keys: dict[str, str] = {}
+        self._plain_fields: dict[str, Any] = {}
+        for item in fields(source):
+            value = getattr(source, item.name)
+            if not isinstance(value, tensors.Tensor):
+                self._plain_fields[item.name] = value
+                setattr(self, item.name, value)
+                continue
+            self._keys[item.name] = value.key
+            copy = torch.from_numpy(np.array(value.load(), np.float32, order="C"))
+            if item.name in _STATISTICS:
+                self.register_buffer(item.name, copy)
+            else:
+                self.register_parameter(item.name, nn.Parameter(copy))
+
+    def stored(self) -> modules.Module:
+        """A copy of the present values, which further training leaves alone."""
+        copies = {
+            name: tensors.Tensor.of(np.array(getattr(self, name).detach().cpu().numpy(), order="C"), key)
+            for name, key in self._keys.items()
+        }
+        return self.kind(**copies, **self._plain_fields)
+
+
+class BatchNorm(Stored):
+    """Uses its stored statistics, in training too, unless `measures` is set."""
+
+    kind = modules.BatchNorm
+    mean: Tensor
+    var: Tensor
+
+    def __init__(self, source: modules.Module, eps: float) -> None:
+        super().__init__(source)
+        self.eps = eps
+        self.measures = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        # One value per channel has no variance, and a head may be given no regions at all.
+        if self.training and self.measures and x.numel() > x.shape[1]:
+            return F.batch_norm(x, self.mean, self.var, self.weight, self.bias, True, eps=self.eps)
+        return _per_channel(x, *self.scale_and_shift())
+
+    def scale_and_shift(self) -> tuple[Tensor, Tensor]:
+        scale = self.weight * (self.var + self.eps).rsqrt()
+        return scale, self.bias - self.mean * scale
+
+
+class Affine(Stored):
+    kind = modules.Affine
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _per_channel(x, self.weight, self.bias)
+
+    def scale_and_shift(self) -> tuple[Tensor, Tensor]:
+        return self.weight, self.bias
+
+
+class GroupNorm(Stored):
+    kind = modules.GroupNorm
+
+    def __init__(self, source: modules.Module, groups: int, eps: float) -> None:
+        super().__init__(source)
+        self.groups, self.eps = groups, eps
+        if groups < 1 or len(self.weight) % groups:
+            raise WeightportError(
+                f"{source.weight.key} has {len(self.weight)} channels, which do not make {groups} groups.",
+                "State the group count with --set norm_groups=N.",
+                source.weight.key,
+            )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.group_norm(x, self.groups, self.weight, self.bias, self.eps)
+
+
+Norm = BatchNorm | Affine | GroupNorm
+
+
+def _per_channel(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return torch.addcmul(shift.to(x.dtype)[:, None, None], x, scale.to(x.dtype)[:, None, None])
+
+
+def margins(padding: str, length: int, kernel: int, stride: int) -> tuple[int, int]:
+    """The cells added before and after one axis. A negative number takes a cell away."""
+    half = kernel // 2
+    if stride == 1 or padding == "symmetric":
+        return half, half
+    if padding == "leading":
+        return half, half - 1
+    total = max(kernel - (length % stride or stride), 0)
+    return total // 2, total - total // 2
+
+
+def padded(x: Tensor, padding: str, kernel: int, stride: int, value: float = 0) -> tuple[Tensor, int]:
+    """`x` with its margins, and the equal margin that is still to be left to the operator."""
+    (top, bottom), (left, right) = (margins(padding, length, kernel, stride) for length in x.shape[2:])
+    if top == bottom == left == right:
+        return x, top
+    return F.pad(x, (left, right, top, bottom), value=value), 0
+
+
+class Conv(Stored):
+    """Keeps the size of its input at stride 1. The group count follows from the input's width."""
+
+    kind = modules.Conv
+
+    def __init__(self, source: modules.Module, stride: int = 1, padding: str = "symmetric") -> None:
+        super().__init__(source)
+        self.stride, self.padding = stride, padding
+        self.prenorm: Norm | None = None
+        self.norm: Norm | None = None
+        self.tuned = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._convolve(x, self.weight, self.bias)
+
+    def normed(self, x: Tensor) -> Tensor:
+        """The convolution, then its norm if it has one."""
+        return self(x) if self.norm is None else self.norm(self(x))
+
+    def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        x, margin = padded(x, self.padding, weight.shape[2], self.stride)
+        return F.conv2d(x, weight, bias, self.stride, margin, groups=x.shape[1] // weight.shape[1])
+
+
+class Deconv(Stored):
+    """Doubles the height and the width."""
+
+    kind = modules.Deconv
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv_transpose2d(x, self.weight, self.bias, 2, self.weight.shape[2] // 2 - 1)
+
+
+class Linear(Stored):
+    kind = modules.Linear
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+
+def build(checkpoint: Checkpoint, name: str, stride: int = 1, padding: str = "symmetric") -> Any:
+    """The layer of that name, with its norms."""
+    source = checkpoint.modules.get(name)
+    if source is None:
+        raise WeightportError(
+            f"The network cannot be built: it has no {name}.",
+            "To see what was read: weightport inspect",
+            name,
+        )
+    if not isinstance(source, modules.Conv):
+        return Deconv(source) if isinstance(source, modules.Deconv) else Linear(source)
+    conv = Conv(source, stride, padding)
+    for side in ("prenorm", "norm"):
+        if norm := checkpoint.modules.get(f"{name}.{side}"):
+            setattr(conv, side, build_norm(norm, checkpoint.conventions))
+    return conv
+
+
+def build_norm(source: modules.Module, conventions: Conventions) -> Norm:
+    if isinstance(source, modules.BatchNorm):
+        return BatchNorm(source, conventions.norm_eps)
+    if isinstance(source, modules.GroupNorm):
+        return GroupNorm(source, conventions.norm_groups, conventions.norm_eps)
+    return Affine(source)
+
+
+def numbered(checkpoint: Checkpoint, prefix: str) -> dict[str, Any]:
+    """For "mask.conv": {"conv1": ..., "conv2": ...}, as many as there are."""
+    present = takewhile(checkpoint.modules.__contains__, (f"{prefix}{i}" for i in count(1)))
+    return {name.rpartition(".")[2]: build(checkpoint, name) for name in present}
+
+
+class Stack(nn.Module):
+    """Runs of numbered layers, as every head has."""
+
+    def __init__(self, checkpoint: Checkpoint, component: str, relu_first: bool = False) -> None:
+        super().__init__()
+        self.relu_first = relu_first
+        convs, fcs = numbered(checkpoint, f"{component}.conv"), numbered(checkpoint, f"{component}.fc")
+        for name, layer in (convs | fcs).items():
+            self.add_module(name, layer)
+        self.convs: tuple[Conv, ...] = tuple(convs.values())
+        self.fcs: tuple[Linear, ...] = tuple(fcs.values())
+
+    def forward(self, x: Tensor) -> Any:
+        """Each layer and a ReLU. The map is flattened before the first fully connected one."""
+        for conv in self.convs:
+            x = conv.norm(conv(x).relu_()) if self.relu_first and conv.norm else conv.normed(x).relu_()
+        for fc in self.fcs:
+            x = fc(x.flatten(1)).relu_()
+        return x

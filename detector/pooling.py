@@ -1,0 +1,46 @@
+"""Features of a fixed size for each region."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torchvision.ops import roi_align, roi_pool
+
+from weightport.detector import boxes as box_ops
+from weightport.model.conventions import Conventions
+
+# A box of 224 x 224 pixels is read from p4, the third level (Lin et al., Feature Pyramid Networks, eq. 1).
+CANONICAL_SIDE, CANONICAL_LEVEL = 224, 2
+POOLED_LEVELS = 4  # p6 serves the RPN alone
+
+
+class Pooler:
+    """Pools from one batch's feature maps."""
+
+    def __init__(self, maps: Sequence[Tensor], strides: Sequence[int], conventions: Conventions) -> None:
+        self.maps, self.strides = maps[:POOLED_LEVELS], strides[:POOLED_LEVELS]
+        self.conventions = conventions
+
+    def __call__(self, boxes: Tensor, images: Tensor, side: int) -> Tensor:
+        """(R, 4) in resized pixels and (R,) places in the batch, to (R, C, side, side)."""
+        rois = torch.cat([images[:, None].float(), box_ops.as_written(boxes, self.conventions)], 1)
+        if len(self.maps) == 1:
+            return self._from_level(0, rois, side)
+        levels = self.level_of(boxes)
+        pooled = self.maps[0].new_zeros(len(rois), self.maps[0].shape[1], side, side)
+        for level in range(len(self.maps)):
+            rows = (levels == level).nonzero()[:, 0]
+            pooled[rows] = self._from_level(level, rois[rows], side).to(pooled.dtype)
+        return pooled
+
+    def level_of(self, boxes: Tensor) -> Tensor:
+        """(R,), from 0."""
+        relative = box_ops.areas(boxes).clamp(min=0).sqrt() / CANONICAL_SIDE
+        return (CANONICAL_LEVEL + (relative + 1e-6).log2()).floor().clamp(0, len(self.maps) - 1).long()
+
+    def _from_level(self, level: int, rois: Tensor, side: int) -> Tensor:
+        features, scale = self.maps[level].float(), 1 / self.strides[level]
+        kind = self.conventions.pooling
+        if kind == "max":
+            return roi_pool(features, rois, side, scale)
+        return roi_align(features, rois, side, scale, self.conventions.pooling_samples, kind == "aligned")

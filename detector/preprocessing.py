@@ -1,0 +1,67 @@
+"""From RGB pixels to what the first layer expects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from weightport.detector.structures import Size, constant
+from weightport.model.conventions import Conventions
+from weightport.model.errors import WeightportError
+
+# The short side in pixels, "native" for no resizing, or None for the checkpoint's own.
+ImageSize = int | str | None
+SHORT_SIDES = range(32, 8193)
+
+
+def as_image(pixels: np.ndarray) -> Tensor:
+    """(H, W, 3) to (3, H, W)."""
+    return torch.from_numpy(np.array(pixels)).permute(2, 0, 1)
+
+
+def checked_size(size: ImageSize) -> ImageSize:
+    """A size as the user gave it, which may be a number in text."""
+    if size is None or size == "native":
+        return size
+    if not (str(size).isdecimal() and int(size) in SHORT_SIDES):
+        raise WeightportError(
+            f"{size!r} is not an image size.",
+            f"Give the short side in pixels, from {SHORT_SIDES[0]} to {SHORT_SIDES[-1]}, or `native`.",
+        )
+    return int(size)
+
+
+def resized_shape(height: int, width: int, short: int, max_size: int, rounding: str = "nearest") -> Size:
+    scale = min(short / min(height, width), max_size / max(height, width))
+    half = 0.5 if rounding == "nearest" else 0
+    return max(int(height * scale + half), 1), max(int(width * scale + half), 1)
+
+
+def input_shape(original: Size, size: ImageSize, conventions: Conventions) -> Size:
+    """The cap on the long side grows with a short side above the checkpoint's own."""
+    if size == "native":
+        return original
+    short = conventions.min_size if size is None else int(size)
+    cap = max(conventions.max_size, round(conventions.max_size * short / conventions.min_size))
+    return resized_shape(*original, short, cap, conventions.size_rounding)
+
+
+def resize(image: Tensor, shape: Size, method: str) -> Tensor:
+    """(3, H, W) of any dtype to float32 (3, *shape). Nothing is rounded."""
+    if tuple(image.shape[1:]) == shape:
+        return image.float()
+    antialias = method == "antialiased"
+    return F.interpolate(image[None].float(), shape, mode="bilinear", antialias=antialias)[0]
+
+
+def normalised_batch(images: Sequence[Tensor], canvas: Size, conventions: Conventions) -> Tensor:
+    """RGB images of 0-255 to (N, 3, *canvas). The padding is zero after normalising."""
+    mean = constant(conventions.input.pixel_mean, images[0])[:, None, None]
+    std = constant(conventions.input.pixel_std, images[0])[:, None, None]
+    pixels = mean.new_zeros(len(images), 3, *canvas)
+    for image, slot in zip(images, pixels, strict=True):
+        ordered = image if conventions.order == "RGB" else image.flip(0)
+        slot[:, : image.shape[1], : image.shape[2]] = (ordered - mean) / std
+    return pixels

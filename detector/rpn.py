@@ -1,0 +1,111 @@
+"""The feature pyramid, the region proposal network, and the choice of proposals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision.ops import nms
+
+from weightport.detector import boxes as box_ops
+from weightport.detector.layers import Conv, Stack, build
+from weightport.detector.structures import Size
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import Conventions
+
+PYRAMID_STAGES = (2, 3, 4, 5)
+RPN_WEIGHTS = (1, 1, 1, 1)
+
+
+class Pyramid(nn.ModuleDict):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        names = [f"{kind}{stage}" for kind in ("lateral", "output") for stage in PYRAMID_STAGES]
+        super().__init__({name: build(checkpoint, f"fpn.{name}") for name in names})
+
+    def forward(self, stages: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """p2 to p6."""
+        merged = {stage: self._run(f"lateral{stage}", stages[f"res{stage}"]) for stage in PYRAMID_STAGES}
+        for stage in reversed(PYRAMID_STAGES[:-1]):
+            merged[stage] += F.interpolate(merged[stage + 1], scale_factor=2, mode="nearest")
+        levels = {f"p{stage}": self._run(f"output{stage}", merged[stage]) for stage in PYRAMID_STAGES}
+        return levels | {"p6": levels["p5"][:, :, ::2, ::2]}
+
+    def _run(self, name: str, x: Tensor) -> Tensor:
+        conv = self[name]
+        assert isinstance(conv, Conv)
+        return conv.normed(x)
+
+
+@dataclass(frozen=True)
+class RpnOutputs:
+    """
+    Attributes:
+        logits: per level, (N, A, H, W).
+        deltas: per level, (N, 4A, H, W).
+    """
+
+    logits: list[Tensor]
+    deltas: list[Tensor]
+
+    def by_anchor(self) -> tuple[list[Tensor], list[Tensor]]:
+        """Per level, (N, H * W * A) and (N, H * W * A, 4)."""
+        return (
+            [level.permute(0, 2, 3, 1).flatten(1) for level in self.logits],
+            [level.permute(0, 2, 3, 1).reshape(len(level), -1, 4) for level in self.deltas],
+        )
+
+
+class Rpn(Stack):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint, "rpn")
+        self.objectness: Conv = build(checkpoint, "rpn.objectness")
+        self.deltas: Conv = build(checkpoint, "rpn.deltas")
+
+    def forward(self, levels: Mapping[str, Tensor]) -> RpnOutputs:  # type: ignore[override]
+        outputs = RpnOutputs([], [])
+        for level in levels.values():
+            hidden = super().forward(level)
+            outputs.logits.append(self.objectness(hidden))
+            outputs.deltas.append(self.deltas(hidden))
+        return outputs
+
+
+@torch.no_grad()
+def best_proposals(
+    outputs: RpnOutputs,
+    anchors: Sequence[Tensor],
+    sizes: Sequence[Size],
+    conventions: Conventions,
+    before_nms: int,
+    after_nms: int,
+) -> tuple[Tensor, Tensor]:
+    """(N, R, 4) boxes, best first, and (N, R) for which of them count.
+
+    Rejected boxes are marked and not removed, so that no shape depends on a value held by the device.
+    """
+    candidates, ranks = [], []
+    for logits, deltas, references in zip(*outputs.by_anchor(), anchors, strict=True):
+        scores, best = logits.float().topk(min(before_nms, logits.shape[1]))
+        chosen = deltas.gather(1, best[..., None].expand(-1, -1, 4))
+        boxes = box_ops.decode(chosen, references[best], RPN_WEIGHTS, conventions.delta_cap)
+        boxes = box_ops.clip(boxes, sizes, conventions)
+        usable = (box_ops.sides(boxes) >= conventions.proposal_min_size).all(-1) & scores.isfinite()
+        boxes, scores = boxes.nan_to_num(), scores.where(usable, -torch.inf)
+        candidates.append(boxes)
+        ranks.append(scores.where(_survivors(boxes, scores, conventions.proposal_nms), -torch.inf))
+    scores, best = torch.cat(ranks, 1).sort(dim=1, descending=True, stable=True)
+    best = best[:, :after_nms, None].expand(-1, -1, 4)
+    return torch.cat(candidates, 1).gather(1, best), scores[:, :after_nms] > -torch.inf
+
+
+def _survivors(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
+    """(N, R): which boxes NMS keeps within each image."""
+    kept = torch.zeros_like(scores, dtype=torch.bool)
+    if boxes.is_cpu:
+        for row, image_boxes, image_scores in zip(kept, boxes, scores, strict=True):
+            row.index_fill_(0, nms(image_boxes, image_scores, threshold), True)
+    else:  # each call waits for the device, so the images are set side by side and share one
+        apart = torch.arange(len(boxes), device=boxes.device)[:, None, None] * (boxes.max() + 1)
+        kept.view(-1).index_fill_(0, nms((boxes + apart).flatten(0, 1), scores.flatten(), threshold), True)
+    return kept

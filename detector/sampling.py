@@ -1,0 +1,80 @@
+"""Which anchors and proposals a training step learns from.
+
+No shape here depends on a tensor's values, so nothing waits for the device.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from weightport.detector import boxes as box_ops
+from weightport.detector.structures import Target
+
+IGNORED, BACKGROUND, FOREGROUND = -1, 0, 1
+_INSIDE_IGNORED = 0.5  # the share of a box's area at which it counts as lying inside a crowd
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The same number of places for each image, foreground first. Those left over are labelled IGNORED.
+
+    Attributes:
+        rows: (N, S), among the candidates.
+        labels: (N, S).
+        objects: (N, S), the row of the best-matching object in the image's `Target`.
+        true_boxes: (N, S, 4), of that object.
+        true_classes: (N, S).
+    """
+
+    rows: Tensor
+    labels: Tensor
+    objects: Tensor
+    true_boxes: Tensor
+    true_classes: Tensor
+
+    @classmethod
+    def of(cls, drawn: Sequence[tuple[Tensor, Tensor, Tensor]], targets: Sequence[Target]) -> "Samples":
+        """From each image's rows, labels and objects."""
+        rows, labels, objects = (torch.stack(column) for column in zip(*drawn, strict=True))
+        pairs = list(zip(targets, objects, strict=True))
+        boxes = [t.boxes[own] if len(t.boxes) else t.boxes.new_zeros(len(own), 4) for t, own in pairs]
+        classes = [t.classes[own] if len(t.boxes) else own for t, own in pairs]
+        return cls(rows, labels, objects, torch.stack(boxes), torch.stack(classes))
+
+
+def match(
+    candidates: Tensor, target: Target, thresholds: tuple[float, float, float], *, keep_best: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Each candidate's label, and the object that it overlaps most.
+
+    Args:
+        thresholds: IoU from the first up to the second is background, and from the third is foreground.
+        keep_best: the candidates that fit an object best are foreground, however poor the fit.
+    """
+    lowest, background, foreground = thresholds
+    overlaps = (
+        box_ops.iou(target.boxes, candidates)
+        if len(target.boxes)
+        else candidates.new_zeros(1, len(candidates))
+    )
+    best, objects = overlaps.max(0)
+    is_background = (best >= lowest) & (best < background)
+    if target.ignored is not None and len(target.ignored):
+        inside = box_ops.intersections(target.ignored, candidates).amax(0)
+        is_background &= inside <= _INSIDE_IGNORED * box_ops.areas(candidates)
+    is_foreground = best >= foreground
+    if keep_best:
+        is_foreground |= ((overlaps == overlaps.amax(1, keepdim=True)) & (overlaps > 0)).any(0)
+    return torch.where(is_foreground, FOREGROUND, torch.where(is_background, BACKGROUND, IGNORED)), objects
+
+
+def draw(labels: Tensor, count: int, share: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """`count` rows at random, of which at most `share` are foreground, and their labels."""
+    lots = torch.rand(len(labels), generator=generator, device=labels.device)
+    best, rows = lots.where(labels == FOREGROUND, -1).topk(min(int(count * share), len(labels)))
+    ranks = lots.where(labels == BACKGROUND, -1)
+    ranks.index_add_(0, rows, (best + 3).where(best >= 0, 0))  # the drawn foreground outranks all background
+    best, rows = ranks.topk(min(count, len(labels)))
+    return rows, labels[rows].where(best >= 0, IGNORED)

@@ -1,0 +1,147 @@
+"""The values that go into a detector and come out of it.
+
+Shape letters, here and in the rest of the package:
+    N images, C channels, H and W rows and columns, A anchors per cell, K classes, P keypoints,
+    G true objects, R regions, D detections, M the side of a mask.
+Boxes are (x1, y1, x2, y2) in pixels and continuous, so that the width is x2 - x1, whatever the conventions.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+Size = tuple[int, int]  # height, width
+_Value = TypeVar("_Value", "Target", "Detections")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """
+    Attributes:
+        pixels: (N, 3, H, W), as the network sees them: resized, normalised, and padded right and below.
+        sizes: of each image after resizing.
+    """
+
+    pixels: Tensor
+    sizes: tuple[Size, ...]
+    original_sizes: tuple[Size, ...]
+
+
+@dataclass(frozen=True)
+class Target:
+    """The truth about one training image, in that image's pixels.
+
+    Attributes:
+        boxes: (G, 4).
+        classes: (G,), int64 from 0.
+        masks: (G, H, W), 0 or 1.
+        keypoints: (G, P, 3): x, y, and above 0 where it is labelled.
+        ignored: (any, 4): crowds and the like, inside which nothing is taught as background.
+        extras: what further heads need, by name, with one entry per object.
+    """
+
+    boxes: Tensor
+    classes: Tensor
+    masks: Tensor | None = None
+    keypoints: Tensor | None = None
+    ignored: Tensor | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict)
+
+    def to(self, device: torch.device | str) -> "Target":
+        return _with_tensors(self, lambda tensor: tensor.to(device, non_blocking=tensor.is_pinned()))
+
+    def pin_memory(self) -> "Target":
+        return _with_tensors(self, Tensor.pin_memory)
+
+
+@dataclass(frozen=True)
+class Detections:
+    """What was found in one image, best first, in the pixels of the image as it was given.
+
+    Attributes:
+        boxes: (D, 4).
+        classes: (D,), from 0, with no background.
+        mask_probabilities: (D, M, M) over each box; see `masks.paste_masks`.
+        keypoints: (D, P, 3): x, y and the peak's share of its heatmap.
+        extras: what further heads give, by name, with one entry per detection.
+        overflowed: the network gave NaN or infinity, so detections may be missing.
+    """
+
+    boxes: Tensor
+    scores: Tensor
+    classes: Tensor
+    image_size: Size
+    mask_probabilities: Tensor | None = None
+    keypoints: Tensor | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    overflowed: bool = False
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def cpu(self) -> "Detections":
+        extras = {name: v.cpu() if isinstance(v, Tensor) else v for name, v in self.extras.items()}
+        return replace(_with_tensors(self, Tensor.cpu), extras=extras)
+
+    def select(self, index: Tensor | slice) -> "Detections":
+        rows = torch.arange(len(self), device=self.boxes.device)[index].tolist()
+        extras = {
+            name: values[rows] if isinstance(values, Tensor) else [values[row] for row in rows]
+            for name, values in self.extras.items()
+        }
+        return replace(_with_tensors(self, lambda tensor: tensor[index]), extras=extras)
+
+
+@dataclass(frozen=True)
+class Regions:
+    """What the heads after the box head work on: foreground samples in training, else the detections.
+
+    Attributes:
+        boxes: (R, 4) in resized pixels, image after image. R may be 0.
+        images: (R,), the place of each one's image in the batch.
+        objects: (R,), the row of the matched object in that image's `Target`; zeros outside training.
+        pooler: (boxes, images, side) -> (R, C, side, side).
+    """
+
+    boxes: Tensor
+    classes: Tensor
+    images: Tensor
+    objects: Tensor
+    pooler: Callable[[Tensor, Tensor, int], Tensor]
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def pool(self, side: int) -> Tensor:
+        return self.pooler(self.boxes, self.images, side)
+
+    def select(self, index: Tensor | slice) -> "Regions":
+        return Regions(
+            self.boxes[index], self.classes[index], self.images[index], self.objects[index], self.pooler
+        )
+
+
+@dataclass(frozen=True)
+class LossTerm:
+    """A sum and what to divide it by. They are kept apart so that processes can add up their counts."""
+
+    total: Tensor
+    count: Tensor
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total / self.count.clamp(min=1)
+
+
+def constant(values: Any, like: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Plain numbers on the device of `like`, sent without waiting for that device."""
+    return torch.as_tensor(values, dtype=dtype).to(like.device, non_blocking=like.is_cuda)
+
+
+def _with_tensors(value: _Value, change: Callable[[Tensor], Tensor]) -> _Value:
+    held = {item.name: getattr(value, item.name) for item in fields(value)}
+    changed: dict[str, Any] = {name: change(v) for name, v in held.items() if isinstance(v, Tensor)}
+    return replace(value, **changed)
