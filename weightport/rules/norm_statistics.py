@@ -1,0 +1,130 @@
+"""Rules on the stored means and variances of batch norms."""
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+import numpy as np
+
+from weightport.model import names
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.findings import Finding, rule
+from weightport.model.modules import Affine, BatchNorm
+
+REPAIR = (
+    "Convert again from the source checkpoint, with `weightport convert`.\n"
+    "If there is none, rebuild the statistics: weightport repair CKPT --calib PHOTOS -o OUT"
+)
+
+
+@rule("swapped-statistics")
+def swapped_statistics(checkpoint: Checkpoint) -> Iterator[Finding]:
+    """A batch norm's mean and variance have changed places.
+
+    The stored variance is negative in many channels, while the stored mean is negative in none.
+    """
+    swapped = [norm for _, norm in checkpoint.batch_norms() if _is_swapped(norm, checkpoint)]
+    if swapped:
+        first = swapped[0]
+        negative = _negative_channels(first, checkpoint)
+        yield Finding.error(
+            "swapped-statistics",
+            where=first.var.key,
+            message=f"The mean and the variance are swapped in {_norms(len(swapped))}.",
+            evidence=(
+                f"{first.var.key} is negative in {negative} of {first.var.size} channels, "
+                f"and {first.mean.key} in none.",
+            ),
+            items=tuple(norm.var.key for norm in swapped) if swapped[1:] else (),
+            remedy="Swap them back in the script or mapping table that wrote this file.",
+        )
+
+
+@rule("negative-variance")
+def negative_variance(checkpoint: Checkpoint) -> Iterator[Finding]:
+    """A batch norm has a variance that makes its output NaN: var + eps is not above zero.
+
+    A small negative value alone is not reported, because exporters subtract eps from the variance.
+    """
+    bad = [
+        (norm, count)
+        for _, norm in checkpoint.batch_norms()
+        if (count := _negative_channels(norm, checkpoint)) and not _is_swapped(norm, checkpoint)
+    ]
+    if bad:
+        yield Finding.error(
+            "negative-variance",
+            where=bad[0][0].var.key,
+            message=f"The variance is negative in {_norms(len(bad))}, which makes the output NaN.",
+            items=tuple(f"{norm.var.key}: {count} of {norm.var.size} channels" for norm, count in bad),
+            remedy=REPAIR,
+        )
+
+
+@rule("lost-norm-statistics")
+def lost_norm_statistics(checkpoint: Checkpoint) -> Iterator[Finding]:
+    """Batch norms lost their running mean and variance, without having them folded into weight and bias.
+
+    This is what a script does that copies parameters and forgets buffers. Nothing fails on loading.
+    Activations then grow from layer to layer, to a loss of 1e13 at step 0, or shrink until the features
+    ignore the image.
+
+    Where a layout stores statistics, their absence shows in the file. A Detectron file never holds any, so
+    there only `verify` can tell, by running the network. `repair` estimates them again from photos.
+    """
+    missing = [
+        name for name, m in checkpoint.modules.items() if isinstance(m, Affine) and m.statistics_missing
+    ]
+    lost = missing or _reset_among_measured(checkpoint)
+    if not lost:
+        return
+    keys = tuple(checkpoint.key_of(name) for name in lost)
+    everywhere = len(lost) == sum(map(names.is_norm, checkpoint.modules))
+    state = "missing from" if missing else "reset to constants in"
+    otherwise = "\nIf these are group norms, or were folded, say so: --set norm=group or --set norm=folded"
+    yield Finding.error(
+        "lost-norm-statistics",
+        where=keys[0],
+        message=f"The running mean and variance are {state} {'all ' * everywhere}{_norms(len(lost))}.",
+        items=() if everywhere or not keys[1:] else keys,
+        remedy=REPAIR + (otherwise if missing and everywhere else ""),
+    )
+
+
+def has_measured_statistics(norm: object) -> bool:
+    return (
+        isinstance(norm, BatchNorm) and not norm.has_placeholder_statistics and bool(norm.var.float64().any())
+    )
+
+
+def has_usable_statistics(norm: object, checkpoint: Checkpoint) -> bool:
+    """They are stored, were measured, are finite, and no variance is negative."""
+    return (
+        isinstance(norm, BatchNorm)
+        and has_measured_statistics(norm)
+        and bool(np.isfinite([norm.mean.float64(), norm.var.float64()]).all())
+        and not _negative_channels(norm, checkpoint)
+    )
+
+
+def _reset_among_measured(checkpoint: Checkpoint) -> Sequence[str]:
+    norms = dict(checkpoint.only("backbone").batch_norms())
+    constant = [name for name, norm in norms.items() if not has_measured_statistics(norm)]
+    if len(constant) == len(norms):
+        return [name for name in constant if not norms[name].var.float64().any()]
+    # Folded norms (variance 1 - eps) stay that way in the frozen first stages of a fine-tuned network.
+    frozen = set(takewhile(lambda name: name in constant and 0 < norms[name].var.float64()[0] < 1, norms))
+    return [name for name in constant if name not in frozen]
+
+
+def _negative_channels(norm: BatchNorm, checkpoint: Checkpoint) -> int:
+    return int(np.count_nonzero(norm.var.float64() + checkpoint.conventions.norm_eps <= 0))
+
+
+def _is_swapped(norm: BatchNorm, checkpoint: Checkpoint) -> bool:
+    return _negative_channels(norm, checkpoint) > 0.05 * norm.var.size and bool(
+        norm.mean.float64().min() >= 0
+    )
+
+
+def _norms(count: int) -> str:
+    return f"{count} batch norm{'s' * (count != 1)}"

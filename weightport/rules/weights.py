@@ -1,0 +1,96 @@
+"""Every check that needs only the weights. Each tensor is read once, and none is kept."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from weightport.model import names
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.findings import Finding, NotChecked
+from weightport.rules.channel_order import channel_order, measure_channel_order
+from weightport.rules.input_scale import ScaleMeasurement, input_scale, measure_input_scale
+from weightport.rules.measurement import Advice, Measurement
+from weightport.rules.norm_statistics import lost_norm_statistics, negative_variance, swapped_statistics
+from weightport.rules.patches import PatchStatistics
+from weightport.rules.untrained import Texture, untrained_weights
+from weightport.rules.values import Extent, float16_overflow, non_finite
+
+
+@dataclass(frozen=True)
+class WeightChecks:
+    findings: tuple[Finding, ...]
+    not_checked: tuple[NotChecked, ...]
+    scale: Measurement
+    order: Measurement
+
+
+def check_weights(
+    checkpoint: Checkpoint, advice: Advice, own_images: PatchStatistics | None = None
+) -> WeightChecks:
+    """The checkpoint may have holes. `own_images` are tried where natural photos do not explain the stem."""
+    extents, noise, zero = _scan(checkpoint)
+    findings = [
+        *non_finite(extents),
+        *swapped_statistics(checkpoint),
+        *negative_variance(checkpoint),
+        *lost_norm_statistics(checkpoint),
+        *untrained_weights(checkpoint, noise, zero),
+        *float16_overflow(extents),
+    ]
+    order, scale = _measure_input(checkpoint, extents, noise + zero, own_images)
+    given = expected = checkpoint.conventions.input
+    if isinstance(scale, ScaleMeasurement) and scale.expected:
+        expected = scale.expected
+    elif order.verdict not in (None, given.order):
+        expected = given.flipped()
+    if expected != given:
+        # One remedy settles both, so that following either finding is enough.
+        remedy = advice(**vars(expected))
+        findings += [*input_scale(checkpoint, scale, remedy), *channel_order(checkpoint, order, remedy)]
+    measured = {"input-scale": scale, "channel-order": order}
+    skipped = tuple(NotChecked(check, m.evidence) for check, m in measured.items() if m.verdict is None)
+    return WeightChecks(tuple(findings), skipped, scale, order)
+
+
+def as_warnings(findings: Iterable[Finding]) -> list[Finding]:
+    """These findings for a job that can go on with any finite weights."""
+    return [
+        replace(finding, severity="warning")
+        if finding.severity == "error" and finding.rule != "non-finite-weights"
+        else finding
+        for finding in findings
+    ]
+
+
+def _scan(checkpoint: Checkpoint) -> tuple[list[Extent], list[str], list[str]]:
+    """Every tensor's extent, the layers whose weight is noise, and those whose weight is zero."""
+    extents, noise, zero = [], [], []
+    for name, tensor in checkpoint.tensors():
+        if not tensor.is_float:
+            continue
+        values = tensor.load()
+        extents.append(extent := Extent.of(tensor, values))
+        if names.is_norm(name) or tensor is not checkpoint.modules[name].weight or not extent.is_finite:
+            continue
+        if extent.peak == 0:
+            zero.append(name)
+        elif (texture := Texture.of(values)) and texture.is_noise:
+            noise.append(name)
+    return extents, noise, zero
+
+
+def _measure_input(
+    checkpoint: Checkpoint, extents: list[Extent], untrained: list[str], own_images: PatchStatistics | None
+) -> tuple[Measurement, Measurement]:
+    name = checkpoint.first_conv
+    stem = [tensor for owner, tensor in checkpoint.tensors() if names.layer_of(owner) == name]
+    if name not in checkpoint.modules or len(checkpoint.modules[name].weight.shape) != 4:
+        unknown = Measurement.unknown("the first layer is missing")
+        return unknown, unknown
+    if any(extent.tensor in stem and not extent.is_finite for extent in extents):
+        unknown = Measurement.unknown("the first layer is not finite")
+        return unknown, unknown
+    order = measure_channel_order(checkpoint.modules[name].weight.load(), checkpoint.key_of(name))
+    if name in untrained and len(untrained) < 5:
+        return order, Measurement.unknown("the first layer is not the one that its norm was trained with")
+    is_rgb = (order.verdict or checkpoint.conventions.order) == "RGB"
+    return order, measure_input_scale(checkpoint, "RGB" if is_rgb else "BGR", own_images)
