@@ -1,0 +1,151 @@
+"""hf://owner/name[@revision][/file]: files of the Hugging Face hub, through its client and its cache."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from weightport.containers.locating import FOLDER_CONFIGS, STANDARD_WEIGHTS, choose_weights
+from weightport.containers.source import Source, check_inside
+from weightport.model.errors import WeightportError
+
+_ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*))?")
+
+
+@dataclass(frozen=True)
+class Repository:
+    address: str
+    name: str
+    revision: str
+    file: str
+
+    @classmethod
+    def at(cls, address: str) -> "Repository":
+        match = _ADDRESS.fullmatch(address)
+        if not match:
+            raise WeightportError(
+                f"{address} is not a hub address.",
+                "Write hf://owner/name[@revision][/file], such as hf://timm/resnet50.a1_in1k",
+                address,
+            )
+        repository = cls(address, match[1], unquote(match[2] or "main"), match[3] or "")
+        check_inside(address, f"{repository.name}/{repository.revision}/{repository.file}")
+        return repository
+
+    def weights(self) -> Path:
+        if self.file:
+            return self.require(self.file)
+        for name in STANDARD_WEIGHTS:
+            if path := self._cached(name):
+                return path
+        return self.fetch(STANDARD_WEIGHTS[0]) or self.require(choose_weights(self.address, self._listing()))
+
+    def fetch_configs(self) -> list[str]:
+        """Bring the configs that lie beside the weights. Returns a note for each that could not be had."""
+        notes = []
+        for config in FOLDER_CONFIGS:
+            try:
+                path = self.fetch(self.name_beside(config))
+                if path and b'"pretrained_cfg"' in Source.open(path).head(1 << 20):
+                    break  # timm keeps the preprocessing here, which spares a request
+            except WeightportError as error:
+                notes.append(f"Could not look for {config}, so it was not used. {error.message}")
+        return notes
+
+    def name_beside(self, name: str) -> str:
+        return self.file[: self.file.rfind("/") + 1] + name
+
+    def require(self, name: str) -> Path:
+        path = self.fetch(name)
+        if path is None:
+            raise WeightportError(
+                f"{self.address}: the file {name} was not found in {self.name} at revision {self.revision}.",
+                f"Check the name against the repository's list of files, or try hf://{self.name}",
+                self.address,
+            )
+        return path
+
+    def fetch(self, name: str) -> Path | None:
+        """The cached or downloaded file; None if the repository has none of that name."""
+        if path := self._cached(name):
+            return path
+        if self._cached(name, ".no_exist"):
+            return None
+        from huggingface_hub import errors, hf_hub_download
+
+        try:
+            return Path(hf_hub_download(self.name, name, revision=self.revision))
+        except Exception as error:  # the client lets its HTTP library's errors through
+            # Mirrors answer 404 without saying what is missing.
+            if _status(error) == 404 and not isinstance(
+                error, errors.RepositoryNotFoundError | errors.RevisionNotFoundError
+            ):
+                return None
+            raise self._failure(error) from error
+
+    def _listing(self) -> list[str]:
+        from huggingface_hub import list_repo_files
+
+        try:
+            return list_repo_files(self.name, revision=self.revision)
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def _cached(self, name: str, shelf: str = "snapshots") -> Path | None:
+        """Looked up in the cache's documented layout: importing the client takes longer than a conversion."""
+        folder = _cache_folder() / f"models--{self.name.replace('/', '--')}"
+        commit = self.revision
+        with suppress(OSError, ValueError):
+            commit = (folder / "refs" / self.revision).read_text().strip()
+        path = folder / shelf / commit / name
+        return path if os.path.isfile(path) else None
+
+    def _failure(self, error: Exception) -> WeightportError:
+        from huggingface_hub import constants, errors
+
+        # When the first request fails, the client reports a miss in its cache, caused by the real fault.
+        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+        status = _status(cause)
+        log_in = "log in with `hf auth login` or set HF_TOKEN"
+        if isinstance(cause, errors.GatedRepoError):
+            fault, remedy = f"{self.name} is gated", f"Accept its terms on its hub page, then {log_in}."
+        elif isinstance(cause, errors.RevisionNotFoundError):
+            fault, remedy = f"the revision {self.revision} was not found", "Give a branch, a tag or a commit."
+        elif isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError) or status == 404:
+            fault, remedy = (
+                f"{self.name} was not found on the hub",
+                f"Check the name. If it is private, {log_in}.",
+            )
+        elif status in (401, 403):
+            fault = f"the hub refused access to {self.name} (HTTP {status})"
+            remedy = f"Check the name. If it is private or gated, {log_in}."
+        elif status is not None:
+            fault, remedy = f"the hub answered with HTTP {status}", "Try again later."
+        elif constants.HF_HUB_OFFLINE:
+            fault = "it is not in the cache, and offline mode is on"
+            remedy = "Unset HF_HUB_OFFLINE, or give the path of a local copy."
+        elif type(cause) in (OSError, PermissionError, NotADirectoryError, FileExistsError):
+            fault, remedy = (
+                f"the download failed ({cause})",
+                f"Check space and permissions in {_cache_folder()}.",
+            )
+        else:
+            fault = f"the hub could not be reached; this machine seems to be offline ({cause or error})"
+            remedy = "Check the connection, or give the path of a local copy."
+        return WeightportError(f"Could not fetch {self.address}: {fault}.", remedy, self.address)
+
+
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _cache_folder() -> Path:
+    home = os.environ.get(
+        "HF_HOME", os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
+    )
+    folder = os.environ.get(
+        "HF_HUB_CACHE", os.environ.get("HUGGINGFACE_HUB_CACHE", os.path.join(home, "hub"))
+    )
+    return Path(os.path.expandvars(os.path.expanduser(folder)))

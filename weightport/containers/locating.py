@@ -1,0 +1,118 @@
+"""From what the user typed to a local file, and the configs beside it."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from weightport.model.errors import WeightportError
+
+# A model folder's weights, in order of preference.
+STANDARD_WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+FOLDER_CONFIGS = ("config.json", "preprocessor_config.json")
+_WEIGHT_SUFFIXES = (
+    *(".safetensors", ".index.json", ".pth", ".pt", ".bin", ".ckpt", ".th", ".pth.tar", ".pkl", ".pyth"),
+    *(".npz", ".npy", ".params", ".h5", ".hdf5", ".keras", ".onnx", ".index"),
+)
+_TENSORFLOW_PART = re.compile(r"\.(data-\d{5}-of-\d{5}|meta)$")
+_SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.\w+$)")
+
+
+def looks_like_weights(name: str) -> bool:
+    parts = name.split("/")
+    return name.endswith(_WEIGHT_SUFFIXES) and not any(part.startswith((".", "__MACOSX")) for part in parts)
+
+
+def choose_weights(owner: str, names: Iterable[str]) -> str:
+    """The one checkpoint among the files of a folder or a hub repository."""
+    found = sorted(filter(looks_like_weights, names))
+    for name in STANDARD_WEIGHTS:
+        if name in found:
+            return name
+    found = [name for name in found if f"{_SHARD.sub('', name)}.index.json" not in found]
+    if len(found) == 1:
+        return found[0]
+    if not found:
+        raise WeightportError(
+            f"{owner} holds no checkpoint: none of its files is named like one.",
+            "Name the weights file itself.",
+            owner,
+        )
+    raise WeightportError(
+        f"{owner} holds {len(found)} checkpoints: {', '.join(found[:6])}{', ...' * (len(found) > 6)}.",
+        f"Name one of them, such as {owner.rstrip('/')}/{found[0]}",
+        owner,
+    )
+
+
+def locate(typed: str) -> Path:
+    """The file to open for a local path: a file, a model folder or the prefix of a TensorFlow checkpoint."""
+    path = Path(os.path.expanduser(typed))
+    if typed and os.path.isdir(path):
+        if os.path.isfile(path / "variables" / "variables.index"):  # a SavedModel
+            return path / "variables" / "variables.index"
+        try:
+            path /= choose_weights(typed, os.listdir(path))
+        except OSError as error:
+            raise WeightportError(
+                f"Could not list {typed}: {error.strerror}.", "Check its permissions.", typed
+            ) from error
+    index = Path(f"{_TENSORFLOW_PART.sub('', str(path))}.index")
+    if os.path.isfile(index) and (_TENSORFLOW_PART.search(path.name) or not os.path.lexists(path)):
+        return index
+    if ".data-" in path.name and _TENSORFLOW_PART.search(path.name) and os.path.isfile(path):
+        raise WeightportError(
+            f"{typed} is the data of a TensorFlow checkpoint, and its index file {index.name} is missing.",
+            "Copy the index beside it: names and shapes are stored only there.",
+            typed,
+        )
+    if not os.path.isfile(path):
+        raise _absent(typed, path)
+    return path
+
+
+def _absent(typed: str, path: Path) -> WeightportError:
+    if typed and os.path.exists(path):
+        return WeightportError(
+            f"{typed} is not a regular file.", "Save the checkpoint to a file first.", typed
+        )
+    if os.path.islink(path):
+        return WeightportError(
+            f"{typed} is a link to {os.readlink(path)}, which does not exist.",
+            "Restore that file. In a git-annex or DVC checkout, fetch the data first.",
+            typed,
+        )
+    if "://" in typed:
+        return WeightportError(
+            f"{typed} is an address, and the only addresses that weightport opens start with hf://.",
+            "Download the file and give its path, or write hf://owner/name[@revision][/file].",
+            typed,
+        )
+    remedy = "Check the path."
+    if (
+        re.fullmatch(r"\w[\w-]*/[\w.-]+", typed)
+        and not looks_like_weights(typed)
+        and not path.parent.exists()
+    ):
+        remedy = f"Check the path. For a model on the Hugging Face hub, write hf://{typed}"
+    return WeightportError(f"{typed or repr(typed)} does not exist.", remedy, typed)
+
+
+def is_shard(name: str) -> bool:
+    return _SHARD.search(name) is not None
+
+
+def files_beside(path: Path, *, is_model_folder: bool) -> tuple[Path, ...]:
+    stems = dict.fromkeys([path.stem, re.sub(r"\.(pth\.tar|weights\.h5|ckpt\.index)$", "", path.name)])
+    names = [f"{stem}{suffix}" for stem in stems for suffix in (".yaml", ".yml", ".py", ".json")]
+    if path.suffix == ".params":
+        names += [f"{stem}-symbol.json" for stem in (path.stem, re.sub(r"-\d{4,}$", "", path.stem))]
+    if is_model_folder or path.name in STANDARD_WEIGHTS:
+        names += FOLDER_CONFIGS
+    candidates = (path.parent / name for name in dict.fromkeys(names))
+    return tuple(other for other in candidates if other != path and os.path.isfile(other))

@@ -1,0 +1,115 @@
+"""NumPy's .npy, and .npz, which is a zip of them."""
+
+import io
+import math
+import re
+import zipfile
+from collections.abc import Callable, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from weightport.containers import refusals
+from weightport.containers.arrays import Contents, byte_count, checked_shape, chunks, loaded
+from weightport.containers.flattening import Flattener
+from weightport.containers.pickled_numpy import numeric_dtype
+from weightport.containers.source import Source
+from weightport.containers.unpickler import Unpickler, step_budget
+from weightport.containers.zips import Archive, write_member
+from weightport.model.tensors import Tensor
+
+# The header is Python source. Three patterns read it, so that nothing has to evaluate it.
+_DESCR = re.compile(r"""['"]descr['"]:\s*(?:['"]([<>|=]?)([\w\[\]]+)['"]|\[)""")
+_FORTRAN = re.compile(r"""['"]fortran_order['"]:\s*(True|False)""")
+_SHAPE = re.compile(r"""['"]shape['"]:\s*\(([\dL, ]{0,1000})\)""", re.ASCII)
+_MAX_NPY_HEADER = 1 << 16
+
+
+def read_npy(source: Source, path: Path) -> Contents:
+    reader = _Reader(source.name, "npy")
+    reader.read(lambda: source, "")
+    return reader.finish()
+
+
+def read_npz(archive: Archive) -> Contents:
+    reader = _Reader(archive.source.name, "npz")
+    for name in archive.entries:
+        if name.endswith(".npy"):
+            reader.read(lambda name=name: archive.member(name), name.removesuffix(".npy"))  # type: ignore[misc]
+        else:
+            reader.unread.append(name)
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, owner: str, container: str) -> None:
+        self._owner, self._contents, self._steps = owner, Contents(container), step_budget(owner)
+        self._flattener = Flattener(owner, self._contents, self._steps)
+        self.unread: list[str] = []
+
+    def finish(self) -> Contents:
+        self._flattener.finish()
+        self._contents.passed_over("members that are not numeric arrays", self.unread)
+        return self._contents
+
+    def read(self, opened: Callable[[], Source], key: str) -> None:
+        """`opened` gives the bytes afresh, so that no decompressor is kept for each of many members."""
+        source, what = opened(), f"the array {refusals.shown(key)}" if key else "its array"
+        start, order, code, is_fortran, shape = self._header(source, what)
+        count, dtype = math.prod(shape), numeric_dtype(order, code)
+        if code.startswith("O"):
+            self._flattener.add(Unpickler(source, self._steps, start).load(), key)
+        elif dtype is not None:
+            source.require(start, count * dtype.itemsize, what)
+
+            def load() -> np.ndarray:
+                data = opened()
+                data.read(0, start)  # the member's checksum covers its header too
+                return data.array(start, count, dtype).reshape(shape, order="F" if is_fortran else "C")
+
+            self._contents.add(self._owner, Tensor(key or "tensor", shape, dtype.newbyteorder("="), load))
+        elif re.fullmatch(r"U[1-9]\d{0,5}", code, re.ASCII) and len(shape) < 2 and order != ">":
+            width = 4 * int(code[1:])
+            self._flattener.spend_text((width + 64) * count)
+            raw = source.read(start, width * count)
+            texts = [
+                raw[at : at + width].decode("utf-32-le", "replace").rstrip("\0")
+                for at in range(0, len(raw), width)
+            ]
+            self._contents.metadata[key] = texts if shape else texts[0]
+        else:
+            self.unread.append(key)
+
+    def _header(self, source: Source, what: str) -> tuple[int, str, str, bool, tuple[int, ...]]:
+        """Where the data starts, byte order, type code, whether in Fortran order, and shape."""
+        opening = source.read(0, 12)
+        if not opening.startswith(b"\x93NUMPY"):
+            raise refusals.damaged(self._owner, f"{what} does not start as a .npy file does")
+        if opening[6] > 3:
+            raise refusals.unsupported(self._owner, f"uses version {opening[6]} of the .npy format")
+        first = 10 if opening[6] == 1 else 12
+        length = int.from_bytes(opening[8:first], "little")
+        if length > _MAX_NPY_HEADER:
+            raise refusals.past_limit(self._owner, f"the header of {what} takes {length:,} bytes")
+        self._flattener.spend_text(length)
+        text = (opening + source.read(12, max(0, first + length - 12)))[first:].decode("latin1")
+        descr, fortran, shape = _DESCR.search(text), _FORTRAN.search(text), _SHAPE.search(text)
+        if not (descr and fortran and shape):
+            raise refusals.damaged(self._owner, f"the header of {what} is malformed")
+        sides = checked_shape(self._owner, what, [int(side) for side in re.findall(r"\d+", shape[1])])
+        return first + length, descr[1] or "", descr[2] or "", fortran[1] == "True", sides
+
+
+def write_npz(path: Path, tensors: Mapping[str, Tensor], root: str, metadata: Mapping[str, Any]) -> None:
+    """Uncompressed, because trained weights barely shrink."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for key, tensor in tensors.items():
+            header = io.BytesIO()
+            np.lib.format.write_array_header_1_0(
+                header,
+                {"descr": tensor.dtype.str, "fortran_order": False, "shape": tuple(map(int, tensor.shape))},
+            )
+            pieces = chain([header.getbuffer()], chunks(loaded(tensor)))
+            write_member(archive, f"{key}.npy", byte_count(tensor), pieces)

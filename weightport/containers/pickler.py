@@ -1,0 +1,98 @@
+"""Writing pickles by hand, so that arrays stream out one at a time and the bytes never vary."""
+
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pickle import (
+    APPENDS,
+    BINFLOAT,
+    BININT,
+    BINUNICODE,
+    EMPTY_DICT,
+    EMPTY_LIST,
+    GLOBAL,
+    LONG1,
+    MARK,
+    NEWFALSE,
+    NEWTRUE,
+    NONE,
+    PROTO,
+    REDUCE,
+    SETITEMS,
+    STOP,
+    TUPLE,
+)
+from typing import Any
+
+import numpy as np
+
+Pieces = Iterable[bytes | memoryview]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A value that is already instructions. They may be made lazily."""
+
+    pieces: Pieces
+
+
+def named(module: str, attribute: str) -> Encoded:
+    return Encoded([GLOBAL + f"{module}\n{attribute}\n".encode()])
+
+
+def called(function: Encoded, *arguments: Any) -> Encoded:
+    def pieces() -> Iterator[bytes | memoryview]:
+        yield from function.pieces
+        yield from encode(arguments)
+        yield REDUCE
+
+    return Encoded(pieces())
+
+
+def encode(value: Any) -> Iterator[bytes | memoryview]:
+    """Instructions of protocol 2, and only those that torch's `weights_only` reader knows."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Encoded):
+        yield from value.pieces
+    elif value is None:
+        yield NONE
+    elif isinstance(value, bool):
+        yield NEWTRUE if value else NEWFALSE
+    elif isinstance(value, int) and abs(value) < 1 << 31:
+        yield BININT + struct.pack("<i", value)
+    elif isinstance(value, int):
+        size = value.bit_length() // 8 + 1
+        yield LONG1 + bytes([size]) + value.to_bytes(size, "little", signed=True)
+    elif isinstance(value, float):
+        yield BINFLOAT + struct.pack(">d", value)
+    elif isinstance(value, str):
+        text = value.encode("utf-8", "surrogatepass")
+        yield BINUNICODE + struct.pack("<I", len(text)) + text
+    elif isinstance(value, tuple):
+        yield from _marked(b"", value, TUPLE)
+    elif isinstance(value, list):
+        yield from _marked(EMPTY_LIST, value, APPENDS) if value else [EMPTY_LIST]
+    elif isinstance(value, Mapping):
+        parts = [part for item in value.items() for part in item]
+        yield from _marked(EMPTY_DICT, parts, SETITEMS) if value else [EMPTY_DICT]
+    else:
+        raise TypeError(f"a {type(value).__name__} is not a plain value")
+
+
+def _marked(opening: bytes, values: Iterable[Any], closing: bytes) -> Iterator[bytes | memoryview]:
+    yield opening + MARK
+    for value in values:
+        yield from encode(value)
+    yield closing
+
+
+def pickled(value: Any, protocol: int = 2) -> Iterator[bytes | memoryview]:
+    yield PROTO + bytes([protocol])
+    yield from encode(value)
+    yield STOP
+
+
+def nested(tensors: Mapping[str, Encoded], root: str, metadata: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Without a root there is no place for metadata: a loader would take it for weights."""
+    return {root: tensors, **metadata} if root else tensors

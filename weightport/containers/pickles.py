@@ -1,0 +1,96 @@
+"""Plain pickles of NumPy arrays, as Detectron and Detectron2 keep them."""
+
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from pickle import BINBYTES8, BINUNICODE, BUILD, SHORT_BINSTRING
+from typing import Any
+
+import numpy as np
+
+from weightport.containers.arrays import Contents, byte_count, chunks, loaded
+from weightport.containers.flattening import Flattener
+from weightport.containers.pickler import Encoded, Pieces, called, encode, named, nested, pickled
+from weightport.containers.source import Source
+from weightport.containers.unpickler import Unpickler, step_budget
+from weightport.model.errors import WeightportError
+from weightport.model.tensors import Tensor
+
+
+def read(source: Source, path: Path) -> Contents:
+    contents, steps = Contents("pickle"), step_budget(source.name)
+    unpickler = Unpickler(source, steps)
+    Flattener(source.name, contents, steps).flatten(unpickler.load())
+    if unpickler.position < source.size:
+        contents.notes.append(f"Passed over {source.size - unpickler.position:,} bytes after the pickle.")
+    return contents
+
+
+def write(path: Path, tensors: Mapping[str, Tensor], root: str, metadata: Mapping[str, Any]) -> None:
+    """For Python 2 and 3, with any `encoding`. The price is data stored as text, half as large again."""
+
+    def data(tensor: Tensor) -> Encoded:
+        return called(named("_codecs", "encode"), Encoded(_as_text(tensor)), "latin1")
+
+    _write(path, tensors, root, metadata, data, protocol=2)
+
+
+def write_for_python3(
+    path: Path, tensors: Mapping[str, Tensor], root: str, metadata: Mapping[str, Any]
+) -> None:
+    _write(path, tensors, root, metadata, lambda tensor: Encoded(_as_bytes(tensor)), protocol=4)
+
+
+def _write(
+    path: Path,
+    tensors: Mapping[str, Tensor],
+    root: str,
+    metadata: Mapping[str, Any],
+    data: Callable[[Tensor], Encoded],
+    protocol: int,
+) -> None:
+    arrays = {key: Encoded(_array(tensor, data(tensor))) for key, tensor in tensors.items()}
+    with path.open("wb") as file:
+        file.writelines(pickled(nested(arrays, root, metadata), protocol))
+
+
+def _array(tensor: Tensor, data: Encoded) -> Pieces:
+    order, code = tensor.dtype.str[0], tensor.dtype.str[1:]
+    dtype = _built(
+        called(named("numpy", "dtype"), _native(code), 0, 1), (3, _native(order), *[None] * 3, -1, -1, 0)
+    )
+    # NumPy 2 calls this module numpy._core, which NumPy 1 lacks; both accept the old name in a pickle.
+    empty = called(
+        named("numpy.core.multiarray", "_reconstruct"), named("numpy", "ndarray"), (0,), _native("b")
+    )
+    return _built(empty, (1, tuple(tensor.shape), Encoded(dtype), False, data))
+
+
+def _built(instance: Encoded, state: tuple[Any, ...]) -> Iterator[bytes | memoryview]:
+    yield from instance.pieces
+    yield from encode(state)
+    yield BUILD
+
+
+def _native(text: str) -> Encoded:
+    """ASCII text that is a `str` in both Pythons."""
+    return Encoded([SHORT_BINSTRING + bytes([len(text)]) + text.encode("ascii")])
+
+
+def _as_bytes(tensor: Tensor) -> Iterator[bytes | memoryview]:
+    yield BINBYTES8 + struct.pack("<Q", byte_count(tensor))
+    yield from chunks(loaded(tensor))
+
+
+def _as_text(tensor: Tensor) -> Iterator[bytes | memoryview]:
+    values = loaded(tensor)
+    size = sum(len(raw) + np.count_nonzero(np.frombuffer(raw, np.int8) < 0) for raw in chunks(values))
+    if size >= 1 << 31:
+        raise WeightportError(
+            f"{tensor.key} is too large for a pickle that Python 2 reads.",
+            "Choose another format.",
+            tensor.key,
+        )
+    yield BINUNICODE + struct.pack("<I", size)
+    for raw in chunks(values):
+        yield str(raw, "latin1").encode()

@@ -1,0 +1,141 @@
+"""Any checkpoint to named tensors. Containers are told apart by content, never by extension."""
+
+import os
+import re
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+
+from weightport.containers import refusals, strangers
+from weightport.containers.arrays import Contents, byte_count
+from weightport.containers.hub import Repository
+from weightport.containers.locating import files_beside, is_shard, locate
+from weightport.containers.source import Source, check_inside, companion
+from weightport.model.errors import WeightportError
+from weightport.model.reading import PathArgument
+from weightport.model.tensors import TensorFile
+
+_TENSORFLOW_MAGIC = bytes.fromhex("57fb808b247547db")  # ends the index, a LevelDB table
+# (pattern at the start of the file, module, function). The first match reads it; its module is imported then.
+_READERS = (
+    (rb'.{4}\x00{4}\{|.{8}\{"', "safetensors", "read"),
+    (rb"(\x80.(\x95.{8})?)\x8a\nl\xfc\x9cF\xf9 |L119547037146038801333356", "torch_files", "read_legacy"),
+    (rb"PK(\x03\x04|\x05\x06)", "reading", "_read_zip"),
+    (rb"\x93NUMPY", "numpy_files", "read_npy"),
+    (rb"\x12\x01\x00{14}", "mxnet", "read"),
+    (rb"\x89HDF\r\n\x1a\n", "keras", "read_hdf5"),
+    (rb"\x08[\x02-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "onnx_files", "read"),
+    (rb"\x80[\x02-\x09]|\(+[dl]p\d|[}\]][q(]|c[\w.]+\n\w+\n[pq(]", "pickles", "read"),
+)
+
+
+def read_tensors(source: PathArgument) -> TensorFile:
+    """Open a file, a model folder or hf://owner/name[@revision][/file]. Values are read when asked for.
+
+    Raises:
+        WeightportError: it is absent, damaged, past a limit or not a checkpoint. A tensor's `load` raises
+            it too, for damage that shows only in the data.
+    """
+    typed = os.fspath(source)
+    repository = Repository.at(typed) if typed.startswith("hf://") else None
+    path = repository.weights() if repository else locate(typed)
+
+    def find_shard(name: str) -> Path:
+        check_inside(typed, name)
+        return (
+            repository.require(repository.name_beside(name)) if repository else companion(path, name, "shard")
+        )
+
+    file = Source.open(path, typed if repository else str(path))
+    contents = _read_shards(file, find_shard) if _is_index(file) else read_contents(file, path)
+    if repository:
+        contents.notes += repository.fetch_configs()
+    if is_shard(path.name):
+        contents.notes.append("This is one shard of a checkpoint. To read all of it, give its folder.")
+    return TensorFile(
+        source=typed,
+        path=path,
+        container=contents.container,
+        tensors=contents.tensors,
+        metadata=contents.metadata,
+        beside=files_beside(path, is_model_folder=repository is not None or os.path.isdir(typed)),
+        conventions=contents.conventions,
+        notes=tuple(contents.notes),
+    )
+
+
+def read_contents(file: Source, path: Path) -> Contents:
+    """One file. `path` is where its data files are looked for."""
+    contents = _reader_of(file)(file, path)
+    if not contents.tensors:
+        raise WeightportError(
+            " ".join([f"{file.name} is a {contents.container} file that holds no tensors.", *contents.notes]),
+            "Check that this is the weights file, and not a log, a config or a list of results.",
+            file.name,
+        )
+    declared = sum(map(byte_count, contents.tensors.values()))
+    refusals.check_expansion(file.name, declared, file.size + contents.other_bytes)
+    return contents
+
+
+def _reader_of(file: Source) -> Callable[[Source, Path], Contents]:
+    head = file.head(1024)
+    for pattern, module, function in _READERS:
+        if re.match(pattern, head, re.DOTALL) and not (module == "safetensors" and strangers.is_text(head)):
+            return getattr(import_module(f"{__package__}.{module}"), function)
+    if file.size >= 48 and file.read(file.size - 8) == _TENSORFLOW_MAGIC:
+        return import_module(f"{__package__}.tensorflow").read
+    raise strangers.known_stranger(file, head) or strangers.unknown(file, head)
+
+
+def _read_zip(file: Source, path: Path) -> Contents:
+    from weightport.containers.zips import Archive
+
+    archive = Archive(file)
+    for name in archive.entries:
+        folder = name.removesuffix("data.pkl")
+        if re.fullmatch(r"[^/]+/data\.pkl", name) and any(
+            folder + mark in archive.entries for mark in ("version", ".data/version", "data/0")
+        ):
+            from weightport.containers.torch_files import read_zip
+
+            return read_zip(archive, folder)
+    if "model.weights.h5" in archive.entries and "config.json" in archive.entries:
+        return import_module(f"{__package__}.keras").read_zip(archive)
+    if 2 * sum(name.endswith(".npy") for name in archive.entries) >= max(1, len(archive.entries)):
+        from weightport.containers.numpy_files import read_npz
+
+        return read_npz(archive)
+    raise strangers.archive_of(file.name, "zip", archive.entries, "unzip")
+
+
+def _is_index(file: Source) -> bool:
+    head = file.head(1 << 16)
+    return (
+        strangers.is_text(head)
+        and head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{"
+        and b'"weight_map"' in head
+    )
+
+
+def _read_shards(index: Source, find_shard: Callable[[str], Path]) -> Contents:
+    """A model in several files, with an index that says which file has each tensor."""
+    homes = index.json("index").get("weight_map")
+    if not isinstance(homes, dict) or not homes or not all(isinstance(home, str) for home in homes.values()):
+        raise refusals.damaged(index.name, "its weight_map does not map tensor names to file names")
+    refusals.check_count(index.name, len(homes))
+    paths = [find_shard(name) for name in dict.fromkeys(homes.values())]
+    whole = Contents("")
+    for path in paths:
+        shard = read_contents(Source.open(path), path)
+        whole.container = shard.container
+        whole.metadata |= shard.metadata
+        whole.notes += shard.notes
+        for tensor in shard.tensors.values():
+            whole.add(index.name, tensor)
+    for key, home in homes.items():
+        if key not in whole.tensors:
+            raise refusals.damaged(
+                index.name, f"the shard {refusals.shown(home)} lacks the tensor {refusals.shown(key)}"
+            )
+    return whole

@@ -1,0 +1,104 @@
+"""What `torch.save` and `torch.jit.save` write: the zip form, and the legacy form before it."""
+
+import struct
+import zipfile
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from pickle import BINPERSID
+from typing import Any
+
+from weightport.containers import pickled_torch, refusals
+from weightport.containers.arrays import Contents, byte_count, chunks, loaded
+from weightport.containers.flattening import Flattener
+from weightport.containers.pickled_torch import Storages
+from weightport.containers.pickler import Encoded, called, encode, named, nested, pickled
+from weightport.containers.source import Source
+from weightport.containers.unpickler import Unpickler, step_budget
+from weightport.containers.zips import Archive, write_member
+from weightport.model.tensors import Tensor
+
+_STORAGE_NAMES = {dtype: name for name, dtype in pickled_torch.STORAGE_TYPES.items()}
+
+
+def read_zip(archive: Archive, folder: str) -> Contents:
+    """`folder` is the archive's one top directory, with its slash."""
+    name = archive.source.name
+    is_script = f"{folder}constants.pkl" in archive.entries
+    contents, steps = Contents("torchscript" if is_script else "torch"), step_budget(name)
+    big_endian = (
+        f"{folder}byteorder" in archive.entries and archive.member(f"{folder}byteorder").head(3) == b"big"
+    )
+
+    def flatten(part: str, path: str) -> None:
+        tree = Unpickler(_whole(archive.member(f"{folder}{part}.pkl")), steps).load()
+        storages = Storages(cache(lambda key: archive.member(f"{folder}{part}/{key}")), big_endian)
+        Flattener(name, contents, steps, storages).flatten(tree, path)
+
+    flatten("data", "")
+    if is_script:
+        flatten("constants", "constants")
+        contents.metadata.pop("constants", None)
+        contents.notes.append("Only the tensors of this TorchScript archive were read; its code was not.")
+    return contents
+
+
+def _whole(member: Source) -> Source:
+    """Reading it in one piece has its checksum compared. A larger one holds NumPy arrays: leave it there."""
+    return Source.of(member.read(), member.name) if member.size <= refusals.MAX_HEADER_BYTES else member
+
+
+def read_legacy(source: Source, path: Path) -> Contents:
+    contents, steps = Contents("torch-legacy"), step_budget(source.name)
+    tree, storages = pickled_torch.load_legacy(source, steps)
+    Flattener(source.name, contents, steps, storages).flatten(tree)
+    return contents
+
+
+def write_zip(path: Path, tensors: Mapping[str, Tensor], root: str, metadata: Mapping[str, Any]) -> None:
+    tree = _pickle(tensors, root, metadata, legacy=False)
+    with zipfile.ZipFile(path, "w") as archive:
+        write_member(archive, "archive/data.pkl", len(tree), [tree])
+        write_member(archive, "archive/byteorder", 6, [b"little"])
+        for index, tensor in enumerate(tensors.values()):
+            write_member(archive, f"archive/data/{index}", byte_count(tensor), chunks(loaded(tensor)))
+        write_member(archive, "archive/version", 2, [b"3\n"])
+
+
+def write_legacy(path: Path, tensors: Mapping[str, Tensor], root: str, metadata: Mapping[str, Any]) -> None:
+    system = {
+        "protocol_version": pickled_torch.LEGACY_VERSION,
+        "little_endian": True,
+        "type_sizes": {"short": 2, "int": 4, "long": 4},
+    }
+    with path.open("wb") as file:
+        for value in (pickled_torch.LEGACY_MAGIC, pickled_torch.LEGACY_VERSION, system):
+            file.writelines(pickled(value))
+        file.write(_pickle(tensors, root, metadata, legacy=True))
+        file.writelines(pickled([str(index) for index in range(len(tensors))]))
+        for tensor in tensors.values():
+            file.write(struct.pack("<Q", tensor.size))
+            file.writelines(chunks(loaded(tensor)))
+
+
+def _pickle(tensors: Mapping[str, Tensor], root: str, metadata: Mapping[str, Any], legacy: bool) -> bytes:
+    records = {key: _record(str(index), tensors[key], legacy) for index, key in enumerate(tensors)}
+    return b"".join(pickled(nested(records, root, metadata)))
+
+
+def _record(storage_key: str, tensor: Tensor, legacy: bool) -> Encoded:
+    strides = [1] * len(tensor.shape)
+    for axis in reversed(range(len(strides) - 1)):
+        strides[axis] = strides[axis + 1] * max(1, tensor.shape[axis + 1])
+    if tensor.dtype.name in _STORAGE_NAMES:
+        kind, count = named("torch", _STORAGE_NAMES[tensor.dtype.name]), tensor.size
+        rebuild, dtype = "_rebuild_tensor_v2", []
+    else:
+        kind, count = named("torch.storage", "UntypedStorage"), byte_count(tensor)
+        rebuild, dtype = "_rebuild_tensor_v3", [named("torch", tensor.dtype.name)]
+    identity = ("storage", kind, storage_key, "cpu", count, *[None] * legacy)
+    storage = Encoded([*encode(identity), BINPERSID])
+    hooks = called(named("collections", "OrderedDict"))
+    return called(
+        named("torch._utils", rebuild), storage, 0, tuple(tensor.shape), tuple(strides), False, hooks, *dtype
+    )

@@ -1,0 +1,85 @@
+"""Named tensors to bytes."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from weightport.model.errors import WeightportError
+from weightport.model.tensors import Tensor
+
+# container: (module, function), imported when used
+_WRITERS = {
+    "safetensors": ("safetensors", "write"),
+    "torch": ("torch_files", "write_zip"),
+    "torch-legacy": ("torch_files", "write_legacy"),
+    "pickle": ("pickles", "write"),
+    "pickle-py3": ("pickles", "write_for_python3"),
+    "npz": ("numpy_files", "write_npz"),
+    "mxnet": ("mxnet", "write"),
+    "keras-h5": ("keras", "write"),
+}
+WRITABLE = tuple(_WRITERS)
+
+
+def stored_dtype(container: str, dtype: np.dtype) -> np.dtype:
+    """The type in which `container` keeps such values: their own, or a wider one that holds them exactly."""
+    if dtype.name.startswith(("bfloat", "float8")):
+        kept = container in ("safetensors", "torch") or (container, dtype.name) == (
+            "torch-legacy",
+            "bfloat16",
+        )
+        return dtype if kept else np.dtype("float32")
+    if dtype.name in ("uint16", "uint32") and container in ("torch-legacy", "mxnet"):
+        return np.dtype("int64")
+    if dtype.name == "int16" and container == "mxnet":  # MXNet 1 has no such type
+        return np.dtype("int32")
+    return dtype.newbyteorder("=")
+
+
+def write_tensors(
+    container: str,
+    path: Path,
+    tensors: Mapping[str, Tensor],
+    *,
+    root: str = "",
+    metadata: Mapping[str, Any] | None = None,
+) -> None:
+    """Write straight to `path`, one tensor in memory at a time. Equal arguments give equal bytes.
+
+    Args:
+        container: one of `WRITABLE`. Python 2 and 3 both read "pickle"; "pickle-py3" is a third smaller
+            and faster to write and read.
+        root: for pickles and torch files, the key to nest the tensors under.
+        metadata: plain values. They stand beside `root` (and need one), in safetensors' `__metadata__`,
+            or in the attributes of an HDF5 file. npz and MXNet have no place for them.
+    """
+    lacking = {
+        "safetensors": ("complex128",),
+        "torch-legacy": ("uint64",),
+        "mxnet": ("complex64", "complex128"),
+    }
+    for key, tensor in tensors.items():
+        if tensor.dtype.name in lacking.get(container, ()):
+            raise WeightportError(
+                f"{key} is {tensor.dtype.name}, which a {container} file cannot hold.",
+                "Choose another format.",
+                key,
+            )
+        if not _is_storable(container, key):
+            raise WeightportError(
+                f"A {container} file cannot hold a tensor named {key!r}.", "Choose another format.", repr(key)
+            )
+    stored = {key: tensor.astype(stored_dtype(container, tensor.dtype)) for key, tensor in tensors.items()}
+    module, function = _WRITERS[container]
+    getattr(import_module(f"{__package__}.{module}"), function)(path, stored, root, metadata or {})
+
+
+def _is_storable(container: str, key: str) -> bool:
+    if container == "safetensors" and key == "__metadata__":
+        return False
+    if container == "keras-h5" and {"", "."} & set(key.split("/")):
+        return False
+    return container.startswith(("torch", "pickle")) or key.isprintable()

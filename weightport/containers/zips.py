@@ -1,0 +1,146 @@
+"""Members of a zip file as sources. `zipfile` reads the directory; the data is read in place."""
+
+import io
+import struct
+import threading
+import zipfile
+import zlib
+from collections.abc import Iterable
+
+from weightport.containers import refusals
+from weightport.containers.source import Source
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_ALIGNMENT = 64  # torch maps storages straight from the file when they are aligned so
+
+
+class Archive:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        tail = source.read(max(0, source.size - 66_000))
+        if b"PK\x05\x06" not in tail[:-18]:
+            raise refusals.truncated(source.name, "it is a zip file without the directory that ends one")
+        try:
+            with zipfile.ZipFile(_DirectoryReader(source)) as archive:
+                entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
+        except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, OSError) as error:
+            raise refusals.damaged(source.name, f"its zip directory cannot be read ({error})") from None
+        self.entries = {entry.filename: entry for entry in entries}
+        if len(self.entries) < len(entries):
+            raise refusals.damaged(source.name, "its zip directory lists a name twice")
+        refusals.check_expansion(source.name, sum(entry.file_size for entry in entries), source.size)
+
+    def member(self, name: str) -> Source:
+        """The member's bytes. Its checksum is compared once they have been read from first to last."""
+        owner, what = self.source.name, f"the member {refusals.shown(name)}"
+        entry = self.entries.get(name)
+        if entry is None:
+            raise refusals.damaged(owner, f"{what} is missing from the zip file")
+        if entry.flag_bits & 1:
+            raise refusals.unsupported(owner, "is an encrypted zip file", "Unpack it with its password.")
+        signature, name_size, extra_size = _LOCAL_HEADER.unpack(
+            self.source.read(entry.header_offset, _LOCAL_HEADER.size)
+        )
+        if signature != b"PK\x03\x04":
+            raise refusals.damaged(owner, f"{what} is not where the zip directory says")
+        start = entry.header_offset + _LOCAL_HEADER.size + name_size + extra_size
+        data = self.source.window(start, entry.compress_size, what)
+        if entry.compress_type == zipfile.ZIP_DEFLATED:
+            data = Source(owner, entry.file_size, _Inflater(data, entry.file_size, what).fill)
+        elif entry.compress_type != zipfile.ZIP_STORED:
+            raise refusals.unsupported(
+                owner, "is a zip file compressed by a method other than deflate", "Zip it again with deflate."
+            )
+        elif entry.file_size != entry.compress_size:
+            raise refusals.damaged(owner, f"{what} has two different sizes")
+        if entry.CRC == 0:  # torch can be told to leave checksums out
+            return data
+        return Source(owner, data.size, _Checksum(data, entry.CRC, what).fill)
+
+
+class _DirectoryReader(io.BufferedReader):
+    """`zipfile` takes the whole directory in one read, so this is where its size can be refused."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source.stream().detach())
+        self._name = source.name
+
+    def read(self, size: int | None = -1) -> bytes:
+        refusals.check_header(self._name, size or 0, "zip directory")
+        data = super().read(size)
+        refusals.check_count(self._name, data.count(b"PK\x01\x02") - 16)  # some members are not tensors
+        return data
+
+
+class _Checksum:
+    def __init__(self, data: Source, expected: int, what: str) -> None:
+        self._data, self._expected, self._what = data, expected, what
+        self._progress = (0, 0)  # bytes summed, and their sum
+
+    def fill(self, offset: int, buffer: memoryview) -> None:
+        self._data.fill(offset, buffer)
+        done, checksum = self._progress
+        if offset <= done < offset + len(buffer):
+            done, checksum = self._progress = (
+                offset + len(buffer),
+                zlib.crc32(buffer[done - offset :], checksum),
+            )
+        if done == self._data.size and checksum != self._expected:
+            raise refusals.damaged(self._data.name, f"{self._what} does not match its checksum")
+
+
+class _Inflater:
+    """Inflates forwards in bounded steps, and starts again to go back."""
+
+    def __init__(self, packed: Source, size: int, what: str) -> None:
+        self._packed, self._size, self._what = packed, size, what
+        self._lock = threading.Lock()
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._zlib = zlib.decompressobj(-zlib.MAX_WBITS)
+        self._taken = self._position = 0
+
+    def fill(self, offset: int, buffer: memoryview) -> None:
+        with self._lock:
+            if offset < self._position:
+                self._rewind()
+            while self._position < offset:
+                self._next(offset - self._position)
+            while len(buffer):
+                piece = self._next(len(buffer))
+                buffer[: len(piece)] = piece
+                buffer = buffer[len(piece) :]
+            if self._position == self._size:
+                self._rewind()  # frees the window
+
+    def _next(self, wanted: int) -> bytes:
+        wanted = min(wanted, refusals.MIB)
+        packed = self._zlib.unconsumed_tail
+        if not packed:
+            packed = self._packed.read(self._taken, min(wanted + 1024, self._packed.size - self._taken))
+            self._taken += len(packed)
+        try:
+            piece = self._zlib.decompress(packed, wanted)
+        except zlib.error as error:
+            raise refusals.damaged(self._packed.name, f"{self._what} does not decompress ({error})") from None
+        if not piece and (self._zlib.eof or not packed):
+            raise refusals.damaged(self._packed.name, f"{self._what} is shorter than it declares")
+        self._position += len(piece)
+        return piece
+
+
+def write_member(
+    archive: zipfile.ZipFile, name: str, size: int, pieces: Iterable[bytes | memoryview]
+) -> None:
+    """Store a member uncompressed, aligned, and with no trace of the time or the machine."""
+    entry = zipfile.ZipInfo(name)
+    entry.create_system = 3
+    large = size > zipfile.ZIP64_LIMIT // 2
+    assert archive.fp is not None
+    start = archive.fp.tell() + _LOCAL_HEADER.size + len(name.encode()) + 4 + (20 if large else 0)
+    padding = -start % _ALIGNMENT
+    entry.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
+    with archive.open(entry, "w", force_zip64=large) as member:
+        for piece in pieces:
+            member.write(piece)
