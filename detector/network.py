@@ -17,6 +17,7 @@ from weightport.detector.keypoints import decode_keypoints
 from weightport.detector.pooling import Pooler
 from weightport.detector.preprocessing import ImageSize
 from weightport.detector.rpn import Pyramid, Rpn, RpnOutputs, best_proposals
+from weightport.detector.shape_heads import ShapeHeads
 from weightport.detector.structures import Batch, Detections, Regions, Size, constant
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
@@ -43,6 +44,7 @@ class Detector(Backbone):
         self.box = BoxHead(checkpoint)
         self.mask = MaskHead(checkpoint) if "mask" in architecture.heads else None
         self.keypoint = KeypointHead(checkpoint) if "keypoint" in architecture.heads else None
+        self.shapes = ShapeHeads.attached(self, checkpoint)
 
         self.strides = (4, 8, 16, 32, 64) if self.fpn else (16,)
         self.res5_is_head = self.fpn is None and "res5" in self.stage_names
@@ -189,6 +191,8 @@ class Detector(Backbone):
             keypoints = decode_keypoints(heatmaps, box_ops.as_written(boxes, self.conventions))
             height, width = found.image_size
             added["keypoints"] = keypoints * constant((width / size[1], height / size[0], 1), keypoints)
+        if self.shapes is not None:
+            added["extras"] = self.shapes.predict(regions)
         return replace(found, **added)
 
 

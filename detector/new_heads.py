@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from weightport.detector.rpn import PYRAMID_STAGES
+from weightport.detector.shape_heads import shape_plans
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, Conventions
@@ -141,6 +142,7 @@ def _plans(
                 "fan-out",
             )
         yield "keypoint.logits", (_KEYPOINT_WIDTH, keypoints, 4, 4), "fan-out"
+    yield from shape_plans(set(heads) - set(architecture.heads), classes, width)
 
 
 def _stage_widths(checkpoint: Checkpoint) -> dict[str, int]:

@@ -14,6 +14,7 @@ from weightport.detector.keypoints import encode_keypoints
 from weightport.detector.network import REGION_SIDE, Detector, Levels
 from weightport.detector.rpn import RPN_WEIGHTS, RpnOutputs, best_proposals
 from weightport.detector.sampling import FOREGROUND, IGNORED, Samples, draw, match
+from weightport.detector.shape_losses import shape_losses
 from weightport.detector.structures import Batch, LossTerm, Regions, Size, Target, constant
 
 _ANCHOR_THRESHOLDS = (0, 0.3, 0.7)
@@ -98,6 +99,8 @@ class Trainable(nn.Module):
             losses["mask"] = self._mask_loss(logits, foreground, targets)
         if detector.keypoint is not None:
             losses["keypoint"] = self._keypoint_loss(foreground, targets)
+        if detector.shapes is not None:
+            losses |= shape_losses(detector.shapes, foreground, targets, seeds)
         return losses
 
     def _rpn(

@@ -58,7 +58,7 @@ class Solid:
 
 
 def write_solids(folder, split, count, *, seed, size=(128, 96), models_per_class=8, classes=CLASSES):
-    """Write `count` images of one solid each, and return the path of their JSON. Each split has its own models."""
+    """Write `count` images of one solid each, from models of the split's own. Returns their JSON's path."""
     rng = np.random.default_rng(seed)
     solids, images, annotations = {}, [], []
     for kind in ("img", "mask"):

@@ -1,0 +1,180 @@
+"""Mesh R-CNN's depth, voxel and mesh heads. Each takes pooled features."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import count, takewhile
+
+import torch
+from torch import Tensor, nn
+
+from weightport.detector.heads import of_class
+from weightport.detector.layers import Conv, Deconv, Linear, Stack, build
+from weightport.detector.mesh_ops import Graph, Meshes, align_vertices, cubify
+from weightport.detector.structures import Regions
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.errors import WeightportError
+from weightport.model.shapes import Mesh, PredictedShape
+
+# The values of Mesh R-CNN's Pix3D config.
+OCCUPIED = 0.2  # the probability from which a cell becomes a cube
+DEPTH_SIDE, MESH_SIDE = 7, 14  # of the pooled features
+_GRID_SIDE, _STAGES, _GRAPH_CONVS = 24, 3, 3
+_DEPTH_WIDTH, _VOXEL_WIDTH, _MESH_WIDTH = 1024, 256, 128
+_MAX_RELATIVE_DEPTH = 62.5
+
+_MESHES_AT_ONCE = 4  # bounds the memory: one mesh can have 15,000 vertices
+
+
+class DepthHead(Stack):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint, "depth")
+        self.output: Linear = build(checkpoint, "depth.output")
+        channels = checkpoint.modules["rpn.conv1"].weight.shape[1]
+        self.pooled_side = math.isqrt((*self.fcs, self.output)[0].weight.shape[1] // channels)
+
+    def forward(self, x: Tensor, classes: Tensor) -> Tensor:  # type: ignore[override]
+        """(R,) the logarithm of each object's thickness over its box's height."""
+        return of_class(self.output(super().forward(x).flatten(1)), classes).float()
+
+
+class VoxelHead(Stack):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint, "voxel")
+        self.deconv: Deconv = build(checkpoint, "voxel.deconv")
+        self.logits: Conv = build(checkpoint, "voxel.logits")
+        self.pooled_side = len(self.logits.weight) // 2  # the grid is a cube, with a channel for each slice
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(R, depth, height, width) logits over each box's frustum."""
+        return self.logits(self.deconv(super().forward(x)).relu_()).float()
+
+
+class GraphConv(nn.Module):
+    def __init__(self, checkpoint: Checkpoint, name: str) -> None:
+        super().__init__()
+        self.own: Linear = build(checkpoint, f"{name}.own")
+        self.neighbours: Linear = build(checkpoint, f"{name}.neighbours")
+
+    def forward(self, x: Tensor, graph: Graph) -> Tensor:
+        """(V, in) to (V, out). The bias of `neighbours` counts once for each of them."""
+        return self.own(x) + graph.sum_neighbours(self.neighbours(x))
+
+
+class RefinementStage(nn.Module):
+    def __init__(self, checkpoint: Checkpoint, name: str) -> None:
+        super().__init__()
+        self.bottleneck: Linear = build(checkpoint, f"{name}.bottleneck")
+        present = takewhile(lambda i: f"{name}.graph{i}.own" in checkpoint.modules, count(1))
+        convs = {f"graph{i}": GraphConv(checkpoint, f"{name}.graph{i}") for i in present}
+        for own_name, conv in convs.items():
+            self.add_module(own_name, conv)
+        self.convs = tuple(convs.values())
+        self.offset: Linear = build(checkpoint, f"{name}.offset")
+
+    def forward(
+        self, pooled: Tensor, meshes: Meshes, graph: Graph, earlier: Tensor | None
+    ) -> tuple[Meshes, Tensor]:
+        """The moved meshes, and the (V, C) features that the next stage takes as `earlier`."""
+        # Sampling is linear, so the bottleneck may come first: a map has far fewer cells than a mesh vertices.
+        narrowed = self.bottleneck(pooled.movedim(1, 3)).movedim(3, 1)
+        x = align_vertices(narrowed.float(), meshes).relu()
+        if earlier is not None:
+            x = torch.cat([earlier, x], 1)
+        for conv in self.convs:
+            x = conv(torch.cat([x, meshes.vertices], 1), graph).relu_()
+        return meshes.moved(self.offset(torch.cat([x, meshes.vertices], 1)).float().tanh()), x
+
+
+class MeshHead(nn.ModuleList):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        names = takewhile(
+            lambda name: f"{name}.bottleneck" in checkpoint.modules, (f"mesh.{b}" for b in count())
+        )
+        super().__init__(RefinementStage(checkpoint, name) for name in names)
+
+    def forward(self, pooled: Tensor, meshes: Meshes, graph: Graph) -> list[Meshes]:
+        """The meshes after each stage."""
+        stages, features = [], None
+        for stage in self:
+            meshes, features = stage(pooled, meshes, graph, features)
+            stages.append(meshes)
+        return stages
+
+
+@dataclass(frozen=True)
+class ShapeHeads:
+    """The three together. Without a mesh head, the cubes themselves are the result."""
+
+    depth: DepthHead
+    voxel: VoxelHead
+    mesh: MeshHead | None
+
+    @classmethod
+    def attached(cls, detector: nn.Module, checkpoint: Checkpoint) -> "ShapeHeads | None":
+        """Build those of the checkpoint, as submodules of `detector` under their canonical names."""
+        present = [head for head in ("depth", "voxel", "mesh") if head in checkpoint.architecture.heads]
+        if not present:
+            return None
+        if missing := [head for head in ("depth", "voxel") if head not in present]:
+            raise WeightportError(
+                f"These weights have a {present[-1]} head but no {missing[0]} head, so they give no shape. "
+                "Variants of Mesh R-CNN that deform a sphere can be converted, but not run.",
+                "Train the absent head: weightport finetune CKPT --data DATASET --task mesh",
+            )
+        mesh = MeshHead(checkpoint) if "mesh" in present else None
+        heads = cls(DepthHead(checkpoint), VoxelHead(checkpoint), mesh)
+        for name in present:
+            detector.add_module(name, getattr(heads, name))
+        return heads
+
+    def log_depths(self, regions: Regions) -> Tensor:
+        return self.depth(regions.pool(self.depth.pooled_side), regions.classes)
+
+    def voxel_logits(self, regions: Regions) -> Tensor:
+        return self.voxel(regions.pool(self.voxel.pooled_side))
+
+    def meshes(self, regions: Regions, occupied: Tensor) -> tuple[list[Meshes], Graph]:
+        """The cubes of (R, depth, height, width) booleans, then the meshes after each stage. R is not 0."""
+        cubes = cubify(occupied)
+        graph = Graph.of(cubes)
+        if self.mesh is None or not len(cubes.faces):
+            return [cubes], graph
+        return [cubes, *self.mesh(regions.pool(MESH_SIDE), cubes, graph)], graph
+
+    def predict(self, regions: Regions) -> dict[str, Tensor | list[PredictedShape]]:
+        """The extras of `Detections`: "voxel_probabilities" and "shapes"."""
+        depths = self.log_depths(regions).exp().clamp(max=_MAX_RELATIVE_DEPTH).tolist()
+        probabilities = self.voxel_logits(regions).sigmoid()
+        meshes = []
+        for first in range(0, len(regions), _MESHES_AT_ONCE):
+            some = slice(first, first + _MESHES_AT_ONCE)
+            stages, _ = self.meshes(regions.select(some), probabilities[some] >= OCCUPIED)
+            meshes += [
+                Mesh(points.detach().cpu().numpy(), faces.cpu().numpy()) for points, faces in stages[-1]
+            ]
+        shapes = [PredictedShape(mesh, depth) for mesh, depth in zip(meshes, depths, strict=True)]
+        return {"voxel_probabilities": probabilities, "shapes": shapes}
+
+
+def shape_plans(
+    absent: Collection[str], classes: int, width: int
+) -> Iterator[tuple[str, tuple[int, ...], float | str]]:
+    """Name, shape and spread of the layers of these heads, for `new_heads`. `width` is that of the features."""
+    if "depth" in absent:
+        yield "depth.fc1", (_DEPTH_WIDTH, width * DEPTH_SIDE**2), "fan-in"
+        yield "depth.fc2", (_DEPTH_WIDTH, _DEPTH_WIDTH), "fan-in"
+        yield "depth.output", (classes, _DEPTH_WIDTH), 0.001
+    if "voxel" in absent:
+        for i in range(1, 5):
+            yield f"voxel.conv{i}", (_VOXEL_WIDTH, width if i == 1 else _VOXEL_WIDTH, 3, 3), "fan-out"
+        yield "voxel.deconv", (_VOXEL_WIDTH, _VOXEL_WIDTH, 2, 2), "fan-out"
+        yield "voxel.logits", (_GRID_SIDE, _VOXEL_WIDTH, 1, 1), 0.001
+    if "mesh" in absent:
+        for stage in range(_STAGES):
+            yield f"mesh.{stage}.bottleneck", (_MESH_WIDTH, width), 0.01
+            for i in range(1, _GRAPH_CONVS + 1):
+                inputs = _MESH_WIDTH * (2 if stage > 0 and i == 1 else 1) + 3
+                yield f"mesh.{stage}.graph{i}.own", (_MESH_WIDTH, inputs), 0.01
+                yield f"mesh.{stage}.graph{i}.neighbours", (_MESH_WIDTH, inputs), 0.01
+            yield f"mesh.{stage}.offset", (3, _MESH_WIDTH + 3), 0.0  # a new stage moves nothing
