@@ -11,7 +11,7 @@ from weightport.datasets.dataset import Dataset
 from weightport.datasets.masks import decode_mask
 from weightport.datasets.mesh_files import read_mesh, read_voxels
 from weightport.datasets.pose_fit import Fit, Sighting, rotation_fault
-from weightport.datasets.pose_mix_ups import FITS, Explanation
+from weightport.datasets.pose_mix_ups import Explanation
 from weightport.datasets.poses import BrokenPose
 from weightport.datasets.voxel_fit import VoxelFault, voxel_fault
 from weightport.datasets.voxels import surface_points, voxel_points
@@ -19,8 +19,12 @@ from weightport.model.errors import WeightportError
 from weightport.model.results import Progress, Step
 from weightport.model.shapes import MAX_ROI_COORDINATE, Mesh, Pose, to_view
 
-# Objects for which every mix-up is tried. The others try only those that fitted one of these.
-_FULL_SEARCHES = 24
+_PLAUSIBLE = 0.75  # an overlap that a rough annotation can have
+_RIGHT = 0.95  # one that leaves nothing to explain
+# What a mix-up must reach. Among hundreds, one may lift a rough but sound pose a little by chance.
+_EXPLAINS_WRONG, _EXPLAINS_PLAUSIBLE = 0.9, 0.99
+# Of the wrong and of the plausible poses, how many try every mix-up. The rest try those that these found.
+_FULL_SEARCHES = (24, 6)
 _SAMPLES = 2000
 _FLAT = 1e-5  # a depth range under this share of the distance is lost in float32
 
@@ -47,8 +51,14 @@ class PoseCheck:
     mix_ups: dict[Explanation, float] = field(default_factory=dict)
 
     @property
-    def misfits(self) -> bool:
-        return bool(self.rotation) or self.fit is None or self.fit.overlap < FITS
+    def is_plausible(self) -> bool:
+        return (
+            not self.rotation and self.fit is not None and (self.fit.overlap >= _PLAUSIBLE or self.fit.hidden)
+        )
+
+    @property
+    def is_right(self) -> bool:
+        return not self.rotation and self.fit is not None and self.fit.overlap >= _RIGHT
 
 
 @dataclass(frozen=True)
@@ -98,8 +108,10 @@ def check_poses(dataset: Dataset, progress: Progress) -> list[PoseCheck]:
         done += len(group)
         progress(Step("Checking poses", done, total))
 
-    misfits = [checks[row] for group in users.values() for row in group if not checks[row].unreadable]
-    _find_mix_ups([check for check in misfits if check.misfits], dataset, progress)
+    by_model = [checks[row] for group in users.values() for row in group]
+    _find_mix_ups(
+        [check for check in by_model if not (check.unreadable or check.is_right)], dataset, progress
+    )
     return list(checks.values())
 
 
@@ -154,15 +166,17 @@ def _measure(check: PoseCheck, dataset: Dataset, model: _Model) -> None:
         check.overhang = f"the mesh reaches {reach.max():.3g} half-boxes from its box's centre"
 
 
-def _find_mix_ups(misfits: list[PoseCheck], dataset: Dataset, progress: Progress) -> None:
-    searched = set(np.linspace(0, len(misfits) - 1, _FULL_SEARCHES).round().astype(int).tolist())
+def _find_mix_ups(doubted: list[PoseCheck], dataset: Dataset, progress: Progress) -> None:
+    searched: set[int] = set()
+    for plausible, count in enumerate(_FULL_SEARCHES):
+        rows = [check.row for check in doubted if check.is_plausible == plausible]
+        searched.update(rows[:: max(-(-len(rows) // count), 1)])
+
     found: set[Explanation] = set()
-    order = sorted(range(len(misfits)), key=lambda n: n not in searched)
-    for done, n in enumerate(order, 1):
-        check = misfits[n]
-        among = [one for one in pose_mix_ups.EXPLANATIONS if n in searched or one in found]
+    for done, check in enumerate(sorted(doubted, key=lambda check: check.row not in searched), 1):
+        among = [one for one in pose_mix_ups.EXPLANATIONS if check.row in searched or one in found]
         if among and (sighting := _sighting(dataset, check.row)):
-            to_beat = check.fit.overlap if check.fit and not check.rotation else 0
-            check.mix_ups = pose_mix_ups.search(sighting, dataset.objects.solids[check.row], to_beat, among)
+            least = _EXPLAINS_PLAUSIBLE if check.is_plausible else _EXPLAINS_WRONG
+            check.mix_ups = pose_mix_ups.search(sighting, dataset.objects.solids[check.row], least, among)
             found.update(check.mix_ups)
-        progress(Step("Trying pose mix-ups", done, len(misfits)))
+        progress(Step("Trying pose mix-ups", done, len(doubted)))

@@ -10,8 +10,6 @@ import numpy as np
 from weightport.datasets.pose_fit import Sighting, rotation_fault
 from weightport.model.shapes import SENSOR_WIDTH_MM, Pose
 
-FITS = 0.9  # the overlap from which a pose is taken as right
-_CLEAR_GAIN = 0.05
 _TIE = 0.015
 
 Size = tuple[int, int]
@@ -24,11 +22,13 @@ class MixUp:
         cause: completes "The projection fits if ...".
         remedy: the change to the annotation.
         undo: takes the annotated pose and the image's (width, height).
+        exact: whether `undo` gives the true pose, and not only one that looks like it.
     """
 
     cause: str
     remedy: str
     undo: Callable[[Pose, Size], Pose]
+    exact: bool = True
 
 
 # Mix-ups that happened together, in the order in which they are undone.
@@ -156,6 +156,7 @@ _KINDS: tuple[tuple[MixUp, ...], ...] = (
             "the principal point is where K says, off the image's centre",
             "crop or pad each image and its mask so that the principal point is the centre",
             _about_principal_point,
+            exact=False,
         ),
     ),
 )
@@ -174,9 +175,9 @@ def undone(pose: Pose, explanation: Explanation, size: Size) -> Pose:
 
 
 def search(
-    sighting: Sighting, pose: Pose, to_beat: float, among: Iterable[Explanation] = EXPLANATIONS
+    sighting: Sighting, pose: Pose, least: float, among: Iterable[Explanation]
 ) -> dict[Explanation, float]:
-    """The explanations that make a valid pose fit, clearly better than `to_beat`, with their overlaps.
+    """The explanations that give a valid pose with an overlap of `least` or more, and their overlaps.
 
     A symmetric object has several. Only those that tie with the best are returned.
     """
@@ -185,7 +186,7 @@ def search(
         mended = undone(pose, explanation, sighting.image_size)
         if sighting.may_fit(mended) and not rotation_fault(mended.rotation):
             overlaps[explanation] = sighting.fit(mended).overlap
-    least = max(FITS, to_beat + _CLEAR_GAIN, max(overlaps.values(), default=0) - _TIE)
+    least = max(least, max(overlaps.values(), default=0) - _TIE)
     return {explanation: overlap for explanation, overlap in overlaps.items() if overlap >= least}
 
 
