@@ -76,7 +76,7 @@ class RefinementStage(nn.Module):
         self, pooled: Tensor, meshes: Meshes, graph: Graph, earlier: Tensor | None
     ) -> tuple[Meshes, Tensor]:
         """The moved meshes, and the (V, C) features that the next stage takes as `earlier`."""
-        # Sampling is linear, so the bottleneck may come first: a map has far fewer cells than a mesh vertices.
+        # Sampling is linear, so the bottleneck may come first, on far fewer cells than there are vertices.
         narrowed = self.bottleneck(pooled.movedim(1, 3)).movedim(3, 1)
         x = align_vertices(narrowed.float(), meshes).relu()
         if earlier is not None:
@@ -160,7 +160,7 @@ class ShapeHeads:
 def shape_plans(
     absent: Collection[str], classes: int, width: int
 ) -> Iterator[tuple[str, tuple[int, ...], float | str]]:
-    """Name, shape and spread of the layers of these heads, for `new_heads`. `width` is that of the features."""
+    """Name, shape and spread of each layer of these heads, on features `width` channels wide."""
     if "depth" in absent:
         yield "depth.fc1", (_DEPTH_WIDTH, width * DEPTH_SIDE**2), "fan-in"
         yield "depth.fc2", (_DEPTH_WIDTH, _DEPTH_WIDTH), "fan-in"

@@ -85,11 +85,11 @@ class _Model:
 
 def check_poses(dataset: Dataset, progress: Progress) -> list[PoseCheck]:
     """For each object that has a pose and is no crowd, in order. Each model is read once."""
-    rows = np.flatnonzero(dataset.objects.has_solid & ~dataset.objects.crowd).tolist()
+    rows = np.flatnonzero(dataset.objects.has_pose & ~dataset.objects.crowd).tolist()
     checks = {row: PoseCheck(row) for row in rows}
     users: dict[tuple[Path, Path | None], list[int]] = defaultdict(list)
     for row in rows:
-        pose = dataset.objects.solids[row]
+        pose = dataset.objects.poses[row]
         if isinstance(pose, BrokenPose):
             checks[row].unreadable = pose.cause
         else:
@@ -98,7 +98,7 @@ def check_poses(dataset: Dataset, progress: Progress) -> list[PoseCheck]:
     done, total = 0, sum(map(len, users.values()))
     for group in users.values():
         try:
-            model = _Model.of(dataset.objects.solids[group[0]])
+            model = _Model.of(dataset.objects.poses[group[0]])
         except WeightportError as error:
             for row in group:
                 checks[row].unreadable = error.message.rstrip(".")
@@ -125,12 +125,12 @@ def _sighting(dataset: Dataset, row: int) -> Sighting | None:
     if mask is not None and not mask.any():
         mask = None
     return Sighting(
-        read_mesh(objects.solids[row].model), (image.width, image.height), objects.boxes[row], mask
+        read_mesh(objects.poses[row].model), (image.width, image.height), objects.boxes[row], mask
     )
 
 
 def _measure(check: PoseCheck, dataset: Dataset, model: _Model) -> None:
-    pose: Pose = dataset.objects.solids[check.row]
+    pose: Pose = dataset.objects.poses[check.row]
     check.voxels = model.voxel_fault
     check.rotation = rotation_fault(pose.rotation)
     surface = pose.to_camera(model.surface)
@@ -177,6 +177,6 @@ def _find_mix_ups(doubted: list[PoseCheck], dataset: Dataset, progress: Progress
         among = [one for one in pose_mix_ups.EXPLANATIONS if check.row in searched or one in found]
         if among and (sighting := _sighting(dataset, check.row)):
             least = _EXPLAINS_PLAUSIBLE if check.is_plausible else _EXPLAINS_WRONG
-            check.mix_ups = pose_mix_ups.search(sighting, dataset.objects.solids[check.row], least, among)
+            check.mix_ups = pose_mix_ups.search(sighting, dataset.objects.poses[check.row], least, among)
             found.update(check.mix_ups)
         progress(Step("Trying pose mix-ups", done, len(doubted)))

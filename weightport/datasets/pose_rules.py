@@ -144,7 +144,7 @@ def _missing(dataset: Dataset) -> Iterator[Fault]:
     Those without one teach the box and mask heads only, and mesh AP leaves them out.
     """
     objects = dataset.objects
-    rows = np.flatnonzero(~objects.has_solid & ~objects.crowd)
+    rows = np.flatnonzero(~objects.has_pose & ~objects.crowd)
     if len(rows):
         message = f"{counted(len(rows), 'object', 'has/have')} no 3-D pose, though others do."
         remedy = "They teach the box and mask heads only. Add their model, rot_mat, trans_mat and K."
@@ -238,8 +238,8 @@ def _mend(rows: np.ndarray, explanation: Explanation) -> Mend:
         images = [dataset.images[index] for index in objects.image]
         poses = (
             undone(pose, explanation, (image.width, image.height))
-            for pose, image in zip(objects.solids, images, strict=True)
+            for pose, image in zip(objects.poses, images, strict=True)
         )
-        return dataset.with_values("solids", rows, object_column(poses))
+        return dataset.with_values("poses", rows, object_column(poses))
 
     return mend

@@ -65,7 +65,7 @@ def pose_picture(dataset: Dataset, row: int, longest_side: int = 480) -> Image.I
     picture = photo.resize(size, Image.Resampling.BILINEAR)
 
     label = dataset.classes[dataset.objects.labels[row]]
-    if posed := _posed_mesh(pose := dataset.objects.solids[row]):
+    if posed := _posed_mesh(pose := dataset.objects.poses[row]):
         with_mesh = draw_meshes(picture, [posed], [_MESH_COLOUR], pose.focal * scale)
         if with_mesh == picture:
             label += ": mesh out of view" if posed.vertices[:, 2].max() > 0 else ": mesh behind the camera"

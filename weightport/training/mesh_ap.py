@@ -58,7 +58,7 @@ def surface_f1(predicted: Mesh, true: Mesh) -> float:
 def compare_shapes(dataset: Dataset, index: int, detections: Detections) -> ComparedImage:
     """Judge the detections in one image. They are on the CPU."""
     objects = dataset.objects_of(index)
-    objects = objects[objects.has_solid & ~objects.crowd]
+    objects = objects[objects.has_pose & ~objects.crowd]
     size = dataset.images[index].width, dataset.images[index].height
     near = (box_iou(detections.boxes.double(), torch.from_numpy(objects.boxes)) > _JUDGED_IOU).numpy()
     unclaimed = np.ones(len(objects), bool)
@@ -69,7 +69,7 @@ def compare_shapes(dataset: Dataset, index: int, detections: Detections) -> Comp
             continue
         label, shape = int(detections.classes[n]), detections.extras["shapes"][n]
         f1 = {
-            row: _posed_f1(shape, detections.boxes[n].numpy(), objects.solids[row], size)
+            row: _posed_f1(shape, detections.boxes[n].numpy(), objects.poses[row], size)
             for row in np.flatnonzero(near[n] & unclaimed & (objects.labels == label)).tolist()
         }
         if f1:
@@ -90,7 +90,7 @@ def _posed_f1(shape: PredictedShape, box: np.ndarray, pose: Pose, size: tuple[in
 def mesh_metrics(dataset: Dataset, compared: list[ComparedImage]) -> dict[str, float | None]:
     """From 0 to 100: "AP", the mean over the classes that have objects, and "F1", the mean over objects."""
     objects = dataset.objects
-    labels, counts = np.unique(objects.labels[objects.has_solid & ~objects.crowd], return_counts=True)
+    labels, counts = np.unique(objects.labels[objects.has_pose & ~objects.crowd], return_counts=True)
     if not len(labels):
         return {"AP": None, "F1": None}
     ranked = sorted((one for image in compared for one in image.judgements), key=lambda one: -one.score)
