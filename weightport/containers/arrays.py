@@ -9,7 +9,7 @@ import numpy as np
 
 from weightport.containers import refusals
 from weightport.containers.source import Source
-from weightport.model.tensors import Tensor
+from weightport.model.tensors import Operation, Tensor
 
 _CHUNK_BYTES = 4 * refusals.MIB
 _MAX_ELEMENTS = 1 << 48
@@ -24,6 +24,7 @@ class Contents:
     metadata: dict[str, Any] = field(default_factory=dict)
     conventions: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    graph: list[Operation] = field(default_factory=list)
     other_bytes: int = 0  # on disk, in shards and data files
 
     def add(self, owner: str, tensor: Tensor) -> None:
@@ -96,3 +97,14 @@ def chunks(values: np.ndarray) -> Iterator[memoryview]:
         rows = max(1, _CHUNK_BYTES * len(values) // values.nbytes)
         for start in range(0, len(values), rows):
             yield from chunks(values[start : start + rows])
+
+
+def whole_tensor(data: Source, key: str, shape: Any, dtype: np.dtype) -> Tensor:
+    """The row-major tensor that takes exactly these bytes."""
+    what = f"the tensor {refusals.shown(key)}"
+    sides = checked_shape(data.name, what, shape)
+    if math.prod(sides) * dtype.itemsize != data.size:
+        raise refusals.damaged(
+            data.name, f"{what} has {data.size:,} bytes, which does not fit its shape {list(sides)}"
+        )
+    return stored_tensor(data, 0, key, sides, dtype)

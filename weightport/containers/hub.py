@@ -79,8 +79,8 @@ class Repository:
             return Path(hf_hub_download(self.name, name, revision=self.revision))
         except Exception as error:  # the client lets its HTTP library's errors through
             # Mirrors answer 404 without saying what is missing.
-            if _status(error) == 404 and not isinstance(
-                error, errors.RepositoryNotFoundError | errors.RevisionNotFoundError
+            if _status(_cause(error)) == 404 and not isinstance(
+                _cause(error), errors.RepositoryNotFoundError | errors.RevisionNotFoundError
             ):
                 return None
             raise self._failure(error) from error
@@ -105,8 +105,7 @@ class Repository:
     def _failure(self, error: Exception) -> WeightportError:
         from huggingface_hub import constants, errors
 
-        # When the first request fails, the client reports a miss in its cache, caused by the real fault.
-        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+        cause = _cause(error)
         status = _status(cause)
         log_in = "log in with `hf auth login` or set HF_TOKEN"
         if isinstance(cause, errors.GatedRepoError):
@@ -132,12 +131,19 @@ class Repository:
                 f"Check space and permissions in {_cache_folder()}.",
             )
         else:
-            fault = f"the hub could not be reached; this machine seems to be offline ({cause or error})"
+            fault = f"the hub could not be reached; this machine seems to be offline ({cause})"
             remedy = "Check the connection, or give the path of a local copy."
         return WeightportError(f"Could not fetch {self.address}: {fault}.", remedy, self.address)
 
 
-def _status(error: BaseException | None) -> int | None:
+def _cause(error: Exception) -> BaseException:
+    """When the first request fails, the client reports a miss in its cache, caused by the real fault."""
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    return error.__cause__ or error if isinstance(error, LocalEntryNotFoundError) else error
+
+
+def _status(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 
 

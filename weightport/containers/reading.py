@@ -61,6 +61,7 @@ def read_tensors(source: PathArgument) -> TensorFile:
         beside=files_beside(path, is_model_folder=repository is not None or os.path.isdir(typed)),
         conventions=contents.conventions,
         notes=tuple(contents.notes),
+        graph=tuple(contents.graph),
     )
 
 

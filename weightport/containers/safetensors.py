@@ -17,7 +17,7 @@ from weightport.containers.arrays import (
     dtype_named,
     is_count,
     loaded,
-    stored_tensor,
+    whole_tensor,
 )
 from weightport.containers.source import Source
 from weightport.model.tensors import Tensor
@@ -68,13 +68,8 @@ def _tensor(source: Source, start: int, key: str, entry: Any) -> Tensor:
         ):
             if code not in DTYPES:
                 raise refusals.unsupported(source.name, f"holds {what} of type {refusals.shown(code)}")
-            source.require(start, last, what)
-            tensor = stored_tensor(source, start + first, key, shape, dtype_named(DTYPES[code]))
-            if byte_count(tensor) != last - first:
-                raise refusals.damaged(
-                    source.name, f"{what} has {last - first:,} bytes, which does not fit its shape {shape}"
-                )
-            return tensor
+            data = source.window(start + first, last - first, what)
+            return whole_tensor(data, key, shape, dtype_named(DTYPES[code]))
     raise refusals.damaged(source.name, f"the header's entry for {what} is malformed")
 
 

@@ -100,7 +100,7 @@ def unknown(source: Source, head: bytes) -> WeightportError:
     if source.size < 16 or name.endswith(".index"):
         return refusals.truncated(name, f"its {source.size:,} bytes are not a whole checkpoint")
     return WeightportError(
-        f"{name} is not a checkpoint in any format that weightport knows. It starts with {head[:8].hex(' ')}.",
+        f"{name} is in no checkpoint format that weightport knows. It starts with {head[:8].hex(' ')}.",
         "`weightport formats` lists what can be read. If it should be one of those, get the file again.",
         name,
     )

@@ -51,6 +51,16 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class Operation:
+    """A node of an ONNX graph. Inputs and outputs name values; a stored one has its tensor's name."""
+
+    kind: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class TensorFile:
     """A checkpoint as its container stores it, before any name has a meaning.
 
@@ -63,6 +73,7 @@ class TensorFile:
         beside: the config files that belong to this checkpoint.
         conventions: those that the file itself proves, such as a graph's eps, by field of `Conventions`.
         notes: what the reader passed over or did, a sentence each.
+        graph: the operations in computing order, where the container stores them.
     """
 
     source: str
@@ -73,3 +84,4 @@ class TensorFile:
     beside: tuple[Path, ...] = ()
     conventions: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    graph: tuple[Operation, ...] = ()

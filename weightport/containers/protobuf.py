@@ -1,0 +1,153 @@
+"""The wire format of protocol buffers, read without a schema and without copying long fields."""
+
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from weightport.containers import refusals
+from weightport.containers.source import Source
+
+_VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
+
+
+class Wire:
+    """A source that holds messages, with one budget of work for all of them."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.stream = source, source.stream()
+        self.budget = refusals.Budget(source.name, refusals.MAX_VALUES, "fields")
+        self._text = refusals.Budget(source.name, 4 * refusals.MAX_HEADER_BYTES, "bytes of names and text")
+
+    def varint(self) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            byte = self.stream.read(1)
+            if not byte:
+                raise refusals.truncated(self.source.name, "it ends in the middle of a record")
+            value |= (byte[0] & 0x7F) << shift
+            if byte[0] < 0x80:
+                return value & (1 << 64) - 1
+            self.budget.spend(shift > 7)
+        raise self.malformed()
+
+    def take(self, span: range) -> bytes:
+        self._text.spend(len(span))
+        self.stream.seek(span.start)
+        return self.stream.read(len(span))
+
+    def span(self, size: int, end: int) -> range:
+        """The next `size` bytes, which are then skipped. They must stop by `end`."""
+        start = self.stream.tell()
+        if start + size > end:
+            if end == self.source.size:
+                self.source.require(start, size, "a record")
+            raise self.malformed()
+        self.stream.seek(start + size)
+        return range(start, start + size)
+
+    def malformed(self) -> Exception:
+        return refusals.damaged(self.source.name, f"a record near byte {self.stream.tell():,} is malformed")
+
+
+class Message:
+    """The fields of one message, by number. Fields of an unexpected kind read as absent."""
+
+    def __init__(self, wire: Wire, span: range) -> None:
+        self.wire = wire
+        self._fields: dict[int, list[int | range]] = {}
+        wire.budget.spend()
+        wire.stream.seek(span.start)
+        while wire.stream.tell() < span.stop:
+            wire.budget.spend(2)
+            number, kind = divmod(wire.varint(), 8)
+            if kind == _VARINT:
+                value: int | range = wire.varint()
+            elif kind in (_SIZED, _FIXED32, _FIXED64):
+                value = wire.span({_FIXED32: 4, _FIXED64: 8}.get(kind) or wire.varint(), span.stop)
+            else:
+                raise wire.malformed()
+            self._fields.setdefault(number, []).append(value)
+        if wire.stream.tell() > span.stop:
+            raise wire.malformed()
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._fields
+
+    def spans(self, number: int) -> list[range]:
+        return [value for value in self._fields.get(number, ()) if isinstance(value, range)]
+
+    def messages(self, number: int) -> Iterator["Message"]:
+        return (Message(self.wire, span) for span in self.spans(number))
+
+    def message(self, number: int) -> "Message":
+        return Message(self.wire, (self.spans(number) or [range(0)])[-1])
+
+    def texts(self, number: int) -> tuple[str, ...]:
+        return tuple(self.wire.take(span).decode(errors="replace") for span in self.spans(number))
+
+    def text(self, number: int) -> str:
+        return (self.texts(number) or ("",))[-1]
+
+    def integers(self, number: int) -> list[int]:
+        """Signed, whether stored one by one or packed."""
+        values = []
+        for value in self._fields.get(number, ()):
+            if isinstance(value, int):
+                values.append(value)
+                continue
+            self.wire.stream.seek(value.start)
+            while self.wire.stream.tell() < value.stop:
+                self.wire.budget.spend()
+                values.append(self.wire.varint())
+        return [value - (value >> 63 << 64) for value in values]
+
+    def integer(self, number: int) -> int:
+        return (self.integers(number) or [0])[-1]
+
+    def float32(self, number: int) -> float:
+        spans = [span for span in self.spans(number) if len(span) == 4]
+        return struct.unpack("<f", self.wire.take(spans[-1]))[0] if spans else 0.0
+
+    def data(self, number: int) -> Source:
+        """The bytes of a field, or of a repeated fixed-width field, joined."""
+        spans = self.spans(number)
+        if len(spans) == 1:
+            return self.wire.source.window(spans[0].start, len(spans[0]))
+        return Source.of(b"".join(map(self.wire.take, spans)), self.wire.source.name)
+
+    def varint_data(self, number: int, width: int) -> Source:
+        """A repeated integer field as little-endian values of `width` bytes, decoded when read."""
+        values = self._fields.get(number, [])
+        if len(values) != 1 or isinstance(values[0], int):
+            raw = b"".join(
+                value.to_bytes(8, "little", signed=True)[:width] for value in self.integers(number)
+            )
+            return Source.of(raw, self.wire.source.name)
+        return _packed(self.data(number), width)
+
+
+def _packed(packed: Source, width: int) -> Source:
+    """Half-precision weights can be stored so, and there are too many for a Python loop."""
+
+    def pieces() -> Iterator[np.ndarray]:
+        """Bytes that hold whole numbers."""
+        position = 0
+        while position < packed.size:
+            raw = packed.array(position, min(refusals.MIB, packed.size - position), np.dtype(np.uint8))
+            whole = len(raw) - int(np.argmax(raw[::-1] < 0x80))
+            if raw[whole - 1] >= 0x80:
+                raise refusals.damaged(packed.name, "a list of numbers is malformed")
+            position += whole
+            yield raw[:whole]
+
+    def fill(offset: int, buffer: memoryview) -> None:
+        parts = []
+        for raw in pieces():
+            starts = np.flatnonzero(np.concatenate([[True], raw[:-1] < 0x80]))
+            places = np.arange(len(raw)) - np.repeat(starts, np.diff(starts, append=len(raw)))
+            digits = (raw & 0x7F).astype(np.uint64) << (7 * np.minimum(places, 9)).astype(np.uint64)
+            parts.append(np.add.reduceat(digits, starts).astype(f"<u{width}").tobytes())
+        buffer[:] = memoryview(b"".join(parts))[offset : offset + len(buffer)]
+
+    return Source(packed.name, width * sum(int(np.count_nonzero(raw < 0x80)) for raw in pieces()), fill)
