@@ -1,6 +1,6 @@
 """Measuring what is wrong with each object's pose. `pose_rules` puts it into words."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from weightport.datasets import pose_mix_ups
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.masks import decode_mask
 from weightport.datasets.mesh_files import read_mesh, read_voxels
-from weightport.datasets.pose_fit import Fit, Sighting, rotation_fault
+from weightport.datasets.pose_fit import PLAUSIBLE, Fit, Sighting, rotation_fault
 from weightport.datasets.pose_mix_ups import Explanation
 from weightport.datasets.poses import BrokenPose
 from weightport.datasets.voxel_fit import VoxelFault, voxel_fault
@@ -19,8 +19,6 @@ from weightport.model.errors import WeightportError
 from weightport.model.results import Progress, Step
 from weightport.model.shapes import MAX_ROI_COORDINATE, Mesh, Pose, to_view
 
-_PLAUSIBLE = 0.75  # an overlap that a rough annotation can have
-_RIGHT = 0.95  # one that leaves nothing to explain
 # What a mix-up must reach. Among hundreds, one may lift a rough but sound pose a little by chance.
 _EXPLAINS_WRONG, _EXPLAINS_PLAUSIBLE = 0.9, 0.99
 # Of the wrong and of the plausible poses, how many try every mix-up. The rest try those that these found.
@@ -52,13 +50,11 @@ class PoseCheck:
 
     @property
     def is_plausible(self) -> bool:
-        return (
-            not self.rotation and self.fit is not None and (self.fit.overlap >= _PLAUSIBLE or self.fit.hidden)
-        )
+        return not self.rotation and self.fit is not None and self.fit.is_plausible
 
     @property
     def is_right(self) -> bool:
-        return not self.rotation and self.fit is not None and self.fit.overlap >= _RIGHT
+        return not self.rotation and self.fit is not None and self.fit.is_right
 
 
 @dataclass(frozen=True)
@@ -112,6 +108,7 @@ def check_poses(dataset: Dataset, progress: Progress) -> list[PoseCheck]:
     _find_mix_ups(
         [check for check in by_model if not (check.unreadable or check.is_right)], dataset, progress
     )
+    _extend_habit(by_model, dataset)
     return list(checks.values())
 
 
@@ -180,3 +177,15 @@ def _find_mix_ups(doubted: list[PoseCheck], dataset: Dataset, progress: Progress
             check.mix_ups = pose_mix_ups.search(sighting, dataset.objects.poses[check.row], least, among)
             found.update(check.mix_ups)
         progress(Step("Trying pose mix-ups", done, len(doubted)))
+
+
+def _extend_habit(checks: list[PoseCheck], dataset: Dataset) -> None:
+    """A mix-up that most objects show is also in those whose outline happens to fit with or without it."""
+    chosen = Counter(filter(None, pose_mix_ups.agree([check.mix_ups for check in checks])))
+    for habit in (explanation for explanation, count in chosen.items() if count > len(checks) / 2):
+        for check in checks:
+            if check.fit and not check.mix_ups and (sighting := _sighting(dataset, check.row)):
+                least = max(PLAUSIBLE, check.fit.overlap)
+                check.mix_ups = pose_mix_ups.search(
+                    sighting, dataset.objects.poses[check.row], least, [habit]
+                )

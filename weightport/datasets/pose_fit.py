@@ -8,6 +8,8 @@ import numpy as np
 from weightport.datasets.raster import silhouette
 from weightport.model.shapes import Mesh, Pose, to_view
 
+PLAUSIBLE = 0.85  # an overlap that a rough annotation can have; a bed upside down reaches 0.77
+_RIGHT = 0.95  # one that leaves nothing to explain
 _GRID_SIDE = 128  # both shapes are compared on at most this many cells along their longer side
 _ROTATION_TOLERANCE = 0.03  # a rotation rounded to two decimals stays within it
 
@@ -33,6 +35,14 @@ class Fit:
 
     overlap: float
     hidden: bool = False
+
+    @property
+    def is_plausible(self) -> bool:
+        return self.overlap >= PLAUSIBLE or self.hidden
+
+    @property
+    def is_right(self) -> bool:
+        return self.overlap >= _RIGHT
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +90,9 @@ class Sighting:
         covered = mask & binary_dilation(shape)
         overlap = (covered | shape & binary_dilation(mask)).sum() / max((mask | shape).sum(), 1)
         outline = mask & ~binary_erosion(mask)
+        # Where the image cuts both off, they agree whatever the pose.
+        outline[:, [1, -2]] &= [low[0] > 0, high[0] < self.image_size[0]]
+        outline[[1, -2]] &= [[low[1] > 0], [high[1] < self.image_size[1]]]
         shared_outline = outline & ~binary_erosion(shape, iterations=2)
         hidden = covered.sum() >= 0.97 * mask.sum() and shared_outline.sum() > 0.3 * outline.sum()
         return Fit(float(overlap), bool(hidden))

@@ -10,7 +10,7 @@ from weightport.datasets.dataset import Dataset, object_column
 from weightport.datasets.faults import Fault, Mend, counted, object_fault
 from weightport.datasets.pose_checks import PoseCheck, check_poses
 from weightport.datasets.pose_mix_ups import Explanation, agree, undone
-from weightport.model.findings import Severity, rule
+from weightport.model.findings import SEVERITIES, Severity, rule
 from weightport.model.results import Progress, silent
 
 _MISSES = 0.5  # an overlap under this cannot be a rough annotation
@@ -86,17 +86,21 @@ def _misses(check: PoseCheck) -> _Judged:
 
     The usual mix-ups are tried: a transposed or inverse pose, flipped axes, and other units for the focal
     length or the translation. If one makes the projection fit, it is named. Otherwise an overlap under 50%
-    is an error, and one under 75% a warning. A mask of only the visible part of an occluded object is not
-    reported. A wrong pose that gives the same outline, as a symmetric object can, is not seen.
+    is an error, and one under 85% a warning. A rough fit, or a mask of only the visible part of an occluded
+    object, is a note. A wrong pose that gives the same outline, as a symmetric object can, is not seen.
     """
-    if check.fit is None or (check.is_plausible and not check.mix_ups):
+    if check.fit is None or (check.fit.is_right and not check.mix_ups):
         return None
+    overlap = f"overlap {check.fit.overlap:.0%}"
+    if check.fit.is_plausible and not check.mix_ups:
+        predicate = "a mesh that fits its mask roughly, or in part, as an occluded object's does."
+        return _Verdict("projection-misses-mask", "note", "has/have", predicate, ""), overlap
     severity: Severity = "error" if check.mix_ups or check.fit.overlap < _MISSES else "warning"
     remedy = "None of the usual mix-ups explains it. See the mesh on the photo: check-data --report data.html"
     verdict = _Verdict(
         "projection-misses-mask", severity, "has/have", "a mesh whose projection misses its mask.", remedy
     )
-    return verdict, f"overlap {check.fit.overlap:.0%}"
+    return verdict, overlap
 
 
 @rule("empty-shape-target")
@@ -168,12 +172,13 @@ def pose_faults(dataset: Dataset, progress: Progress = silent) -> Iterator[Fault
     checks = check_poses(dataset, progress)
     groups: dict[tuple[_Verdict, Explanation], list[PoseCheck]] = defaultdict(list)
     for check, explanation in zip(checks, agree([check.mix_ups for check in checks]), strict=True):
-        if first := next(filter(None, (judge(check) for judge in _POSE_JUDGES)), None):
-            groups[first[0], explanation].append(check)
+        if verdicts := [judged[0] for judge in _POSE_JUDGES if (judged := judge(check))]:
+            groups[min(verdicts, key=lambda one: SEVERITIES.index(one.severity)), explanation].append(check)
 
     for (verdict, explanation), group in groups.items():
-        own, *others = (fault for judge in _POSE_JUDGES for fault in _faults(dataset, group, judge))
-        following = tuple(other.finding for other in others)
+        faults = [fault for judge in _POSE_JUDGES for fault in _faults(dataset, group, judge)]
+        own = next(fault for fault in faults if fault.finding.rule == verdict.rule)
+        following = tuple(other.finding for other in faults if other is not own)
         fault = replace(own, finding=replace(own.finding, consequences=following))
         if explanation:
             yield _explained(fault, group, explanation)
