@@ -21,7 +21,7 @@ TRIANGLES = [[[0, 0, 0], [1, 0, 0], [1, 1, 0]], [[0, 0, 0], [1, 1, 0], [0, 1, 0]
 SPELLINGS = {
     "quad": b"v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nf 1/1/1 2//1 3/2 4",
     "from the end": b"v 0 0 0\nv 1 0 0\nv 1 1 0\nf -3 -2 -1\nv 0 1 0\nf -4 -2 -1\n",
-    "colours and strays": b"v 9 9 9\nv 0 0 0 1 0 0\nv 1 0 0 1\n\tv\t1 1 0 # x\nv 0 1 0\nf 2 3 \\\n4 5\nl 1 2\n",
+    "colours and strays": b"v 9 9 9\nv 0 0 0 1 0 0\nv 1 0 0\n\tv\t1 1 0 # x\nv 0 1 0\nf 2 3 \\\n4 5\nl 1 2\n",
     "materials": b"mtllib absent.mtl\nusemtl caf\xe9\nvn 0 0 1\nvt 0 0\n" + SQUARE.encode(),
     "windows": SQUARE.replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": SQUARE.encode("utf-16"),

@@ -89,19 +89,23 @@ def _posed_f1(shape: PredictedShape, box: np.ndarray, pose: Pose, size: tuple[in
 
 def mesh_metrics(dataset: Dataset, compared: list[ComparedImage]) -> dict[str, float | None]:
     """From 0 to 100: "AP", the mean over the classes that have objects, and "F1", the mean over objects."""
+    per_class = [ap for ap in mesh_ap_by_class(dataset, compared).values() if ap is not None]
+    f1 = [100 * value for image in compared for value in image.first_f1]
+    return {
+        name: round(float(np.mean(of)), 3) if of else None for name, of in (("AP", per_class), ("F1", f1))
+    }
+
+
+def mesh_ap_by_class(dataset: Dataset, compared: list[ComparedImage]) -> dict[str, float | None]:
+    """From 0 to 100, and None for a class without posed objects."""
     objects = dataset.objects
-    labels, counts = np.unique(objects.labels[objects.has_pose & ~objects.crowd], return_counts=True)
-    if not len(labels):
-        return {"AP": None, "F1": None}
+    counts = np.bincount(objects.labels[objects.has_pose & ~objects.crowd], minlength=len(dataset.classes))
     ranked = sorted((one for image in compared for one in image.judgements), key=lambda one: -one.score)
-    per_class = [
-        _average_precision(
-            np.array([one.f1 > _RIGHT_F1 for one in ranked if one.label == label], bool), count
-        )
-        for label, count in zip(labels, counts, strict=True)
-    ]
-    f1 = [value for image in compared for value in image.first_f1]
-    return {"AP": 100 * float(np.mean(per_class)), "F1": 100 * float(np.mean(f1))}
+    by_class: dict[str, float | None] = {}
+    for label, name in enumerate(dataset.classes):
+        right = np.array([one.f1 > _RIGHT_F1 for one in ranked if one.label == label], bool)
+        by_class[name] = round(100 * _average_precision(right, counts[label]), 3) if counts[label] else None
+    return by_class
 
 
 def _average_precision(right: np.ndarray, objects: int) -> float:
