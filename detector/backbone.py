@@ -35,8 +35,8 @@ class Backbone(nn.Module):
         self._without_modules = replace(checkpoint, modules={})
         self._build(checkpoint)
         for module in self.modules():
-            if isinstance(module, Conv):
-                module.tuned = tuned
+            if tuned and isinstance(module, Stored):
+                module.tune()
         self.eval()
 
     def _build(self, checkpoint: Checkpoint) -> None:
@@ -79,6 +79,8 @@ class Backbone(nn.Module):
     def stages(self, pixels: Tensor) -> dict[str, Tensor]:
         """The output of each stage, by its name."""
         x = pixels
+        if self.tuned and not x.is_mps:
+            x = x.contiguous(memory_format=torch.channels_last)
         if self.stem is not None:
             x = stem_pool(self.stem.normed(x).relu_(), self.conventions.padding)
         outputs = {}

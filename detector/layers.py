@@ -6,19 +6,21 @@ a hook on it, and a hook on its norm, each see one step.
 
 from dataclasses import fields
 from itertools import count, takewhile
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from weightport.detector import winograd
 from weightport.model import modules, tensors
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
 from weightport.model.errors import WeightportError
 
 _STATISTICS = ("mean", "var")
+_Kernel = tuple[Tensor, Tensor | None]  # a weight and a bias
 
 
 class Stored(nn.Module):
@@ -30,6 +32,7 @@ class Stored(nn.Module):
 
     def __init__(self, source: modules.Module) -> None:
         super().__init__()
+        self.tuned = False
         self._keys: dict[str, str] = {}
         self._plain_fields: dict[str, Any] = {}
         for item in fields(source):
@@ -44,6 +47,10 @@ class Stored(nn.Module):
                 self.register_buffer(item.name, copy)
             else:
                 self.register_parameter(item.name, nn.Parameter(copy))
+
+    def tune(self) -> None:
+        """From now on, compute by faster means where there are any."""
+        self.tuned = True
 
     def stored(self) -> modules.Module:
         """A copy of the present values, which further training leaves alone."""
@@ -66,9 +73,14 @@ class BatchNorm(Stored):
         self.eps = eps
         self.measures = False
 
+    @property
+    def is_measuring(self) -> bool:
+        return self.training and self.measures
+
     def forward(self, x: Tensor) -> Tensor:
         # One value per channel has no variance, and a head may be given no regions at all.
-        if self.training and self.measures and x.numel() > x.shape[1]:
+        if self.is_measuring and x.numel() > x.shape[1]:
+            x = x.contiguous() if x.is_cpu else x  # the CPU's channels-last sums are ten times less exact
             return F.batch_norm(x, self.mean, self.var, self.weight, self.bias, True, eps=self.eps)
         return _per_channel(x, *self.scale_and_shift())
 
@@ -140,18 +152,70 @@ class Conv(Stored):
         self.stride, self.padding = stride, padding
         self.prenorm: Norm | None = None
         self.norm: Norm | None = None
-        self.tuned = False
+        self._kept: dict[tuple[bool, bool], tuple[object, _Kernel]] = {}
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._convolve(x, self.weight, self.bias)
+        return self._convolve(x, None)
 
     def normed(self, x: Tensor) -> Tensor:
         """The convolution, then its norm if it has one."""
-        return self(x) if self.norm is None else self.norm(self(x))
+        norm = self.norm
+        if self.tuned and (
+            isinstance(norm, Affine) or (isinstance(norm, BatchNorm) and not norm.is_measuring)
+        ):
+            return self._convolve(x, norm)
+        return self(x) if norm is None else norm(self(x))
 
-    def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def tune(self) -> None:
+        super().tune()
+        self.weight.data = self.weight.data.contiguous(memory_format=torch.channels_last)
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        super()._apply(*arguments, **options)
+        self._kept.clear()
+        if self.weight.is_mps:  # its channels-last kernels have a history of wrong results
+            self.weight.data = self.weight.data.contiguous()
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        self._kept.clear()
+        return super().train(mode)
+
+    def _convolve(self, x: Tensor, folded: BatchNorm | Affine | None) -> Tensor:
+        keeps = self.tuned and self._is_constant(folded)
+        by_tiles = self.tuned and self.stride == 1 and winograd.pays(x, self.weight, kernels_kept=keeps)
+        weight, bias = (self._kept_kernel if keeps else self._kernel)(folded, by_tiles)
+        if by_tiles:
+            return winograd.convolve(x, weight, bias)
         x, margin = padded(x, self.padding, weight.shape[2], self.stride)
         return F.conv2d(x, weight, bias, self.stride, margin, groups=x.shape[1] // weight.shape[1])
+
+    def _kernel(self, folded: BatchNorm | Affine | None, by_tiles: bool) -> _Kernel:
+        """Folding is part of the graph, so the gradients are those of the separate layers."""
+        weight: Tensor = self.weight
+        bias: Tensor | None = self.bias
+        if folded is not None:
+            scale, shift = folded.scale_and_shift()
+            weight, bias = (
+                weight * scale[:, None, None, None],
+                shift if bias is None else bias * scale + shift,
+            )
+        return winograd.transform_kernels(weight) if by_tiles else weight, bias
+
+    def _is_constant(self, folded: BatchNorm | Affine | None) -> bool:
+        if not self.training and not torch.is_grad_enabled():
+            return True
+        return not self.weight.requires_grad and not (folded is not None and folded.weight.requires_grad)
+
+    def _kept_kernel(self, folded: BatchNorm | Affine | None, by_tiles: bool) -> _Kernel:
+        if torch.compiler.is_compiling():
+            return self._kernel(folded, by_tiles)
+        stamp = [(t.data_ptr(), t._version) for t in (*self.parameters(), *self.buffers())]
+        key = folded is not None, by_tiles
+        if key not in self._kept or self._kept[key][0] != stamp:
+            with torch.inference_mode(False), torch.no_grad():
+                self._kept[key] = stamp, self._kernel(folded, by_tiles)
+        return self._kept[key][1]
 
 
 class Deconv(Stored):
@@ -160,6 +224,15 @@ class Deconv(Stored):
     kind = modules.Deconv
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.tuned and x.is_cpu and self.weight.shape[2] == 2:
+            # The 2x2 patches do not overlap, so this is one matrix product, which is three times as fast.
+            count, _, height, width = x.shape
+            matrix = self.weight.permute(2, 3, 1, 0).flatten(0, 2)
+            patches = F.linear(
+                x.permute(0, 2, 3, 1), matrix, None if self.bias is None else self.bias.repeat(4)
+            )
+            rows = patches.unflatten(3, (2, -1)).transpose(2, 3)
+            return rows.reshape(count, 2 * height, 2 * width, self.weight.shape[1]).permute(0, 3, 1, 2)
         return F.conv_transpose2d(x, self.weight, self.bias, 2, self.weight.shape[2] // 2 - 1)
 
 

@@ -1,12 +1,15 @@
 """Features of a fixed size for each region."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
 from torchvision.ops import roi_align, roi_pool
 
 from weightport.detector import boxes as box_ops
+from weightport.detector.cells import Cells
+from weightport.detector.structures import constant
 from weightport.model.conventions import Conventions
 
 # A box of 224 x 224 pixels is read from p4, the third level (Lin et al., Feature Pyramid Networks, eq. 1).
@@ -17,18 +20,29 @@ POOLED_LEVELS = 4  # p6 serves the RPN alone
 class Pooler:
     """Pools from one batch's feature maps."""
 
-    def __init__(self, maps: Sequence[Tensor], strides: Sequence[int], conventions: Conventions) -> None:
-        self.maps, self.strides = maps[:POOLED_LEVELS], strides[:POOLED_LEVELS]
-        self.conventions = conventions
+    def __init__(
+        self, maps: Sequence[Tensor], strides: Sequence[int], conventions: Conventions, tuned: bool
+    ) -> None:
+        self.maps, self.strides, self.conventions = maps, strides, conventions
+        self.level_count = min(len(maps), POOLED_LEVELS)
+        self.by_table = tuned and maps[0].is_cpu and conventions.pooling != "max"
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells(self.maps)
 
     def __call__(self, boxes: Tensor, images: Tensor, side: int) -> Tensor:
         """(R, 4) in resized pixels and (R,) places in the batch, to (R, C, side, side)."""
         rois = torch.cat([images[:, None].float(), box_ops.as_written(boxes, self.conventions)], 1)
-        if len(self.maps) == 1:
-            return self._from_level(0, rois, side)
         levels = self.level_of(boxes)
+        if self.by_table and len(boxes):
+            in_cells = rois[:, 1:] / constant(self.strides, boxes)[levels, None]
+            samples, aligned = self.conventions.pooling_samples, self.conventions.pooling == "aligned"
+            return self.cells.roi_align(in_cells, levels, images, side, samples, aligned)
+        if self.level_count == 1:
+            return self._from_level(0, rois, side)
         pooled = self.maps[0].new_zeros(len(rois), self.maps[0].shape[1], side, side)
-        for level in range(len(self.maps)):
+        for level in range(self.level_count):
             rows = (levels == level).nonzero()[:, 0]
             pooled[rows] = self._from_level(level, rois[rows], side).to(pooled.dtype)
         return pooled
@@ -36,7 +50,7 @@ class Pooler:
     def level_of(self, boxes: Tensor) -> Tensor:
         """(R,), from 0."""
         relative = box_ops.areas(boxes).clamp(min=0).sqrt() / CANONICAL_SIDE
-        return (CANONICAL_LEVEL + (relative + 1e-6).log2()).floor().clamp(0, len(self.maps) - 1).long()
+        return (CANONICAL_LEVEL + (relative + 1e-6).log2()).floor().clamp(0, self.level_count - 1).long()
 
     def _from_level(self, level: int, rois: Tensor, side: int) -> Tensor:
         features, scale = self.maps[level].float(), 1 / self.strides[level]

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from torchvision.ops import nms
 
 from weightport.detector import boxes as box_ops
+from weightport.detector.cells import Cells
 from weightport.detector.layers import Conv, Stack, build
 from weightport.detector.structures import Size
 from weightport.model.checkpoint import Checkpoint
@@ -69,6 +70,23 @@ class Rpn(Stack):
             outputs.logits.append(self.objectness(hidden))
             outputs.deltas.append(self.deltas(hidden))
         return outputs
+
+    @property
+    def reads_3x3(self) -> bool:
+        """Whether an anchor's outputs depend on its cell's neighbourhood alone, as `at` needs."""
+        return len(self.convs) == 1 and self.convs[0].norm is None and self.convs[0].weight.shape[2] == 3
+
+    def at(self, cells: Cells, anchors: Tensor) -> tuple[Tensor, Tensor]:
+        """The (N, S) logits and (N, S, 4) deltas of the anchors in those (N, S) rows, and of no others."""
+
+        def apply(conv: Conv, x: Tensor) -> Tensor:
+            return F.linear(x, conv.weight.flatten(1), conv.bias)
+
+        per_cell = len(self.objectness.weight)
+        hidden = apply(self.convs[0], cells.neighbourhoods(anchors // per_cell).flatten(2)).relu()
+        shape = (anchors % per_cell)[..., None]
+        deltas = apply(self.deltas, hidden).unflatten(2, (-1, 4)).take_along_dim(shape[..., None], 2)
+        return apply(self.objectness, hidden).gather(2, shape)[..., 0], deltas[:, :, 0]
 
 
 @torch.no_grad()

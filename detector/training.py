@@ -12,6 +12,7 @@ from weightport.detector import boxes as box_ops
 from weightport.detector.heads import of_class
 from weightport.detector.keypoints import encode_keypoints
 from weightport.detector.network import REGION_SIDE, Detector, Levels
+from weightport.detector.pooling import Pooler
 from weightport.detector.rpn import RPN_WEIGHTS, RpnOutputs, best_proposals
 from weightport.detector.sampling import FOREGROUND, IGNORED, Samples, draw, match
 from weightport.detector.shape_losses import shape_losses
@@ -73,7 +74,8 @@ class Trainable(nn.Module):
         generators = [torch.Generator(detector.device).manual_seed(int(seed)) for seed in seeds]
         levels = detector.levels(detector.stages(batch.pixels))
         anchors = detector.anchors(list(levels.values()), batch)
-        outputs, losses = self._rpn(levels, torch.cat(anchors), targets, generators)
+        pooler = detector.pooler(levels)
+        outputs, losses = self._rpn(levels, pooler, torch.cat(anchors), targets, generators)
         boxes, samples = self._sample_regions(outputs, anchors, batch, targets, generators)
 
         owners = torch.arange(len(images), device=boxes.device)[:, None].expand_as(samples.rows)
@@ -82,7 +84,7 @@ class Trainable(nn.Module):
             samples.true_classes.flatten(),
             owners.flatten(),
             samples.objects.flatten(),
-            detector.pooler(levels),
+            pooler,
         )
         features = detector.region_features(regions.pool(detector.box_side))
         losses |= self._box_losses(*detector.box(features), regions, samples)
@@ -106,6 +108,7 @@ class Trainable(nn.Module):
     def _rpn(
         self,
         levels: Levels,
+        pooler: Pooler,
         anchors: Tensor,
         targets: Sequence[Target],
         generators: Sequence[torch.Generator],
@@ -117,9 +120,16 @@ class Trainable(nn.Module):
             drawn.append((rows, labels, objects[rows]))
         samples = Samples.of(drawn, targets)
 
-        outputs = self.detector.rpn(levels)
-        logits, deltas = (torch.cat(parts, 1) for parts in outputs.by_anchor())
-        logits, deltas = logits.gather(1, samples.rows), deltas.take_along_dim(samples.rows[..., None], 1)
+        rpn = self.detector.rpn
+        if self.detector.tuned and rpn.reads_3x3:
+            # Only the sampled anchors have a loss, so only they are computed with a gradient.
+            logits, deltas = rpn.at(pooler.cells, samples.rows)
+            with torch.no_grad():
+                outputs = rpn(levels)
+        else:
+            outputs = rpn(levels)
+            logits, deltas = (torch.cat(parts, 1) for parts in outputs.by_anchor())
+            logits, deltas = logits.gather(1, samples.rows), deltas.take_along_dim(samples.rows[..., None], 1)
 
         counts, is_object = samples.labels != IGNORED, samples.labels == FOREGROUND
         score = F.binary_cross_entropy_with_logits(logits.float(), is_object.float(), reduction="none")
