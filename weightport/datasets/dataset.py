@@ -185,11 +185,14 @@ class Dataset:
             class_ids=tuple(own_ids.get(name, unused + label) for label, name in enumerate(classes)),
         )
 
+    def place_of(self, row: int) -> str:
+        own = self.objects.ids[row]
+        return own if isinstance(own, Place) else f"annotation {own}"
+
     def describe_object(self, row: int) -> str:
         """In the user's own terms: `cat.jpg, annotation 12 (dog) in train.json`."""
-        image, own = self.images[self.objects.image[row]], self.objects.ids[row]
-        place = own if isinstance(own, Place) else f"annotation {own}"
-        return f"{image.name}, {place} ({self.classes[self.objects.labels[row]]}) in {image.source}"
+        image, name = self.images[self.objects.image[row]], self.classes[self.objects.labels[row]]
+        return f"{image.name}, {self.place_of(row)} ({name}) in {image.source}"
 
     def describe_image(self, index: int) -> str:
         image = self.images[index]

@@ -57,7 +57,7 @@ def coco_rle(mask: Mask, width: int, height: int) -> dict[str, Any]:
         return {"size": [mask.height, mask.width], "counts": mask.counts}
     else:
         size = [mask.height, mask.width]
-        rle = coco_mask.frPyObjects({"size": size, "counts": mask.counts}, *size)
+        rle = coco_mask.frPyObjects({"size": size, "counts": mask.runs().tolist()}, *size)
     return {"size": [int(side) for side in rle["size"]], "counts": rle["counts"].decode()}
 
 

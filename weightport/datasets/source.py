@@ -9,11 +9,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, ImageRecord, Objects, object_column
+from weightport.datasets.folder import Folder, base_name, stem
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.masks import Mask
+from weightport.images import UnreadableImage, upright_size
 
 NO_BOX = (math.nan,) * 4
 UNNAMED_CLASS = "object"
+_NOMINAL_SIZE = (1000, 1000)
 
 FlawKind = Literal[
     "unreadable-file",
@@ -27,6 +30,7 @@ FlawKind = Literal[
     "stated-keypoint-count",
     "flip-order",
     "absent-split",
+    "absent-file",
     "two-images",
     "class-attribute",
 ]
@@ -113,7 +117,23 @@ class Collector:
     def set_paths(self, paths: Sequence[str]) -> None:
         self.images = [replace(image, path=path) for image, path in zip(self.images, paths, strict=True)]
 
-    def finish(self, *, first_class_id: int = 1, edges: Sequence[tuple[str, str]] = ()) -> Source:
+    def pair_images(self, stems: Sequence[str], place: str, folder: Folder) -> None:
+        """For files that describe an image each: the image of the same stem, else the one that they name.
+
+        The name inside goes stale when both files are renamed.
+        """
+        by_stem = folder.find(stems, place).paths
+        names = [image.name for image in self.images]
+        agree = all(stem(base_name(name)) == stem(own) for name, own in zip(names, stems, strict=True))
+        by_name = by_stem if agree and all(by_stem) else folder.find(names, place).paths
+        for n, (image, own, named) in enumerate(zip(self.images, by_stem, by_name, strict=True)):
+            if own and named and stem(base_name(own)) != stem(base_name(named)):
+                item = f"{image.source} names {image.name}, and was taken to describe {base_name(own)}"
+                self.flaws.append(Flaw("two-images", item, image.split))
+            self.images[n] = replace(image, name=base_name(own) or image.name, path=own or named)
+
+    def finish(self, *, first_class_id: int = 1, as_written: bool = False) -> Source:
+        """`as_written` says that the numbers are still in the images' notation, and not yet corners in pixels."""
         rows = sorted(self._rows, key=lambda row: row.image)
         classes = tuple(dict.fromkeys([*self.classes, *sorted({row.name for row in rows})]))
         labels = {name: label for label, name in enumerate(classes)}
@@ -135,8 +155,31 @@ class Collector:
             keypoints=keypoints,
             poses=np.full(len(rows), None),
         )
-        joined = [(columns[a], columns[b]) for a, b in edges if a in columns and b in columns]
+        if as_written and self.images:
+            objects = _in_pixels(objects, self.images)
         class_ids = tuple(range(first_class_id, first_class_id + len(classes)))
-        skeleton = Skeleton.named(names, joined) if names else None
+        skeleton = Skeleton.named(names) if names else None
         dataset = Dataset(tuple(self.images), objects, classes, class_ids, skeleton)
         return Source(self.format, self.name, dataset, tuple(self.flaws))
+
+
+def _in_pixels(objects: Objects, images: Sequence[ImageRecord]) -> Objects:
+    notation = images[0].notation
+    if not notation.normalised:
+        return replace(objects, boxes=notation.boxes(objects.boxes, np.empty(0)))
+    sizes = np.array([_scale(image) for image in images], np.float64)[objects.image]
+    masks = (
+        tuple(part * np.resize(size, len(part)) for part in mask) if isinstance(mask, tuple) else mask
+        for mask, size in zip(objects.masks, sizes, strict=True)
+    )
+    keypoints = objects.keypoints.copy()
+    keypoints[:, :, :2] *= sizes[:, None]
+    boxes = notation.boxes(objects.boxes, sizes)
+    return replace(objects, boxes=boxes, masks=object_column(masks), keypoints=keypoints)
+
+
+def _scale(image: ImageRecord) -> tuple[int, int]:
+    try:
+        return upright_size(image.path)
+    except UnreadableImage:  # the checks report it; meanwhile its labels need some frame
+        return _NOMINAL_SIZE

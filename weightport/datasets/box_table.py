@@ -1,0 +1,153 @@
+"""A CSV with a row for each box."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from weightport.datasets.dataset import ImageRecord, Place
+from weightport.datasets.folder import Folder
+from weightport.datasets.notations import CORNER_AND_SIZE, CORNERS, Notation
+from weightport.datasets.sheet import Sheet
+from weightport.datasets.source import Collector, Flaw, Source
+from weightport.datasets.splits import stated_split
+from weightport.datasets.text import UnreadableFile, is_true, quoted
+from weightport.images import is_image_name
+
+# Each column's spellings, in lower case without punctuation, the likeliest first.
+_SPELLINGS = {
+    "image": "filename imagename imagepath filepath imgname imgpath imagefile image img file path imageid frame id",
+    "class": "classname labelname categoryname class label category classes labels name type classid categoryid",
+    "x1": "xmin x1 xtl left minx bboxx bboxleft boxx x0 x",
+    "y1": "ymin y1 ytl top miny bboxy bboxtop boxy y0 y",
+    "x2": "xmax x2 xbr right maxx",
+    "y2": "ymax y2 ybr bottom maxy",
+    "cx": "xcenter xcentre centerx centrex cx xc",
+    "cy": "ycenter ycentre centery centrey cy yc",
+    "w": "bboxwidth boxwidth bboxw boxw w width",
+    "h": "bboxheight boxheight bboxh boxh h height",
+    "bbox": "bbox box",
+    "width": "imagewidth imgwidth imgw width w",
+    "height": "imageheight imgheight imgh height h",
+    "crowd": "iscrowd crowd isgroupof",
+    "split": "split subset set",
+}
+_BOXES = (
+    (("x1", "y1", "x2", "y2"), CORNERS),
+    (("x1", "y1", "w", "h"), CORNER_AND_SIZE),
+    (("cx", "cy", "w", "h"), Notation("cxcywh")),
+    (("bbox",), CORNER_AND_SIZE),
+)
+_WITHOUT_HEADER = ["filename", "xmin", "ymin", "xmax", "ymax", "class"]
+_NUMERIC = re.compile(r"-?[\d.,]+")
+EXPECTED_COLUMNS = "filename, class, and either xmin, ymin, xmax, ymax or x, y, width, height"
+
+
+@dataclass(frozen=True)
+class _Columns:
+    box: list[int]
+    notation: Notation
+    others: dict[str, int]
+
+
+def is_box_header(cells: list[str]) -> bool:
+    return _columns(cells) is not None
+
+
+def is_box_row(cells: list[str]) -> bool:
+    """path, x1, y1, x2, y2, class: the order that RetinaNet's tools made common."""
+    if len(cells) != len(_WITHOUT_HEADER) or not is_image_name(cells[0]):
+        return False
+    return all(map(_NUMERIC.fullmatch, cells[1:5])) and not _NUMERIC.fullmatch(cells[5])
+
+
+def read_box_table(sheet: Sheet, folder: Folder) -> Source:
+    header = sheet.header or _WITHOUT_HEADER
+    columns = _columns(header)
+    assert columns is not None
+    used = [*columns.box, *columns.others.values()]
+    if twice := [header[column] for column in used if header.count(header[column]) > 1]:
+        raise UnreadableFile(sheet.path, f"has two columns called {twice[0]}", "Rename or remove one.")
+    numeric = [
+        *columns.box,
+        *(columns.others[side] for side in ("width", "height") if side in columns.others),
+    ]
+    read = sheet.number_reader(
+        (line, cells[c])
+        for line, cells in sheet.rows
+        for c in numeric
+        if c < len(cells) and "bbox" not in header[c : c + 1]
+    )
+
+    collector = Collector("CSV", folder.relative(sheet.path))
+    own_split = folder.split_of(sheet.path)
+    images: dict[tuple[str, str], int] = {}
+    for line, cells in sheet.rows:
+        padded = cells + [""] * (len(header) - len(cells))
+        row = {role: padded[column] for role, column in columns.others.items()}
+        name, split = row["image"], stated_split(row.get("split"), own_split)
+        if not name:
+            item = f"line {line} in {collector.name}: it names no image"
+            collector.flaws.append(Flaw("unreadable-object", item, split))
+            continue
+        if (name, split) not in images:
+            width, height = (_side(row.get(side, ""), read) for side in ("width", "height"))
+            record = ImageRecord(
+                name, "", width, height, None, collector.name, split, notation=columns.notation
+            )
+            images[name, split] = collector.add_image(record)
+        image, written = images[name, split], [padded[column] for column in columns.box]
+        if not any(written):
+            continue  # an image without objects
+        with collector.reading(image, f"line {line}"):
+            if len(cells) > len(header):
+                raise ValueError(
+                    f"it has {len(cells)} cells for {len(header)} columns (unquoted decimal commas?)"
+                )
+            if row.get("class") == "":
+                raise ValueError("it has no class")
+            box, crowd = _box(written, read), is_true(row.get("crowd", ""))
+            collector.add_object(image, row.get("class", ""), box, Place(f"line {line}"), crowd=crowd)
+    if not collector.images:
+        raise UnreadableFile(sheet.path, "has a header and no rows")
+    collector.set_paths(folder.find([image.name for image in collector.images], sheet.path).paths)
+    return collector.finish(as_written=True)
+
+
+def _columns(header: list[str]) -> _Columns | None:
+    if {"x0", "y0", "x1", "y1"} <= set(header):
+        header = [{"x1": "x2", "y1": "y2"}.get(cell, cell) for cell in header]
+    found = {
+        role: [header.index(spelling) for spelling in spellings.split() if spelling in header]
+        for role, spellings in _SPELLINGS.items()
+    }
+    if not found["image"] and found["class"] and header[found["class"][-1]] == "name":
+        found["image"] = [found["class"].pop()]
+    for roles, notation in _BOXES:
+        if found["image"] and all(found[role] for role in roles):
+            box = [found[role][0] for role in roles]
+            others = {
+                role: column
+                for role in ("image", "class", "width", "height", "crowd", "split")
+                if (column := next((c for c in found[role] if c not in box), None)) is not None
+            }
+            open_images = {"imageid", "labelname", "isgroupof"} <= set(header)
+            return _Columns(box, notation._replace(normalised=open_images), others)
+    return None
+
+
+def _box(cells: list[str], read: Callable[[str], float]) -> list[float]:
+    if len(cells) == 4:
+        return [read(cell) for cell in cells]
+    try:
+        return np.array(re.split(r"[,;\s]+", cells[0].strip("[]() ")), np.float64).reshape(4).tolist()
+    except ValueError:
+        raise ValueError(f"its box is {quoted(cells[0])}, not four numbers") from None
+
+
+def _side(cell: str, read: Callable[[str], float]) -> int:
+    try:
+        return max(0, round(read(cell)))
+    except (ValueError, OverflowError):
+        return 0

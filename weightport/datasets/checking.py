@@ -1,0 +1,176 @@
+"""Runs the rules on data in order. Each sees the dataset as the ones before it left it, so a cause shows once."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from weightport.datasets import box_rules, class_rules, image_rules, keypoint_rules, mask_rules, reading_rules
+from weightport.datasets.annotations import Annotations, collection_paused
+from weightport.datasets.dataset import Dataset
+from weightport.datasets.faults import Fault
+from weightport.datasets.pose_rules import pose_faults
+from weightport.datasets.reading_rules import flaw_items
+from weightport.model.findings import Finding, NotChecked
+from weightport.model.results import Progress, silent
+
+DEFAULT_IMAGE_SIZE = 800
+_EXHIBITS = 3
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """One image as it was before any repair, and the rows of its objects that are at fault."""
+
+    dataset: Dataset
+    culprits: np.ndarray
+    caption: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finding, what was done to each of its items (nothing, if `change` is empty), and a few to look at."""
+
+    finding: Finding
+    change: str
+    exhibits: tuple[Exhibit, ...]
+
+
+@dataclass
+class Checked:
+    """`dataset` is cleaned: every unambiguous repair is made. After an error it must not be trained on."""
+
+    annotations: Annotations
+    dataset: Dataset
+    probes: image_rules.Probes = field(default_factory=dict)
+    outcomes: list[Outcome] = field(default_factory=list)
+    not_checked: list[NotChecked] = field(default_factory=list)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [outcome.finding for outcome in self.outcomes]
+
+    def apply(self, faults: Iterable[Fault]) -> bool:
+        """Record one rule's faults and make their repairs. False if the boxes cannot be trusted further."""
+        found, before = list(faults), self.dataset
+        objects, images = np.ones(len(before.objects), bool), np.ones(len(before), bool)
+        for fault in found:
+            self.outcomes.append(Outcome(fault.finding, fault.change, _exhibits(before, fault)))
+            if fault.mend:
+                self.dataset = fault.mend(self.dataset)
+            if fault.drop:
+                objects[fault.objects] = images[fault.images] = False
+        if not objects.all():
+            self.dataset = self.dataset.with_objects(objects)
+        if not images.all():
+            self.dataset = self.dataset.with_images(np.flatnonzero(images))
+        return not any(fault.halts for fault in found)
+
+
+def check(
+    annotations: Annotations,
+    *,
+    image_size: int | None = None,
+    open_images: bool = True,
+    progress: Progress = silent,
+) -> Checked:
+    checked = Checked(annotations, annotations.dataset)
+    where = str(annotations.path)
+    with collection_paused(), np.errstate(all="ignore"):  # NaN and infinity are what some rules look for
+        checked.apply(reading_rules.annotation_source(annotations))
+        checked.apply(reading_rules.unreadable_annotations(annotations))
+        checked.apply(reading_rules.unknown_id(annotations))
+        checked.apply(class_rules.annotation_ids(checked.dataset))
+        repeated = flaw_items(annotations, "repeated-class")
+        checked.apply(class_rules.similar_class_names(checked.dataset, where, repeated))
+        _check_images(checked, open_images, progress)
+        counts = flaw_items(annotations, "keypoint-count"), flaw_items(annotations, "stated-keypoint-count")
+        checked.apply(keypoint_rules.keypoint_count(where, *counts))
+        _check_geometry(checked, image_size or DEFAULT_IMAGE_SIZE, progress)
+        checked.apply(class_rules.all_crowd(checked.dataset))
+        checked.apply(class_rules.empty_class(checked.dataset, where))
+        checked.apply(class_rules.no_objects(checked.dataset, where))
+        checked.apply(
+            keypoint_rules.flip_pairs(checked.dataset, where, flaw_items(annotations, "flip-order"))
+        )
+    return checked
+
+
+def _check_images(checked: Checked, open_images: bool, progress: Progress) -> None:
+    checked.apply(image_rules.missing_image(checked.dataset))
+    if open_images:
+        checked.probes = image_rules.probe_images(checked.dataset, progress)
+    if checked.probes:
+        checked.apply(image_rules.corrupt_image(checked.dataset, checked.probes))
+        checked.apply(image_rules.exif_rotation(checked.dataset, checked.probes))
+        checked.dataset = image_rules.with_real_sizes(checked.dataset, checked.probes)
+        checked.apply(image_rules.image_size(checked.dataset, checked.probes))
+    else:
+        reason = "no image was found" if open_images else "the images were not opened"
+        checked.not_checked.append(
+            NotChecked("corrupt-image, exif-rotation, image-size, copies of images", reason)
+        )
+    checked.apply(image_rules.duplicate_image(checked.dataset, checked.probes))
+    checked.apply(image_rules.split_leak(checked.dataset, checked.probes))
+
+
+def _check_geometry(checked: Checked, image_size: int, progress: Progress) -> None:
+    checked.dataset, defects = mask_rules.measure_masks(checked.dataset, progress)
+    checked.apply(mask_rules.bad_mask(checked.dataset, defects))
+    rules: dict[str, Callable[[Dataset], Iterable[Fault]]] = {
+        "missing-box": box_rules.missing_box,
+        "box-convention": box_rules.box_convention,
+        "box-mask-mismatch": _mismatch_with_consequences,
+        "degenerate-box": box_rules.degenerate_box,
+        "box-outside-image": box_rules.box_outside_image,
+        "bad-keypoint": keypoint_rules.bad_keypoint,
+        "duplicate-annotation": box_rules.duplicate_annotation,
+        "missing-mask": mask_rules.missing_mask,
+        "tiny-object": lambda dataset: box_rules.tiny_object(dataset, image_size),
+    }
+    names = list(rules)
+    for n, name in enumerate(names):
+        if not checked.apply(rules[name](checked.dataset)):
+            checked.not_checked.append(
+                NotChecked(", ".join(names[n + 1 :]), f"{name} must be put right first")
+            )
+            return
+    if np.isnan(checked.dataset.sizes).any():
+        reason = "the size of some images is neither stated nor measured"
+        checked.not_checked.append(NotChecked("box-convention, box-outside-image, tiny-object", reason))
+    elif checked.dataset.objects.has_pose.any():
+        checked.apply(pose_faults(checked.dataset, progress))
+
+
+def _mismatch_with_consequences(dataset: Dataset) -> Iterable[Fault]:
+    """Wrong boxes that also lack area or leave the image are named as such, under their cause."""
+    for fault in mask_rules.box_mask_mismatch(dataset):
+        if fault.finding.severity != "error":
+            yield fault
+            continue
+        wrong = dataset.with_objects(fault.objects)
+        follow = (*box_rules.degenerate_box(wrong), *box_rules.box_outside_image(wrong))
+        consequences = tuple(
+            replace(
+                f.finding, message=f.finding.message.partition(", and will")[0].rstrip(".") + ".", remedy=""
+            )
+            for f in follow
+        )
+        yield replace(fault, finding=replace(fault.finding, consequences=consequences))
+
+
+def _exhibits(dataset: Dataset, fault: Fault) -> tuple[Exhibit, ...]:
+    of_objects = len(fault.objects) > 0
+    exhibits = []
+    for row, caption in zip(
+        (fault.objects if of_objects else fault.images)[:_EXHIBITS], fault.finding.items, strict=False
+    ):
+        image = int(dataset.objects.image[row] if of_objects else row)
+        rows = dataset.rows_of(image)
+        objects = dataset.objects[np.arange(rows.start, rows.stop)]
+        alone = replace(
+            dataset, images=(dataset.images[image],), objects=replace(objects, image=objects.image * 0)
+        )
+        culprits = np.array([row - rows.start]) if of_objects else np.arange(len(objects))
+        exhibits.append(Exhibit(alone, culprits, caption))
+    return tuple(exhibits)

@@ -1,0 +1,166 @@
+"""Rules on classes, crowd flags and ids."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from weightport.datasets.dataset import Dataset
+from weightport.datasets.faults import Fault, counted, object_fault
+from weightport.model.findings import Finding, rule
+
+
+@rule("similar-class-names")
+def similar_class_names(dataset: Dataset, where: str, repeated: tuple[str, ...]) -> Iterator[Fault]:
+    """Two classes have names that differ only by case or spaces, so one kind of object is learnt as two.
+
+    Names that are equal but for spaces around them are merged. Others are left, since `a` and `A` can be
+    meant to differ.
+    """
+    counts = np.bincount(dataset.objects.labels, minlength=len(dataset.classes))
+    report = partial(Finding.warning, "similar-class-names", where=where)
+
+    def alike(names: dict[int, str]) -> tuple[str, ...]:
+        groups = defaultdict(list)
+        for label, key in names.items():
+            groups[key].append(f"{dataset.classes[label]!r} ({counted(counts[label], 'object')})")
+        return tuple(" and ".join(group) for group in groups.values() if len(group) > 1)
+
+    if padded := alike({label: name.strip() for label, name in enumerate(dataset.classes)}) + repeated:
+        message = (
+            f"{counted(len(padded), 'class', 'is/are')} listed twice, apart from spaces, and will be merged."
+        )
+        finding = report(message=message, remedy="Keep one spelling of each.", items=padded)
+        yield Fault(finding, mend=_merged, change="merged")
+    first = {name.strip(): label for label, name in reversed(list(enumerate(dataset.classes)))}
+    squeezed = {label: "".join(name.replace("_", " ").casefold().split()) for name, label in first.items()}
+    if similar := alike(dict(sorted(squeezed.items()))):
+        message = (
+            f"{counted(len(similar), 'class name', 'differs/differ')} from another only by case or spaces."
+        )
+        yield Fault(
+            report(message=message, remedy="If they mean the same, give them one name.", items=similar)
+        )
+
+
+@rule("empty-class")
+def empty_class(dataset: Dataset, where: str) -> Iterator[Fault]:
+    """A class has no examples to learn from.
+
+    It keeps its row in the head and is never predicted. That is harmless, and a note, when it has no objects
+    at all: exports often list a project's every class. It is a warning when a class has ten or more objects
+    in the other splits and none in train, because each of them will count as a miss.
+    """
+    objects = dataset.objects
+    in_train = np.array([image.split == "train" for image in dataset.images], bool)[objects.image]
+    everywhere, trained = (
+        np.bincount(objects.labels[rows], minlength=len(dataset.classes))
+        for rows in (~objects.crowd, ~objects.crowd & in_train)
+    )
+    if not everywhere.any():
+        return
+    if unused := tuple(dataset.classes[label] for label in np.flatnonzero(everywhere == 0)):
+        message = f"{len(unused):,} of {counted(len(dataset.classes), 'class')} {_has(unused)} no examples."
+        yield Fault(Finding.note("empty-class", where=where, message=message, items=unused))
+    untrained = np.flatnonzero((everywhere > 0) & (trained == 0)) if trained.any() else []
+    if items := tuple(
+        f"{dataset.classes[k]}: {counted(everywhere[k], 'object')} elsewhere" for k in untrained
+    ):
+        yield Fault(
+            Finding(
+                "empty-class",
+                "warning" if everywhere[untrained].max() >= 10 else "note",
+                where,
+                f"{counted(len(items), 'class', 'has/have')} no examples in train, and cannot be learnt.",
+                "Move some of their images to train, or label more.",
+                items=items,
+            )
+        )
+
+
+@rule("all-crowd")
+def all_crowd(dataset: Dataset) -> Iterator[Fault]:
+    """Every object of a split, or of a class, is marked as a crowd.
+
+    Crowd regions are ignored in training and scoring, so there is nothing to learn. Some converters set
+    `iscrowd` on every run-length mask. It is an error for a split and a warning for a class.
+    """
+    objects = dataset.objects
+    remedy = "Set iscrowd to 0, except on regions that cover many objects at once."
+    remaining = objects.crowd.copy()
+    for split in dataset.split_names if remaining.any() else ():
+        rows = np.flatnonzero(np.array([image.split == split for image in dataset.images])[objects.image])
+        if len(rows) and objects.crowd[rows].all():
+            remaining[rows] = False
+            scope = f" of {split}" if len(dataset.split_names) > 1 else ""
+            message = (
+                f"Every object{scope} is marked as a crowd ({len(rows):,} in all), and crowds are ignored."
+            )
+            yield object_fault(dataset, "all-crowd", "error", rows, message, remedy)
+    rows = np.flatnonzero(remaining & ~np.isin(objects.labels, objects.labels[~objects.crowd]))
+    if len(rows):
+        names = ", ".join(dataset.classes[label] for label in np.unique(objects.labels[rows])[:5])
+        message = f"Every object of some classes ({names}) is marked as a crowd, and crowds are ignored."
+        yield object_fault(dataset, "all-crowd", "warning", rows, message, remedy)
+
+
+@rule("no-objects")
+def no_objects(dataset: Dataset, where: str) -> Iterator[Fault]:
+    """A split has no usable object, so it can neither teach nor score.
+
+    Single images without objects are fine: they teach the model what background looks like. A test split
+    without labels is common, and only a note.
+    """
+    labelled = {dataset.images[image].split for image in np.unique(dataset.objects.image).tolist()}
+    remedy = "Check that the export included the labels, and see above for any that were dropped."
+    if not labelled:
+        yield Fault(
+            Finding.error("no-objects", where=where, message=f"{where} has no usable objects.", remedy=remedy)
+        )
+        return
+    for split in (split for split in dataset.split_names if split not in labelled):
+        needed = split in ("train", "val", "trainval")
+        message = f"The {split} split has no usable objects."
+        yield Fault(
+            Finding("no-objects", "error" if needed else "note", where, message, remedy if needed else "")
+        )
+
+
+@rule("annotation-ids")
+def annotation_ids(dataset: Dataset) -> Iterator[Fault]:
+    """Annotation ids repeat within a file, or start at 0.
+
+    weightport numbers annotations afresh and is not affected. pycocotools is: it keeps one annotation for each
+    id, and takes id 0 for "unmatched", so that perfect detections score under 100. `--fix` renumbers them.
+    """
+    ids = dataset.objects.ids
+    rows = np.flatnonzero(np.fromiter((type(own) is int and abs(own) < 2**63 for own in ids), bool, len(ids)))
+    numbers = ids[rows].astype(np.int64)
+    files = {source: n for n, source in enumerate(dict.fromkeys(image.source for image in dataset.images))}
+    file = np.array([files[image.source] for image in dataset.images], np.int64)[dataset.objects.image[rows]]
+    order = np.lexsort((numbers, file))
+    repeats = np.sort(rows[order[1:][(np.diff(numbers[order]) == 0) & (np.diff(file[order]) == 0)]])
+    report = partial(object_fault, dataset, "annotation-ids", change="renumbered")
+    remedy = "For other tools, write a renumbered copy with check-data --fix."
+    if len(repeats):
+        message = f"{counted(len(repeats), 'annotation', 'has/have')} the id of another, which pycocotools mixes up."
+        yield report("warning", repeats, message, remedy)
+    if len(zeros := np.setdiff1d(rows[numbers == 0], repeats)):
+        message = "Annotation ids start at 0, which pycocotools scores as a miss. weightport is not affected."
+        yield report("note", zeros, message, remedy)
+
+
+def _has(items: tuple[str, ...]) -> str:
+    return "has" if len(items) == 1 else "have"
+
+
+def _merged(dataset: Dataset) -> Dataset:
+    stripped = [name.strip() for name in dataset.classes]
+    classes = tuple(dict.fromkeys(stripped))
+    labels = np.array([classes.index(name) for name in stripped], np.int64)[dataset.objects.labels]
+    class_ids = tuple(dataset.class_ids[stripped.index(name)] for name in classes)
+    return replace(
+        dataset, objects=replace(dataset.objects, labels=labels), classes=classes, class_ids=class_ids
+    )

@@ -1,0 +1,313 @@
+"""COCO json. It is read a column at a time, because these files reach a million objects."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from weightport.datasets.dataset import Dataset, ImageRecord, Objects, Place, object_column
+from weightport.datasets.folder import Folder
+from weightport.datasets.keypoints import Skeleton
+from weightport.datasets.masks import BrokenMask, Mask, RunLengths
+from weightport.datasets.notations import CORNER_AND_SIZE
+from weightport.datasets.poses import read_pose
+from weightport.datasets.source import NO_BOX, Flaw, FlawKind, Source
+from weightport.datasets.splits import stated_split
+from weightport.datasets.text import UnreadableFile, is_true, number, pixel_count, quoted
+
+CLEANED_VERSION = 1  # of what `check-data --fix` adds under info.weightport
+
+Entry = dict[str, Any]
+
+
+def is_coco(document: Any) -> bool:
+    """Captions and panoptic segments share the outer shape, and hold no objects to train on."""
+    if not isinstance(document, dict) or not ("images" in document or "annotations" in document):
+        return False
+    annotations = document.get("annotations")
+    first = annotations[0] if isinstance(annotations, list) and annotations else None
+    if isinstance(first, dict):
+        return "image_id" in first and "caption" not in first and "segments_info" not in first
+    return "images" in document and ("annotations" in document or "categories" in document)
+
+
+def read_coco(document: Entry, path: str, folder: Folder, format: str = "COCO") -> Source:
+    reader = _Reader(document, path, folder)
+    return Source(format, reader.name, reader.dataset(), tuple(reader.flaws))
+
+
+class _Reader:
+    def __init__(self, document: Entry, path: str, folder: Folder) -> None:
+        self.document, self.path, self.folder = document, path, folder
+        self.name = folder.relative(path)
+        self.split = folder.split_of(path)
+        self.flaws: list[Flaw] = []
+        self.entries = self._list("annotations")
+        self.unread = np.zeros(len(self.entries), bool)
+        self.images, image_of, self.base = self._images()
+        self.image = self._look_up("image_id", image_of)
+
+    def dataset(self) -> Dataset:
+        entries = self.entries
+        categories = self._categories()
+        class_ids: dict[str, int | str] = {}
+        for key, category in categories.items():
+            if class_ids.setdefault(category["name"], key) != key:
+                item = f"{category['name']!r} has ids {class_ids[category['name']]} and {key} in {self.name}"
+                self.flaws.append(Flaw("repeated-class", item))
+        position = {name: label for label, name in enumerate(class_ids)}
+        labels = self._look_up("category_id", {key: position[c["name"]] for key, c in categories.items()})
+        for row in np.flatnonzero(self.image < 0):
+            self._leave_out("unknown-image", row, f"its image_id is {quoted(entries[row].get('image_id'))}")
+        for row in np.flatnonzero(labels < 0):
+            self._leave_out(
+                "unknown-class", row, f"its category_id is {quoted(entries[row].get('category_id'))}"
+            )
+
+        skeleton, keypoints = self._keypoints(categories)
+        objects = Objects(
+            image=self.image,
+            labels=labels,
+            boxes=CORNER_AND_SIZE.boxes(self._boxes(), np.empty(0)),
+            crowd=self._crowd(),
+            areas=self._areas(),
+            ids=object_column(self._ids()),
+            masks=object_column(_mask(entry.pop("segmentation", None), self.base) for entry in entries),
+            mask_boxes=np.full((len(entries), 4), np.nan),
+            keypoints=keypoints,
+            poses=object_column(read_pose(entry, self.base) for entry in entries),
+        )
+        kept = np.flatnonzero(~self.unread)
+        objects = objects[kept[np.argsort(self.image[kept], kind="stable")]]
+        return Dataset(self.images, objects, tuple(class_ids), tuple(class_ids.values()), skeleton)
+
+    def _list(self, key: str) -> list[Entry]:
+        entries = self.document.get(key) or []
+        if not isinstance(entries, list) or not set(map(type, entries)) <= {dict}:
+            raise UnreadableFile(self.path, f"looks like COCO json, but its `{key}` is not a list of objects")
+        return entries
+
+    def _images(self) -> tuple[tuple[ImageRecord, ...], dict[int | str, int], Path]:
+        listed: list[Entry] = []
+        names: list[str] = []
+        image_of: dict[int | str, int] = {}
+        for n, entry in enumerate(self._list("images"), 1):
+            name = entry.get("file_name") or entry.get("filename") or entry.get("coco_url")
+            if not isinstance(name, str) or entry.get("id") is None:
+                lacking = "id" if isinstance(name, str) else "file_name"
+                raise UnreadableFile(self.path, f"has no {lacking} in entry {n} of `images`")
+            index = image_of.setdefault(_key(entry["id"]), len(listed))
+            if index == len(listed):
+                listed.append(entry)
+                names.append(name)
+            elif names[index] != name:
+                item = f"{names[index]} and {name} both have id {entry['id']} in {self.name}"
+                self.flaws.append(Flaw("repeated-image-id", item, self.split))
+        if not listed:
+            raise UnreadableFile(self.path, "looks like COCO json, but lists no `images`")
+        found = self.folder.find(names, self.path, stated_folder=self._stated_image_folder())
+        images = tuple(
+            ImageRecord(
+                name,
+                path,
+                pixel_count(entry.get("width")),
+                pixel_count(entry.get("height")),
+                entry["id"] if isinstance(entry["id"], str) else _key(entry["id"]),
+                self.name,
+                stated_split(entry.get("split"), self.split),
+                notation=CORNER_AND_SIZE,
+            )
+            for entry, name, path in zip(listed, names, found.paths, strict=True)
+        )
+        return images, image_of, Path(found.base)
+
+    def _stated_image_folder(self) -> str | None:
+        info = self.document.get("info")
+        ours = info.get("weightport") if isinstance(info, dict) else None
+        if not isinstance(ours, dict):
+            return None
+        if ours.get("version") != CLEANED_VERSION:
+            raise UnreadableFile(
+                self.path,
+                f"is a cleaned dataset of version {quoted(ours.get('version'))}, "
+                f"and this weightport reads version {CLEANED_VERSION}",
+                "Upgrade weightport.",
+            )
+        return str(ours.get("images", "."))
+
+    def _categories(self) -> dict[int | str, Entry]:
+        categories: dict[int | str, Entry] = {}
+        listed = self._list("categories") or [
+            {"id": key} for key in {_key(entry.get("category_id", 1)) for entry in self.entries}
+        ]
+        for entry in listed:
+            if entry.get("id") is None:
+                raise UnreadableFile(self.path, f"has a category without an id: {quoted(entry)}")
+            key = _key(entry["id"])
+            name = str(key if entry.get("name") in (None, "") else entry["name"])
+            if categories.setdefault(key, entry | {"name": name})["name"] != name:
+                raise UnreadableFile(
+                    self.path, f"gives category id {key} to both {categories[key]['name']!r} and {name!r}"
+                )
+        return dict(sorted(categories.items(), key=lambda item: (isinstance(item[0], str), item[0])))
+
+    def _look_up(self, field: str, table: dict[int | str, int]) -> np.ndarray:
+        """-1 where the table lacks the entry's value."""
+        values = [entry.get(field) for entry in self.entries]
+        if not set(map(type, values)) <= {int}:
+            values = list(map(_key, values))
+        return np.array([table.get(value, -1) for value in values], np.int64)  # type: ignore[arg-type]
+
+    def _ids(self) -> list[int | str]:
+        ids = [entry.get("id") for entry in self.entries]
+        return [
+            own if type(own) is int else Place(f"entry {n}") if own is None else _key(own)
+            for n, own in enumerate(ids, 1)
+        ]
+
+    def _boxes(self) -> np.ndarray:
+        written = [entry.get("bbox") or NO_BOX for entry in self.entries]
+        try:
+            return np.array(written, np.float64).reshape(len(written), 4)
+        except (ValueError, TypeError, OverflowError):
+            boxes = np.full((len(written), 4), np.nan)
+        for row, box in enumerate(written):
+            try:
+                if not isinstance(box, list | tuple) or len(box) != 4:
+                    raise ValueError(f"its bbox is {quoted(box)}, not four numbers")
+                boxes[row] = [np.nan if value is None else number(value) for value in box]
+            except ValueError as error:
+                self._leave_out("unreadable-object", row, str(error))
+        return boxes
+
+    def _crowd(self) -> np.ndarray:
+        crowd = np.zeros(len(self.entries), bool)
+        for row in [row for row, entry in enumerate(self.entries) if entry.get("iscrowd")]:
+            try:
+                crowd[row] = is_true(self.entries[row]["iscrowd"])
+            except ValueError as error:
+                self._leave_out("unreadable-object", row, f"iscrowd {error}")
+        return crowd
+
+    def _areas(self) -> np.ndarray:
+        try:
+            areas = np.array([entry.get("area") for entry in self.entries], np.float64).reshape(
+                len(self.entries)
+            )
+        except (ValueError, TypeError, OverflowError):
+            return np.full(len(self.entries), np.nan)  # they are worked out when they are needed
+        return np.where(np.isfinite(areas), areas, np.nan)
+
+    def _keypoints(self, categories: dict[int | str, Entry]) -> tuple[Skeleton | None, np.ndarray]:
+        """Categories with different keypoints share one skeleton, which holds all their names."""
+        rows_by_category: dict[int | str, list[int]] = {}
+        for row in [row for row, entry in enumerate(self.entries) if entry.get("keypoints")]:
+            rows_by_category.setdefault(_key(self.entries[row].get("category_id")), []).append(row)
+        skeletons = {
+            key: self._skeleton(category, rows_by_category[key])
+            for key, category in categories.items()
+            if key in rows_by_category
+        }
+        skeleton = Skeleton.union(list(skeletons.values()))
+        keypoints = np.zeros((len(self.entries), len(skeleton.names), 3))
+        for key, own in skeletons.items():
+            columns = np.array([skeleton.names.index(name) for name in own.names], np.int64)
+            for row in rows_by_category[key]:
+                if (points := self._points(row, len(columns))) is not None:
+                    keypoints[row, columns] = points
+        return skeleton if skeleton.names else None, keypoints
+
+    def _skeleton(self, category: Entry, rows: list[int]) -> Skeleton:
+        names = category.get("keypoints")
+        if not isinstance(names, list) or not names:
+            lengths = Counter(np.size(np.array(self.entries[row]["keypoints"], object)) for row in rows)
+            return Skeleton.numbered(lengths.most_common(1)[0][0] // 3)
+        names = [str(name) for name in names]
+        if len(set(names)) < len(names):
+            raise UnreadableFile(self.path, f"names a keypoint of {category['name']!r} twice")
+        skeleton = Skeleton.named(names, _edges(category.get("skeleton"), len(names)))
+        try:
+            if "flip_idx" in category:
+                skeleton = skeleton.with_flip(category["flip_idx"])
+        except ValueError as error:
+            self.flaws.append(Flaw("flip-order", f"{category['name']} in {self.name}: {error}"))
+        if "sigmas" not in category:
+            return skeleton
+        sigmas = category["sigmas"]
+        valid = isinstance(sigmas, list) and all(isinstance(s, int | float) and s > 0 for s in sigmas)
+        if not valid or len(sigmas) != len(names):
+            raise UnreadableFile(self.path, f"needs {len(names)} positive `sigmas` for {category['name']!r}")
+        return replace(skeleton, sigmas=tuple(sigmas))
+
+    def _points(self, row: int, count: int) -> np.ndarray | None:
+        entry = self.entries[row]
+        try:
+            points = np.array(entry["keypoints"], np.float64).ravel()
+        except (ValueError, TypeError, OverflowError):
+            self._flaw("keypoint-count", row, "its keypoints are not a list of numbers")
+            return None
+        if len(points) != 3 * count:
+            self._flaw(
+                "keypoint-count", row, f"{len(points)} numbers, where {count} keypoints take {3 * count}"
+            )
+            return None
+        labelled, stated = np.count_nonzero(points[2::3]), entry.get("num_keypoints")
+        if isinstance(stated, int) and stated != labelled:
+            self._flaw(
+                "stated-keypoint-count", row, f"num_keypoints is {stated}, and {labelled} are labelled"
+            )
+        return points.reshape(count, 3)
+
+    def _leave_out(self, kind: FlawKind, row: int, cause: str) -> None:
+        if not self.unread[row]:
+            self.unread[row] = True
+            self._flaw(kind, row, cause)
+
+    def _flaw(self, kind: FlawKind, row: int, cause: str) -> None:
+        own = self.entries[row].get("id")
+        place = f"entry {row + 1}" if own is None else f"annotation {own}"
+        split = self.split
+        if self.image[row] >= 0:
+            image = self.images[self.image[row]]
+            place, split = f"{image.name}, {place}", image.split
+        self.flaws.append(Flaw(kind, f"{place} in {self.name}: {cause}", split))
+
+
+def _key(value: Any) -> int | str:
+    """7, 7.0 and "7" are one id."""
+    if type(value) is int:
+        return value
+    text = str(value).strip().removesuffix(".0")
+    return int(text) if text.isdecimal() and len(text) < 19 else text
+
+
+def _edges(pairs: Any, count: int) -> list[tuple[int, int]]:
+    """COCO counts them from 1, and some exporters from 0. They serve only for drawing."""
+    try:
+        edges = np.array(pairs or [], np.int64).reshape(-1, 2)
+    except (ValueError, TypeError, OverflowError):
+        return []
+    edges -= int(edges.all())
+    return [(a, b) for a, b in edges.tolist() if 0 <= a < count and 0 <= b < count]
+
+
+def _mask(written: Any, base: Path) -> Mask | None:
+    if not written:
+        return None
+    if isinstance(written, list):
+        parts = written if isinstance(written[0], list) else [written]
+        try:
+            polygons = tuple([np.array(part, np.float64) for part in parts if part])
+        except (ValueError, TypeError, OverflowError):
+            return BrokenMask("has a polygon that is not a list of numbers")
+        if len(polygons) > 2 and all(part.shape == (2,) for part in polygons):  # one polygon, as points
+            return (np.concatenate(polygons),)
+        return tuple([part if part.ndim == 1 else part.ravel() for part in polygons]) or None
+    if isinstance(written, str):
+        return base / written.replace("\\", "/")
+    match written:
+        case {"size": [height, width], "counts": str(counts) | list(counts)}:
+            return RunLengths(pixel_count(height), pixel_count(width), counts)
+    return BrokenMask("is neither a list of polygons nor a run-length code with `size` and `counts`")

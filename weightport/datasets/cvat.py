@@ -1,0 +1,122 @@
+"""CVAT's own XML, for images and for video."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from weightport.datasets.dataset import ImageRecord
+from weightport.datasets.drawn import Shape, add_shapes, box_around, ellipse, pasted, point_array, turned
+from weightport.datasets.folder import Folder
+from weightport.datasets.masks import Mask
+from weightport.datasets.source import Collector, Source
+from weightport.datasets.splits import stated_split
+from weightport.datasets.text import UnreadableFile, number, pixel_count
+from weightport.images import MAX_PIXELS
+
+
+def is_cvat(root: Element) -> bool:
+    return root.tag == "annotations" and any(child.tag in ("image", "track") for child in root)
+
+
+def read_cvat(root: Element, path: str, folder: Folder) -> Source:
+    collector = Collector("CVAT XML", folder.relative(path))
+    for label in root.iterfind("meta//labels/label"):
+        name = label.findtext("name", "").strip()
+        if name and label.findtext("type") != "tag":
+            (collector.keypoint_names if label.findtext("parent") else collector.classes).append(name)
+    if root.find(".//skeleton") is None:
+        collector.keypoint_names.clear()
+    split = folder.split_of(path)
+    for entry in (*root.iterfind("image"), *_frames(root, path)):
+        if not entry.get("name"):
+            raise UnreadableFile(path, f"has an <image> without a name (id {entry.get('id')})")
+        own = entry.get("id", "")
+        record = ImageRecord(
+            entry.attrib["name"],
+            width=pixel_count(entry.get("width")),
+            height=pixel_count(entry.get("height")),
+            id=int(own) if own.isdecimal() else None,
+            source=collector.name,
+            split=stated_split(entry.get("subset"), split),
+        )
+        image = collector.add_image(record)
+        shapes = []
+        for n, element in enumerate(entry, 1):
+            if element.tag in ("polyline", "cuboid"):
+                collector.add_flaw("no-area", image, f"shape {n}", f"a {element.tag}")
+            elif element.tag != "tag":
+                with collector.reading(image, f"shape {n}"):
+                    shapes.append(_shape(element, f"shape {n}", record))
+        add_shapes(collector, image, shapes)
+    collector.set_paths(folder.find([image.name for image in collector.images], path).paths)
+    return collector.finish()
+
+
+def _frames(root: Element, path: str) -> Iterator[Element]:
+    """A video's tracks, regrouped as the images that CVAT exports with them."""
+    shapes = defaultdict(list)
+    for track in root.iterfind("track"):
+        for element in track:
+            if not element.get("frame", "").isdecimal():
+                raise UnreadableFile(path, f"has a shape without a frame number in track {track.get('id')}")
+            if element.get("outside") != "1":
+                element.attrib |= {key: track.get(key, "") for key in ("label", "group_id")}
+                shapes[int(element.attrib["frame"])].append(element)
+    size = {side: root.findtext(f"meta//original_size/{side}", "") for side in ("width", "height")}
+    for frame in sorted(shapes):
+        image = Element("image", {"id": str(frame), "name": f"frame_{frame:06d}", **size})
+        image.extend(shapes[frame])
+        yield image
+
+
+def _shape(element: Element, place: str, image: ImageRecord) -> Shape:
+    group = element.get("group_id")
+    shape = Shape(element.attrib["label"], place, None if group == "0" else group)
+    rotation = math.radians(number(element.get("rotation", 0)))
+    match element.tag:
+        case "box":
+            x1, y1, x2, y2 = shape.box = _numbers(element, "xtl", "ytl", "xbr", "ybr")
+            if rotation:
+                corners = np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])
+                shape.box = box_around(turned(corners, corners.mean(axis=0), rotation))
+        case "polygon":
+            shape.mask = (_points(element).ravel(),)
+        case "ellipse":
+            cx, cy, rx, ry = _numbers(element, "cx", "cy", "rx", "ry")
+            shape.mask = ellipse(cx, cy, rx, ry, rotation)
+        case "mask":
+            shape.mask = _bitmap(element, image)
+        case "points":
+            points = _points(element).tolist()
+            shape.keypoints = {f"{shape.label}_{k}": (x, y, 2) for k, (x, y) in enumerate(points, 1)}
+        case "skeleton":
+            for point in element.iterfind("points"):
+                if point.get("outside") != "1":
+                    x, y = _points(point)[0].tolist()
+                    shape.keypoints[point.attrib["label"]] = (x, y, 1 if point.get("occluded") == "1" else 2)
+            if shape.keypoints and not shape.group:  # CVAT itself takes a skeleton's extent for its box
+                shape.box = box_around(np.array(list(shape.keypoints.values()))[:, :2])
+        case other:
+            raise ValueError(f"<{other}> is not a shape that CVAT writes")
+    return shape
+
+
+def _numbers(element: Element, *names: str) -> list[float]:
+    return [number(element.attrib[name]) for name in names]
+
+
+def _points(element: Element) -> np.ndarray:
+    return point_array([pair.split(",") for pair in element.attrib["points"].split(";") if pair.strip()])
+
+
+def _bitmap(element: Element, image: ImageRecord) -> Mask:
+    """Run lengths along the rows of a patch, starting with background."""
+    left, top, width, height = map(int, _numbers(element, "left", "top", "width", "height"))
+    runs = [int(number(run)) for run in element.attrib["rle"].split(",")]
+    if min(runs) < 0 or sum(runs) != width * height or sum(runs) > MAX_PIXELS:
+        raise ValueError(f"its run lengths do not add up to {width}x{height}")
+    patch = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
+    return pasted(patch, left, top, image.width, image.height)

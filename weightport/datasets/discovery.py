@@ -1,0 +1,224 @@
+"""Finding the annotation files of a dataset, and telling their format from their content."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
+
+from weightport.datasets.box_table import EXPECTED_COLUMNS, is_box_header, is_box_row, read_box_table
+from weightport.datasets.coco import is_coco, read_coco
+from weightport.datasets.cvat import is_cvat, read_cvat
+from weightport.datasets.folder import Folder
+from weightport.datasets.labelme import is_labelme, read_labelme
+from weightport.datasets.pix3d import as_coco
+from weightport.datasets.sheet import read_sheet
+from weightport.datasets.source import Flaw, Source
+from weightport.datasets.splits import split_in
+from weightport.datasets.text import UnreadableFile, quoted, read_json, read_lines, read_xml
+from weightport.datasets.via import is_via_header, read_via, via_entries, via_entries_of_sheet
+from weightport.datasets.voc import is_voc, read_voc
+from weightport.datasets.yolo import read_described, read_label_folder
+from weightport.datasets.yolo_config import YoloConfig, read_data_yaml
+from weightport.model.results import Progress, Step
+
+_SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".csv", ".tsv", ".txt")
+_TELLING_NAME = re.compile(r"annot|label|instances|keypoints|coco|via_|^data(set)?\.", re.IGNORECASE)
+_TELLING_START = re.compile(rb'"(images|annotations|licenses|shapes|regions|imagePath)"|<annotations?\b')
+
+
+class Discovery:
+    """
+    Attributes:
+        sources: every set of annotations that could be read.
+        damaged: files that seem to be annotations and cannot be read.
+        foreign: other files that might have been, each with what it is instead.
+    """
+
+    def __init__(self, folder: Folder, progress: Progress) -> None:
+        self.sources: list[Source] = []
+        self.damaged: list[UnreadableFile] = []
+        self.foreign: dict[str, str] = {}
+        self._folder, self._progress = folder, progress
+        self._done = self._total = 0
+
+    def read_file(self, path: str) -> None:
+        place, name = os.path.split(path)
+        suffix = os.path.splitext(name)[1].lower()
+        self._total = 1
+        if suffix in (".yaml", ".yml"):
+            if (config := self._read_yaml(path)) and not config.places:
+                raise UnreadableFile(
+                    path, "leads to no folder of images", "Correct its `train` and `val` paths."
+                )
+        elif suffix == ".txt" and (labels := read_label_folder(place, [name], self._folder, None)):
+            self.sources.append(labels)
+        else:
+            start = suffix if suffix in (".json", ".xml") else _suffix_by_content(path)
+            self._read_kind(start, place, [path])
+
+    def read_folder(self) -> None:
+        listed = {
+            place: [name for name in names if name.lower().endswith(_SUFFIXES)]
+            for place, names in self._folder.files.items()
+        }
+        self._total = sum(len(_ending(names, ".json", ".xml")) for names in listed.values())
+        configs = [
+            self._read_yaml(os.path.join(place, name))
+            for place, names in listed.items()
+            for name in _ending(names, ".yaml", ".yml")
+        ]
+        described = {image.source for source in self.sources for image in source.dataset.images}
+        config = next(filter(None, configs), None)
+        for place, names in listed.items():
+            for suffixes in ((".json",), (".xml",), (".csv", ".tsv")):
+                self._read_kind(
+                    suffixes[0], place, [os.path.join(place, n) for n in _ending(names, *suffixes)]
+                )
+            texts = _ending(names, ".txt")
+            if described.isdisjoint(self._folder.relative(os.path.join(place, name)) for name in texts):
+                self._read_texts(place, texts, config)
+
+    def flaws(self) -> list[Flaw]:
+        folder = self._folder
+        return [
+            Flaw("unreadable-file", f"{folder.relative(e.where)} {e.cause}", _split_or_none(e.where, folder))
+            for e in self.damaged
+        ]
+
+    def _read_yaml(self, path: str) -> YoloConfig | None:
+        try:
+            config = read_data_yaml(path)
+            if config and config.places:
+                self.sources.append(read_described(config, self._folder))
+        except UnreadableFile as error:
+            self._set_aside(error)
+            return None
+        if config is None and not self._folder.whole:
+            self.foreign[path] = "YAML without the `names` of a YOLO dataset"
+        return config
+
+    def _read_texts(self, place: str, names: list[str], config: YoloConfig | None) -> None:
+        if labels := read_label_folder(place, names, self._folder, config):
+            self.sources.append(labels)
+            return
+        for name in filter(lambda name: _TELLING_NAME.search(name) or split_in(name), names[:20]):
+            if source := self._attempt(self._sheet, os.path.join(place, name)):
+                self.sources.append(source)
+
+    def _read_kind(self, suffix: str, place: str, paths: list[str]) -> None:
+        if suffix == ".csv":
+            self.sources += filter(None, (self._attempt(self._sheet, path) for path in paths))
+            return
+        pages = self._single_image_files(suffix, paths)
+        if first := next(pages, None):
+            reader = read_labelme if suffix == ".json" else read_voc
+            self.sources.append(reader(chain([first], pages), place, self._folder))
+
+    def _single_image_files(self, suffix: str, paths: list[str]) -> Iterator[tuple[str, Any]]:
+        """Yields those, one at a time to keep memory low, and reads the other files on the way."""
+        parse, describes_one = (read_json, is_labelme) if suffix == ".json" else (read_xml, is_voc)
+        failures, any_found = [], False
+        for path in paths:
+            try:
+                document = parse(path)
+                if describes_one(document):
+                    any_found = True
+                    yield path, document
+                elif source := (self._json if suffix == ".json" else self._xml)(document, path):
+                    self.sources.append(source)
+                del document
+            except UnreadableFile as error:
+                failures.append(error)
+            self._done += 1
+            self._progress(Step("Reading annotations", self._done, self._total))
+        for failure in failures:
+            self._set_aside(failure, among_annotations=any_found)
+
+    def _json(self, document: Any, path: str) -> Source | None:
+        if is_coco(document):
+            return read_coco(document, path, self._folder)
+        if entries := via_entries(document):
+            return read_via(entries, path, self._folder)
+        match document:
+            case [{"img": _, "rot_mat": _}, *_]:
+                try:
+                    restated = as_coco(document)
+                except ValueError as error:
+                    raise UnreadableFile(path, f"is in Pix3D's format, but {error}") from error
+                return read_coco(restated, path, self._folder, "Pix3D")
+        self.foreign[path] = _kind_of_json(document)
+        return None
+
+    def _xml(self, root: Any, path: str) -> Source | None:
+        if is_cvat(root):
+            return read_cvat(root, path, self._folder)
+        self.foreign[path] = f"XML of no known format, with <{root.tag}> at its root"
+        return None
+
+    def _sheet(self, path: str) -> Source | None:
+        sheet = read_sheet(path, lambda cells: is_via_header(cells) or is_box_header(cells), is_box_row)
+        if sheet is None:
+            if not (self._folder.whole and path.lower().endswith(".txt")):
+                first = next((f"begins {quoted(line)}" for _, line in read_lines(path)), "is empty")
+                self.foreign[path] = f"not a table of boxes: it {first}, and a table needs {EXPECTED_COLUMNS}"
+            return None
+        if is_via_header(sheet.header):
+            return read_via(via_entries_of_sheet(sheet), path, self._folder)
+        return read_box_table(sheet, self._folder)
+
+    def _attempt(self, read: Callable[[str], Source | None], path: str) -> Source | None:
+        try:
+            return read(path)
+        except UnreadableFile as error:
+            self._set_aside(error, among_annotations=not path.lower().endswith(".txt"))
+            return None
+
+    def _set_aside(self, error: UnreadableFile, *, among_annotations: bool = False) -> None:
+        """A damaged settings file is no fault of the dataset, and a damaged val.json is."""
+        name = os.path.basename(error.where)
+        telling = _TELLING_NAME.search(name) or split_in(name) or _TELLING_START.search(_start(error.where))
+        if among_annotations or telling or not self._folder.whole:
+            self.damaged.append(error)
+        else:
+            self.foreign[error.where] = f"a file that {error.cause}"
+
+
+def _ending(names: list[str], *suffixes: str) -> list[str]:
+    return [name for name in names if name.lower().endswith(suffixes)]
+
+
+def _split_or_none(path: str, folder: Folder) -> str | None:
+    return "test" if folder.split_of(path) == "test" else None
+
+
+def _start(path: str) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    try:
+        with open(path, "rb") as file:
+            return file.read(4096).replace(b"\0", b"")
+    except OSError:
+        return b""
+
+
+def _suffix_by_content(path: str) -> str:
+    first = _start(path).lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")[:1]
+    return {b"{": ".json", b"[": ".json", b"<": ".xml"}.get(first, ".csv")
+
+
+def _kind_of_json(document: Any) -> str:
+    match document:
+        case {"annotations": [{"caption": _}, *_]}:
+            return "COCO captions, which describe no objects"
+        case {"annotations": [{"segments_info": _}, *_]}:
+            return "COCO panoptic segments; use the instances file"
+        case [{"image_id": _, "score": _}, *_]:
+            return "a list of COCO results, not annotations"
+        case [{"data": _, "annotations": _}, *_]:
+            return "Label Studio's own json; export it as COCO"
+        case {"project": _, "metadata": _}:
+            return "a VIA 3 project; export it as COCO"
+        case [dict(first), *_] | dict(first):
+            return f"JSON of no known format, with the keys {quoted(list(first))}"
+    return "JSON of no known format"

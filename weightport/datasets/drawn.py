@@ -1,0 +1,115 @@
+"""From the shapes that labelling tools let people draw (CVAT, LabelMe, VIA) to objects."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from weightport.datasets.dataset import Place
+from weightport.datasets.masks import BrokenMask, Mask, RunLengths, encode_mask
+from weightport.datasets.source import NO_BOX, Collector, Point
+from weightport.datasets.text import number
+from weightport.images import MAX_PIXELS
+
+_ELLIPSE_CORNERS = 48
+
+
+@dataclass
+class Shape:
+    """
+    Attributes:
+        group: shapes of one label and group are parts of one object.
+        keypoints: a shape with nothing else lends them to the object that it belongs to.
+    """
+
+    label: str
+    place: str
+    group: Hashable = None
+    box: Sequence[float] | None = None
+    mask: Mask | None = None
+    keypoints: dict[str, Point] = field(default_factory=dict)
+
+    @property
+    def has_area(self) -> bool:
+        return self.box is not None or self.mask is not None
+
+
+def add_shapes(collector: Collector, image: int, shapes: Sequence[Shape]) -> None:
+    objects: list[Shape] = []
+    for shape in (shape for shape in shapes if shape.has_area):
+        whole = next((other for other in objects if _completes(shape, other)), None) if shape.group else None
+        if whole is None:
+            objects.append(shape)
+            continue
+        whole.box = whole.box or shape.box
+        if isinstance(whole.mask, tuple) and isinstance(shape.mask, tuple):
+            whole.mask += shape.mask
+        whole.mask = whole.mask or shape.mask
+    for shape in (shape for shape in shapes if not shape.has_area):
+        if owner := _owner(shape, objects):
+            owner.keypoints |= shape.keypoints
+        else:
+            objects.append(shape)
+    for shape in objects:
+        box, place = shape.box or NO_BOX, Place(shape.place)
+        collector.add_object(image, shape.label, box, place, mask=shape.mask, keypoints=shape.keypoints)
+
+
+def point_array(pairs: Any) -> np.ndarray:
+    """(N, 2) from pairs of numbers or of their spellings."""
+    if not pairs or any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+        raise ValueError("its points are not pairs of x and y")
+    return np.array([[number(x), number(y)] for x, y in pairs], np.float64)
+
+
+def box_around(points: np.ndarray) -> tuple[float, ...]:
+    return (*points.min(axis=0).tolist(), *points.max(axis=0).tolist())
+
+
+def turned(points: np.ndarray, centre: Sequence[float], radians: float) -> np.ndarray:
+    """Clockwise on the screen."""
+    cos, sin = np.cos(radians), np.sin(radians)
+    return (points - centre) @ np.array([[cos, sin], [-sin, cos]]) + centre
+
+
+def ellipse(cx: float, cy: float, rx: float, ry: float, radians: float = 0) -> Mask:
+    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_CORNERS, endpoint=False)
+    points = np.stack([cx + rx * np.cos(angles), cy + ry * np.sin(angles)], axis=1)
+    return (turned(points, (cx, cy), radians).ravel(),)
+
+
+def pasted(patch: np.ndarray, left: int, top: int, width: int, height: int) -> RunLengths | BrokenMask:
+    """A bitmap that covers a part of the image, as a mask of all of it."""
+    if not 0 < width * height <= MAX_PIXELS:
+        return BrokenMask("is a bitmap on an image whose size is not stated")
+    if not (0 <= left < width and 0 <= top < height):
+        return BrokenMask("is a bitmap that starts outside the image")
+    plane = np.zeros((height, width), bool)
+    window = plane[top : top + patch.shape[0], left : left + patch.shape[1]]
+    window[:] = patch[: window.shape[0], : window.shape[1]]
+    return encode_mask(plane)
+
+
+def _completes(shape: Shape, other: Shape) -> bool:
+    if (shape.label, shape.group) != (other.label, other.group) or (shape.box and other.box):
+        return False
+    masks = [mask for mask in (shape.mask, other.mask) if mask is not None]
+    return len(masks) < 2 or all(isinstance(mask, tuple) for mask in masks)
+
+
+def _owner(points: Shape, objects: Sequence[Shape]) -> Shape | None:
+    """The object of the same group, else the only one that encloses the points and lacks them."""
+    lacking = [other for other in objects if not points.keypoints.keys() & other.keypoints.keys()]
+    if points.group:
+        return next((other for other in lacking if other.group == points.group), None)
+    places = np.array([point[:2] for point in points.keypoints.values()]).reshape(-1, 2)
+    enclosing = [other for other in lacking if _encloses(other, places)]
+    return enclosing[0] if len(enclosing) == 1 else None
+
+
+def _encloses(shape: Shape, places: np.ndarray) -> bool:
+    box = shape.box
+    if box is None and isinstance(shape.mask, tuple):
+        box = box_around(np.concatenate(shape.mask).reshape(-1, 2))
+    return box is not None and bool(((places >= box[:2]) & (places <= box[2:])).all())

@@ -1,0 +1,77 @@
+"""LabelMe: a json file for each image."""
+
+import base64
+import io
+import math
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from weightport.datasets.dataset import ImageRecord
+from weightport.datasets.drawn import Shape, add_shapes, box_around, ellipse, pasted, point_array
+from weightport.datasets.folder import Folder
+from weightport.datasets.source import Collector, Source
+from weightport.datasets.text import pixel_count
+
+
+def is_labelme(document: Any) -> bool:
+    return isinstance(document, dict) and isinstance(document.get("shapes"), list)
+
+
+def read_labelme(documents: Iterable[tuple[str, dict[str, Any]]], place: str, folder: Folder) -> Source:
+    """`documents` are the files of the folder `place`, with their paths."""
+    collector = Collector("LabelMe", folder.relative(place))
+    stems = []
+    for path, document in documents:
+        stems.append(os.path.splitext(os.path.basename(path))[0])
+        record = ImageRecord(
+            str(document.get("imagePath") or stems[-1]),
+            width=pixel_count(document.get("imageWidth")),
+            height=pixel_count(document.get("imageHeight")),
+            source=folder.relative(path),
+            split=folder.split_of(place),
+        )
+        image = collector.add_image(record)
+        shapes = []
+        for n, entry in enumerate(document["shapes"], 1):
+            with collector.reading(image, f"shape {n}"):
+                if entry.get("shape_type") in ("line", "linestrip"):
+                    collector.add_flaw("no-area", image, f"shape {n}", f"a {entry['shape_type']}")
+                else:
+                    shapes.append(_shape(entry, f"shape {n}", record))
+        add_shapes(collector, image, shapes)
+    collector.pair_images(stems, place, folder)
+    return collector.finish()
+
+
+def _shape(entry: dict[str, Any], place: str, image: ImageRecord) -> Shape:
+    group = entry.get("group_id")
+    shape = Shape(str(entry["label"]), place, None if group is None else str(group))
+    points = point_array(entry["points"])
+    match entry.get("shape_type") or "polygon":
+        case "polygon":
+            shape.mask = (points.ravel(),)
+        case "rectangle" | "rotation" | "oriented_rectangle":  # the corners come in the order of the drag
+            shape.box = box_around(points)
+        case "circle":
+            radius = math.dist(points[0], points[1])
+            shape.mask = ellipse(points[0, 0], points[0, 1], radius, radius)
+        case "point":
+            shape.keypoints = {shape.label.strip(): (points[0, 0], points[0, 1], 2)}
+        case "mask":
+            left, top = map(int, points.min(axis=0))
+            shape.mask = pasted(_patch(entry["mask"]), left, top, image.width, image.height)
+        case other:
+            raise ValueError(f"{other!r} is not a shape that LabelMe writes")
+    return shape
+
+
+def _patch(encoded: str) -> np.ndarray:
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(encoded)), formats=["PNG"]) as patch:
+            return np.asarray(patch.convert("L")) > 0
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError("its mask is not a PNG image") from error

@@ -1,0 +1,217 @@
+"""What the commands call: a dataset read, checked and cleaned, and divided as each job needs it.
+
+These raise only when nothing usable can be read. Callers stop on errors among the findings.
+"""
+
+import hashlib
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from weightport.datasets.annotations import Annotations, read_annotations
+from weightport.datasets.checking import Checked, check
+from weightport.datasets.dataset import UNSPLIT, Dataset
+from weightport.datasets.faults import counted
+from weightport.datasets.folder import base_name
+from weightport.datasets.image_rules import picture_key
+from weightport.datasets.source import Source
+from weightport.datasets.splits import split_in
+from weightport.model.errors import WeightportError
+from weightport.model.findings import Finding, NotChecked, rule
+from weightport.model.results import Progress, silent
+
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2000
+_TRAINABLE = ("train", "trainval", UNSPLIT)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Both have the same classes and skeleton. `val` is None only where too little is labelled to spare any."""
+
+    train: Dataset
+    val: Dataset | None
+    findings: tuple[Finding, ...]
+    not_checked: tuple[NotChecked, ...]
+
+
+@dataclass(frozen=True)
+class EvaluationData:
+    dataset: Dataset
+    split: str
+    findings: tuple[Finding, ...]
+    not_checked: tuple[NotChecked, ...]
+
+
+def check_dataset(data: str | Path, *, image_size: int | None = None, progress: Progress = silent) -> Checked:
+    """Every split."""
+    return check(read_annotations(data, progress=progress), image_size=image_size, progress=progress)
+
+
+def training_data(
+    data: str | Path,
+    val: str | Path | None = None,
+    *,
+    task: str | None = None,
+    seed: int = 0,
+    image_size: int | None = None,
+    progress: Progress = silent,
+) -> TrainingData:
+    """The test split is neither used nor checked. `task` chooses among files that describe the same images."""
+    whole = read_annotations(data, task=task, progress=progress)
+    annotations = _as_split(whole, _training_split(whole), "train")
+    if val is not None:
+        other = read_annotations(val, task=task, progress=progress)
+        annotations = _together(annotations, _as_split(other, _validation_split(other), "val"))
+    elif "val" in whole.split_names and len(whole.split_names) > 1:
+        annotations = _together(annotations, _as_split(whole, "val", "val"))
+    checked = check(annotations, image_size=image_size, progress=progress)
+    findings = [*checked.findings, *_unused(whole)]
+    train, validation = checked.dataset.split("train"), checked.dataset.split("val")
+    if "val" not in annotations.split_names:
+        train, validation, finding = hold_out(checked, seed)
+        findings.append(finding)
+    return TrainingData(
+        train, validation if len(validation) else None, tuple(findings), tuple(checked.not_checked)
+    )
+
+
+def evaluation_data(
+    data: str | Path,
+    split: str | None = None,
+    *,
+    task: str | None = None,
+    seed: int = 0,
+    image_size: int | None = None,
+    progress: Progress = silent,
+) -> EvaluationData:
+    """Without `split`: val, else test, else all there is. `val` of a dataset without one is finetune's hold-out."""
+    whole = read_annotations(data, task=task, progress=progress)
+    names = whole.split_names
+    wanted = next((name for name in ("val", "test") if name in names), names[0])
+    if split is not None:
+        wanted = split_in(split) or split
+    if wanted in names:
+        parts = names if split == UNSPLIT else [wanted]
+    elif wanted == "trainval" and {"train", "val"} <= set(names):
+        parts = ["train", "val"]
+    elif wanted == UNSPLIT or (names == [UNSPLIT] and wanted == split_in(whole.path.name)):
+        parts = names
+    elif wanted == "val" and set(names) & set(_TRAINABLE):
+        held = training_data(data, task=task, seed=seed, image_size=image_size, progress=progress)
+        if held.val is None:
+            raise WeightportError(
+                f"{data} is too small to hold out a validation split.", "Leave out --split."
+            )
+        return EvaluationData(held.val, wanted, held.findings, held.not_checked)
+    else:
+        raise WeightportError(
+            f"{data} has no split {split!r}.", f"Choose among: {', '.join(names)}.", str(data)
+        )
+    checked = check(whole.only(parts), image_size=image_size, progress=progress)
+    return EvaluationData(checked.dataset, wanted, tuple(checked.findings), tuple(checked.not_checked))
+
+
+@rule("validation-split")
+def hold_out(checked: Checked, seed: int) -> tuple[Dataset, Dataset, Finding]:
+    """The dataset has no validation split, so 15% of its training images (at most 2,000) are held out.
+
+    The choice follows from `--seed` and the images' names, and `evaluate --split val` makes the same one.
+    Copies of a picture stay together, and every class keeps an example in train. To choose yourself, give
+    `--val`. The note also tells of images that belong to no split and are not used.
+    """
+    dataset = checked.dataset
+    objects = dataset.objects[~dataset.objects.crowd]
+    copies: dict[object, list[int]] = {}
+    for n, image in enumerate(dataset.images):
+        copies.setdefault(picture_key(image, checked.probes), []).append(n)
+
+    def lot(group: list[int]) -> bytes:
+        name = base_name(dataset.images[group[0]].path)
+        return hashlib.sha1(f"{seed} {name}".encode(errors="replace")).digest()
+
+    bounds = np.searchsorted(objects.image, np.arange(len(dataset) + 1))
+    left = np.bincount(objects.labels, minlength=len(dataset.classes))
+    wanted = min(_MOST_HELD_OUT, max(1, round(_HELD_OUT_SHARE * len(dataset))))
+    held: list[int] = []
+    for group in sorted(copies.values(), key=lot):
+        labels = np.concatenate([objects.labels[bounds[n] : bounds[n + 1]] for n in group])
+        taken = np.bincount(labels, minlength=len(left))
+        if (held or len(labels)) and (left > taken)[labels].all():  # the first must have something to score
+            held += group
+            left -= taken
+        if len(held) >= wanted:
+            break
+    where = str(checked.annotations.path)
+    if held:
+        message = (
+            f"There is no validation split, so {len(held):,} of {counted(len(dataset), 'training image')} "
+        )
+        message += f"{'is' if len(held) == 1 else 'are'} held out (seed {seed})."
+        finding = Finding.note(
+            "validation-split", where=where, message=message, remedy="Give --val to choose them."
+        )
+    else:
+        message = "There is no validation split, and too few labelled images to hold any out."
+        finding = Finding.warning(
+            "validation-split", where=where, message=message, remedy="Give one with --val."
+        )
+    return (
+        dataset.with_images(np.setdiff1d(np.arange(len(dataset)), held)),
+        dataset.with_images(held),
+        finding,
+    )
+
+
+def _training_split(annotations: Annotations) -> str:
+    names = annotations.split_names
+    if own := next((name for name in _TRAINABLE if name in names), None):
+        return own
+    if names == [split_in(annotations.path.resolve().name)]:  # the user pointed at this very split
+        return names[0]
+    source = shlex.quote(str(Path(annotations.folder.root, annotations.sources[0].name)))
+    raise WeightportError(
+        f"{annotations.path} has no training split, only {' and '.join(names)}.",
+        f"Add a train split. To train on these images all the same, give --data {source}",
+        str(annotations.path),
+    )
+
+
+def _validation_split(annotations: Annotations) -> str:
+    names = annotations.split_names
+    if "val" in names or len(names) == 1:
+        return "val" if "val" in names else names[0]
+    raise WeightportError(
+        f"{annotations.path} has no validation split, only {' and '.join(names)}.",
+        "Give --val the annotation file or folder of one split.",
+        str(annotations.path),
+    )
+
+
+def _as_split(annotations: Annotations, own: str, name: str) -> Annotations:
+    part = annotations.only([own])
+
+    def renamed(source: Source) -> Source:
+        images = tuple(replace(image, split=name) for image in source.dataset.images)
+        return replace(source, dataset=replace(source.dataset, images=images))
+
+    return part if own == name else replace(part, sources=tuple(map(renamed, part.sources)))
+
+
+def _together(first: Annotations, second: Annotations) -> Annotations:
+    return replace(
+        first,
+        sources=(*first.sources, *second.sources),
+        flaws=tuple(dict.fromkeys((*first.flaws, *second.flaws))),
+        classes=tuple(dict.fromkeys((*first.classes, *second.classes))),
+    )
+
+
+def _unused(annotations: Annotations) -> list[Finding]:
+    if UNSPLIT not in annotations.split_names or _training_split(annotations) == UNSPLIT:
+        return []
+    names = tuple(image.name for image in annotations.only([UNSPLIT]).dataset.images)
+    message = f"{counted(len(names), 'image', 'belongs/belong')} to no split, and will not be used."
+    where, remedy = str(annotations.path), "Add them to train to use them."
+    return [Finding("validation-split", "warning", where, message, remedy, items=names)]

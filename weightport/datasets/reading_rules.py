@@ -1,0 +1,151 @@
+"""Rules on the annotation files themselves: what was taken, and what could not be read."""
+
+import os
+from collections.abc import Iterator
+
+from weightport.datasets.annotations import Annotations
+from weightport.datasets.faults import Fault, counted
+from weightport.datasets.source import FlawKind, Source
+from weightport.model.findings import Finding, Severity, rule
+
+
+@rule("unreadable-annotations")
+def unreadable_annotations(annotations: Annotations) -> Iterator[Fault]:
+    """An annotation file, or an object in one, cannot be read.
+
+    It is an error, because training on the rest would teach the model that those objects are background.
+    Each item gives the file, the place and the cause. A file that a split's list names, and a split that
+    data.yaml names, are warnings when absent, as are lines and cuboids, which enclose no area.
+    """
+    name, mend = "unreadable-annotations", "Mend them, or export the dataset again."
+    yield from _flawed(
+        annotations, "unreadable-file", name, "error", "annotation file", "cannot be read.", mend
+    )
+    yield from _flawed(annotations, "unreadable-object", name, "error", "annotation", "cannot be read.", mend)
+    yield from _flawed(
+        annotations,
+        "no-area",
+        name,
+        "warning",
+        "shape",
+        "will be left out: a line or a cuboid gives no box.",
+        "Draw objects as boxes, polygons, ellipses or masks.",
+    )
+    yield from _flawed(
+        annotations,
+        "absent-file",
+        name,
+        "warning",
+        "annotation file",
+        "that a split lists cannot be found.",
+        "Restore them, or take their names off the list.",
+    )
+    yield from _flawed(
+        annotations,
+        "absent-split",
+        name,
+        "warning",
+        "path",
+        "in the dataset's YAML cannot be found.",
+        "Correct the path, or remove the line.",
+    )
+
+
+@rule("unknown-id")
+def unknown_id(annotations: Annotations) -> Iterator[Fault]:
+    """An annotation refers to an image or a class that the dataset does not list.
+
+    An unknown class is an error: it usually means that classes are counted from 0 in one place and from 1 in
+    another, so that every other label is wrong too. Annotations of an unknown image are dropped with a
+    warning; they are what remains when images are deleted from a file by hand. Two images with one id are an
+    error, since nothing says which of them an annotation means.
+    """
+    yield from _flawed(
+        annotations,
+        "unknown-class",
+        "unknown-id",
+        "error",
+        "annotation",
+        "cannot be given a class.",
+        "Add the class to the list, and check that both count from the same number.",
+    )
+    yield from _flawed(
+        annotations,
+        "unknown-image",
+        "unknown-id",
+        "warning",
+        "annotation",
+        "will be dropped: no image has that id.",
+        "Add the images to `images`, or remove these annotations.",
+    )
+    yield from _flawed(
+        annotations,
+        "repeated-image-id",
+        "unknown-id",
+        "error",
+        "image id",
+        "cannot be told from another.",
+        "Give each image its own id. This happens when COCO files are joined without renumbering.",
+    )
+
+
+@rule("annotation-source")
+def annotation_source(annotations: Annotations) -> Iterator[Fault]:
+    """Says which annotations were taken, where a folder offers a choice.
+
+    Of several files or formats that describe the same images, one is read, so that no image counts twice.
+    To use another, give that file instead of the folder. Files of no known format are listed too, and so is
+    the VIA attribute that was taken for the class. It is a warning when `a.xml` names `b.jpg` and both
+    `a.jpg` and `b.jpg` exist; `a.jpg` is taken.
+    """
+    where = str(annotations.path)
+    if annotations.passed_over:
+        taken = [_described(source) for source in annotations.sources]
+        message = (
+            f"Took {', '.join(taken[:3])}{' and more' * (len(taken) > 3)}. These describe the same images:"
+        )
+        items = tuple(map(_described, annotations.passed_over))
+        remedy = "To use one of them instead, give that file rather than the folder."
+        yield Fault(
+            Finding.note("annotation-source", where=where, message=message, remedy=remedy, items=items)
+        )
+    if annotations.foreign:
+        message = f"{counted(len(annotations.foreign), 'file', 'was/were')} passed over."
+        items = tuple(f"{file} is {kind}" for file, kind in annotations.foreign.items())
+        yield Fault(Finding.note("annotation-source", where=where, message=message, items=items))
+    yield from _flawed(
+        annotations,
+        "class-attribute",
+        "annotation-source",
+        "note",
+        "VIA file",
+        "could have its classes in several attributes.",
+        "To take another, call it `class` in VIA.",
+    )
+    yield from _flawed(
+        annotations,
+        "two-images",
+        "annotation-source",
+        "warning",
+        "annotation file",
+        "could describe either of two images.",
+        "Give each file the name of its image, and the same name inside it.",
+    )
+
+
+def flaw_items(annotations: Annotations, kind: FlawKind) -> tuple[str, ...]:
+    return tuple(flaw.item for flaw in annotations.flaws if flaw.kind == kind)
+
+
+def _flawed(
+    annotations: Annotations, kind: FlawKind, name: str, severity: Severity, noun: str, rest: str, remedy: str
+) -> Iterator[Fault]:
+    if items := flaw_items(annotations, kind):
+        message = f"{counted(len(items), noun)} {rest}"
+        finding = Finding(name, severity, str(annotations.path), message, remedy, items=items)
+        yield Fault(finding, change="dropped" if kind in ("no-area", "unknown-image") else "")
+
+
+def _described(source: Source) -> str:
+    name = "the files in this folder" if source.name == os.curdir else source.name
+    return f"{name} ({source.format}, {counted(len(source.dataset.objects), 'object')})"

@@ -1,0 +1,129 @@
+"""The VGG Image Annotator, versions 1 and 2: exported json, project files and CSV."""
+
+import json
+import re
+from collections import Counter
+from typing import Any
+
+from weightport.datasets.dataset import ImageRecord
+from weightport.datasets.drawn import Shape, add_shapes, ellipse, point_array
+from weightport.datasets.folder import Folder
+from weightport.datasets.sheet import Sheet
+from weightport.datasets.source import UNNAMED_CLASS, Collector, Flaw, Source
+from weightport.datasets.text import UnreadableFile, number
+
+_CLASS_ATTRIBUTES = ("class", "classes", "label", "category", "name", "names", "type", "object")
+
+
+def via_entries(document: Any) -> list[dict[str, Any]]:
+    """One for each image; none if this is not VIA's."""
+    if isinstance(document, dict):
+        document = document.get("_via_img_metadata", document)
+    entries = list(document.values()) if isinstance(document, dict) else document
+    if not isinstance(entries, list):
+        return []
+    images = [entry for entry in entries if isinstance(entry, dict) and "filename" in entry]
+    return images if any("regions" in entry for entry in images) else []
+
+
+def is_via_header(cells: list[str]) -> bool:
+    return {"filename", "regionshapeattributes"} <= set(cells)
+
+
+def via_entries_of_sheet(sheet: Sheet) -> list[dict[str, Any]]:
+    regions: dict[str, list[Any]] = {}
+    for line, cells in sheet.rows:
+        if len(cells) > len(sheet.header):
+            raise UnreadableFile(sheet.path, f"has more cells in line {line} than in its header")
+        row = dict(zip(sheet.header, cells, strict=False))
+        try:
+            shape = _embedded_json(row["regionshapeattributes"])
+            attributes = _embedded_json(row.get("regionattributes", ""))
+        except (KeyError, ValueError, RecursionError) as error:
+            raise UnreadableFile(sheet.path, f"has no valid VIA region in line {line}") from error
+        own = regions.setdefault(row["filename"], [])
+        if shape:
+            own.append({"shape_attributes": shape, "region_attributes": attributes})
+    return [{"filename": name, "regions": own} for name, own in regions.items()]
+
+
+def read_via(entries: list[dict[str, Any]], path: str, folder: Folder) -> Source:
+    collector = Collector("VIA", folder.relative(path))
+    regions = [_regions(entry, path) for entry in entries]
+    attribute = _class_attribute([region for own in regions for region in own], collector)
+    split = folder.split_of(path)
+    for entry, own in zip(entries, regions, strict=True):
+        image = collector.add_image(ImageRecord(str(entry["filename"]), source=collector.name, split=split))
+        shapes = []
+        for n, region in enumerate(own, 1):
+            with collector.reading(image, f"region {n}"):
+                label = _value(region["region_attributes"].get(attribute)) if attribute else UNNAMED_CLASS
+                if not label:
+                    raise ValueError(f"it has no single value for `{attribute}`, which holds the class")
+                shapes.append(_shape(region["shape_attributes"], label, f"region {n}"))
+        add_shapes(collector, image, shapes)
+    collector.set_paths(folder.find([image.name for image in collector.images], path).paths)
+    return collector.finish()
+
+
+def _regions(entry: dict[str, Any], path: str) -> list[Any]:
+    regions = entry.get("regions") or []
+    if not isinstance(regions, list | dict):
+        raise UnreadableFile(path, f"has no list of regions for {entry['filename']}")
+    return list(regions.values()) if isinstance(regions, dict) else regions
+
+
+def _class_attribute(regions: list[Any], collector: Collector) -> str | None:
+    """VIA has no classes, only attributes that each project names for itself."""
+    filled: Counter[str] = Counter()
+    for region in regions:
+        if isinstance(region, dict) and isinstance(attributes := region.get("region_attributes"), dict):
+            filled.update(name for name, value in attributes.items() if _value(value))
+    if not filled:
+        return None
+
+    def merit(name: str) -> tuple[bool, int, int]:
+        usual = name.lower() in _CLASS_ATTRIBUTES
+        rank = _CLASS_ATTRIBUTES.index(name.lower()) if usual else 0
+        return usual and 2 * filled[name] > len(regions), filled[name], -rank
+
+    chosen = max(filled, key=merit)
+    if others := [f"`{name}`" for name in filled if name != chosen]:
+        item = f"{collector.name}: `{chosen}` was taken, and not {' or '.join(others)}"
+        collector.flaws.append(Flaw("class-attribute", item))
+    return chosen
+
+
+def _value(written: Any) -> str:
+    if isinstance(written, dict):  # check boxes
+        ticked = [option for option, on in written.items() if on]
+        return ticked[0] if len(ticked) == 1 else ""
+    return "" if written is None else str(written).strip()
+
+
+def _shape(drawn: dict[str, Any], label: str, place: str) -> Shape:
+    shape = Shape(label, place)
+    match drawn["name"]:
+        case "rect":
+            x, y, width, height = (number(drawn[key]) for key in ("x", "y", "width", "height"))
+            shape.box = (x, y, x + width, y + height)
+        case "polygon" | "polyline":  # outlines are often drawn with the polyline tool
+            xs, ys = drawn["all_points_x"], drawn["all_points_y"]
+            if len(xs) != len(ys):
+                raise ValueError(f"it has {len(xs)} x values and {len(ys)} y values")
+            shape.mask = (point_array(list(zip(xs, ys, strict=True))).ravel(),)
+        case "circle":
+            shape.mask = ellipse(*(number(drawn[key]) for key in ("cx", "cy", "r", "r")))
+        case "ellipse":
+            cx, cy, rx, ry = (number(drawn[key]) for key in ("cx", "cy", "rx", "ry"))
+            shape.mask = ellipse(cx, cy, rx, ry, number(drawn.get("theta", 0)))
+        case "point":
+            shape.keypoints = {label: (number(drawn["cx"]), number(drawn["cy"]), 2)}
+        case other:
+            raise ValueError(f"{other!r} is not a shape that VIA writes")
+    return shape
+
+
+def _embedded_json(cell: str) -> Any:
+    """VIA writes JavaScript's `undefined` for an attribute that was not set."""
+    return json.loads(re.sub(r'(?<=":)undefined(?=[,}])', "null", cell) or "{}")

@@ -1,0 +1,116 @@
+"""Pascal VOC: an XML file for each image, and lists of names for the splits."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from xml.etree.ElementTree import Element
+
+from weightport.datasets.dataset import UNSPLIT, ImageRecord, Place
+from weightport.datasets.drawn import point_array
+from weightport.datasets.folder import Folder, base_name, stem
+from weightport.datasets.masks import Mask
+from weightport.datasets.source import NO_BOX, Collector, Flaw, Source
+from weightport.datasets.splits import split_called
+from weightport.datasets.text import number, pixel_count, read_lines
+
+_LIST_FOLDERS = ("ImageSets/Main", "ImageSets", "")
+
+
+def is_voc(root: Element) -> bool:
+    return root.tag.lower() == "annotation"
+
+
+def read_voc(documents: Iterable[tuple[str, Element]], place: str, folder: Folder) -> Source:
+    """`documents` are the files of the folder `place`, with their paths."""
+    collector = Collector("Pascal VOC", folder.relative(place))
+    lists = _split_lists(place, folder) if folder.whole else {}
+    own_split = folder.split_of(place)
+    stems = []
+    for path, root in documents:
+        own = os.path.splitext(os.path.basename(path))[0]
+        record = ImageRecord(
+            root.findtext("filename", "").strip() or own,
+            width=pixel_count(root.findtext("size/width")),
+            height=pixel_count(root.findtext("size/height")),
+            source=folder.relative(path),
+        )
+        for split in _splits(stem(own), lists) or [own_split]:
+            stems.append(own)
+            _add_objects(collector, collector.add_image(replace(record, split=split)), root)
+    if os.path.basename(place).lower() == "annotations":  # then the lists are about this folder alone
+        present = {stem(os.path.splitext(name)[0]) for name in folder.files.get(place, ())}
+        for split, names in lists.items():
+            absent = sorted(names - present) if split != "trainval" or "train" not in lists else []
+            collector.flaws += [
+                Flaw("absent-file", f"{name}.xml, listed for {split}", split) for name in absent
+            ]
+    collector.pair_images(stems, place, folder)
+    return collector.finish()
+
+
+def _add_objects(collector: Collector, image: int, root: Element) -> None:
+    for n, element in enumerate(root.iterfind("object"), 1):
+        if element.findtext("deleted", "").strip() == "1":
+            continue
+        with collector.reading(image, f"object {n}"):
+            name, box, mask = element.findtext("name", ""), element.find("bndbox"), _polygon(element)
+            if not name.strip():
+                raise KeyError("<name>")
+            if box is None and mask is None:
+                raise KeyError("<bndbox>")
+            corners = NO_BOX if box is None else _corners(box)
+            collector.add_object(image, name, corners, Place(f"object {n}"), mask=mask)
+
+
+def _corners(box: Element) -> tuple[float, ...]:
+    """VOC counts pixels from 1 and includes both ends. Equal corners are a click, and stay without area."""
+    values = []
+    for tag in ("xmin", "ymin", "xmax", "ymax"):
+        if (text := box.findtext(tag)) is None:
+            raise KeyError(f"<{tag}>")
+        values.append(number(text))
+    x1, y1, x2, y2 = values
+    # Many tools count from 0 all the same, so 0 stays 0.
+    return (x1 - 1 if 1 <= x1 < x2 else x1), (y1 - 1 if 1 <= y1 < y2 else y1), x2, y2
+
+
+def _polygon(element: Element) -> Mask | None:
+    """As Roboflow writes one (<x1>, <y1>, ...), or the web LabelMe (<pt>)."""
+    polygon = element.find("polygon")
+    if polygon is None:
+        return None
+    pairs = [(point.findtext("x"), point.findtext("y")) for point in polygon.iterfind("pt")] or [
+        (x.text, polygon.findtext("y" + x.tag[1:])) for x in polygon if x.tag.startswith("x")
+    ]
+    return (point_array(pairs).ravel(),) if pairs else None
+
+
+def _split_lists(place: str, folder: Folder) -> dict[str, set[str]]:
+    """The nearest train.txt, val.txt and so on, going up from the XML files."""
+    while len(place) >= len(folder.root):
+        for below in _LIST_FOLDERS:
+            home = os.path.normpath(os.path.join(place, below))
+            lists: dict[str, set[str]] = defaultdict(set)
+            for name in folder.files.get(home, ()):
+                if name.lower().endswith(".txt") and (split := split_called(name[:-4])):
+                    lists[split].update(_listed(line) for _, line in read_lines(os.path.join(home, name)))
+            if lists:
+                return dict(lists)
+        if place == (place := os.path.dirname(place)):
+            break
+    return {}
+
+
+def _listed(line: str) -> str:
+    """A line is a name, a path, or an image's path and then its XML file's."""
+    name = base_name(line.strip('"'))
+    return stem(name[:-4] if name.lower().endswith(".xml") else name)
+
+
+def _splits(name: str, lists: dict[str, set[str]]) -> list[str]:
+    splits = [split for split, names in lists.items() if name in names and split != "trainval"]
+    if name in lists.get("trainval", ()) and not {"train", "val"} & set(splits):
+        absent = [part for part in ("train", "val") if part not in lists]
+        splits.append(("trainval" if len(absent) == 2 else absent[0]) if absent else UNSPLIT)
+    return splits

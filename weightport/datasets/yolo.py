@@ -1,0 +1,242 @@
+"""YOLO: a text file for each image, with a line of normalised numbers for each box, polygon or pose."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from weightport.datasets.dataset import ImageRecord, Place
+from weightport.datasets.folder import Folder, stem
+from weightport.datasets.keypoints import Skeleton
+from weightport.datasets.notations import NORMALISED_CENTRE
+from weightport.datasets.source import NO_BOX, Collector, Flaw, Source
+from weightport.datasets.splits import split_called
+from weightport.datasets.text import UnreadableFile, number, read_lines
+from weightport.datasets.yolo_config import MAX_CLASSES, YoloConfig, config_near, is_name_list
+from weightport.images import is_image_name, visible_files
+
+_LABEL_LINE = re.compile(r"\d+(\.0*(e\+00)?)?([\s,;]+[-+]?[\d.]+(e[-+]?\d+)?){4,}[\s,;]*", re.IGNORECASE)
+_IMAGE_FOLDERS = ("images", "JPEGImages", "imgs", "img")
+_LABEL_FOLDERS = ("labels", "annotations")
+_FILES_SNIFFED = 200
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """Either file may be absent: an image without labels has no objects."""
+
+    name: str
+    image: str
+    labels: str
+    split: str
+
+
+def read_described(config: YoloConfig, folder: Folder) -> Source:
+    """The splits that data.yaml lists."""
+    pairs = [
+        pair
+        for split, places in config.places.items()
+        for place in places
+        for pair in (_in_folders(place, split) if os.path.isdir(place) else _in_list(place, split, folder))
+    ]
+    return _read(pairs, config, folder.relative(config.path), folder)
+
+
+def read_label_folder(
+    place: str, names: list[str], folder: Folder, config: YoloConfig | None
+) -> Source | None:
+    """The .txt files `names` in the folder `place`, if they are YOLO's labels."""
+    names = [name for name in names if _could_be_labels(name)]
+    if not any(_holds_labels(os.path.join(place, name)) for name in names[:_FILES_SNIFFED]):
+        return None
+    stems = [name[:-4] for name in names]
+    paths = folder.find(stems, place).paths
+    if not any(paths) and folder.whole and "labels" not in place.lower().split(os.sep)[-3:]:
+        return None
+    split = folder.split_of(place)
+    pairs = [
+        _Pair(os.path.basename(path) or own, path, os.path.join(place, name), split)
+        for own, name, path in zip(stems, names, paths, strict=True)
+    ]
+    if folder.whole:
+        pairs = _with_listed_splits(pairs + _unlabelled(place, set(paths), split), folder)
+    top = os.path.dirname(os.path.dirname(folder.root)) if _is_a_part(folder.root) else folder.root
+    return _read(pairs, config or config_near(place, top), folder.relative(place), folder)
+
+
+def _is_a_part(root: str) -> bool:
+    name = os.path.basename(root)
+    return bool(split_called(name)) or name.lower() in _LABEL_FOLDERS
+
+
+def _could_be_labels(name: str) -> bool:
+    return name.lower().endswith(".txt") and not is_name_list(name) and not name.upper().startswith("README")
+
+
+def _holds_labels(path: str) -> bool:
+    try:
+        return os.path.getsize(path) < 2**24 and any(
+            _LABEL_LINE.fullmatch(line) for _, line in read_lines(path)
+        )
+    except (UnreadableFile, OSError):
+        return False
+
+
+def _twin(place: str, own: tuple[str, ...], others: tuple[str, ...]) -> str:
+    """`labels/train` for `images/train`, or the reverse; the folder itself where it has no twin."""
+    parts = place.split(os.sep)
+    for n in reversed(range(len(parts))):
+        if parts[n].lower() in map(str.lower, own):
+            for other in (*others, *map(str.title, others)):
+                if os.path.isdir(twin := os.sep.join([*parts[:n], other, *parts[n + 1 :]])):
+                    return twin
+            break
+    return place
+
+
+def _files_in(place: str) -> list[str]:
+    return next(visible_files(place))[1]
+
+
+def _label_files(images: str) -> dict[str, str]:
+    for place in (_twin(images, _IMAGE_FOLDERS, _LABEL_FOLDERS), images):
+        if names := list(filter(_could_be_labels, _files_in(place))):
+            return {stem(name[:-4]): os.path.join(place, name) for name in names}
+    return {}
+
+
+def _in_folders(top: str, split: str) -> Iterator[_Pair]:
+    for place, names in visible_files(top):
+        labels = _label_files(place)
+        images = list(filter(is_image_name, names))
+        for name in images:
+            yield _Pair(name, os.path.join(place, name), labels.get(stem(name), ""), split)
+        if images or place == top:
+            for orphan in sorted(labels.keys() - set(map(stem, images))):
+                if _holds_labels(labels[orphan]):
+                    yield _Pair(os.path.basename(labels[orphan])[:-4], "", labels[orphan], split)
+
+
+def _in_list(path: str, split: str, folder: Folder) -> Iterator[_Pair]:
+    names = [line for _, line in read_lines(path)]
+    labels: dict[str, dict[str, str]] = {}
+    for name, image in zip(names, folder.find(names, path).paths, strict=True):
+        place = os.path.dirname(image)
+        if place not in labels:
+            labels[place] = _label_files(place) if image else {}
+        yield _Pair(name, image, labels[place].get(stem(os.path.basename(image)), ""), split)
+
+
+def _unlabelled(place: str, labelled: set[str], split: str) -> list[_Pair]:
+    home = _twin(place, _LABEL_FOLDERS, _IMAGE_FOLDERS)
+    paths = (os.path.join(home, name) for name in _files_in(home) if is_image_name(name))
+    known = {stem(path) for path in labelled}
+    return [_Pair(os.path.basename(path), path, "", split) for path in paths if stem(path) not in known]
+
+
+def _with_listed_splits(pairs: list[_Pair], folder: Folder) -> list[_Pair]:
+    """Darknet's train.txt and valid.txt, for images whose folder names no split."""
+    splits: dict[str, list[str]] = {}
+    for name in folder.files[folder.root]:
+        if name.lower().endswith(".txt") and (split := split_called(name[:-4])) and split != "trainval":
+            for _, line in read_lines(os.path.join(folder.root, name)):
+                splits.setdefault(stem(line.replace("\\", "/").rpartition("/")[2]), []).append(split)
+    if pairs and split_called(pairs[0].split):
+        return pairs
+    return [
+        replace(pair, split=split)
+        for pair in pairs
+        for split in dict.fromkeys(splits.get(stem(pair.name), [pair.split]))
+    ]
+
+
+def _read(pairs: list[_Pair], config: YoloConfig, name: str, folder: Folder) -> Source:
+    collector = Collector("YOLO", name, list(config.names or ()), flaws=list(config.flaws))
+    lines: list[tuple[int, int, list[float]]] = []
+    for pair in pairs:
+        source = folder.relative(pair.labels) if pair.labels else name
+        try:
+            written = read_lines(pair.labels) if pair.labels else []
+        except UnreadableFile as error:
+            collector.flaws.append(Flaw("unreadable-file", f"{source} {error.cause}", pair.split))
+            continue
+        record = ImageRecord(
+            pair.name, pair.image, source=source, split=pair.split, notation=NORMALISED_CENTRE
+        )
+        image = collector.add_image(record)
+        for line, text in written:
+            with collector.reading(image, f"line {line}"):
+                lines.append((image, line, _numbers(text)))
+
+    skeleton, point_size = config.skeleton, config.point_size
+    if skeleton is None:
+        skeleton, point_size = _implied_skeleton([numbers for _, _, numbers in lines])
+    collector.keypoint_names = list(skeleton.names) if skeleton else []
+    for image, line, numbers in lines:
+        with collector.reading(image, f"line {line}"):
+            _add_object(collector, image, Place(f"line {line}"), numbers, config, point_size)
+    if config.names is None:
+        highest = max((int(numbers[0]) for _, _, numbers in lines), default=-1)
+        collector.classes = [str(index) for index in range(highest + 1)]
+    result = collector.finish(first_class_id=0, as_written=True)
+    return replace(result, dataset=replace(result.dataset, skeleton=skeleton))
+
+
+def _numbers(text: str) -> list[float]:
+    words = text.partition("#")[0].replace(";", " ").split()
+    if len(words) < 5 or any(word.endswith(",") for word in words):
+        words = text.replace(",", " ").split() if "." in text else words
+    numbers = [number(word) for word in words]
+    if len(numbers) < 5:
+        raise ValueError(f"it has {len(numbers)} numbers, and a box takes 5")
+    if not (0 <= numbers[0] < MAX_CLASSES and numbers[0].is_integer()):
+        raise ValueError(f"it starts with {words[0]}, which is not a class number")
+    return numbers
+
+
+def _implied_skeleton(lines: list[list[float]]) -> tuple[Skeleton | None, int]:
+    """Without `kpt_shape`: poses are all of one length, and their points lie about the box before them."""
+    longer = [numbers for numbers in lines if len(numbers) > 6]
+    if len({len(numbers) for numbers in longer}) != 1:
+        return None, 3
+    table = np.array(longer)
+    rest = table[:, 5:]
+    if rest.shape[1] % 3 == 0 and np.isin(rest[:, 2::3], (0, 1, 2)).all():
+        return Skeleton.numbered(rest.shape[1] // 3), 3
+    if rest.shape[1] % 2 == 0:
+        points, centres, sizes = rest.reshape(len(table), -1, 2), table[:, None, 1:3], table[:, None, 3:5]
+        near = (np.abs(points - centres) <= 0.6 * sizes).all(axis=2) | (points == 0).all(axis=2)
+        boxes_fit = (np.abs(centres - 0.5) + sizes / 2 <= 0.51).all()
+        # A polygon's second corner is beside its first, and a box's size has nothing to do with its centre.
+        like_corners = np.median(np.abs(centres - sizes).max(axis=2)) < np.median(np.ptp(points, axis=1)) / 2
+        if boxes_fit and near.mean() > 0.95 and len(table) >= 10 and not like_corners:
+            return Skeleton.numbered(rest.shape[1] // 2), 2
+    return None, 3
+
+
+def _add_object(
+    collector: Collector, image: int, place: Place, numbers: list[float], config: YoloConfig, point_size: int
+) -> None:
+    index, rest, names = int(numbers[0]), numbers[5:], collector.keypoint_names
+    if config.names is not None and index >= len(config.names):
+        known = f"{os.path.basename(config.path)} names 0 to {len(config.names) - 1}"
+        collector.add_flaw("unknown-class", image, place, f"it is of class {index}, and {known}")
+        return
+    name = config.names[index] if config.names else str(index)
+    if names and len(rest) == len(names) * point_size:
+        points = np.reshape(rest, (-1, point_size))
+        flags = points[:, 2] if point_size == 3 else 2.0 * (points > 0).any(axis=1)
+        keypoints = dict(zip(names, zip(points[:, 0], points[:, 1], flags, strict=True), strict=True))
+        collector.add_object(image, name, numbers[1:5], place, keypoints=keypoints)
+    elif names or not rest:
+        if rest:
+            cause = f"{len(rest)} numbers, where {len(names)} keypoints take {len(names) * point_size}"
+            collector.add_flaw("keypoint-count", image, place, cause)
+        collector.add_object(image, name, numbers[1:5], place)
+    elif len(rest) % 2 == 0:
+        collector.add_object(image, name, NO_BOX, place, mask=(np.array(numbers[1:]),))
+    else:
+        hint = " (the last may be a prediction's score)" if len(rest) == 1 else ""
+        raise ValueError(f"it has {len(numbers)} numbers, which make neither a box nor a polygon{hint}")

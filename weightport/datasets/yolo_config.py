@@ -1,0 +1,148 @@
+"""What a YOLO dataset says about itself: data.yaml, or a plain list of class names."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from weightport.datasets.keypoints import COCO_KEYPOINTS, Skeleton
+from weightport.datasets.source import Flaw
+from weightport.datasets.splits import split_called
+from weightport.datasets.text import UnreadableFile, read_lines, read_text
+
+MAX_CLASSES = 100_000
+_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt", "names.txt")
+_LARGEST_YAML = 2**22
+
+
+@dataclass(frozen=True)
+class YoloConfig:
+    """
+    Attributes:
+        names: None where nothing names the classes.
+        places: each split's image folders or lists of images.
+        point_size: 2 or 3 numbers to a keypoint.
+    """
+
+    path: str = ""
+    names: list[str] | None = None
+    places: dict[str, list[str]] = field(default_factory=dict)
+    skeleton: Skeleton | None = None
+    point_size: int = 3
+    flaws: list[Flaw] = field(default_factory=list)
+
+
+def read_data_yaml(path: str) -> YoloConfig | None:
+    """None for YAML of some other kind. Nothing in it is run, `download` included."""
+    if os.path.getsize(path) > _LARGEST_YAML:
+        return None
+    text = read_text(path).replace("\t", "  ")
+    try:
+        # The base loader leaves every value as text, so that a class may be called `no` or `1.10`.
+        document = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UnreadableFile(path, f"is not valid YAML ({' '.join(str(error).split())})") from error
+    if not isinstance(document, dict) or not ("names" in document or {"nc", "train"} <= document.keys()):
+        return None
+    flaws: list[Flaw] = []
+    places: dict[str, list[str]] = {}
+    for key, value in document.items():
+        if (split := split_called(key)) and value not in ("", "null", "~"):
+            for written in _texts(value if isinstance(value, list) else [value], key, path):
+                if found := _located(written, document.get("path"), os.path.dirname(path)):
+                    places.setdefault(split, []).append(found)
+                else:
+                    flaws.append(Flaw("absent-split", f"{key}: {written} in {os.path.basename(path)}", split))
+    skeleton, point_size = _skeleton(document, path, flaws)
+    return YoloConfig(path, _names(document, path), places, skeleton, point_size, flaws)
+
+
+def config_near(labels: str, top: str) -> YoloConfig:
+    """The class names for a folder of labels, from the nearest file up to the folder `top`."""
+    while True:
+        for name in ("data.yaml", "dataset.yaml"):
+            path = os.path.join(labels, name)
+            if os.path.isfile(path) and (config := read_data_yaml(path)):
+                return config
+        try:
+            own = [name for name in sorted(os.listdir(labels)) if name.endswith(".names")]
+        except OSError:
+            own = []
+        for path in (os.path.join(labels, name) for name in (*_NAME_LISTS, *own)):
+            if os.path.isfile(path):
+                return YoloConfig(path, _distinct([line for _, line in read_lines(path)], path))
+        if len(labels) <= len(top):
+            return YoloConfig()
+        labels = os.path.dirname(labels)
+
+
+def is_name_list(name: str) -> bool:
+    return name.lower() in _NAME_LISTS
+
+
+def _located(written: str, stated_root: Any, home: str) -> str | None:
+    """Paths are often another machine's, or start with `../` as Roboflow's do: their ends still fit."""
+    parts = [part for part in written.replace("\\", "/").split("/") if part]
+    roots = [home]
+    if isinstance(stated_root, str) and stated_root:
+        stated = stated_root.replace("\\", "/").rstrip("/")
+        roots += [os.path.join(home, stated), os.path.join(home, os.path.basename(stated))]
+    inside = [part for part in parts if part != ".."]
+    tails = [inside[n:] for n in range(max(1, len(inside)))]
+    candidates = [os.path.join(root, *tails[0]) for root in roots]
+    candidates += [os.path.join(home, *tail) for tail in tails[1:-1]]
+    candidates += [os.path.join(root, written.replace("\\", "/")) for root in roots]
+    if len(inside) > 1 and (not any(map(split_called, inside[:-1])) or split_called(inside[-1])):
+        candidates.append(os.path.join(home, inside[-1]))
+    return next((os.path.normpath(path) for path in candidates if os.path.exists(path)), None)
+
+
+def _names(document: dict[str, Any], path: str) -> list[str] | None:
+    names, count = document.get("names"), document.get("nc")
+    if isinstance(names, dict):
+        if not all(key.isdecimal() and len(key) < 6 for key in names):
+            raise UnreadableFile(path, "must number its `names` 0, 1, 2 and so on")
+        by_index = dict(zip(map(int, names), _texts(list(names.values()), "names", path), strict=True))
+        names = [by_index.get(index, str(index)) for index in range(max(by_index, default=-1) + 1)]
+    if not names:
+        return None
+    names = _texts(names, "names", path)
+    if isinstance(count, str) and count.isdecimal() and int(count) != len(names):
+        raise UnreadableFile(path, f"has `nc: {count}` and {len(names)} names", "Make the two agree.")
+    return _distinct(names, path)
+
+
+def _distinct(names: list[str], path: str) -> list[str]:
+    if len(names) > MAX_CLASSES:
+        raise UnreadableFile(path, f"names more than {MAX_CLASSES:,} classes, which is the limit")
+    return [name.strip() or str(index) for index, name in enumerate(names)]
+
+
+def _skeleton(document: dict[str, Any], path: str, flaws: list[Flaw]) -> tuple[Skeleton | None, int]:
+    match document.get("kpt_shape"):
+        case None:
+            return None, 3
+        case [str(count), "2" | "3" as size] if count.isdecimal() and 0 < int(count) < 10_000:
+            skeleton = Skeleton.numbered(int(count))
+        case _:
+            raise UnreadableFile(path, "needs `kpt_shape: [number of keypoints, 2 or 3]`")
+    names = document.get("kpt_names")
+    if names:
+        names = _texts(next(iter(names.values())) if isinstance(names, dict) else names, "kpt_names", path)
+        if len(set(names)) != len(names) or len(names) != int(count):
+            raise UnreadableFile(path, f"needs {count} different `kpt_names`, as `kpt_shape` says")
+        skeleton = Skeleton.named(names)
+    if "flip_idx" in document:
+        try:
+            skeleton = skeleton.with_flip(document["flip_idx"])
+        except ValueError as error:
+            flaws.append(Flaw("flip-order", f"{os.path.basename(path)}: {error}"))
+    person = Skeleton.named(COCO_KEYPOINTS)
+    return person if not names and skeleton.flip == person.flip else skeleton, int(size)
+
+
+def _texts(values: Any, key: str, path: str) -> list[str]:
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+        raise UnreadableFile(path, f"needs a list of plain values for `{key}`")
+    return values
