@@ -25,3 +25,19 @@ test: lint
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+# One target at a time, or several with `make -j2 fuzz`. Corpora and failing inputs stay in build/fuzz.
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS := $(addprefix fuzz-,pickles zips headers protobufs keras)
+.PHONY: fuzz $(FUZZ_TARGETS)
+
+fuzz: $(FUZZ_TARGETS)
+
+build/fuzz/.seeded: fuzz/seeds.py $(INSTALLED)
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python -m fuzz.seeds build/fuzz
+	touch $@
+
+$(FUZZ_TARGETS): fuzz-%: build/fuzz/.seeded
+	$(BIN)/python -m fuzz.readers build/fuzz/$* -max_total_time=$(FUZZ_SECONDS) -max_len=32768 \
+		-timeout=120 -rss_limit_mb=300 -print_final_stats=1 -artifact_prefix=build/fuzz/$*-

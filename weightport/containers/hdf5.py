@@ -21,6 +21,7 @@ _BUILT_IN_FILTERS = {
     h5py.h5z.FILTER_FLETCHER32,
     h5py.h5z.FILTER_LZF,
 }
+_SUPERBLOCK_BYTES = 96
 _HDF5_ERRORS = (
     OSError,
     KeyError,
@@ -48,7 +49,7 @@ def _opened(source: Source) -> Iterator[h5py.File]:
         with h5py.File(source.stream(), "r") as file:
             yield file
     except _HDF5_ERRORS as error:
-        if "truncated file" in str(error):
+        if "truncated file" in str(error) or source.size < _SUPERBLOCK_BYTES:
             raise refusals.truncated(source.name, "it is shorter than its HDF5 header says") from None
         raise refusals.damaged(source.name, f"HDF5 cannot read it ({error})") from None
 

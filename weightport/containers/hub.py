@@ -86,10 +86,10 @@ class Repository:
             raise self._failure(error) from error
 
     def _listing(self) -> list[str]:
-        from huggingface_hub import list_repo_files
+        from huggingface_hub import HfApi
 
         try:
-            return list_repo_files(self.name, revision=self.revision)
+            return HfApi().list_repo_files(self.name, revision=self.revision)
         except Exception as error:
             raise self._failure(error) from error
 
