@@ -14,8 +14,8 @@ from weightport.detector.structures import Batch, Size
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 
-_VGG_SIDE = 7  # of the map that VGG's first hidden layer reads
-_SMALLEST_CANVAS = 32  # below this, a body's last map would have no cells
+VGG_SIDE = 7  # of the map that VGG's first hidden layer reads
+SMALLEST_CANVAS = 32  # below this, a body's last map would have no cells
 
 
 class Backbone(nn.Module):
@@ -71,7 +71,7 @@ class Backbone(nn.Module):
             for image, shape in zip(images, sizes, strict=True)
         ]
         height, width = (
-            -(-max(_SMALLEST_CANVAS, *lengths) // self.size_multiple) * self.size_multiple
+            -(-max(SMALLEST_CANVAS, *lengths) // self.size_multiple) * self.size_multiple
             for lengths in zip(*sizes, canvas or sizes[0], strict=True)
         )
         return Batch(normalised_batch(resized, (height, width), self.conventions), sizes, originals)
@@ -93,7 +93,7 @@ class Backbone(nn.Module):
         assert self.classifier is not None
         *_, x = self.stages(pixels).values()
         if self.top is not None:
-            return self.classifier(self.top(F.adaptive_avg_pool2d(F.max_pool2d(x, 2), _VGG_SIDE)))
+            return self.classifier(self.top(F.adaptive_avg_pool2d(F.max_pool2d(x, 2), VGG_SIDE)))
         return self.classifier(self.closed(x).mean((2, 3)))
 
     def closed(self, x: Tensor) -> Tensor:

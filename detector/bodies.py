@@ -4,7 +4,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from weightport.detector.layers import Conv, build, padded
+from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.modules import output_width
 
 
 class Block(nn.Module):
@@ -76,6 +78,11 @@ def build_stages(checkpoint: Checkpoint) -> dict[str, nn.Sequential]:
         )
         for s, length in enumerate(architecture.blocks, 2)
     }
+
+
+def stage_widths(checkpoint: Checkpoint) -> dict[str, int]:
+    stages = ((n, m) for n, m in checkpoint.modules.items() if n.startswith(("res", "vgg")))
+    return {name.partition(".")[0]: output_width(m) for name, m in stages if not names.is_norm(name)}
 
 
 def conv_padding(padding: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from weightport.detector.bodies import stage_widths
 from weightport.detector.rpn import PYRAMID_STAGES
 from weightport.detector.shape_heads import shape_plans
 from weightport.model import names
@@ -98,7 +99,7 @@ def _plans(
 ) -> Iterator[_Plan]:
     """The layers of every component that is absent."""
     modules, architecture = kept.modules, kept.architecture
-    widths = _stage_widths(kept)
+    widths = stage_widths(kept)
     has_pyramid = architecture.neck == "fpn" or (architecture.neck is None and architecture.body == "resnet")
     if architecture.body != "vgg" and "res5" not in widths:
         raise WeightportError(
@@ -143,11 +144,6 @@ def _plans(
             )
         yield "keypoint.logits", (_KEYPOINT_WIDTH, keypoints, 4, 4), "fan-out"
     yield from shape_plans(set(heads) - set(architecture.heads), classes, width)
-
-
-def _stage_widths(checkpoint: Checkpoint) -> dict[str, int]:
-    stages = ((n, m) for n, m in checkpoint.modules.items() if n.startswith(("res", "vgg")))
-    return {name.partition(".")[0]: output_width(m) for name, m in stages if not names.is_norm(name)}
 
 
 def _drawn(name: str, shape: tuple[int, ...], spread: float | str, seed: int) -> Module:

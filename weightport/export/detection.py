@@ -1,0 +1,249 @@
+"""A whole detector as an ONNX graph for one image of any size. It follows `Detector.detect` step by step."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from weightport.detector.anchors import cell_anchors
+from weightport.detector.backbone import SMALLEST_CANVAS
+from weightport.detector.boxes import corner_shift
+from weightport.detector.network import MIN_SCORE, REGION_SIDE, Detector
+from weightport.detector.pooling import CANONICAL_LEVEL, CANONICAL_SIDE, POOLED_LEVELS
+from weightport.detector.rpn import PYRAMID_STAGES, RPN_WEIGHTS
+from weightport.export.graph import BOOL, DOUBLE, FLOAT, INT64, Graph, Shape, Value
+from weightport.export.layers import Layers
+
+MIN_SCORE_NAME = "min_score"  # of the constant in the file
+_REJECTED, _LOWEST, _NO_LIMIT = -3e38, -1e38, 2**31 - 1
+
+
+class DetectionGraph:
+    """Sizes are int64 (height, width), and boxes are continuous until they leave the graph."""
+
+    def __init__(self, detector: Detector, image: Value) -> None:
+        self.detector, self.conventions, self.graph = detector, detector.conventions, image.graph
+        self.layers = Layers(detector)
+        self.shift = np.array(corner_shift(self.conventions), np.float32)
+        self.original = image.shape(2, 4)
+        self.size = self._resized_shape()
+        multiple = detector.size_multiple
+        self.canvas = (self.size.op("Max", SMALLEST_CANVAS) + (multiple - 1)) / multiple * multiple
+        self.levels = self._levels(self._pixels(image))
+
+    def outputs(self) -> dict[str, tuple[Value, int, Shape]]:
+        detector = self.detector
+        boxes, scores, classes = self._best_boxes(self._proposals())
+        outputs: dict[str, tuple[Value, int, Shape]] = {
+            "boxes": (boxes - self.shift, FLOAT, ["detections", 4]),
+            "scores": (scores, FLOAT, ["detections"]),
+            "classes": (classes, INT64, ["detections"]),
+        }
+        if detector.mask is None and detector.keypoint is None:
+            return outputs
+        regions = self._with_spare(self._rescaled(boxes, self.original, self.size))
+        pooled = self._pooled(regions, REGION_SIDE)
+        if detector.mask is not None:
+            side = REGION_SIDE * (1 if detector.mask_reads_res5 else 2)
+            masks = self._masks(pooled, self.graph.concat([classes, [0]])).cut(0, stop=-1)
+            outputs["mask_probabilities"] = masks, FLOAT, ["detections", side, side]
+        if detector.keypoint is not None:
+            count = detector.keypoint.logits.weight.shape[1]
+            keypoints = self._keypoints(pooled, regions - self.shift, count).cut(0, stop=-1)
+            outputs["keypoints"] = keypoints, FLOAT, ["detections", count, 3]
+        return outputs
+
+    def _resized_shape(self) -> Value:
+        conventions, sides = self.conventions, self.original.cast(DOUBLE)
+        limits = np.array([conventions.min_size, conventions.max_size], np.float64)
+        ends = self.graph.concat([sides.op("ReduceMin"), sides.op("ReduceMax")])
+        scale = self.graph.op("Div", limits, ends).op("ReduceMin")
+        half = np.array(0.5 if conventions.size_rounding == "nearest" else 0.0)
+        return (sides * scale + half).cast(INT64).op("Max", 1)
+
+    def _pixels(self, image: Value) -> Value:
+        smooth = int(self.conventions.resize == "antialiased")
+        shape = self.graph.concat([[1, 3], self.size])
+        image = image.op("Resize", None, None, shape, mode="linear", antialias=smooth, exclude_outside=smooth)
+        return self.layers.normalised(image).op("Pad", self.graph.concat([[0] * 6, self.canvas - self.size]))
+
+    def _levels(self, pixels: Value) -> list[Value]:
+        layers, fpn = self.layers, self.detector.fpn
+        stages = list(layers.stages(pixels).values())
+        if fpn is None:
+            return stages[-1:]
+        stages[-1] = layers.closed(stages[-1])
+        merged = [layers.normed(fpn[f"lateral{s}"], x) for s, x in zip(PYRAMID_STAGES, stages, strict=True)]
+        for i in reversed(range(len(merged) - 1)):
+            merged[i] += merged[i + 1].op("Resize", None, [1.0, 1.0, 2.0, 2.0], mode="nearest")
+        levels = [layers.normed(fpn[f"output{s}"], x) for s, x in zip(PYRAMID_STAGES, merged, strict=True)]
+        return [*levels, levels[-1].cut(2, step=2).cut(3, step=2)]
+
+    def _proposals(self) -> Value:
+        conventions, rpn, strides = self.conventions, self.detector.rpn, self.detector.strides
+        candidates, ranks = [], []
+        for level, stride, cell in zip(self.levels, strides, cell_anchors(strides, conventions), strict=True):
+            hidden = self.layers.stack(rpn, level)
+            logits, deltas = (
+                self.layers.conv(conv, hidden).op("Transpose", perm=[0, 2, 3, 1])
+                for conv in (rpn.objectness, rpn.deltas)
+            )
+            scores, best = _best(logits.reshape(-1), conventions.proposals_before_nms)
+            anchors = self._cell_origins(level, stride, best / len(cell))
+            anchors += self.graph.constant(cell).take(best.op("Mod", len(cell)))
+            boxes = self._decoded(deltas.reshape(-1, 4).take(best), anchors, RPN_WEIGHTS, self.size)
+            usable = _shortest_side(boxes).op("GreaterOrEqual", float(conventions.proposal_min_size))
+            row = usable.op("Where", scores, _REJECTED).reshape(1, -1)
+            kept = _survivors(boxes.reshape(1, -1, 4), row, conventions.proposal_nms, _LOWEST).take(1, axis=1)
+            candidates.append(boxes.take(kept))
+            ranks.append(scores.take(kept))
+        _, best = _best(self.graph.concat(ranks), conventions.proposals_after_nms)
+        return self.graph.concat(candidates).take(best)
+
+    def _cell_origins(self, level: Value, stride: int, cells: Value) -> Value:
+        width = level.shape(3, 4)
+        places = self.graph.concat([(cells / width).reshape(-1, 1), cells.op("Mod", width).reshape(-1, 1)], 1)
+        steps = self.canvas / level.shape(2, 4) if self.conventions.anchor_stride == "measured" else stride
+        return (places * steps).take([1, 0, 1, 0], axis=1).cast(FLOAT)
+
+    def _best_boxes(self, proposals: Value) -> tuple[Value, Value, Value]:
+        conventions, head, layers = self.conventions, self.detector.box, self.layers
+        classes, proposals = len(head.scores.weight) - 1, self._with_spare(proposals)
+        x = layers.stack(head, self._region_features(self._pooled(proposals, self.detector.box_side)))
+        if self.detector.top is None and not head.fcs:
+            x = x.op("GlobalAveragePool")
+        # Classes go first, since NMS keeps the entries of its first axis apart.
+        scores = layers.linear(head.scores, x).op("Softmax").cut(1, stop=-1).op("Transpose")
+        deltas = layers.linear(head.deltas, x).reshape(0, -1, 4).op("Transpose", perm=[1, 0, 2])
+        references = self._rescaled(proposals, self.size, self.original)
+        boxes = self._decoded(
+            deltas.op("Expand", [classes, 1, 1]), references, conventions.box_weights, self.original
+        )
+        scores = _shortest_side(boxes).op("Greater", 0.0).op("Where", scores, _REJECTED)
+        scores = scores.cut(1, stop=-1).op("Pad", [0, 0, 0, 1], _REJECTED)  # the spare
+        kept = _survivors(
+            boxes, scores, conventions.detection_nms, self.graph.constant(MIN_SCORE, MIN_SCORE_NAME)
+        )
+        places = kept.take(0, axis=1) * scores.shape(1, 2) + kept.take(1, axis=1)
+        scores, best = _best(scores.reshape(-1).take(places), conventions.max_detections or _NO_LIMIT)
+        return boxes.reshape(-1, 4).take(places.take(best)), scores, kept.take(0, axis=1).take(best)
+
+    def _masks(self, pooled: Value, classes: Value) -> Value:
+        head, layers = self.detector.mask, self.layers
+        assert head is not None
+        x = layers.stack(head, self._region_features(pooled) if self.detector.mask_reads_res5 else pooled)
+        logits = layers.conv(head.logits, layers.deconv(head.deconv, x).relu())
+        channels = classes.op("Min", len(head.logits.weight) - 1).reshape(-1, 1)
+        return logits.op("GatherND", channels, batch_dims=1).op("Sigmoid")
+
+    def _keypoints(self, pooled: Value, boxes: Value, count: int) -> Value:
+        head, doubling = self.detector.keypoint, [1.0, 1.0, 2.0, 2.0]
+        assert head is not None
+        x = self.layers.deconv(head.logits, self.layers.stack(head, pooled))
+        if head.zero_padded:
+            x = (
+                x.op("Pad", [0, 0, 1, 1] * 2)
+                .op("Resize", None, doubling, mode="linear")
+                .cut(2, 2, -2)
+                .cut(3, 2, -2)
+            )
+        else:
+            x = x.op("Resize", None, doubling, mode="linear")
+        extents = _sides(boxes).op("Max", 1.0)
+        pixels = extents.op("Ceil")
+
+        loop = Graph(self.graph)  # each heatmap is resized to its own box
+        row, go_on = loop.input("row", INT64, []).reshape(1), loop.input("go_on", BOOL, [])
+        size = loop.op("Gather", pixels, row).reshape(2).take([1, 0]).cast(INT64)
+        resized = loop.op("Gather", x, row).op(
+            "Resize", None, None, loop.concat([[1, count], size]), mode="cubic"
+        )
+        resized = resized.reshape(count, -1)
+        results: dict[str, tuple[Value, int, Shape]] = {
+            "still_going": (go_on, BOOL, []),
+            "peak": (resized.op("ReduceMax", [1]), FLOAT, [count, 1]),
+            "place": (resized.op("ArgMax", axis=1), INT64, [count, 1]),
+        }
+        body = loop.finished("keypoint peaks", results)
+        peaks, places = self.graph.ops("Loop", 2, x.shape(0, 1).take(0), True, body=body)
+
+        widths = pixels.cut(1, stop=1).cast(INT64).reshape(-1, 1, 1)
+        cells = self.graph.concat([places.op("Mod", widths), places / widths], 2).cast(FLOAT)
+        points = (cells + 0.5) * (extents / pixels).reshape(-1, 1, 2) + boxes.cut(1, stop=2).reshape(-1, 1, 2)
+        shares = (peaks - x.reshape(0, 0, -1).op("ReduceLogSumExp", [2])).op("Exp").op("Min", 1.0)
+        factors = (self.original.cast(FLOAT) / self.size.cast(FLOAT)).take([1, 0])
+        return self.graph.concat([points * factors, shares], 2)
+
+    def _with_spare(self, boxes: Value) -> Value:
+        """One box more, dropped after the head, because runtimes differ on tensors with no rows."""
+        return self.graph.concat([boxes, [[0.0, 0.0, 8.0, 8.0]]])
+
+    def _region_features(self, pooled: Value) -> Value:
+        detector = self.detector
+        if detector.res5_is_head:
+            return self.layers.closed(self.layers.stage(detector.get_submodule("res5"), pooled))
+        return self.layers.stack(detector.top, pooled) if detector.top else pooled
+
+    def _pooled(self, boxes: Value, side: int) -> Value:
+        if len(self.levels) == 1:
+            return self._from_level(0, boxes, side)
+        relative = _sides(boxes).op("ReduceProd", [1], keepdims=0).relu().op("Sqrt") / float(CANONICAL_SIDE)
+        levels = ((relative + 1e-6).op("Log") / math.log(2) + float(CANONICAL_LEVEL)).op("Floor")
+        levels = levels.op("Clip", 0.0, POOLED_LEVELS - 1.0).cast(INT64)
+        rows = [levels.op("Equal", level).op("NonZero").take(0) for level in range(POOLED_LEVELS)]
+        parts = [self._from_level(level, boxes.take(own), side) for level, own in enumerate(rows)]
+        _, order = self.graph.ops("TopK", 2, self.graph.concat(rows), boxes.shape(0, 1), largest=0)
+        return self.graph.concat(parts).take(order)
+
+    def _from_level(self, level: int, boxes: Value, side: int) -> Value:
+        conventions, boxes, scale = self.conventions, boxes - self.shift, 1 / self.detector.strides[level]
+        if conventions.pooling == "max":
+            rois = boxes.op("Pad", [0, 1, 0, 0])
+            return self.levels[level].op("MaxRoiPool", rois, pooled_shape=[side, side], spatial_scale=scale)
+        return self.levels[level].op(
+            "RoiAlign",
+            boxes,
+            self.graph.op("Expand", 0, boxes.shape(0, 1)),
+            output_height=side,
+            output_width=side,
+            spatial_scale=scale,
+            sampling_ratio=conventions.pooling_samples,
+            coordinate_transformation_mode="half_pixel"
+            if conventions.pooling == "aligned"
+            else "output_half_pixel",
+        )
+
+    def _decoded(self, deltas: Value, references: Value, weights: Sequence[float], size: Value) -> Value:
+        """Decoded, and clipped to `size`."""
+        deltas, sides, cap = (
+            deltas / np.array(weights, np.float32),
+            _sides(references),
+            self.conventions.delta_cap,
+        )
+        centre = deltas.cut(-1, stop=2) * sides + (references.cut(-1, stop=2) + sides / 2.0)
+        growth = deltas.cut(-1, 2).op("Min", math.log(cap)) if cap else deltas.cut(-1, 2)
+        half = growth.op("Exp") * sides / 2.0
+        far = size.take([1, 0, 1, 0]).cast(FLOAT) - self.shift[::-1]
+        return self.graph.concat([centre - half, centre + half], -1).op("Max", self.shift).op("Min", far)
+
+    def _rescaled(self, boxes: Value, old: Value, new: Value) -> Value:
+        return (boxes - self.shift) * (new.cast(FLOAT) / old.cast(FLOAT)).take([1, 0, 1, 0]) + self.shift
+
+
+def _sides(boxes: Value) -> Value:
+    return boxes.cut(-1, 2) - boxes.cut(-1, stop=2)
+
+
+def _shortest_side(boxes: Value) -> Value:
+    return _sides(boxes).op("ReduceMin", [-1], keepdims=0)
+
+
+def _best(scores: Value, limit: int) -> list[Value]:
+    """The highest scores, and their rows."""
+    return scores.graph.ops("TopK", 2, scores, scores.shape(0, 1).op("Min", limit))
+
+
+def _survivors(boxes: Value, scores: Value, threshold: float, lowest: Value | float) -> Value:
+    """For (groups, R, 4) and (groups, R): the (group, row) of each box that NMS keeps within its group."""
+    kept = boxes.op("NonMaxSuppression", scores.reshape(0, 1, -1), _NO_LIMIT, float(threshold), lowest)
+    return kept.take([0, 2], axis=1)

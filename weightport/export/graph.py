@@ -1,0 +1,96 @@
+"""A thin way to write an ONNX graph as arithmetic."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+FLOAT, DOUBLE, INT64, BOOL = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
+Shape = Sequence[int | str]  # a name is a dynamic axis
+_END = 2**62
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor in a graph. Beside it, a Python float is float32 and a Python int is int64."""
+
+    graph: "Graph"
+    name: str
+
+    def op(self, kind: str, *others: Any, **attributes: Any) -> "Value":
+        return self.graph.op(kind, self, *others, **attributes)
+
+    def __add__(self, other: Any) -> "Value":
+        return self.op("Add", other)
+
+    def __sub__(self, other: Any) -> "Value":
+        return self.op("Sub", other)
+
+    def __mul__(self, other: Any) -> "Value":
+        return self.op("Mul", other)
+
+    def __truediv__(self, other: Any) -> "Value":
+        return self.op("Div", other)
+
+    def relu(self) -> "Value":
+        return self.op("Relu")
+
+    def cast(self, dtype: int) -> "Value":
+        return self.op("Cast", to=dtype)
+
+    def reshape(self, *shape: int) -> "Value":
+        """0 keeps an axis, and -1 takes the rest."""
+        return self.op("Reshape", shape)
+
+    def take(self, rows: Any, axis: int = 0) -> "Value":
+        return self.op("Gather", rows, axis=axis)
+
+    def cut(self, axis: int, start: int = 0, stop: int = _END, step: int = 1) -> "Value":
+        return self.op("Slice", [start], [stop], [axis], [step])
+
+    def shape(self, start: int, stop: int) -> "Value":
+        return self.op("Shape", start=start, end=stop)
+
+
+class Graph:
+    def __init__(self, outer: "Graph | None" = None) -> None:
+        self._numbers: Iterator[int] = outer._numbers if outer else count()
+        self._nodes: list[NodeProto] = []
+        self._inputs: list[ValueInfoProto] = []
+        self._constants: dict[str, TensorProto] = {}
+
+    def input(self, name: str, dtype: int, shape: Shape) -> Value:
+        self._inputs.append(helper.make_tensor_value_info(name, dtype, shape))
+        return Value(self, name)
+
+    def constant(self, values: Any, name: str = "") -> Value:
+        """A named constant is stored once, however often it is asked for."""
+        name = name or f"constant_{next(self._numbers)}"
+        if name not in self._constants:
+            array = np.asarray(values)
+            if array.dtype == np.float64 and not isinstance(values, np.ndarray):
+                array = array.astype(np.float32)
+            self._constants[name] = numpy_helper.from_array(array, name)
+        return Value(self, name)
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
+        return self.ops(kind, 1, *inputs, **attributes)[0]
+
+    def ops(self, kind: str, outputs: int, *inputs: Any, **attributes: Any) -> list[Value]:
+        """An operator with several outputs. An input of None is one that is left out."""
+        given = ["" if v is None else (v if isinstance(v, Value) else self.constant(v)).name for v in inputs]
+        names = [f"{kind}_{next(self._numbers)}" for _ in range(outputs)]
+        self._nodes.append(helper.make_node(kind, given, names, names[0], **attributes))
+        return [Value(self, name) for name in names]
+
+    def concat(self, values: Sequence[Any], axis: int = 0) -> Value:
+        return self.op("Concat", *values, axis=axis)
+
+    def finished(self, name: str, outputs: Mapping[str, tuple[Value, int, Shape]]) -> GraphProto:
+        renames = [helper.make_node("Identity", [v.name], [out], out) for out, (v, _, _) in outputs.items()]
+        declared = [helper.make_tensor_value_info(out, *about) for out, (_, *about) in outputs.items()]
+        constants = list(self._constants.values())
+        return helper.make_graph([*self._nodes, *renames], name, self._inputs, declared, constants)
