@@ -1,0 +1,134 @@
+"""`evaluate`: score a detector on labelled images."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+from weightport.datasets.dataset import Dataset
+from weightport.datasets.loading import evaluation_data
+from weightport.detector.devices import choose_device
+from weightport.detector.network import Detector
+from weightport.files import check_output, new_folder, write_text
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.errors import stop_on_errors
+from weightport.model.findings import NotChecked
+from weightport.model.reading import PathArgument, Reading
+from weightport.model.results import Progress, Result, Step, silent
+from weightport.pipeline.config_check import check_config
+from weightport.pipeline.opening import open_checkpoint
+from weightport.rules.weights import as_warnings, check_weights
+from weightport.training.detecting import answers, overflows
+from weightport.training.matching import in_detector_order
+from weightport.training.run_folder import RUNS
+from weightport.training.score_files import SCORE_FILES, write_scores
+from weightport.training.scoring import Metrics, coco_results, images_without_masks, scorable_tasks, score
+from weightport.training.settings import check_values
+from weightport.training.start import at_size
+
+RESULTS_FILE = "coco_results.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Result):
+    """
+    Attributes:
+        metrics: by task, from 0 to 100. None where there was nothing of that kind to find.
+        per_class: AP by task and class.
+    """
+
+    metrics: Metrics
+    per_class: Metrics
+    split: str
+    images: int
+    image_size: int
+    folder: Path
+
+    def json_fields(self) -> dict[str, Any]:
+        return {
+            "metrics": self.metrics,
+            "per_class": self.per_class,
+            "split": self.split,
+            "images": self.images,
+            "image_size": self.image_size,
+            "outputs": [str(self.folder / name) for name in (RESULTS_FILE, *SCORE_FILES)],
+        }
+
+
+def evaluate(
+    checkpoint: PathArgument,
+    data: PathArgument,
+    *,
+    split: str | None = None,
+    image_size: int | None = None,
+    seed: int = 0,
+    output: PathArgument | None = None,
+    force: bool = False,
+    device: str = "auto",
+    progress: Progress = silent,
+    **reading: Unpack[Reading],
+) -> Evaluation:
+    """Score every task that both the detector and the labels have.
+
+    Args:
+        split: by default val, else test, else all the images.
+        image_size: the short side; by default the checkpoint's own.
+        seed: of the run whose held-out images `split="val"` means, where the dataset has no such split.
+    """
+    check_values({"image_size": image_size, "seed": seed})
+    chosen = choose_device(device)
+    if output is not None:
+        for name in (RESULTS_FILE, *SCORE_FILES):
+            check_output(Path(output, name), force=force, inputs=[Path(checkpoint), Path(data)])
+    opened = open_checkpoint(checkpoint, reading)
+    findings = list(opened.findings)
+    stop_on_errors(findings)
+    findings += as_warnings(
+        [*check_config(opened), *check_weights(opened.checkpoint, opened.advice).findings]
+    )
+    stop_on_errors(findings)
+    weights = opened.checkpoint if image_size is None else at_size(opened.checkpoint, image_size)
+    detector = Detector(weights, tuned=True).to(chosen)
+
+    heads, short_side = weights.architecture.heads, weights.conventions.min_size
+    richest = next(task for task in ("mesh", "keypoint", "mask", "box") if task in heads)
+    loaded = evaluation_data(data, split, task=richest, seed=seed, image_size=short_side, progress=progress)
+    stop_on_errors([*findings, *loaded.findings])
+    dataset, class_findings = in_detector_order(loaded.dataset, weights)
+
+    tasks, found = scorable_tasks(weights, dataset), []
+    for answer in answers(detector, dataset, range(len(dataset)), tasks):
+        found.append(answer)
+        progress(Step("scoring", len(found), len(dataset)))
+    scores = score(dataset, found, tasks)
+
+    folder = new_folder(RUNS, "evaluate") if output is None else Path(output)
+    write_text(folder / RESULTS_FILE, json.dumps(coco_results(dataset, found, loaded.dataset.classes)))
+    write_scores(folder, dataset, found, scores)
+    return Evaluation(
+        findings=(*findings, *loaded.findings, *class_findings, *overflows(dataset, found)),
+        not_checked=(*loaded.not_checked, *_not_scored(weights, dataset, tasks)),
+        metrics=scores.metrics,
+        per_class=scores.per_class,
+        split=loaded.split,
+        images=len(dataset),
+        image_size=short_side,
+        folder=folder,
+    )
+
+
+def _not_scored(weights: Checkpoint, dataset: Dataset, tasks: Sequence[str]) -> Iterator[NotChecked]:
+    architecture = weights.architecture
+    for task in ("mask", "keypoint", "mesh"):
+        if task not in architecture.heads or task in tasks:
+            continue
+        if task in dataset.tasks and dataset.skeleton:
+            reason = (
+                f"{architecture.keypoints} keypoints are predicted, {len(dataset.skeleton.names)} labelled"
+            )
+        else:
+            reason = "the dataset has no such labels"
+        yield NotChecked(f"{task} AP", reason)
+    if "mask" in tasks and (count := len(images_without_masks(dataset))):
+        yield NotChecked(f"mask AP of {count} image(s)", "they hold objects that have no mask")

@@ -1,0 +1,184 @@
+"""`finetune`: check the weights, the data and the schedule, then train."""
+
+import os
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack, cast
+
+import torch
+
+from weightport.detector.devices import choose_device
+from weightport.model.errors import ChecksFailed, WeightportError
+from weightport.model.reading import PathArgument, Reading
+from weightport.model.results import Progress, Result, silent
+from weightport.training.failures import skipped_steps
+from weightport.training.job import Job
+from weightport.training.loop import train
+from weightport.training.preparing import Prepared, new_run, resumed_run
+from weightport.training.ranks import (
+    Ranks,
+    check_devices,
+    joined_by_torchrun,
+    threads_shared,
+    torchrun_processes,
+    with_followers,
+)
+from weightport.training.run_folder import find_run
+from weightport.training.scoring import Metrics
+from weightport.training.settings import Sources, Wishes, check_values, flag_of, read_yaml
+
+
+class _Options(Wishes, Reading, total=False):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finetuned(Result):
+    """
+    Attributes:
+        metrics: of `best`, by task, from 0 to 100. They are of training images unless `has_val`.
+        per_class: AP by task and class.
+        settings: every value that the run used.
+    """
+
+    run: Path
+    best: Path
+    last: Path
+    steps: int
+    best_step: int
+    has_val: bool
+    metrics: Metrics
+    per_class: Metrics
+    settings: Mapping[str, Any]
+
+    def json_fields(self) -> dict[str, Any]:
+        return {
+            "metrics": self.metrics,
+            "metrics_split": "val" if self.has_val else "train",
+            "per_class": self.per_class,
+            "best_step": self.best_step,
+            "run": str(self.run),
+            "outputs": [str(self.best), str(self.last)],
+            "settings": dict(self.settings),
+        }
+
+
+def finetune(
+    checkpoint: PathArgument | None = None,
+    data: PathArgument | None = None,
+    *,
+    val: PathArgument | None = None,
+    output: PathArgument | None = None,
+    resume: PathArgument | None = None,
+    device: str = "auto",
+    devices: int | None = None,
+    verify: bool = True,
+    strict: bool = False,
+    progress: Progress = silent,
+    **options: Unpack[_Options],
+) -> Finetuned:
+    """Train a detector from `checkpoint` on `data`, or continue the run in `resume`.
+
+    Args:
+        strict: do not start if the checks give a warning.
+        options: a keyword for each other flag of the command, such as `steps`, `batch_size` or `input`.
+
+    Raises:
+        ChecksFailed: the checks found an error, or the loss went wrong.
+        KeyboardInterrupt: on Ctrl-C or SIGTERM, once the run is saved.
+    """
+    if unknown := options.keys() - _Options.__optional_keys__:
+        raise TypeError(f"finetune() got an unexpected keyword argument {min(unknown)!r}")
+    given = {name: value for name, value in options.items() if value is not None and value != {}}
+    check_values(given | {"devices": devices})
+    if resume is not None:
+        _check_only_resuming({"CKPT": checkpoint, "--data": data, "--val": val, "-o": output}, given)
+    elif checkpoint is None or data is None:
+        raise WeightportError(
+            "finetune needs a checkpoint and a dataset.", "Give CKPT and --data DATASET, or --resume RUN."
+        )
+
+    def prepare(chosen: torch.device, processes: int) -> AbstractContextManager[Prepared]:
+        if resume is not None:
+            return resumed_run(find_run(Path(resume)), device=chosen, devices=processes, progress=progress)
+        reading = {name: value for name, value in given.items() if name in Reading.__optional_keys__}
+        return new_run(
+            Sources(str(checkpoint), str(data), None if val is None else os.fspath(val), reading),
+            cast(Wishes, {name: value for name, value in given.items() if name not in reading}),
+            None if output is None else Path(output),
+            device=chosen,
+            devices=processes,
+            verify=verify,
+            strict=strict,
+            progress=progress,
+        )
+
+    with ExitStack() as stack:
+        if (processes := torchrun_processes()) > 1:
+            if devices not in (None, processes):
+                raise WeightportError(
+                    f"--devices is {devices}, but torchrun started {processes} processes.",
+                    "Leave --devices out.",
+                )
+            ranks = stack.enter_context(joined_by_torchrun(choose_device(device)))
+            if not ranks.is_first:
+                return _follow(ranks)
+            try:
+                prepared = stack.enter_context(prepare(ranks.device, processes))
+            except WeightportError as error:
+                ranks.of_first(error.findings)
+                raise
+        else:
+            if resume is not None and device == "auto":
+                before = read_yaml(find_run(Path(resume)).settings)[1]
+                device, devices = before.device, devices or before.devices
+            chosen, processes = choose_device(device), devices or 1
+            check_devices(chosen, processes)
+            stack.enter_context(threads_shared(processes))
+            prepared = stack.enter_context(prepare(chosen, processes))
+            ranks = stack.enter_context(with_followers(chosen, processes))
+        ranks.of_first(prepared.job)
+        return _trained(prepared, ranks, progress)
+
+
+def _check_only_resuming(places: Mapping[str, object], options: Mapping[str, object]) -> None:
+    extra = [name for name, value in places.items() if value is not None] + [
+        flag_of(name) for name in options
+    ]
+    if extra:
+        raise WeightportError(
+            f"--resume continues a run exactly as it was set up, so it cannot take {', '.join(extra)}.",
+            "For other settings, start a new run from RUN/weights/last.safetensors.",
+        )
+
+
+def _follow(ranks: Ranks) -> Finetuned:
+    job = ranks.of_first(None)
+    if not isinstance(job, Job):
+        raise ChecksFailed(job)
+    return _trained(Prepared(job, ()), ranks, silent)
+
+
+def _trained(prepared: Prepared, ranks: Ranks, progress: Progress) -> Finetuned:
+    job = prepared.job
+    try:
+        history = train(job, ranks, progress)
+    except ChecksFailed as failure:
+        # A warning given at the start may well be the explanation.
+        warnings = [finding for finding in prepared.findings if finding.severity == "warning"]
+        raise ChecksFailed([*failure.findings, *warnings]) from None
+    return Finetuned(
+        findings=(*prepared.findings, *skipped_steps(history)),
+        not_checked=prepared.not_checked,
+        run=job.folder.path,
+        best=job.folder.best,
+        last=job.folder.last,
+        steps=history.step,
+        best_step=history.best_step,
+        has_val=job.has_val,
+        metrics=history.best_metrics,
+        per_class=history.best_per_class,
+        settings=job.settings.values(),
+    )

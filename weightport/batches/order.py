@@ -1,0 +1,90 @@
+"""Which images a step trains on, and how each is altered.
+
+All of it is a function of the seed and the step. There is no state to save, so a resumed run sees what an
+unbroken one would, and every process knows what the others hold.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from weightport.detector.preprocessing import resized_shape
+
+_EPOCH_STREAM, _STEP_STREAM = 0, 1
+
+
+@dataclass(frozen=True)
+class Pick:
+    """One image of a step.
+
+    Attributes:
+        index: of the sample in its split.
+        shape: (height, width) after resizing.
+        seed: for sampling its anchors and RoIs.
+    """
+
+    index: int
+    shape: tuple[int, int]
+    flipped: bool
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """
+    Attributes:
+        shapes: (height, width) of each image as stored.
+        smallest_scale: each step's short side is drawn between this share of `short_side` and all of it.
+    """
+
+    shapes: tuple[tuple[int, int], ...]
+    batch_size: int
+    short_side: int
+    long_side: int
+    seed: int = 0
+    smallest_scale: float = 1
+    flips: bool = True
+
+    def picks(self, step: int) -> list[Pick]:
+        epoch, position = divmod(step, math.ceil(len(self.shapes) / self.batch_size))
+        indices = _epoch_batches(self, epoch)[position]
+        rng = np.random.default_rng((self.seed, _STEP_STREAM, step))
+        # One size for the whole step, since a smaller image would only be padded up to the largest.
+        short_side = round(self.short_side * rng.uniform(self.smallest_scale, 1))
+        return [
+            Pick(
+                index=index,
+                shape=resized_shape(*self.shapes[index], short_side, self.long_side),
+                flipped=bool(rng.random() < 0.5) and self.flips,
+                seed=int(rng.integers(1 << 62)),
+            )
+            for index in indices.tolist()
+        ]
+
+
+def canvas_of(picks: Sequence[Pick]) -> tuple[int, int]:
+    """The (height, width) that holds any of them."""
+    heights, widths = zip(*(pick.shape for pick in picks), strict=True)
+    return max(heights), max(widths)
+
+
+def part_of(picks: Sequence[Pick], number: int, parts: int) -> list[Pick]:
+    """One of `parts` shares, whose sizes differ by one at most."""
+    return list(picks[number::parts])
+
+
+@lru_cache(maxsize=2)
+def _epoch_batches(order: Order, epoch: int) -> np.ndarray:
+    """(steps, batch) indices: every image once, and a few twice to fill the last batch.
+
+    Upright images are batched apart from wide ones, as padding both to a square wastes a third of the work.
+    """
+    rng = np.random.default_rng((order.seed, _EPOCH_STREAM, epoch))
+    count = len(order.shapes)
+    filled = np.resize(rng.permutation(count), math.ceil(count / order.batch_size) * order.batch_size)
+    heights, widths = np.array(order.shapes)[filled].T
+    grouped = filled[np.argsort(heights > widths, kind="stable")]
+    return rng.permutation(grouped.reshape(-1, order.batch_size))

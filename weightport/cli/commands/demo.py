@@ -1,0 +1,42 @@
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from weightport.cli.commands.finetune import show as show_run
+from weightport.cli.options import device_option, output_options
+from weightport.cli.running import run
+from weightport.model.results import Progress
+
+if TYPE_CHECKING:
+    from weightport.api.demo import Demo
+    from weightport.cli.terminal import Terminal
+
+
+@click.command()
+@click.option("-o", "--output", type=click.Path(), metavar="DIR", help="Default: a new folder under runs/.")
+@click.option("--steps", type=int, metavar="N", help="Training steps. Default: 120.")
+@device_option
+@output_options
+def command(as_json: bool, strict: bool, **options: Any) -> None:
+    """The whole job on a small example: convert, verify, fine-tune.
+
+    Takes ResNet-18 from the Hugging Face hub (47 MB), converts it for Detectron2, verifies the result against
+    its source, and trains a detector on generated shapes. It needs no files.
+
+    \b
+    Example:
+      weightport demo
+    """
+
+    def job(progress: Progress) -> "Demo":
+        from weightport.api.demo import demo
+
+        return demo(progress=progress, **options)
+
+    run(job, _show, as_json=as_json, strict=strict)
+
+
+def _show(terminal: "Terminal", result: "Demo") -> None:
+    terminal.findings(finding for finding in result.findings if finding not in result.trained.findings)
+    show_run(terminal, result.trained)
+    terminal.line(f"To see what it learnt, open {result.trained.run / 'predictions.jpg'}")

@@ -1,0 +1,105 @@
+import os
+import shlex
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from weightport.cli.metrics import show_metrics
+from weightport.cli.options import device_option, output_options, reading_options
+from weightport.cli.running import run
+from weightport.model.errors import ChecksFailed, WeightportError
+from weightport.model.results import Progress, silent
+
+if TYPE_CHECKING:
+    from weightport.api.finetune import Finetuned
+    from weightport.cli.terminal import Terminal
+
+
+@click.command()
+@click.argument("checkpoint", metavar="[CKPT]", type=click.Path(), required=False)
+@click.option(
+    "--data", type=click.Path(), metavar="DATASET", help="Trains on its train split, never on test."
+)
+@click.option(
+    "--val", type=click.Path(), metavar="DATASET", help="Choose `best` on this, not on the val split."
+)
+@click.option(
+    "--task", type=click.Choice(["box", "mask", "keypoint", "mesh"]), help="Default: from the labels."
+)
+@click.option("-o", "--output", type=click.Path(), metavar="RUN", help="Default: a new folder under runs/.")
+@click.option(
+    "--resume", type=click.Path(), metavar="RUN", help="Continue this run exactly where it stopped."
+)
+@click.option("--steps", type=int, metavar="N", help="Updates. Default: 12 epochs; more for a small dataset.")
+@click.option("--batch-size", type=int, metavar="N", help="Images per update, over all devices and passes.")
+@click.option("--lr", type=float, metavar="X", help="The highest rate. Default: in proportion to the batch.")
+@click.option("--image-size", type=int, metavar="N", help="The short side, in pixels.")
+@click.option("--seed", type=int, metavar="N", help="For new layers, order and sampling. Default: 0.")
+@click.option("--recipe", type=click.Choice(["adamw", "sgd"]), help="adamw (default), or Detectron2's sgd.")
+@click.option("--warmup", type=int, metavar="N", help="Steps in which the rate rises.")
+@click.option("--rois", type=int, metavar="N", help="Regions sampled per image.")
+@click.option("--norms", type=click.Choice(["frozen", "affine", "trained"]), help="What batch norms learn.")
+@click.option(
+    "--frozen-stages", type=int, metavar="N", help="1 freezes the stem, 2 res2 too, 5 the whole body."
+)
+@click.option("--flip/--no-flip", default=None, help="Mirror half of the images.")
+@click.option("--val-every", type=int, metavar="N", help="Steps between evaluations.")
+@click.option("--save-every", type=int, metavar="N", help="Steps between saves. Default: about a minute's.")
+@click.option("--verify/--no-verify", default=True, help="Check the weights first (default).")
+@device_option
+@click.option("--devices", type=int, metavar="N", help="Processes on this machine, one for each GPU.")
+@click.option("--accumulate", type=int, metavar="N", help="Take each batch in N passes, to save memory.")
+@click.option(
+    "--precision", type=click.Choice(["float32", "bfloat16", "float16"]), help="Default: from the hardware."
+)
+@click.option("--compile", is_flag=True, default=None, help="Run the body and FPN through torch.compile.")
+@reading_options
+@output_options
+def command(as_json: bool, strict: bool, **options: Any) -> None:
+    """Train a detector, after checking the weights, the data and the schedule.
+
+    CKPT is a backbone or any framework's detector. The weights go to RUN/weights/best.safetensors and
+    last.safetensors. Ctrl-C saves first.
+
+    \b
+    Examples:
+      weightport finetune hf://timm/resnet18.a1_in1k --data my-dataset
+      weightport finetune model_final.pkl --data train.json --val val.json --task mask
+      weightport finetune r50.pkl --data my-dataset --devices 4 --batch-size 16
+      weightport finetune --resume runs/finetune
+    """
+
+    def job(progress: Progress) -> "Finetuned":
+        from weightport.api.finetune import finetune
+
+        return finetune(strict=strict, progress=progress, **options)
+
+    if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0":
+        _work_in_silence(job)
+    else:
+        run(job, show, as_json=as_json, strict=strict)
+
+
+def _work_in_silence(job: Callable[[Progress], "Finetuned"]) -> None:
+    """Under torchrun the first process speaks for all. One that failed early would get the others killed."""
+    try:
+        job(silent)
+    except (ChecksFailed, KeyboardInterrupt):
+        return
+    except WeightportError as error:
+        raise click.ClickException(f"Process {os.environ['RANK']}: {error}") from error
+
+
+def show(terminal: "Terminal", result: "Finetuned") -> None:
+    terminal.findings(result.findings)
+    terminal.not_checked(result.not_checked)
+    where = (
+        "the validation images" if result.has_val else "TRAINING images, as there are no validation images"
+    )
+    terminal.heading(f"Step {result.best_step} of {result.steps}, scored on {where}")
+    show_metrics(terminal, result.metrics, result.per_class)
+    terminal.line()
+    terminal.line(f"Weights: {result.best}")
+    terminal.line(f"Curves, pictures and logs: {result.run}")
+    terminal.line(f"To use them: weightport predict {shlex.quote(str(result.best))} IMAGE")

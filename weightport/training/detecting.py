@@ -1,0 +1,85 @@
+"""A detector's answers on a dataset, in a form small enough to keep for every image."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from weightport.batches.prefetch import prefetched
+from weightport.datasets.dataset import Dataset
+from weightport.detector.masks import each_mask
+from weightport.detector.network import Detector
+from weightport.detector.preprocessing import as_image
+from weightport.detector.structures import Detections
+from weightport.model.findings import Finding, rule
+from weightport.training.mesh_ap import ComparedImage, compare_shapes
+
+LOADERS = 2
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The D detections of one image, best first, in its stored pixels.
+
+    Attributes:
+        boxes: (D, 4) x1, y1, x2, y2.
+        masks: COCO's compressed run-length codes.
+        keypoints: (D, K, 3) x, y, score.
+        shapes: how its meshes compare with the true ones.
+    """
+
+    index: int
+    boxes: np.ndarray
+    scores: np.ndarray
+    classes: np.ndarray
+    masks: Sequence[dict[str, Any]] | None = None
+    keypoints: np.ndarray | None = None
+    shapes: ComparedImage | None = None
+    overflowed: bool = False
+
+
+def answers(
+    detector: Detector, dataset: Dataset, indices: Sequence[int], tasks: Sequence[str]
+) -> Iterator[Answer]:
+    """One image at a time, so that no answer depends on padding for another image."""
+    detector.eval()
+    images = prefetched(lambda index: as_image(np.asarray(dataset.images[index].open())), indices, LOADERS)
+    with closing(images):
+        for index, image in zip(indices, images, strict=True):
+            found = detector.detect([image])[0].cpu()
+            yield Answer(
+                index,
+                found.boxes.numpy(),
+                found.scores.numpy(),
+                found.classes.numpy(),
+                masks=_run_lengths(found, detector) if "mask" in tasks else None,
+                keypoints=found.keypoints.numpy()
+                if "keypoint" in tasks and found.keypoints is not None
+                else None,
+                shapes=compare_shapes(dataset, index, found) if "mesh" in tasks else None,
+                overflowed=found.overflowed,
+            )
+
+
+@rule("non-finite-outputs")
+def overflows(dataset: Dataset, found: Sequence[Answer]) -> Iterator[Finding]:
+    """The network gave NaN or infinity on some images, so detections are missing from the AP."""
+    if images := [dataset.describe_image(answer.index) for answer in found if answer.overflowed]:
+        yield Finding.error(
+            "non-finite-outputs",
+            where=images[0],
+            message=f"The network gave NaN or infinity on {len(images)} of {len(found)} images.",
+            items=tuple(images),
+            remedy="Find the first bad layer with `weightport verify` on the checkpoint.",
+        )
+
+
+def _run_lengths(found: Detections, detector: Detector) -> list[dict[str, Any]]:
+    codes = (
+        coco_mask.encode(np.asfortranarray(mask.numpy(), np.uint8))
+        for mask in each_mask(found, detector.conventions)
+    )
+    return [{"size": code["size"], "counts": code["counts"].decode()} for code in codes]

@@ -1,0 +1,74 @@
+"""A run as each of its processes needs to know it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from weightport.batches.examples import Example, load_example, order_of
+from weightport.batches.order import Order, Pick, canvas_of, part_of
+from weightport.datasets.dataset import Dataset
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.modules import Module, tensors_of
+from weightport.training.learner import Share
+from weightport.training.ranks import Ranks
+from weightport.training.run_folder import RunFolder
+from weightport.training.settings import Settings
+from weightport.training.state import State
+
+
+@dataclass(frozen=True)
+class Job:
+    """The first process sends this to the others, which therefore need only the images.
+
+    Attributes:
+        checkpoint: with every head, and `in_memory`. A resumed run takes the values from `state` instead.
+        val: what `best` is chosen on; some of the training images if `has_val` is false.
+    """
+
+    settings: Settings
+    folder: RunFolder
+    checkpoint: Checkpoint
+    train: Dataset
+    val: Dataset
+    has_val: bool
+    state: State | None = None
+
+    @cached_property
+    def order(self) -> Order:
+        settings = self.settings
+        return order_of(
+            self.train,
+            self.checkpoint.conventions,
+            settings.batch_size,
+            seed=settings.seed,
+            smallest_scale=settings.method.smallest_scale,
+            flips=settings.flip,
+        )
+
+    def example(self, pick: Pick, rows: np.ndarray | None = None) -> Example:
+        return load_example(self.train, pick, self.settings.task, self.checkpoint.conventions, rows)
+
+    def share(self, step: int, ranks: Ranks) -> Share:
+        picks, passes = self.order.picks(step), self.settings.accumulate
+        groups = [part_of(picks, number, passes) for number in range(passes)]
+        examples = [
+            [self.example(pick) for pick in part_of(group, ranks.rank, ranks.count)] for group in groups
+        ]
+        if ranks.device.type == "cuda":
+            examples = [[example.pinned() for example in group] for group in examples]
+        return Share(examples, [len(group) / len(picks) for group in groups], canvas_of(picks))
+
+
+def in_memory(checkpoint: Checkpoint) -> Checkpoint:
+    """With its values read, so that it outlasts its file and can be sent to another process."""
+
+    def read(module: Module) -> Module:
+        tensors: dict[str, Any] = {
+            name: replace(tensor, load=partial(np.asarray, np.array(tensor.load())))
+            for name, tensor in tensors_of(module).items()
+        }
+        return replace(module, **tensors)
+
+    return checkpoint.with_modules({name: read(module) for name, module in checkpoint.modules.items()})

@@ -1,0 +1,150 @@
+"""One process's detector and optimizer: the gradient of a step, and the update."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from weightport.batches.examples import Example
+from weightport.detector.freezing import freeze
+from weightport.detector.network import Detector
+from weightport.detector.structures import LossTerm
+from weightport.detector.training import LossOptions, Trainable
+from weightport.model.checkpoint import Checkpoint
+from weightport.training.optimizer import Optimizer
+from weightport.training.precision import LossScale, autocast
+from weightport.training.ranks import Ranks
+from weightport.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Share:
+    """One process's part of a step.
+
+    Attributes:
+        passes: its examples, in the groups that go through the network together.
+        weights: of each pass in the step: its images on all processes, over the batch size.
+        canvas: (height, width) that every pass is padded to, so that no image depends on its company.
+    """
+
+    passes: Sequence[Sequence[Example]]
+    weights: Sequence[float]
+    canvas: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of the whole step, and the same on every process. The losses are without the recipe's weights."""
+
+    losses: dict[str, float]
+    gradient_norm: float
+    stop_asked: bool = False
+
+    @property
+    def total(self) -> float:
+        return sum(self.losses.values())
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.total) and math.isfinite(self.gradient_norm)
+
+
+class Learner:
+    def __init__(self, checkpoint: Checkpoint, settings: Settings, ranks: Ranks) -> None:
+        self._settings, self._ranks = settings, ranks
+        self.detector = Detector(checkpoint, tuned=True).to(ranks.device)
+        freeze(self.detector, stages=settings.frozen_stages, norms=settings.norms)
+        if settings.compile:
+            # The body and the FPN are the part whose shapes do not depend on the objects.
+            for part in ("stages", "levels"):
+                setattr(self.detector, part, torch.compile(getattr(self.detector, part), dynamic=True))
+        self._model: nn.Module = Trainable(self.detector, _loss_options(settings))
+        if ranks.count > 1:
+            self._model = DistributedDataParallel(self._model, broadcast_buffers=False)
+        self.optimizer = Optimizer(self.detector, settings.method)
+        self.loss_scale = LossScale(settings.precision)
+
+    def compute_gradient(self, share: Share, stop_asked: bool = False) -> Outcome:
+        """Leaves the gradient of the whole step on the parameters, times the loss scale."""
+        self._model.train()
+        self.optimizer.zero_grad()
+        parts = []
+        for number, (examples, weight) in enumerate(zip(share.passes, share.weights, strict=True), 1):
+            wait = isinstance(self._model, DistributedDataParallel) and number < len(share.passes)
+            with self._model.no_sync() if wait else nullcontext():  # type: ignore[operator]
+                parts.append(self._one_pass(examples, share.canvas, weight))
+        norm = nn.utils.get_total_norm(self.optimizer.gradients()) / self.loss_scale.value
+        own = torch.stack(
+            [sum(part[name] for part in parts) for name in parts[0]] + [norm.new_tensor(stop_asked)]
+        )
+        # The step's one wait for the device.
+        *losses, stops, gradient_norm = torch.cat([self._ranks.total(own), norm[None]]).tolist()
+        return Outcome(dict(zip(parts[0], losses, strict=True)), gradient_norm, stops > 0)
+
+    @torch.no_grad()
+    def losses(self, examples: Sequence[Example]) -> dict[str, float]:
+        return {name: float(term.mean) for name, term in self._forward(examples, None).items()}
+
+    def update(self, outcome: Outcome, lr: float) -> None:
+        longest = self._settings.method.clip_norm or math.inf
+        shortened = longest / outcome.gradient_norm if outcome.gradient_norm > longest else 1
+        if (factor := shortened / self.loss_scale.value) != 1:
+            torch._foreach_mul_(self.optimizer.gradients(), factor)
+        self.optimizer.step(lr)
+        self.loss_scale.count_good_step()
+
+    def agree_on_statistics(self) -> None:
+        """Each process measures its own batch statistics. The first's are the run's."""
+        if self._settings.norms == "trained":
+            self._ranks.copy_from_first(list(self.detector.buffers()))
+
+    def state(self) -> dict[str, Tensor]:
+        scale = torch.tensor([self.loss_scale.value, self.loss_scale.good_steps], dtype=torch.float64)
+        return (
+            {f"weights/{name}": value for name, value in self.detector.state_dict().items()}
+            | {f"optimizer/{name}": value for name, value in self.optimizer.state().items()}
+            | {"loss_scale": scale}
+        )
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): v for name, v in state.items() if name.startswith(prefix)}
+
+        self.detector.load_state_dict(under("weights/"))
+        self.optimizer.restore(under("optimizer/"))
+        self.loss_scale.value, self.loss_scale.good_steps = (
+            float(state["loss_scale"][0]),
+            int(state["loss_scale"][1]),
+        )
+
+    def _one_pass(
+        self, examples: Sequence[Example], canvas: tuple[int, int], weight: float
+    ) -> dict[str, Tensor]:
+        """This process's part of each loss."""
+        terms = self._forward(examples, canvas)
+        # Dividing by the counts of all processes makes their sum the loss of a single one.
+        counts = self._ranks.total(torch.stack([term.count.float() for term in terms.values()])).clamp(min=1)
+        losses = {
+            name: terms[name].total * (weight / count) for name, count in zip(terms, counts, strict=True)
+        }
+        weights = self._settings.method.loss_weights
+        total = torch.stack([loss * weights.get(name, 1) for name, loss in losses.items()]).sum()
+        (
+            total * (self._ranks.count * self.loss_scale.value)
+        ).backward()  # the processes' gradients are averaged
+        return {name: loss.detach() for name, loss in losses.items()}
+
+    def _forward(self, examples: Sequence[Example], canvas: tuple[int, int] | None) -> dict[str, LossTerm]:
+        device = self._ranks.device
+        images = [example.image.to(device, non_blocking=device.type == "cuda") for example in examples]
+        targets = [example.target.to(device) for example in examples]
+        with autocast(self._settings.precision, device):
+            return self._model(images, targets, [example.pick.seed for example in examples], canvas)
+
+
+def _loss_options(settings: Settings) -> LossOptions:
+    return LossOptions(rois_per_image=settings.rois, roi_foreground=settings.method.foreground_share)

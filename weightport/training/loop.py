@@ -1,0 +1,181 @@
+"""The training loop. Every process runs it in step, and the first keeps the record."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from threading import Event
+
+import torch
+
+from weightport.batches.prefetch import prefetched
+from weightport.model.errors import ChecksFailed
+from weightport.model.results import Progress, Step
+from weightport.training import failures
+from weightport.training.detecting import answers
+from weightport.training.history import History
+from weightport.training.interrupts import deferred_interrupts
+from weightport.training.job import Job
+from weightport.training.learner import Learner, Outcome
+from weightport.training.ranks import Ranks
+from weightport.training.recorder import Recorder
+from weightport.training.scoring import scorable_tasks, score
+
+ROWS = 100  # of results.csv, about
+MOST_STEPS_PER_ROW = 100
+MOST_LOADERS = 8
+
+
+def train(job: Job, ranks: Ranks, progress: Progress) -> History:
+    """Raises KeyboardInterrupt after saving, if interrupted, and ChecksFailed if the loss goes wrong."""
+    with _repeatable(ranks.device), deferred_interrupts() as stop:
+        loop = _Loop(job, ranks, progress, stop)
+        try:
+            loop.run()
+        finally:
+            if loop.recorder:
+                loop.recorder.close()
+    return loop.history
+
+
+class _Loop:
+    def __init__(self, job: Job, ranks: Ranks, progress: Progress, stop: Event) -> None:
+        self.job, self.ranks, self.progress, self.stop = job, ranks, progress, stop
+        self.learner = Learner(job.checkpoint, job.settings, ranks)
+        self.history = History()
+        if job.state:
+            self.learner.restore(job.state.tensors)
+            self.history = deepcopy(job.state.history)
+        self.recorder = Recorder(job, self.learner, self.history) if ranks.is_first else None
+        self.last_good = failures.LastGood(self.learner, self.history.step) if ranks.is_first else None
+
+    def run(self) -> None:
+        history, settings = self.history, self.job.settings
+        self._evaluate_if_due()  # a run that was stopped while scoring still owes that
+        steps = range(history.step, settings.steps)
+        shares = prefetched(partial(self.job.share, ranks=self.ranks), steps, _loaders(self.ranks))
+        with closing(shares):
+            for _ in steps:
+                began = time.monotonic()
+                outcome = self.learner.compute_gradient(next(shares), self.stop.is_set())
+                self._learn_from(outcome)
+                history.seconds += time.monotonic() - began
+                self._record(outcome)
+                if outcome.stop_asked:
+                    self._save_and_stop()
+                self._evaluate_if_due()
+
+    def _learn_from(self, outcome: Outcome) -> None:
+        history = self.history
+        if (
+            not outcome.is_finite
+            and outcome.total <= failures.RUNAWAY_LOSS
+            and self.learner.loss_scale.lower()
+        ):
+            history.skipped.append(history.step)
+            self.progress(f"Step {history.step} made no update: its float16 gradient overflowed.")
+        elif failures.is_bad(outcome) or failures.is_stuck_high(history):
+            self._explain_and_stop(outcome)
+        else:
+            if self.last_good:
+                self.last_good.consider(outcome, history)
+            self.learner.update(outcome, self.job.settings.lr_at(history.step))
+        history.add_step(outcome.losses)
+
+    def _record(self, outcome: Outcome) -> None:
+        history, settings = self.history, self.job.settings
+        step, lr = history.step, settings.lr_at(history.step - 1)
+        losses = "  ".join(f"{name} {value:.3f}" for name, value in outcome.losses.items())
+        self.progress(
+            Step("training", step, settings.steps, f"loss {outcome.total:.3f}  {losses}  lr {lr:.2g}")
+        )
+        steps_per_row = min(max(settings.steps // ROWS, 1), MOST_STEPS_PER_ROW)
+        if step % steps_per_row == 0 or self._is_evaluation_due():
+            history.close_row(step * settings.batch_size / len(self.job.train), lr)
+            if self.recorder:
+                self.recorder.log_last_row()
+        if (
+            self.recorder
+            and not outcome.stop_asked
+            and (self.recorder.is_save_due() or self._is_evaluation_due())
+        ):
+            self.recorder.save()
+
+    def _is_evaluation_due(self) -> bool:
+        step, settings = self.history.step, self.job.settings
+        return step > self.history.evaluated_step and (
+            step % settings.val_every == 0 or step == settings.steps
+        )
+
+    def _evaluate_if_due(self) -> None:
+        if not self._is_evaluation_due():
+            return
+        job, ranks = self.job, self.ranks
+        self.learner.agree_on_statistics()
+        tasks = scorable_tasks(job.checkpoint, job.val)
+        indices, own = range(ranks.rank, len(job.val), ranks.count), []
+        for answer in answers(self.learner.detector, job.val, indices, tasks):
+            if self.stop.is_set():
+                break
+            own.append(answer)
+            self.progress(Step("scoring", len(own), len(indices)))
+        found = sorted((answer for part in ranks.of_all(own) for answer in part), key=lambda a: a.index)
+        if len(found) < len(job.val):
+            self._save_and_stop()
+        scores = ranks.of_first(score(job.val, found, tasks) if ranks.is_first else None)
+        if not job.has_val:  # AP on training images cannot tell which weights are better
+            self.history.best_step = 0
+        is_best = self.history.add_evaluation(scores.metrics, scores.per_class, job.settings.task)
+        self.progress(
+            f"step {self.history.step}: {scores.headline}{'  (best so far)' * is_best * job.has_val}"
+        )
+        if self.recorder:
+            self.recorder.record_evaluation(found, scores, is_best)
+
+    def _save_and_stop(self) -> None:
+        if self.recorder:
+            self.recorder.save()
+        self.progress(f"Saved at step {self.history.step}. To continue: {self.job.folder.resume_command}")
+        self.ranks.of_first(None)  # torchrun kills all when one ends, so none ends before the save
+        raise KeyboardInterrupt
+
+    def _explain_and_stop(self, outcome: Outcome) -> None:
+        finding = None
+        if self.recorder and self.last_good:
+            job, step, detector = self.job, self.history.step, self.learner.detector
+            failure = failures.Failure(
+                job, step, outcome, [job.example(pick) for pick in job.order.picks(step)]
+            )
+            failed_weights = deepcopy(detector.state_dict())
+            detector.load_state_dict(self.last_good.weights)
+            kept = self.recorder.record_failure(failure, self.last_good.step)
+            self.progress("The loss went wrong. Running the batch again to find the cause.")
+            finding = failures.diagnose(failure, failed_weights, self.last_good.weights, self.ranks)
+            finding = replace(finding, evidence=(*finding.evidence, *kept))
+        raise ChecksFailed([self.ranks.of_first(finding)])
+
+
+def _loaders(ranks: Ranks) -> int:
+    """On a CPU the network needs the cores, and one loader keeps well ahead of it."""
+    if ranks.device.type == "cpu":
+        return 1
+    return min(max((os.cpu_count() or 1) // ranks.count - 1, 1), MOST_LOADERS)
+
+
+@contextmanager
+def _repeatable(device: torch.device) -> Iterator[None]:
+    """With several threads, a CPU sums the gradient of an indexing in any order unless it is told not to."""
+    if device.type != "cpu" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    filling = torch.utils.deterministic.fill_uninitialized_memory
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.utils.deterministic.fill_uninitialized_memory = False
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+        torch.utils.deterministic.fill_uninitialized_memory = filling

@@ -1,0 +1,90 @@
+"""The optimizer of a recipe, with a state that is plain tensors."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from weightport.model import names
+from weightport.training.recipes import Recipe
+
+# The size of a ResNet's weights after ordinary SGD training, which is what usual rates were found on.
+USUAL_WEIGHT_RMS = 0.02
+
+
+class Optimizer:
+    """
+    Adam moves each weight by about the rate, whatever its size. But under a frozen norm, the size of a filter
+    is an accident of its history: timm's are ten times torchvision's, and dead ones are near 0 under a norm
+    that magnifies them a hundredfold. So with `Recipe.body_lr`, Adam only proposes a move for the filters of
+    the body, and each takes it in proportion to the size that it started with.
+    """
+
+    def __init__(self, detector: nn.Module, recipe: Recipe) -> None:
+        self.parameters = {name: p for name, p in detector.named_parameters() if p.requires_grad}
+        self._shares: dict[str, Tensor] = {}
+        if recipe.body_lr is not None:
+            for name, weight in self.parameters.items():
+                if weight.ndim == 4 and names.component_of(name) == "backbone":
+                    rms = weight.detach().square().mean((1, 2, 3), keepdim=True).sqrt()
+                    self._shares[name] = recipe.body_lr * rms / USUAL_WEIGHT_RMS
+        # What torch's optimizer changes: the weight itself, or the move proposed for it.
+        self._stepped: dict[str, Tensor] = {
+            name: torch.zeros_like(p) if name in self._shares else p for name, p in self.parameters.items()
+        }
+        self._inner = _torch_optimizer(self._stepped, recipe)
+
+    def gradients(self) -> list[Tensor]:
+        return [p.grad for p in self.parameters.values() if p.grad is not None]
+
+    def zero_grad(self) -> None:
+        for tensor in (*self.parameters.values(), *self._stepped.values()):
+            tensor.grad = None
+
+    @torch.no_grad()
+    def step(self, lr: float) -> None:
+        for group in self._inner.param_groups:
+            group["lr"] = lr
+        for name in self._shares:
+            self._stepped[name].grad = self.parameters[name].grad
+        self._inner.step()
+        for name, share in self._shares.items():
+            self.parameters[name].addcmul_(self._stepped[name], share)
+            self._stepped[name].zero_()
+
+    def state(self) -> dict[str, Tensor]:
+        state = {f"{name}:share": share for name, share in self._shares.items()}
+        for name, tensor in self._stepped.items():
+            state |= {f"{name}:{key}": value for key, value in self._inner.state.get(tensor, {}).items()}
+        return state
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        name_of = {id(tensor): name for name, tensor in self._stepped.items()}
+        in_groups = [tensor for group in self._inner.param_groups for tensor in group["params"]]
+        numbers = {name_of[id(tensor)]: number for number, tensor in enumerate(in_groups)}
+        inner: dict[int, dict[str, Tensor]] = {}
+        for path, value in state.items():
+            name, _, key = path.partition(":")
+            if key == "share":
+                self._shares[name].copy_(value)
+                continue
+            if value.ndim:  # fused kernels need a state that is laid out in memory as its weight is
+                value = torch.empty_like(self._stepped[name]).copy_(value)
+            inner.setdefault(numbers[name], {})[key] = value
+        self._inner.load_state_dict(self._inner.state_dict() | {"state": inner})
+
+
+def _torch_optimizer(tensors: Mapping[str, Tensor], recipe: Recipe) -> torch.optim.Optimizer:
+    def decays(name: str) -> bool:
+        is_norm = names.is_norm(name.rpartition(".")[0])
+        return not is_norm and (recipe.optimizer == "sgd" or name.endswith(".weight"))
+
+    groups = [
+        {"params": [t for name, t in tensors.items() if decays(name)], "weight_decay": recipe.weight_decay},
+        {"params": [t for name, t in tensors.items() if not decays(name)], "weight_decay": 0},
+    ]
+    fused = next(iter(tensors.values())).device.type in ("cpu", "cuda")
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=0.9, fused=fused)
+    # Adam's usual memory of 1000 steps would let the first, large gradients damp the whole of a short run.
+    return torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=fused)

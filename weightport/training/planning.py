@@ -1,0 +1,224 @@
+"""Settles whatever the user left open, from the batch, the data, the weights and the hardware."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from weightport.datasets.dataset import Dataset
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.errors import WeightportError
+from weightport.model.findings import Finding, rule
+from weightport.training.precision import check_precision, choose_precision
+from weightport.training.recipes import RECIPES, Recipe
+from weightport.training.settings import Settings, Wishes, flag_of
+
+EPOCHS = 12  # the frameworks' "1x" schedule
+# A small dataset needs more epochs than that, for new heads to converge at all.
+FEWEST_IMAGES_SEEN, MOST_EPOCHS = 2400, 100
+LONGEST_WARMUP = 1000
+IMAGES_FOR_BATCH_STATISTICS = 16
+MOST_EVALUATIONS = 20
+# Adam is unstable from about here, and SGD's rule starts here, so a rate tells which its user has in mind.
+LOWEST_SGD_RATE = 0.001
+LR_TOO_HIGH, LR_TOO_LOW = 5, 1 / 20  # as multiples of the rule
+
+Choice = tuple[Any, str]  # a value, and the reason for it
+
+
+def choose_task(wished: str | None, dataset: Dataset) -> Choice:
+    available = dataset.tasks
+    if wished is None:
+        others = f"; --task also takes {', '.join(available[:-1])}" if len(available) > 1 else ""
+        return available[-1], f"from the annotations{others}"
+    if wished not in available:
+        needed = {"mask": "masks", "keypoint": "labelled keypoints", "mesh": "3-D models with poses"}[wished]
+        raise WeightportError(
+            f"--task {wished} needs {needed}, and the training annotations have none.",
+            f"Use --task {' or '.join(available)}, or other annotations.",
+        )
+    return wished, "from --task"
+
+
+def plan(
+    wishes: Wishes,
+    checkpoint: Checkpoint,
+    train: Dataset,
+    val_images: int,
+    device: torch.device,
+    devices: int,
+) -> Settings:
+    given: dict[str, Any] = {name: value for name, value in wishes.items() if value is not None}
+    values: dict[str, Any] = {"device": str(device), "devices": devices}
+    origins: dict[str, str] = {}
+
+    def settle(name: str, value: Any, reason: str = "default") -> Any:
+        values[name], origins[name] = (
+            (given[name], f"from {flag_of(name)}") if name in given else (value, reason)
+        )
+        return values[name]
+
+    task = settle("task", *choose_task(given.get("task"), train))
+    accumulate = settle("accumulate", 1)
+    passes, per_pass = devices * accumulate, 4 if device.type == "cuda" else 2
+    batch = settle("batch_size", per_pass * passes, f"{per_pass} images for each device and pass")
+    check_batch(batch, devices, accumulate)
+    recipe = RECIPES[settle("recipe", *_recipe(given.get("lr"), batch))]
+    steps = settle("steps", *_steps(len(train), batch))
+    settle("lr", recipe.lr_for(batch), f"linear rule: {_rule(recipe, batch)}")
+    warmup = min(round(recipe.warmup_share * steps), LONGEST_WARMUP)
+    settle("warmup", warmup, f"{recipe.warmup_share:.0%} of the steps, {LONGEST_WARMUP} at most")
+    image_size = settle("image_size", *_image_size(checkpoint, train))
+    settle("rois", *_rois(task, image_size))
+    settle("norms", *_norms(checkpoint, batch // passes))
+    _check_norms(values["norms"], checkpoint)
+    settle("frozen_stages", recipe.frozen_stages, "default; 1 is the stem, which never trains")
+    settle("flip", *_flip(task, train))
+    check_precision(settle("precision", *choose_precision(device)), device)
+    settle("compile", False)
+    settle("seed", 0)
+    settle("val_every", *_val_every(steps, batch, val_images))
+    settle("save_every", None, "by the clock, and at each evaluation")
+    return Settings(**values, origins=origins)
+
+
+def check_batch(batch_size: int, devices: int, accumulate: int) -> None:
+    if batch_size < devices * accumulate:
+        raise WeightportError(
+            f"A batch of {batch_size} cannot be shared by {devices} device(s) in {accumulate} pass(es).",
+            f"--batch-size counts all the images of a step. Give {devices * accumulate} or more.",
+        )
+
+
+def describe(settings: Settings) -> Iterator[str]:
+    """A line for each value, with where it came from."""
+    values = settings.values()
+    for name, origin in settings.origins.items():
+        value = values[name]
+        shown = ("no", "yes")[value] if isinstance(value, bool) else "-" if value is None else value
+        yield f"  {name.replace('_', ' '):<14} {shown!s:<9} {origin}"
+
+
+@rule("learning-rate")
+def learning_rate(settings: Settings) -> Iterator[Finding]:
+    """The learning rate is far from what suits the batch.
+
+    Published rates belong to a batch, usually 16 images on 8 GPUs. On 2 images the same rate diverges within
+    a few hundred steps. The warning comes from 5 times the linear scaling rule, and from a twentieth of it.
+    Your rate is used all the same.
+    """
+    recipe = settings.method
+    by_rule = recipe.lr_for(settings.batch_size)
+    ratio = settings.lr / by_rule
+    if ratio >= LR_TOO_HIGH:
+        suits = round(settings.lr / recipe.lr_per_image)
+        other_batch = f" It would suit a batch of {suits}." if suits <= recipe.linear_up_to else ""
+        verdict = f"{ratio:.3g} times the rule's {by_rule:g}, so the run may diverge.{other_batch}"
+    elif ratio <= LR_TOO_LOW:
+        verdict = f"1/{1 / ratio:.0f} of the rule's {by_rule:g}, so new layers will learn little."
+    else:
+        return
+    yield Finding.warning(
+        "learning-rate",
+        where="--lr",
+        message=f"--lr {settings.lr:g} for {settings.recipe} on {settings.batch_size} images is {verdict}",
+        remedy=f"Leave --lr out, or use --recipe {settings.recipe} --lr {by_rule:g}.",
+    )
+
+
+@rule("batch-statistics")
+def batch_statistics(settings: Settings) -> Iterator[Finding]:
+    """Batch norms are to be trained on too few images at a time.
+
+    Each pass on each device is normalised by its own statistics. From one or two images these are noise,
+    and the pretrained features are lost. The warning comes below 8 images.
+    """
+    images = settings.batch_size // (settings.devices * settings.accumulate)
+    if settings.norms == "trained" and images < IMAGES_FOR_BATCH_STATISTICS // 2:
+        yield Finding.warning(
+            "batch-statistics",
+            where="--norms",
+            message=f"--norms trained takes its statistics from {images} image(s) at a time.",
+            remedy="Leave --norms out, or use --norms affine.",
+        )
+
+
+def _recipe(lr: float | None, batch: int) -> Choice:
+    if lr is not None and lr >= max(LOWEST_SGD_RATE, 2 * RECIPES["adamw"].lr_for(batch)):
+        return "sgd", f"--lr {lr:g} is a rate for SGD; --recipe adamw overrides"
+    return "adamw", "default"
+
+
+def _rule(recipe: Recipe, batch: int) -> str:
+    capped = " (the most that count)" if batch > recipe.linear_up_to else ""
+    return f"{recipe.lr_per_image:g} x {min(batch, recipe.linear_up_to)} images{capped}"
+
+
+def _steps(images: int, batch: int) -> Choice:
+    epochs = min(max(EPOCHS, math.ceil(FEWEST_IMAGES_SEEN / images)), MOST_EPOCHS)
+    return math.ceil(epochs * images / batch), f"{epochs} epochs of {images} images, {batch} at a time"
+
+
+def _image_size(checkpoint: Checkpoint, train: Dataset) -> Choice:
+    usual = checkpoint.conventions.min_size
+    if "box" in checkpoint.architecture.heads:
+        return usual, "the detector's own"
+    median = round(float(np.median(train.sizes.min(axis=1))))
+    if median >= usual:
+        return usual, "the usual short side"
+    return max(median, 128), "the images' median short side" if median >= 128 else "the least that is chosen"
+
+
+def _rois(task: str, image_size: int) -> Choice:
+    if task == "mesh":
+        return 64, "as Mesh R-CNN"
+    return 512 if image_size >= 600 else 256 if image_size >= 400 else 128, "per image, to suit its size"
+
+
+def _norms(checkpoint: Checkpoint, images_per_pass: int) -> Choice:
+    kind = checkpoint.architecture.norm
+    if kind == "group":
+        return "affine", "group norms keep no statistics, so they train at any batch size"
+    if kind == "none":
+        return "frozen", "the body has none"
+    if _is_folded(checkpoint):
+        return "frozen", "their statistics are folded into the weights, and batch statistics would undo that"
+    if images_per_pass < IMAGES_FOR_BATCH_STATISTICS:
+        return "frozen", f"{images_per_pass} image(s) at a time are too few for batch statistics"
+    return "trained", f"{images_per_pass} images at a time are enough for batch statistics"
+
+
+def _is_folded(checkpoint: Checkpoint) -> bool:
+    placeholders = [norm.has_placeholder_statistics for _, norm in checkpoint.batch_norms()]
+    return checkpoint.architecture.norm == "affine" or (bool(placeholders) and all(placeholders))
+
+
+def _check_norms(norms: str, checkpoint: Checkpoint) -> None:
+    if norms != "frozen" and _is_folded(checkpoint):
+        raise WeightportError(
+            f"--norms {norms} does not fit this checkpoint: its statistics are folded into the weights.",
+            "Leave --norms out, or start from the checkpoint as it was before folding.",
+        )
+
+
+def _flip(task: str, train: Dataset) -> Choice:
+    if task != "keypoint" or train.skeleton is None:
+        return True, "default"
+    skeleton = train.skeleton
+    if skeleton.unpaired:
+        return False, f"keypoint {skeleton.unpaired[0]} has no twin on the other side"
+    if skeleton.flip_pairs:
+        return True, f"swapping {len(skeleton.flip_pairs)} pair(s) of keypoints"
+    if all(name.isdigit() for name in skeleton.names):
+        return False, "the keypoints have no names, so left and right cannot be paired"
+    return True, "no keypoint is named left or right, so none is swapped"
+
+
+def _val_every(steps: int, batch: int, val_images: int) -> Choice:
+    # Scoring an image costs about half as much as training on one.
+    evaluations = min(max(steps * batch // (3 * val_images), 1), MOST_EVALUATIONS)
+    return math.ceil(
+        steps / evaluations
+    ), f"{evaluations} evaluation(s), to keep most of the time for training"

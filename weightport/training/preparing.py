@@ -1,0 +1,187 @@
+"""All that comes before the first step: reading, checking, planning, and making the run's folder."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import torch
+
+from weightport.datasets.dataset import Dataset
+from weightport.datasets.loading import TrainingData, training_data
+from weightport.diagnosis.examination import examine
+from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
+from weightport.model.findings import Finding, NotChecked, rule
+from weightport.model.reading import Reading
+from weightport.model.results import Progress
+from weightport.pipeline.opening import Opened, open_checkpoint
+from weightport.training import planning
+from weightport.training.job import Job, in_memory
+from weightport.training.precision import check_precision
+from weightport.training.run_folder import RunFolder, check_unused, create_run
+from weightport.training.settings import Settings, Sources, Wishes, read_yaml, to_yaml
+from weightport.training.start import starting_weights
+from weightport.training.state import State, fingerprint, read_state
+
+TRAINING_IMAGES_SCORED = 50  # where there are no validation images
+
+
+@dataclass(frozen=True)
+class Prepared:
+    job: Job
+    findings: tuple[Finding, ...]
+    not_checked: tuple[NotChecked, ...] = ()
+
+
+@contextmanager
+def new_run(
+    sources: Sources,
+    wishes: Wishes,
+    output: Path | None,
+    *,
+    device: torch.device,
+    devices: int,
+    verify: bool,
+    strict: bool,
+    progress: Progress,
+) -> Iterator[Prepared]:
+    """Nothing is written unless the checks pass. The folder is held until the block ends."""
+    check_unused(output)
+    opened = open_checkpoint(sources.checkpoint, cast(Reading, sources.reading))
+    data = training_data(
+        sources.data,
+        sources.val,
+        task=wishes.get("task"),
+        seed=wishes.get("seed") or 0,
+        image_size=wishes.get("image_size"),
+        progress=progress,
+    )
+    stop_on_errors([*data.findings, *(() if opened.complete else opened.findings)])
+    val = _val_of(data)
+    settings = planning.plan(wishes, opened.checkpoint, data.train, len(val), device, devices)
+    weight_findings, not_checked = _check_weights(opened, sources, data.train, device, verify, progress)
+    findings = [
+        *weight_findings,
+        *data.findings,
+        *planning.learning_rate(settings),
+        *planning.batch_statistics(settings),
+    ]
+    stop_on_errors(findings)
+    if strict and any(finding.severity == "warning" for finding in findings):
+        raise ChecksFailed(findings)
+    start = starting_weights(opened.checkpoint, data.train, settings, device)
+    folder = create_run(output, to_yaml(sources.absolute(), settings))
+    with folder.held():
+        job = Job(settings, folder, in_memory(start.checkpoint), data.train, val, data.val is not None)
+        yield _announced(
+            Prepared(job, (*findings, *start.findings), (*not_checked, *data.not_checked)), progress
+        )
+
+
+@contextmanager
+def resumed_run(
+    folder: RunFolder, *, device: torch.device, devices: int, progress: Progress
+) -> Iterator[Prepared]:
+    with folder.held():
+        sources, before = read_yaml(folder.settings)
+        settings = replace(before, device=str(device), devices=devices)
+        planning.check_batch(settings.batch_size, devices, settings.accumulate)
+        check_precision(settings.precision, device)
+        data = training_data(
+            sources.data, sources.val, task=settings.task, seed=settings.seed, progress=progress
+        )
+        stop_on_errors(data.findings)
+        state, findings = None, []
+        if folder.state.exists():
+            state = read_state(folder.state)
+            _check_unchanged(folder, state, settings, data.train, sources)
+            checkpoint = open_checkpoint(str(folder.last)).checkpoint
+            findings = list(inexact_resume(state, settings))
+        else:  # stopped before its first save, so the same start is made again
+            opened = open_checkpoint(sources.checkpoint, cast(Reading, sources.reading))
+            stop_on_errors(() if opened.complete else opened.findings)
+            checkpoint = starting_weights(opened.checkpoint, data.train, settings, device).checkpoint
+        job = Job(
+            settings, folder, in_memory(checkpoint), data.train, _val_of(data), data.val is not None, state
+        )
+        step = state.history.step if state else 0
+        if step < settings.steps:
+            progress(f"Resuming {folder.path} at step {step} of {settings.steps}.")
+        else:
+            progress(
+                f"{folder.path} has made all its {step} steps. For more, start a new run from {folder.last}."
+            )
+        yield Prepared(job, tuple(findings))
+
+
+@rule("inexact-resume")
+def inexact_resume(state: State, settings: Settings) -> Iterator[Finding]:
+    """The run goes on with other hardware, or another number of processes or threads.
+
+    The step, rate, optimizer and data order are all restored, but sums are taken in another order, so the
+    weights will differ in their last bits from those of an unbroken run.
+    """
+    before = (state.settings["device"], state.settings["devices"], state.threads)
+    now = (settings.device, settings.devices, torch.get_num_threads())
+    if before != now and state.history.step < settings.steps:
+        began, goes_on = ("{}, {} process(es) of {} thread(s)".format(*values) for values in (before, now))
+        yield Finding.note(
+            "inexact-resume",
+            where="",
+            message=f"The run was on {began}, and goes on with {goes_on}. Rounding will differ.",
+        )
+
+
+def _check_weights(
+    opened: Opened, sources: Sources, train: Dataset, device: torch.device, verify: bool, progress: Progress
+) -> tuple[Sequence[Finding], tuple[NotChecked, ...]]:
+    if not verify:
+        return opened.findings, (NotChecked("weights and conventions", "--no-verify was given"),)
+    examination = examine(
+        opened, [Path(image.path) for image in train.images], device=device, progress=progress
+    )
+    if any(finding.severity == "error" for finding in examination.findings):
+        progress("The weights failed their checks. To train on them regardless, add --no-verify.")
+    return examination.findings, tuple(examination.not_checked)
+
+
+def _val_of(data: TrainingData) -> Dataset:
+    if data.val is not None:
+        return data.val
+    return data.train.with_images(np.linspace(0, len(data.train) - 1, TRAINING_IMAGES_SCORED).astype(int))
+
+
+def _announced(prepared: Prepared, progress: Progress) -> Prepared:
+    job = prepared.job
+    for finding in prepared.findings:
+        progress(finding)
+    val = f", {len(job.val):,} for validation" if job.has_val else ""
+    processes = f" in {job.settings.devices} processes" if job.settings.devices > 1 else ""
+    progress(
+        f"{job.folder.path}: {len(job.train):,} training images{val}, on {job.settings.device}{processes}"
+    )
+    for line in planning.describe(job.settings):
+        progress(line)
+    return prepared
+
+
+def _check_unchanged(
+    folder: RunFolder, state: State, settings: Settings, train: Dataset, sources: Sources
+) -> None:
+    remedy = f"Put it back as it was, or start a new run from {folder.last}."
+    free = ("device", "devices", "save_every", "compile")
+    for name, value in settings.values().items():
+        if name not in free and state.settings.get(name) != value:
+            raise WeightportError(
+                f"{folder.settings} has {name} {value}, but the run so far had {state.settings.get(name)}.",
+                remedy,
+                str(folder.settings),
+            )
+    if fingerprint(train) != state.data:
+        raise WeightportError(
+            f"The training images or labels in {sources.data} have changed since the run began.",
+            remedy,
+            sources.data,
+        )

@@ -1,0 +1,124 @@
+"""What a run writes into its folder, and when."""
+
+import json
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils.tensorboard import SummaryWriter
+
+from weightport.batches.examples import Example
+from weightport.files import write_text
+from weightport.pipeline.saving import save_checkpoint
+from weightport.report import plots
+from weightport.training.detecting import Answer
+from weightport.training.failures import Failure
+from weightport.training.history import History
+from weightport.training.job import Job
+from weightport.training.learner import Learner
+from weightport.training.pictures import batch_sheet, write_picture
+from weightport.training.score_files import write_csv, write_scores
+from weightport.training.scoring import Scores
+from weightport.training.state import State, fingerprint, write_state
+
+LEAST_SECONDS_BETWEEN_SAVES = 60
+MOST_TIME_SAVING = 0.02  # of the run's time
+IMAGES_SHOWN = 8
+
+
+class Recorder:
+    """Each file is replaced whole, and the state last, so that a run killed at any moment can be resumed."""
+
+    def __init__(self, job: Job, learner: Learner, history: History) -> None:
+        self._job, self._learner, self._history = job, learner, history
+        self._folder = job.folder
+        self._data = fingerprint(job.train)
+        self._next_save = time.monotonic() + LEAST_SECONDS_BETWEEN_SAVES
+        # A killed run logged steps past its state. TensorBoard drops those on seeing `purge_step`.
+        self._events = SummaryWriter(str(self._folder.path), purge_step=history.step + 1, flush_secs=10)
+        if history.step == 0:
+            self._draw_first_batches()
+
+    def close(self) -> None:
+        self._events.close()
+
+    def log_last_row(self, only: Sequence[str] = ()) -> None:
+        """`only` names the tasks whose metrics were added to a row that is logged already."""
+        rows = self._history.rows
+        columns = list(dict.fromkeys(name for row in rows for name in row))
+        write_csv(
+            self._folder.path / "results.csv", columns, [[row.get(name) for name in columns] for row in rows]
+        )
+        for name, value in rows[-1].items():
+            if value is not None and name != "step" and (not only or name.partition("/")[0] in only):
+                self._events.add_scalar(name, value, self._history.step)
+
+    def is_save_due(self) -> bool:
+        every = self._job.settings.save_every
+        return self._history.step % every == 0 if every else time.monotonic() >= self._next_save
+
+    def save(self) -> None:
+        began = time.monotonic()
+        self._save_weights("last")
+        self._save_state()
+        now = time.monotonic()
+        self._next_save = now + max(LEAST_SECONDS_BETWEEN_SAVES, (now - began) / MOST_TIME_SAVING)
+
+    def record_evaluation(self, found: Sequence[Answer], scores: Scores, is_best: bool) -> None:
+        self.log_last_row(only=list(scores.metrics))
+        if is_best:
+            self._save_weights("best")
+            write_scores(self._folder.path, self._job.val, found, scores)
+        self._plot_history()
+        self._save_state()
+
+    def record_failure(self, failure: Failure, good_step: int) -> list[str]:
+        """The learner must hold the last good weights. Returns what was kept, in words."""
+        folder = self._folder.failure
+        batch = [self._described(example) for example in failure.examples]
+        write_text(
+            folder / "batch.json", json.dumps({"version": 1, "step": failure.step, "images": batch}, indent=1)
+        )
+        write_picture(folder / "batch.jpg", batch_sheet(self._job.train, failure.examples))
+        kept = [f"the batch is saved in {folder}"]
+        if failure.step > 0:
+            self._save_weights("last")
+            kept.append(f"the last good weights, of step {good_step}, are in {self._folder.last}")
+        if self._history.rows:
+            self._plot_history()
+        return kept
+
+    def _save_weights(self, which: str) -> None:
+        path = self._folder.best if which == "best" else self._folder.last
+        save_checkpoint(self._learner.detector.to_checkpoint(), "safetensors", path, force=True)
+
+    def _save_state(self) -> None:
+        settings = self._job.settings.values()
+        state = State(self._learner.state(), self._history, self._data, settings, torch.get_num_threads())
+        write_state(state, self._folder.state)
+
+    def _plot_history(self) -> None:
+        plots.plot_history(self._history.rows, self._folder.path / "results.png")
+
+    def _draw_first_batches(self) -> None:
+        job = self._job
+        steps = range(-(-IMAGES_SHOWN // job.settings.batch_size))
+        picks = [pick for step in steps for pick in job.order.picks(step)][:IMAGES_SHOWN]
+        write_picture(
+            self._folder.path / "train_batch.jpg", batch_sheet(job.train, [job.example(p) for p in picks])
+        )
+
+    def _described(self, example: Example) -> dict[str, Any]:
+        train, pick = self._job.train, example.pick
+        boxes = [[v if abs(v) < float("inf") else None for v in box] for box in example.target.boxes.tolist()]
+        return {
+            "path": train.images[pick.index].path,
+            "height_and_width": pick.shape,
+            "flipped": pick.flipped,
+            "seed": pick.seed,
+            "objects": [
+                {"annotation": train.describe_object(row), "box": box}
+                for row, box in zip(example.rows, boxes, strict=True)
+            ],
+        }

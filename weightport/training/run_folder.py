@@ -1,0 +1,103 @@
+"""The folder of a run: where each thing lies, and how it is made without ever replacing another run."""
+
+import secrets
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from weightport.files import new_folder, write_text
+from weightport.model.errors import WeightportError
+
+RUNS = Path("runs")
+SETTINGS_FILE = "args.yaml"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def settings(self) -> Path:
+        return self.path / SETTINGS_FILE
+
+    @property
+    def state(self) -> Path:
+        return self.path / "state.safetensors"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "weights" / "best.safetensors"
+
+    @property
+    def last(self) -> Path:
+        return self.path / "weights" / "last.safetensors"
+
+    @property
+    def failure(self) -> Path:
+        return self.path / "failure"
+
+    @property
+    def resume_command(self) -> str:
+        return f"weightport finetune --resume {shlex.quote(str(self.path))}"
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other processes out. The system lets go of the lock if this one is killed."""
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise WeightportError(
+                f"{self.path} is being trained by another process.",
+                "Wait for it, or stop it.",
+                str(self.path),
+            ) from None
+        try:
+            for leftover in (*self.path.glob(".*.part"), *self.last.parent.glob(".*.part")):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+
+def check_unused(path: Path | None) -> None:
+    if path is None or not path.exists():
+        return
+    if (path / SETTINGS_FILE).exists():
+        raise WeightportError(
+            f"{path} already holds a run, and runs are never overwritten.",
+            f"Choose another folder, or continue it: {RunFolder(path).resume_command}",
+            str(path),
+        )
+    if not path.is_dir() or any(path.iterdir()):
+        raise WeightportError(
+            f"{path} already exists and is not an empty folder.", "Choose another folder with -o.", str(path)
+        )
+
+
+def create_run(path: Path | None, settings: str) -> RunFolder:
+    """A new folder takes its name only once it holds its settings, so that it can always be resumed."""
+    check_unused(path)
+    if path is not None and path.exists():
+        write_text(path / SETTINGS_FILE, settings)
+        return RunFolder(path)
+    draft = (RUNS if path is None else path.parent) / f".run-{secrets.token_hex(4)}"
+    try:
+        write_text(new_folder(draft.parent, draft.name) / SETTINGS_FILE, settings)
+        return RunFolder(draft.replace(path or new_folder(RUNS, "finetune")))
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def find_run(path: Path) -> RunFolder:
+    """The run at `path`, or the one that holds the file at `path`, as Ultralytics users would name it."""
+    for folder in (path, *(path.parents[:2] if path.is_file() else ())):
+        if (folder / SETTINGS_FILE).is_file():
+            return RunFolder(folder)
+    cause = f"holds no {SETTINGS_FILE}, so it is not a run" if path.exists() else "does not exist"
+    raise WeightportError(f"{path} {cause}.", "Give the folder that finetune wrote.", str(path))

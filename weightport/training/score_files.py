@@ -1,0 +1,50 @@
+"""An evaluation as files: per-class AP, precision-recall curves, and predictions beside the truth."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from weightport.datasets.dataset import Dataset
+from weightport.files import write_text
+from weightport.report import plots
+from weightport.training.detecting import Answer
+from weightport.training.pictures import comparison_sheet, write_picture
+from weightport.training.scoring import Scores
+
+SCORE_FILES = ("per_class.csv", "per_class.png", "precision_recall.png", "predictions.jpg")
+
+
+def write_scores(folder: Path, dataset: Dataset, found: Sequence[Answer], scores: Scores) -> None:
+    table, bars, curves, pictures = (folder / name for name in SCORE_FILES)
+    objects, tasks = dataset.objects, list(scores.per_class)
+    counts = np.bincount(objects.labels[~objects.crowd], minlength=len(dataset.classes))
+    write_csv(
+        table,
+        ["class", "objects", *(f"{task}/AP" for task in tasks)],
+        [
+            [name, int(count), *(scores.per_class[task][name] for task in tasks)]
+            for name, count in zip(dataset.classes, counts, strict=True)
+        ],
+    )
+    plots.plot_per_class(scores.per_class, bars)
+    plots.plot_precision_recall(scores.precision, curves)
+    write_picture(pictures, comparison_sheet(dataset, found))
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [header, *([_cell(value) for value in row] for row in rows)]
+    )
+    write_text(path, text.getvalue())
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"  # or a spreadsheet would run it as a formula
+    return value

@@ -1,0 +1,142 @@
+"""COCO's average precision, by pycocotools."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from weightport.datasets.dataset import Dataset
+from weightport.datasets.ground_truth import ground_truth, own_image_ids
+from weightport.model.checkpoint import Checkpoint
+from weightport.training.detecting import Answer
+from weightport.training.mesh_ap import mesh_ap_by_class, mesh_metrics
+
+Metrics = dict[str, dict[str, float | None]]
+
+_IOU_TYPES = {"box": "bbox", "mask": "segm", "keypoint": "keypoints"}
+# In the order of COCOeval.stats.
+_REGION_METRICS = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
+_KEYPOINT_METRICS = ("AP", "AP50", "AP75", "APm", "APl", "AR", "AR50", "AR75", "ARm", "ARl")
+
+
+@dataclass(frozen=True)
+class Scores:
+    """All by task, from 0 to 100. None stands for 0/0: there was nothing of that kind to find.
+
+    Attributes:
+        per_class: AP by class name.
+        precision: by class name, at an overlap of 0.5, for recalls of 0, 1, ... 100%. Without absent classes.
+    """
+
+    metrics: Metrics
+    per_class: Metrics
+    precision: Mapping[str, Mapping[str, np.ndarray]]
+
+    @property
+    def headline(self) -> str:
+        return "  ".join(
+            f"{task} {name} {shown(value)}"
+            for task, values in self.metrics.items()
+            for name, value in values.items()
+            if name in ("AP", "AP50")
+        )
+
+
+def shown(metric: float | None) -> str:
+    return "-" if metric is None else f"{metric:.1f}"
+
+
+def scorable_tasks(checkpoint: Checkpoint, dataset: Dataset) -> tuple[str, ...]:
+    """Those that the detector has a head for and the dataset has labels for."""
+    architecture = checkpoint.architecture
+    fits = dataset.skeleton is not None and len(dataset.skeleton.names) == architecture.keypoints
+    heads = architecture.heads
+    able = {"box": True, "mask": "mask" in heads, "keypoint": fits, "mesh": "voxel" in heads}
+    return tuple(task for task in dataset.tasks if able[task])
+
+
+def score(dataset: Dataset, answers: Sequence[Answer], tasks: Sequence[str]) -> Scores:
+    """`answers` holds one for each image, in order."""
+    metrics: Metrics = {}
+    per_class: Metrics = {}
+    curves = {}
+    for task in tasks:
+        if task == "mesh":
+            compared = [answer.shapes for answer in answers if answer.shapes]
+            metrics[task], per_class[task] = (
+                mesh_metrics(dataset, compared),
+                mesh_ap_by_class(dataset, compared),
+            )
+            continue
+        with redirect_stdout(io.StringIO()):
+            evaluation = _evaluated(dataset, answers, task)
+        labels = _KEYPOINT_METRICS if task == "keypoint" else _REGION_METRICS
+        metrics[task] = {name: _percent(value) for name, value in zip(labels, evaluation.stats, strict=True)}
+        # (overlap, recall, class, area, most detections); the first area is "all". Absent classes are -1.
+        precision = evaluation.eval["precision"][..., 0, -1]
+        per_class[task] = {name: _percent(precision[..., k].mean()) for k, name in enumerate(dataset.classes)}
+        curves[task] = {
+            name: 100 * precision[0, :, k]
+            for k, name in enumerate(dataset.classes)
+            if precision[0, 0, k] >= 0
+        }
+    return Scores(metrics, per_class, curves)
+
+
+def coco_results(dataset: Dataset, answers: Sequence[Answer], classes: Sequence[str]) -> list[dict[str, Any]]:
+    """COCO's results format with the dataset's own ids, for the detections of `classes`."""
+    image_ids = own_image_ids(dataset)
+    return [
+        {"image_id": image_ids[answer.index], "category_id": dataset.class_ids[label], **entry}
+        for answer in answers
+        for label, entry in _entries(answer)
+        if dataset.classes[label] in classes
+    ]
+
+
+def images_without_masks(dataset: Dataset) -> np.ndarray:
+    """Those that hold an object without one. A right mask would count as a false one there."""
+    objects = dataset.objects
+    return np.unique(objects.image[~objects.has_mask & ~objects.crowd])
+
+
+def _evaluated(dataset: Dataset, answers: Sequence[Answer], task: str) -> COCOeval:
+    truth = ground_truth(dataset)  # anew for each task, as COCOeval changes it
+    field = {"box": "bbox", "mask": "segmentation", "keypoint": "keypoints"}[task]
+    # With only the task's own field, pycocotools takes each detection's area from that field.
+    results = [
+        {"image_id": answer.index + 1, "category_id": label + 1, "score": entry["score"], field: entry[field]}
+        for answer in answers
+        for label, entry in _entries(answer)
+    ]
+    evaluation = COCOeval(truth, truth.loadRes(results) if results else COCO(), _IOU_TYPES[task])
+    if task == "mask":
+        evaluation.params.imgIds = np.setdiff1d(truth.getImgIds(), images_without_masks(dataset) + 1).tolist()
+    if task == "keypoint" and dataset.skeleton:
+        evaluation.params.kpt_oks_sigmas = np.array(dataset.skeleton.sigmas)
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    return evaluation
+
+
+def _entries(answer: Answer) -> Iterator[tuple[int, dict[str, Any]]]:
+    for n, (x1, y1, x2, y2) in enumerate(answer.boxes.tolist()):
+        entry: dict[str, Any] = {
+            "bbox": [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)],
+            "score": float(answer.scores[n]),
+        }
+        if answer.masks is not None:
+            entry["segmentation"] = dict(answer.masks[n])
+        if answer.keypoints is not None:
+            entry["keypoints"] = [round(value, 3) for value in answer.keypoints[n].ravel().tolist()]
+        yield int(answer.classes[n]), entry
+
+
+def _percent(share: float) -> float | None:
+    return round(100 * float(share), 3) if share >= 0 else None

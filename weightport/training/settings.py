@@ -1,0 +1,189 @@
+"""What the user asked for, and what a run was settled to be. The second is the run's args.yaml."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypedDict, get_origin, get_type_hints
+
+import yaml
+
+from weightport.model.errors import WeightportError
+from weightport.training.precision import PRECISIONS
+from weightport.training.recipes import RECIPES, Recipe
+
+VERSION = 1
+TASK_HEADS = {
+    "box": ("box",),
+    "mask": ("box", "mask"),
+    "keypoint": ("box", "keypoint"),
+    "mesh": ("box", "mask", "depth", "voxel", "mesh"),
+}
+CHOICES = {
+    "task": tuple(TASK_HEADS),
+    "recipe": tuple(RECIPES),
+    "norms": ("frozen", "affine", "trained"),
+    "precision": PRECISIONS,
+}
+# Least and most.
+LIMITS = {
+    "steps": (1, 10**9),
+    "batch_size": (1, 2**16),
+    "accumulate": (1, 2**16),
+    "devices": (1, 2**10),
+    "warmup": (0, 10**9),
+    "image_size": (32, 8192),
+    "rois": (4, 2**14),
+    "frozen_stages": (1, 5),
+    "seed": (0, 2**63 - 1),
+    "val_every": (1, 10**9),
+    "save_every": (1, 10**9),
+}
+
+
+class Wishes(TypedDict, total=False):
+    """The user's explicit values. None, or no entry, leaves the choice to `planning`."""
+
+    task: str | None
+    recipe: str | None
+    steps: int | None
+    batch_size: int | None
+    accumulate: int | None
+    lr: float | None
+    warmup: int | None
+    image_size: int | None
+    rois: int | None
+    norms: str | None
+    frozen_stages: int | None
+    flip: bool | None
+    precision: str | None
+    compile: bool | None
+    seed: int | None
+    val_every: int | None
+    save_every: int | None
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where a run's weights and data come from."""
+
+    checkpoint: str
+    data: str
+    val: str | None = None
+    reading: Mapping[str, Any] = field(default_factory=dict)
+
+    def absolute(self) -> "Sources":
+        """In plain values that hold from any working folder."""
+        files = {
+            name: os.path.abspath(self.reading[name])
+            for name in ("config", "mapping")
+            if name in self.reading
+        }
+        return Sources(
+            os.path.abspath(self.checkpoint) if os.path.exists(self.checkpoint) else self.checkpoint,
+            os.path.abspath(self.data),
+            self.val and os.path.abspath(self.val),
+            json.loads(json.dumps({**self.reading, **files}, default=lambda array: array.tolist())),
+        )
+
+
+@dataclass(frozen=True)
+class Settings:
+    """
+    Attributes:
+        batch_size: images per update, over all processes and accumulated passes.
+        accumulate: the passes in which each process works through its share.
+        image_size: the short side.
+        save_every: steps between saves of the state; None goes by the clock.
+        origins: where each value came from, in words.
+    """
+
+    task: str
+    recipe: str
+    steps: int
+    batch_size: int
+    accumulate: int
+    lr: float
+    warmup: int
+    image_size: int
+    rois: int
+    norms: str
+    frozen_stages: int
+    flip: bool
+    precision: str
+    compile: bool
+    seed: int
+    val_every: int
+    save_every: int | None
+    device: str
+    devices: int
+    origins: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def method(self) -> Recipe:
+        return RECIPES[self.recipe]
+
+    def lr_at(self, step: int) -> float:
+        return self.lr * self.method.lr_share(step, self.steps, self.warmup)
+
+    def values(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self) if item.name != "origins"}
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check_values(values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        if value is None:
+            continue
+        if name in CHOICES and value not in CHOICES[name]:
+            allowed = "one of " + ", ".join(CHOICES[name])
+        elif name in LIMITS and not (isinstance(value, int) and LIMITS[name][0] <= value <= LIMITS[name][1]):
+            allowed = "a whole number from {:,} to {:,}".format(*LIMITS[name])
+        elif name == "lr" and not (isinstance(value, int | float) and 0 < value < math.inf):
+            allowed = "a number above 0"
+        else:
+            continue
+        raise WeightportError(f"{flag_of(name)} cannot be {value!r}.", f"Give {allowed}.", flag_of(name))
+
+
+def to_yaml(sources: Sources, settings: Settings) -> str:
+    document = {"version": VERSION, **asdict(sources), **asdict(settings)}
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=200)
+
+
+def read_yaml(path: Path) -> tuple[Sources, Settings]:
+    def damaged(cause: str) -> WeightportError:
+        return WeightportError(
+            f"{path} is not the settings of a run: {cause}.",
+            f"Restore the file, or start a new run from {path.parent / 'weights' / 'last.safetensors'}.",
+            str(path),
+        )
+
+    try:
+        document = yaml.safe_load(path.read_bytes())
+    except (yaml.YAMLError, RecursionError) as error:
+        raise damaged(" ".join(str(error).split())) from error
+    if not isinstance(document, dict) or not isinstance(version := document.pop("version", None), int):
+        raise damaged("it states no version")
+    if version > VERSION:
+        raise WeightportError(
+            f"{path} has version {version}, and this weightport reads up to {VERSION}.",
+            "Upgrade weightport.",
+            str(path),
+        )
+    kinds = get_type_hints(Sources) | get_type_hints(Settings) | {"lr": int | float}
+    if odd := sorted(map(str, kinds.keys() ^ document.keys())):
+        raise damaged(f"{odd[0]} is {'missing' if odd[0] in kinds else 'unknown'}")
+    for name, kind in kinds.items():
+        if not isinstance(document[name], dict if get_origin(kind) is Mapping else kind):
+            raise damaged(f"{name} cannot be {document[name]!r}")
+    try:
+        check_values(document)
+    except WeightportError as error:
+        raise damaged(error.message.strip("-.")) from error
+    return Sources(**{item.name: document.pop(item.name) for item in fields(Sources)}), Settings(**document)

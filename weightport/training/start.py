@@ -1,0 +1,127 @@
+"""The weights that a run starts from: the user's, with whatever the task still needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from weightport.batches.examples import load_example, order_of
+from weightport.datasets.dataset import Dataset
+from weightport.detector.network import Detector
+from weightport.detector.new_heads import with_heads
+from weightport.model import names
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.findings import Finding, rule
+from weightport.training.settings import TASK_HEADS, Settings
+
+IMAGES_FOR_SCALING = 4
+SMALL_OBJECTS_PERCENTILE = 5
+
+
+@dataclass(frozen=True)
+class Start:
+    checkpoint: Checkpoint
+    findings: tuple[Finding, ...]
+
+
+def starting_weights(source: Checkpoint, train: Dataset, settings: Settings, device: torch.device) -> Start:
+    keypoints = train.skeleton.names if settings.task == "keypoint" and train.skeleton else 0
+    heads = with_heads(
+        at_size(source, settings.image_size),
+        classes=train.classes,
+        heads=TASK_HEADS[settings.task],
+        keypoints=keypoints,
+        seed=settings.seed,
+    )
+    checkpoint, recipe = heads.checkpoint, settings.method
+    if recipe.fit_anchors and "rpn.objectness" in heads.new:
+        checkpoint = _with_fitted_anchors(checkpoint, train)
+    if recipe.feature_rms and "fpn.lateral2" in heads.new:
+        checkpoint = _with_scaled_laterals(checkpoint, train, recipe.feature_rms, device)
+    return Start(
+        checkpoint, tuple(new_layers(source, checkpoint, heads.new, heads.carried_classes, heads.dropped))
+    )
+
+
+def at_size(checkpoint: Checkpoint, short_side: int) -> Checkpoint:
+    """The size travels with the trained weights, so that evaluate and predict use it too."""
+    conventions = checkpoint.conventions
+    sizes = {"min_size": short_side, "max_size": max(conventions.max_size, short_side * 1333 // 800)}
+    return replace(checkpoint, conventions=conventions.updated(sizes, "flag"))
+
+
+@rule("new-layers")
+def new_layers(
+    source: Checkpoint,
+    start: Checkpoint,
+    new: tuple[str, ...],
+    carried: tuple[str, ...],
+    dropped: tuple[str, ...],
+) -> Iterator[Finding]:
+    """What a fine-tuning run adds to the checkpoint, keeps of it and leaves behind.
+
+    A backbone gets a new FPN, RPN and heads. A detector keeps all it has, except the outputs that belong to
+    classes: those are carried over by name, and a class that the checkpoint does not name starts anew.
+    """
+    added = [name for name in start.class_names if name not in carried]
+    if not (new or added or dropped) and source.class_names:
+        return
+    whole = {names.component_of(name) for name in start.modules if name not in new}
+    parts = dict.fromkeys(n if names.component_of(n) in whole else names.component_of(n) for n in new)
+    evidence = []
+    if carried:
+        how = "by name" if source.class_names else "by position, as the checkpoint does not name its classes"
+        evidence.append(f"classes carried over {how}: {', '.join(carried)}")
+    elif source.architecture.classes and not source.class_names:
+        evidence.append("no class is carried over, as the checkpoint does not name its classes")
+    if added:
+        evidence.append(f"new classes: {', '.join(added)}")
+    if dropped:
+        evidence.append(f"left behind: {', '.join(dropped)}")
+    yield Finding.note(
+        "new-layers",
+        where="",
+        message=f"Training a {start.architecture}. New layers: {', '.join(parts) or 'none'}.",
+        evidence=tuple(evidence),
+    )
+
+
+def _with_fitted_anchors(checkpoint: Checkpoint, train: Dataset) -> Checkpoint:
+    """Anchors of half the usual sizes, where many objects are too small for the smallest to overlap well."""
+    conventions, objects = checkpoint.conventions, train.objects[~train.objects.crowd]
+    sizes = train.sizes[objects.image]
+    scales = np.minimum(conventions.min_size / sizes.min(axis=1), conventions.max_size / sizes.max(axis=1))
+    sides = np.sqrt((objects.boxes[:, 2:] - objects.boxes[:, :2]).prod(axis=1)) * scales
+    small, large = np.percentile(sides, [SMALL_OBJECTS_PERCENTILE, 100 - SMALL_OBJECTS_PERCENTILE])
+    # A square within a square of sqrt(2) times its side has an IoU of 0.5.
+    if small * 2**0.5 >= conventions.anchor_sizes[0] or large * 2**0.5 > conventions.anchor_sizes[-1]:
+        return checkpoint
+    halved = tuple(size / 2 for size in conventions.anchor_sizes)
+    return replace(checkpoint, conventions=conventions.updated({"anchor_sizes": halved}, "flag"))
+
+
+@torch.no_grad()
+def _with_scaled_laterals(
+    checkpoint: Checkpoint, train: Dataset, rms: float, device: torch.device
+) -> Checkpoint:
+    """The usual initial weights assume features of size 1, and a body may be ten times off that."""
+    detector = Detector(checkpoint, tuned=True).to(device)
+    squares: dict[str, list[float]] = {}
+    for pick in order_of(train, checkpoint.conventions, IMAGES_FOR_SCALING).picks(0):
+        image = load_example(train, pick, "box", checkpoint.conventions).image.to(device)
+        for stage, features in detector.stages(detector.prepare([image], "native").pixels).items():
+            name = f"fpn.lateral{stage[-1]}"
+            if name in checkpoint.modules:
+                squares.setdefault(name, []).append(
+                    float(detector.get_submodule(name)(features).square().mean())
+                )
+    scaled = {}
+    for name, values in squares.items():
+        measured = np.sqrt(np.mean(values))
+        if 0 < measured < np.inf:  # else the first step's loss will name the fault
+            module = checkpoint.modules[name]
+            # P2 is the sum of all the laterals.
+            factor = np.float32(rms / np.sqrt(len(squares)) / measured)
+            scaled[name] = replace(module, weight=module.weight.of(module.weight.load() * factor))
+    return checkpoint.with_modules(scaled)

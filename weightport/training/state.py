@@ -1,0 +1,79 @@
+"""Everything that `--resume` needs, in one file that is replaced whole."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from weightport.datasets.dataset import Dataset
+from weightport.files import replacing
+from weightport.model.errors import WeightportError
+from weightport.training.history import History
+
+VERSION = 1
+_KEY = "weightport_run"
+
+
+@dataclass(frozen=True)
+class State:
+    """There is no random state: all chance in a run is a function of its seed and step.
+
+    Attributes:
+        tensors: the weights and the optimizer's moments.
+        data: the fingerprint of the training data.
+        settings: those that the run had, to notice a changed args.yaml.
+        threads: the CPU threads that computed it.
+    """
+
+    tensors: Mapping[str, torch.Tensor]
+    history: History
+    data: str
+    settings: Mapping[str, object]
+    threads: int
+
+
+def fingerprint(dataset: Dataset) -> str:
+    """Of the images' names and sizes and of their labels; not of where they lie, since data may be moved."""
+    images = [(image.name, image.width, image.height) for image in dataset.images]
+    digest = hashlib.sha256(json.dumps([images, dataset.classes]).encode())
+    objects = dataset.objects
+    for column in (objects.image, objects.labels, objects.boxes, objects.crowd, objects.keypoints):
+        digest.update(column.tobytes())
+    return digest.hexdigest()
+
+
+def write_state(state: State, path: Path) -> None:
+    facts = {"data": state.data, "settings": state.settings, "threads": state.threads}
+    header = json.dumps({"version": VERSION, "history": asdict(state.history), **facts})
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.tensors.items()}
+    with replacing(path) as temporary:
+        try:
+            save_file(tensors, temporary, {_KEY: header})
+        except SafetensorError as error:  # which is how it reports a full disk
+            raise OSError(str(error)) from error
+
+
+def read_state(path: Path) -> State:
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})[_KEY])
+            if (version := header.pop("version")) > VERSION:
+                raise WeightportError(
+                    f"{path} has version {version}, and this weightport reads up to {VERSION}.",
+                    "Upgrade weightport.",
+                    str(path),
+                )
+            names = file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+        return State(tensors, History(**header.pop("history")), **header)
+    except (SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise WeightportError(
+            f"{path} is damaged ({error}).",
+            f"Start a new run from {path.parent / 'weights' / 'last.safetensors'}.",
+            str(path),
+        ) from error
