@@ -26,7 +26,7 @@ from weightport.model.results import Progress, silent
 FORMATS = ("COCO", "Pix3D", "CVAT XML", "Pascal VOC", "YOLO", "LabelMe", "VIA", "CSV")
 _USUAL_NAMES = ("instances", "_annotations", "annotations", "via_region_data.json", "data.yaml")
 _BROAD = ("trainval", UNSPLIT)
-_UNREAD = ("unreadable-object", "no-area", "unknown-image", "unknown-class")
+UNREAD = ("unreadable-object", "no-area", "unknown-image", "unknown-class")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Annotations:
         sources: those that were taken.
         passed_over: other annotations of the same images.
         foreign: files of no known format, with what each is.
+        unreadable: damaged annotation files, which `flaws` describes.
     """
 
     path: Path
@@ -43,6 +44,7 @@ class Annotations:
     sources: tuple[Source, ...]
     passed_over: tuple[Source, ...]
     foreign: dict[str, str]
+    unreadable: tuple[str, ...]
     flaws: tuple[Flaw, ...]
     classes: tuple[str, ...]
 
@@ -65,7 +67,7 @@ class Annotations:
         own = np.array(
             [first_split.setdefault(_identity(i), i.split) == i.split for i in self.dataset.images], bool
         )
-        unread = sum(flaw.kind in _UNREAD for flaw in self.flaws)
+        unread = sum(flaw.kind in UNREAD for flaw in self.flaws)
         return len(first_split), int(own[self.dataset.objects.image].sum()) + unread
 
     def only(self, splits: Collection[str]) -> "Annotations":
@@ -104,7 +106,10 @@ def read_annotations(
     taken, passed_over = _choose(sources, task)
     flaws = (*found.flaws(), *dict.fromkeys(flaw for source in taken for flaw in source.flaws))
     foreign = {folder.relative(file): kind for file, kind in found.foreign.items()}
-    return Annotations(path, folder, tuple(taken), tuple(passed_over), foreign, flaws, _classes(taken))
+    unreadable = tuple(error.where for error in found.damaged)
+    return Annotations(
+        path, folder, tuple(taken), tuple(passed_over), foreign, unreadable, flaws, _classes(taken)
+    )
 
 
 @contextmanager

@@ -133,7 +133,7 @@ def box_outside_image(dataset: Dataset) -> Iterator[Fault]:
     objects, sizes = dataset.objects, dataset.sizes[dataset.objects.image]
     inside = clipped(objects.boxes, sizes)
     gone = has_area(objects.boxes) & (sides(inside) < 1e-3).any(axis=1)
-    partly = overhangs(objects.boxes, sizes) & has_area(objects.boxes) & ~gone
+    partly = overhangs(objects.boxes, sizes) & ~gone
     mostly = gone | (partly & (overlap(objects.boxes, inside) < 0.5))
 
     def report(severity: Severity, rows: np.ndarray, message: str, remedy: str, **repair: Any) -> Fault:

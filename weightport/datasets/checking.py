@@ -1,4 +1,4 @@
-"""Runs the rules on data in order. Each sees the dataset as the ones before it left it, so a cause shows once."""
+"""Runs the rules on data in order. Each sees the dataset as the last left it, so a cause shows once."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -26,6 +26,12 @@ class Exhibit:
     culprits: np.ndarray
     caption: str
 
+    @property
+    def of_pose(self) -> bool:
+        """One object with a pose, whose mask has been measured: it is best shown with its mesh."""
+        objects = self.dataset.objects[self.culprits]
+        return len(objects) == 1 and objects.has_pose[0] and bool(np.isfinite(objects.mask_boxes).all())
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -33,29 +39,37 @@ class Outcome:
 
     finding: Finding
     change: str
+    repaired: bool
     exhibits: tuple[Exhibit, ...]
 
 
 @dataclass
 class Checked:
-    """`dataset` is cleaned: every unambiguous repair is made. After an error it must not be trained on."""
+    """
+    Attributes:
+        dataset: cleaned, with every unambiguous repair made. After an error it must not be trained on.
+        halted: an error leaves it open what the labels mean, so there is no cleaned dataset worth writing.
+    """
 
     annotations: Annotations
     dataset: Dataset
     probes: image_rules.Probes = field(default_factory=dict)
     outcomes: list[Outcome] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
+    halted: bool = False
 
     @property
     def findings(self) -> list[Finding]:
         return [outcome.finding for outcome in self.outcomes]
 
-    def apply(self, faults: Iterable[Fault]) -> bool:
-        """Record one rule's faults and make their repairs. False if the boxes cannot be trusted further."""
+    def apply(self, faults: Iterable[Fault]) -> None:
+        """Record one rule's faults, and make their repairs."""
         found, before = list(faults), self.dataset
         objects, images = np.ones(len(before.objects), bool), np.ones(len(before), bool)
         for fault in found:
-            self.outcomes.append(Outcome(fault.finding, fault.change, _exhibits(before, fault)))
+            repaired = bool(fault.change) and not fault.stands
+            self.outcomes.append(Outcome(fault.finding, fault.change, repaired, _exhibits(before, fault)))
+            self.halted |= fault.halts
             if fault.mend:
                 self.dataset = fault.mend(self.dataset)
             if fault.drop:
@@ -64,7 +78,6 @@ class Checked:
             self.dataset = self.dataset.with_objects(objects)
         if not images.all():
             self.dataset = self.dataset.with_images(np.flatnonzero(images))
-        return not any(fault.halts for fault in found)
 
 
 def check(
@@ -130,7 +143,8 @@ def _check_geometry(checked: Checked, image_size: int, progress: Progress) -> No
     }
     names = list(rules)
     for n, name in enumerate(names):
-        if not checked.apply(rules[name](checked.dataset)):
+        checked.apply(rules[name](checked.dataset))
+        if checked.halted:
             checked.not_checked.append(
                 NotChecked(", ".join(names[n + 1 :]), f"{name} must be put right first")
             )
@@ -160,6 +174,8 @@ def _mismatch_with_consequences(dataset: Dataset) -> Iterable[Fault]:
 
 
 def _exhibits(dataset: Dataset, fault: Fault) -> tuple[Exhibit, ...]:
+    if fault.finding.rule == "annotation-ids":  # nothing of it can be seen
+        return ()
     of_objects = len(fault.objects) > 0
     exhibits = []
     for row, caption in zip(

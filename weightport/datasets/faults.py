@@ -25,6 +25,7 @@ class Fault:
         mend: returns the dataset put right, with every row in its place. Only for an unambiguous repair.
         change: what dropping or mending does to each item, such as "clipped to the image".
         halts: the boxes cannot be trusted, so the rules that measure them would only echo this one.
+        stands: the change loses labels, so an error remains one after it.
     """
 
     finding: Finding
@@ -34,6 +35,7 @@ class Fault:
     mend: Mend | None = None
     change: str = ""
     halts: bool = False
+    stands: bool = False
 
 
 def object_fault(
@@ -89,6 +91,13 @@ def counted(count: int, noun: str, verb: str = "") -> str:
     plural = noun + ("es" if noun.endswith(("x", "ss")) else "s")
     one, _, many = verb.partition("/")
     return f"{count:,} {noun if count == 1 else plural} {one if count == 1 else many}".rstrip()
+
+
+def verdict(findings: Sequence[Finding]) -> str:
+    errors, warnings = (sum(f.severity == severity for f in findings) for severity in ("error", "warning"))
+    if errors:
+        return f"{counted(errors, 'error')} and {counted(warnings, 'warning')}. Errors stop training."
+    return f"No errors, {counted(warnings, 'warning')}." if warnings else "No errors or warnings."
 
 
 def spelt(numbers: Sequence[float]) -> str:

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from weightport.datasets.coco import CLEANED_VERSION
 from weightport.datasets.dataset import UNSPLIT, Dataset
@@ -14,7 +14,13 @@ from weightport.files import write_text
 from weightport.model.shapes import Pose
 
 
-def write_coco(dataset: Dataset, path: Path, changes: Sequence[dict[str, str]]) -> None:
+class Change(NamedTuple):
+    rule: str
+    item: str
+    change: str
+
+
+def write_coco(dataset: Dataset, path: Path, changes: Sequence[Change]) -> None:
     """One file for all splits: each image says which is its own, and `info` where the images are.
 
     The dataset's own ids are kept wherever pycocotools can use them.
@@ -49,7 +55,7 @@ def write_coco(dataset: Dataset, path: Path, changes: Sequence[dict[str, str]]) 
     ours = {
         "version": CLEANED_VERSION,
         "images": _relative(os.path.realpath(root), os.path.realpath(path.parent)),
-        "changes": list(changes),
+        "changes": [change._asdict() for change in changes],
     }
     document = {
         "info": {"description": "Cleaned by weightport check-data", "weightport": ours},

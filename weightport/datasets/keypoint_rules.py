@@ -61,7 +61,9 @@ def bad_keypoint(dataset: Dataset) -> Iterator[Fault]:
     message = f"{bad.sum():,} of {counted(labelled.sum(), 'labelled keypoint')} cannot be right."
     if bad.sum() > max(4, labelled.sum() / 2) or bad is labelled:
         remedy = "Keypoints are x and y in the units of the boxes, then 0 (not labelled), 1 (hidden) or 2 (visible)."
-        yield object_fault(dataset, "bad-keypoint", "error", rows, message, remedy, details=details)
+        yield object_fault(
+            dataset, "bad-keypoint", "error", rows, message, remedy, details=details, halts=True
+        )
         return
     unlabelled = np.where(bad[rows, :, None], 0.0, points[rows])
     yield object_fault(
@@ -88,7 +90,8 @@ def flip_pairs(dataset: Dataset, where: str, misordered: tuple[str, ...]) -> Ite
     skeleton = dataset.skeleton
     if misordered:
         message = "The stated flip order cannot be right, and mirrored images would teach wrong keypoints."
-        yield Fault(Finding("flip-pairs", "error", where, message, "Correct flip_idx.", items=misordered))
+        finding = Finding("flip-pairs", "error", where, message, "Correct flip_idx.", items=misordered)
+        yield Fault(finding, halts=True)
     if skeleton is None or misordered:
         return
     if skeleton.unpaired:

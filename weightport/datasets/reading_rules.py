@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from weightport.datasets.annotations import Annotations
+from weightport.datasets.annotations import UNREAD, Annotations
 from weightport.datasets.faults import Fault, counted
 from weightport.datasets.source import FlawKind, Source
 from weightport.model.findings import Finding, Severity, rule
@@ -143,7 +143,8 @@ def _flawed(
     if items := flaw_items(annotations, kind):
         message = f"{counted(len(items), noun)} {rest}"
         finding = Finding(name, severity, str(annotations.path), message, remedy, items=items)
-        yield Fault(finding, change="dropped" if kind in ("no-area", "unknown-image") else "")
+        lost = kind in (*UNREAD, "unreadable-file")
+        yield Fault(finding, change="left out" if lost else "", stands=True)
 
 
 def _described(source: Source) -> str:

@@ -1,0 +1,100 @@
+"""weightport check-data"""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from weightport.cli.options import force_option, output_options
+from weightport.cli.running import run
+from weightport.model.results import Progress
+
+if TYPE_CHECKING:
+    from weightport.api.check_data import DataCheck
+    from weightport.cli.terminal import Terminal
+
+_CLASSES_SHOWN, _CHANGES_SHOWN = 12, 40
+
+
+@click.command("check-data")
+@click.argument("data", metavar="DATASET", type=click.Path())
+@click.option(
+    "--report", type=click.Path(), metavar="FILE.html", help="Write a page with counts and pictures."
+)
+@click.option("--fix", is_flag=True, help="Write a cleaned COCO json to -o. The original is not touched.")
+@click.option("-o", "--output", type=click.Path(), metavar="OUT", help="The file that --fix writes.")
+@click.option("--image-size", type=int, default=800, show_default=True, help="The short side in training.")
+@force_option
+@output_options
+def command(data: str, as_json: bool, strict: bool, **options: Any) -> None:
+    """Find what would break or weaken training on a dataset.
+
+    DATASET is a folder, with all its splits, or one annotation file: COCO json, Pascal VOC, YOLO, a CSV of
+    boxes, CVAT XML, LabelMe, VIA or Pix3D. The format, the splits and the images are found for you.
+
+    \b
+    Examples:
+      weightport check-data my-dataset
+      weightport check-data my-dataset --report data.html
+      weightport check-data labels.csv --fix -o cleaned.json
+    """
+
+    def job(progress: Progress) -> "DataCheck":
+        from weightport.api.check_data import check_data
+
+        return check_data(data, progress=progress, **options)
+
+    run(job, _show, as_json=as_json, strict=strict)
+
+
+def _show(terminal: "Terminal", result: "DataCheck") -> None:
+    from weightport.datasets.faults import counted, verdict
+
+    totals = (
+        counted(result.images, "image"),
+        counted(result.objects, "object"),
+        counted(len(result.classes), "class"),
+    )
+    terminal.line(f"{result.format}: {', '.join(totals)}", "bold")
+    terminal.table(
+        (
+            (
+                s.name,
+                f"{s.images:,}",
+                f"{s.objects:,}",
+                f"{s.negatives:,}",
+                _few(s.annotations),
+                s.image_folder or "-",
+            )
+            for s in result.splits
+        ),
+        header=("split", "images", "objects", "negatives", "annotations", "images in"),
+    )
+    commonest = Counter(dict(zip(result.classes, result.class_counts, strict=True))).most_common()
+    if commonest:
+        terminal.line(
+            "Classes: " + _few([f"{name} ({count:,})" for name, count in commonest], _CLASSES_SHOWN)
+        )
+    if result.findings:
+        terminal.line()
+    terminal.findings(result.findings)
+    terminal.not_checked(result.not_checked)
+    if result.changes:
+        terminal.heading("Changes")
+        for change in result.changes[:_CHANGES_SHOWN]:
+            terminal.line(f"  {change.item} -> {change.change}")
+        if len(result.changes) > _CHANGES_SHOWN:
+            terminal.line(
+                f"  and {len(result.changes) - _CHANGES_SHOWN:,} more; --json and the file's `info` list all"
+            )
+    terminal.line()
+    if result.fixed:
+        terminal.line(f"Wrote {result.fixed}, with {counted(len(result.changes), 'change')}.")
+    if result.report:
+        terminal.line(f"Wrote {result.report}.")
+    tasks = f" Its labels can train: {', '.join(result.tasks)}." if result.ok else ""
+    terminal.line(verdict(result.findings) + tasks, "bold green" if result.ok else "bold red")
+
+
+def _few(names: "list[str] | tuple[str, ...]", most: int = 2) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

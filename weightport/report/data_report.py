@@ -1,0 +1,165 @@
+"""The page that `check-data --report` writes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from weightport.datasets.box_rules import training_scales
+from weightport.datasets.checking import Checked, Exhibit
+from weightport.datasets.dataset import Dataset
+from weightport.datasets.faults import verdict
+from weightport.datasets.geometry import has_area, sides
+from weightport.datasets.summary import class_counts, split_summaries
+from weightport.images import UnreadableImage
+from weightport.model.findings import SEVERITIES
+from weightport.report.drawing import class_colour, draw_objects
+from weightport.report.mesh_drawing import pose_picture
+from weightport.report.page import render_page
+
+_SIDE = 340
+_CULPRIT, _MASK, _BYSTANDER, _BEYOND = (230, 30, 40), (0, 200, 230), (160, 160, 160), (70, 70, 70)
+_SIZE_STEPS = (0, 8, 16, 32, 64, 128, 256, 512, np.inf)
+_SHAPES = {"under 1:3": 1 / 3, "1:3 to 2:3": 2 / 3, "2:3 to 3:2": 3 / 2, "3:2 to 3:1": 3, "over 3:1": np.inf}
+_CLASSES_SHOWN, _DOTS_SHOWN, _POSES_SHOWN = 300, 1500, 6
+_SCATTER_OCTAVES = (2, 11)  # 4 to 2048 pixels
+
+Picture = tuple[Image.Image, str]
+
+
+@dataclass(frozen=True)
+class _Bar:
+    name: str
+    count: int
+    share: float
+    by_split: Sequence[int] = ()
+    colour: str = ""
+
+
+def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: int) -> str:
+    """`batch` is what training would see; empty if it would not start."""
+    annotations, dataset = checked.annotations, checked.dataset
+    images, objects = annotations.counts()
+    outcomes = sorted(checked.outcomes, key=lambda outcome: SEVERITIES.index(outcome.finding.severity))
+    scaled = sides(dataset.objects.boxes) * training_scales(dataset, image_size)[dataset.objects.image, None]
+    measured = (scaled > 0).all(axis=1) & np.isfinite(scaled).all(axis=1) & ~dataset.objects.crowd
+    scaled, labels = scaled[measured], dataset.objects.labels[measured]
+    posed = np.flatnonzero(dataset.objects.has_pose)[:_POSES_SHOWN] if checked.probes else ()
+    return render_page(
+        "data.html",
+        name=annotations.path.resolve().name,
+        findings=checked.findings,
+        verdict=verdict(checked.findings),
+        facts=[
+            ("Dataset", annotations.path),
+            ("Format", annotations.format),
+            ("Annotated", f"{images:,} images, {objects:,} objects, {len(annotations.classes):,} classes"),
+            (
+                "After cleaning",
+                f"{len({i.path for i in dataset.images} - {''}):,} images, {len(dataset.objects):,} objects",
+            ),
+        ],
+        splits=split_summaries(annotations),
+        cards=[(o.finding, list(filter(None, map(_exhibit, o.exhibits)))) for o in outcomes],
+        not_checked=checked.not_checked,
+        classes=_class_bars(annotations.dataset, annotations.split_names),
+        more_classes=max(0, len(annotations.classes) - _CLASSES_SHOWN),
+        image_size=image_size,
+        sizes=_bars(
+            [
+                f"{low} to {high}" if np.isfinite(high) else f"over {low}"
+                for low, high in pairwise(_SIZE_STEPS)
+            ],
+            np.histogram(np.sqrt(scaled.prod(axis=1)), _SIZE_STEPS)[0],
+        ),
+        shapes=_bars(list(_SHAPES), np.histogram(scaled[:, 0] / scaled[:, 1], [0, *_SHAPES.values()])[0]),
+        dots=_dots(scaled, labels),
+        ticks=[(2**octave, _along_axis(2**octave)) for octave in (3, 5, 7, 9)],
+        poses=[(pose_picture(dataset, row), dataset.describe_object(row)) for row in posed],
+        batch=batch,
+    )
+
+
+def _bars(names: Sequence[str], counts: np.ndarray) -> list[_Bar]:
+    longest = counts.max(initial=1)
+    return [_Bar(name, int(count), count / longest) for name, count in zip(names, counts, strict=True)]
+
+
+def _class_bars(dataset: Dataset, splits: Sequence[str]) -> list[_Bar]:
+    by_split = np.array([class_counts(dataset.split(split)) for split in splits])
+    bars = [
+        replace(bar, by_split=by_split[:, label].tolist(), colour=_css(label))
+        for label, bar in enumerate(_bars(dataset.classes, by_split.sum(axis=0)))
+    ]
+    return sorted(bars, key=lambda bar: -bar.count)[:_CLASSES_SHOWN]
+
+
+def _dots(scaled: np.ndarray, labels: np.ndarray) -> list[tuple[float, float, str]]:
+    chosen = np.random.default_rng(0).permutation(len(scaled))[:_DOTS_SHOWN]
+    return [
+        (_along_axis(w), _along_axis(h), _css(k))
+        for (w, h), k in zip(scaled[chosen], labels[chosen], strict=True)
+    ]
+
+
+def _along_axis(pixels: float) -> float:
+    """From 0 to 100, on a logarithmic scale."""
+    return round(float(np.interp(np.log2(pixels), _SCATTER_OCTAVES, (0, 100))), 1)
+
+
+def _css(label: int) -> str:
+    return "#{:02x}{:02x}{:02x}".format(*class_colour(label))
+
+
+def _exhibit(exhibit: Exhibit) -> Picture | None:
+    """The culprits in red and their polygons in blue. Grey is what lies beyond the image."""
+    dataset, culprits = exhibit.dataset, exhibit.culprits
+    try:
+        photo = dataset.images[0].open()
+    except UnreadableImage:
+        return None
+    if exhibit.of_pose:
+        return pose_picture(dataset, int(culprits[0])), exhibit.caption
+
+    objects = dataset.objects
+    boxes = np.sort(objects.boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+    left, top, right, bottom = _view(boxes[culprits], photo.size)
+    scale = _SIDE / max(right - left, bottom - top)
+    picture = photo.transform(
+        (max(1, round((right - left) * scale * 2)), max(1, round((bottom - top) * scale * 2))),
+        Image.Transform.EXTENT,
+        (left, top, right, bottom),
+        Image.Resampling.BILINEAR,
+        fillcolor=_BEYOND,
+    ).reduce(2)
+    boxes = (boxes - (left, top, left, top)) * scale
+    in_view = ((boxes[:, :2] < picture.size) & (boxes[:, 2:] > 0)).all(axis=1)
+    pen = ImageDraw.Draw(picture)
+    for box in boxes[np.setdiff1d(np.flatnonzero(in_view), culprits)]:
+        pen.rectangle(box.clip(-1, _SIDE + 1).tolist(), outline=_BYSTANDER)
+    for mask in objects.masks[culprits]:
+        for part in mask if isinstance(mask, tuple) else ():
+            points = (part[: len(part) // 2 * 2].reshape(-1, 2) - (left, top)) * scale
+            points = points[np.isfinite(points).all(axis=1)].clip(-_SIDE, 2 * _SIDE)
+            pen.line(np.concatenate([points, points[:1]]).ravel().tolist(), _MASK, width=2)
+    own = boxes[culprits]
+    for x, y in own[~has_area(own - (0, 0, 4, 4)) & in_view[culprits], :2].tolist():  # too small to see
+        pen.ellipse([x - 14, y - 14, x + 14, y + 14], outline=_CULPRIT, width=3)
+    keypoints = (objects.keypoints[culprits] - (left, top, 0)) * (scale, scale, 1)
+    return draw_objects(picture, own, keypoints=keypoints, colours=[_CULPRIT] * len(own)), exhibit.caption
+
+
+def _view(boxes: np.ndarray, size: tuple[int, int]) -> tuple[float, ...]:
+    """The whole image and what overhangs it, or a close-up of one small object inside it."""
+    frame = np.array(size, np.float64)
+    boxes = boxes[np.isfinite(boxes).all(axis=1)]
+    low = boxes[:, :2].min(axis=0, initial=0).clip(min=-frame / 2)
+    high = np.maximum(boxes[:, 2:].max(axis=0, initial=0), frame).clip(max=frame * 1.5)
+    if (low < 0).any() or (high > frame).any():
+        low, high = low - 0.02 * frame, high + 0.02 * frame
+    elif len(boxes) == 1 and (sides(boxes) < frame / 20).all():
+        low = ((boxes[0, :2] + boxes[0, 2:]) / 2 - frame / 6).clip(0, frame * 2 / 3)
+        high = low + frame / 3
+    return *low.tolist(), *high.tolist()
