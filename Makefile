@@ -41,3 +41,7 @@ build/fuzz/.seeded: fuzz/seeds.py $(INSTALLED)
 $(FUZZ_TARGETS): fuzz-%: build/fuzz/.seeded
 	$(BIN)/python -m fuzz.readers build/fuzz/$* -max_total_time=$(FUZZ_SECONDS) -max_len=32768 \
 		-timeout=120 -rss_limit_mb=300 -print_final_stats=1 -artifact_prefix=build/fuzz/$*-
+
+.PHONY: benchmark-data
+benchmark-data: $(INSTALLED)
+	$(BIN)/python -m benchmarks.check_data
