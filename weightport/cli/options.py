@@ -31,7 +31,7 @@ def _three_numbers(context: click.Context, option: click.Parameter, text: str | 
     return numbers * (3 // len(numbers))
 
 
-def _pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     if any("=" not in text for text in texts):
         raise click.BadParameter("write NAME=VALUE, such as stride_in=1x1")
     return {name.strip(): value for name, _, value in (text.partition("=") for text in texts)}
@@ -61,7 +61,7 @@ reading_options = _together(
         "--set",
         "conventions",
         multiple=True,
-        callback=_pairs,
+        callback=pairs,
         metavar="NAME=VALUE",
         help="State any other convention, such as stride_in=1x1 or norm=group.",
     ),
