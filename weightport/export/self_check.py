@@ -18,7 +18,7 @@ from weightport.model.results import Progress, Step
 _TASK = "Checking in onnxruntime"
 _FEATURES = 1e-3  # relative L2; rounding alone can reach 1e-4 on random weights
 _BOX, _SCORE, _MASK, _KEYPOINT = 0.1, 1e-3, 0.02, 0.5
-# Rounding can tip a near tie in NMS or between two peaks of a heatmap. A fault in the graph spoils nearly all.
+# Rounding can tip a near tie in NMS or in a heatmap, but a fault in the graph spoils nearly every detection.
 _BEST, _SHARE = 10, 0.8
 
 Trial = tuple[bool, str]  # whether the two agreed, and what was measured

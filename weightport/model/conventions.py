@@ -1,6 +1,6 @@
 """What a network assumes that its tensors do not say."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
@@ -120,6 +120,9 @@ class Conventions(BodyConventions):
 
     def source_of(self, name: str) -> Source:
         return self.sources.get(name, "assumed")
+
+    def described(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+        return {name: {"value": getattr(self, name), "source": self.source_of(name)} for name in names}
 
     def updated(self, values: Mapping[str, Any], source: Source | None = None) -> "Conventions":
         """A copy with these values. Without `source`, each keeps the source that it had."""

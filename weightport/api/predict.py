@@ -1,0 +1,193 @@
+"""predict: detect objects in images, draw them, and write them as JSON."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+from PIL import Image
+
+from weightport.detector.devices import choose_device
+from weightport.detector.network import MIN_SCORE, Detector
+from weightport.detector.preprocessing import ImageSize, as_image, checked_size
+from weightport.export.predictions import (
+    Detection,
+    Prediction,
+    plain_detections,
+    predictions_json,
+    write_predictions,
+)
+from weightport.files import check_output, new_folder, replacing
+from weightport.images import UnreadableImage, find_images, open_image
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.errors import WeightportError, stop_on_errors
+from weightport.model.findings import Finding, rule
+from weightport.model.reading import PathArgument, Reading
+from weightport.model.results import Progress, Result, Step, silent
+from weightport.pipeline.config_check import check_config
+from weightport.pipeline.opening import Opened, open_checkpoint
+from weightport.report.drawing import draw_objects
+from weightport.rules.weights import as_warnings, check_weights
+
+JSON_NAME = "predictions.json"
+_LONGEST_PICTURE_SIDE = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictions(Result):
+    """
+    Attributes:
+        folder: holds a picture for each image, and `predictions.json`.
+        min_score: from which detections were drawn.
+    """
+
+    predictions: tuple[Prediction, ...]
+    folder: Path
+    min_score: float
+    checkpoint: Checkpoint
+
+    def json_fields(self) -> dict[str, Any]:
+        return {"folder": str(self.folder), **predictions_json(self.predictions, self.checkpoint)}
+
+
+def predict(
+    source: PathArgument,
+    images: PathArgument | Iterable[PathArgument],
+    *,
+    output: PathArgument | None = None,
+    image_size: ImageSize = None,
+    min_score: float = 0.5,
+    device: str = "auto",
+    force: bool = False,
+    progress: Progress = silent,
+    **reading: Unpack[Reading],
+) -> Predictions:
+    """Run a detector on images or folders of them.
+
+    Args:
+        output: a folder; by default a new one under `runs`.
+        image_size: the short side, or "native"; by default the checkpoint's own.
+        min_score: of what is drawn. The result holds detections from 0.05, or from this if it is lower.
+    """
+    size, place = checked_size(image_size), choose_device(device)
+    if not 0 <= min_score <= 1:
+        raise WeightportError(f"{min_score} is not a score.", "Give --min-score a number from 0 to 1.")
+    paths = find_images(map(Path, [images] if isinstance(images, str | os.PathLike) else images))
+    if not paths:
+        raise WeightportError("No images were given.", "Name images, or folders that hold some.")
+    pictures = _picture_names(paths)
+    folder = None if output is None else _checked_folder(Path(output), [JSON_NAME, *pictures], paths, force)
+
+    opened = open_checkpoint(source, reading)
+    findings = _checked_weights(opened)
+    checkpoint = opened.checkpoint
+    detector = Detector(checkpoint, tuned=True).to(place)
+
+    predictions, unread, overflowed = [], [], []
+    for done, (path, picture) in enumerate(zip(paths, pictures, strict=True)):
+        progress(Step("Detecting", done, len(paths)))
+        try:
+            photo = open_image(path)
+        except UnreadableImage as error:
+            unread.append(error)
+            continue
+        found = detector.detect([as_image(np.asarray(photo))], size, min(min_score, MIN_SCORE))[0].cpu()
+        if found.overflowed:
+            overflowed.append(str(path))
+        detections = plain_detections(found, checkpoint)
+        folder = folder or new_folder(Path("runs"), "predict")
+        with replacing(folder / picture) as temporary:
+            _drawn(photo, [d for d in detections if d.score >= min_score]).save(temporary, "JPEG", quality=90)
+        predictions.append(Prediction(path, *photo.size, folder / picture, detections))
+    progress(Step("Detecting", len(paths), len(paths)))
+    if folder is None or not predictions:
+        raise unread[0]
+
+    write_predictions(folder / JSON_NAME, predictions, checkpoint)
+    return Predictions(
+        findings=(*findings, *_skipped_images(unread), *_non_finite_outputs(overflowed, opened)),
+        predictions=tuple(predictions),
+        folder=folder,
+        min_score=min_score,
+        checkpoint=checkpoint,
+    )
+
+
+def _checked_weights(opened: Opened) -> list[Finding]:
+    """Only missing, misshapen and non-finite tensors stop the job."""
+    stop_on_errors(opened.findings)
+    checks = check_weights(opened.checkpoint, opened.advice)
+    findings = [*opened.findings, *as_warnings([*check_config(opened), *checks.findings])]
+    stop_on_errors(findings)
+    return findings
+
+
+def _picture_names(paths: Sequence[Path]) -> list[str]:
+    """Images from different folders may share a stem, and some file systems ignore case."""
+    names, uses = [], dict[str, int]()
+    for path in paths:
+        name = stem = os.fsencode(path.stem)[:200].decode(errors="ignore")
+        while name.casefold() in uses:
+            uses[stem.casefold()] += 1
+            name = f"{stem}-{uses[stem.casefold()]}"
+        uses[name.casefold()] = 1
+        names.append(f"{name}.jpg")
+    return names
+
+
+def _checked_folder(folder: Path, names: Sequence[str], inputs: Sequence[Path], force: bool) -> Path:
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise WeightportError(f"{folder} is not a folder.", "Give -o a folder.", str(folder))
+    by_place = {path.resolve(): path for path in inputs}
+    outputs = [(folder / name, by_place.get((folder / name).resolve())) for name in names]
+    for path, same in sorted(outputs, key=lambda pair: pair[1] is None):  # what --force cannot help is first
+        check_output(path, force=force, inputs=[same] if same else [])
+    return folder
+
+
+def _drawn(photo: Image.Image, detections: Sequence[Detection]) -> Image.Image:
+    masks = [pixels for d in detections if (pixels := d.mask_pixels()) is not None]
+    return draw_objects(
+        photo,
+        [d.box for d in detections],
+        labels=[d.label for d in detections],
+        texts=[f"{d.name} {d.score:.2f}" for d in detections],
+        masks=masks or None,
+        keypoints=[d.keypoints for d in detections if d.keypoints] or None,
+        longest_side=min(max(photo.size), _LONGEST_PICTURE_SIDE),
+    )
+
+
+@rule("skipped-images")
+def _skipped_images(errors: Sequence[UnreadableImage]) -> Iterator[Finding]:
+    """`predict` could not read some of the images, so they have no entry in its results.
+
+    The other images are processed as usual. Each file is listed with its cause.
+    """
+    if errors:
+        yield Finding.warning(
+            "skipped-images",
+            where=errors[0].where,
+            message=f"{len(errors)} of the images could not be read, and got no prediction.",
+            items=tuple(error.message for error in errors),
+            remedy="Replace or remove them.",
+        )
+
+
+@rule("non-finite-outputs")
+def _non_finite_outputs(images: Sequence[str], opened: Opened) -> Iterator[Finding]:
+    """The detector gave NaN or infinity for an image, although its weights are finite.
+
+    Such boxes are left out, so an empty result does not mean an empty image. The activations overflow
+    somewhere; `verify` names the layer and the cause.
+    """
+    if images:
+        yield Finding.warning(
+            "non-finite-outputs",
+            where=images[0],
+            message=f"The network overflowed on {len(images)} of the images, so detections are missing.",
+            items=tuple(images),
+            remedy=f"To find the layer and the cause: weightport verify {opened.file.source}",
+        )

@@ -1,0 +1,75 @@
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from weightport.cli.options import device_option, force_option, output_options, reading_options
+from weightport.cli.running import run
+
+if TYPE_CHECKING:
+    from weightport.api.predict import Predictions
+    from weightport.cli.terminal import Terminal
+    from weightport.export.predictions import Prediction
+
+_IMAGES_SHOWN = 20
+
+
+@click.command("predict")
+@click.argument("source", metavar="CKPT", type=click.Path())
+@click.argument("images", metavar="IMAGE...", nargs=-1, required=True, type=click.Path())
+@click.option("-o", "--output", type=click.Path(), metavar="DIR", help="Default: a new folder under runs/.")
+@click.option(
+    "--image-size", metavar="N|native", help="The short side, or no resizing. Default: the checkpoint's own."
+)
+@click.option(
+    "--min-score",
+    type=float,
+    default=0.5,
+    show_default=True,
+    metavar="X",
+    help="Draw detections from this score. The JSON holds them from 0.05, or from X if that is lower.",
+)
+@device_option
+@force_option
+@reading_options
+@output_options
+def command(source: str, images: tuple[str, ...], as_json: bool, strict: bool, **options: Any) -> None:
+    """Detect objects in images or folders, and draw them.
+
+    Writes a picture for each image, and predictions.json with the boxes, masks and keypoints.
+
+    \b
+    Examples:
+      weightport predict runs/finetune/weights/best.safetensors photos
+      weightport predict model_final.pkl street.jpg --config mask_rcnn.yaml -o out --min-score 0.8
+      weightport predict model.pth scans --image-size native --json
+    """
+    import weightport
+
+    run(
+        lambda progress: weightport.predict(source, images, progress=progress, **options),
+        _show,
+        as_json=as_json,
+        strict=strict,
+    )
+
+
+def _show(terminal: "Terminal", result: "Predictions") -> None:
+    terminal.findings(result.findings)
+    terminal.heading(f"{result.checkpoint.architecture}: found with a score of {result.min_score:g} or more")
+    terminal.table((p.image, _summary(p, result.min_score)) for p in result.predictions[:_IMAGES_SHOWN])
+    if len(result.predictions) > _IMAGES_SHOWN:
+        terminal.line(f"  and {len(result.predictions) - _IMAGES_SHOWN} more")
+    terminal.line()
+    terminal.line(f"Wrote the pictures and predictions.json to {result.folder}")
+
+
+def _summary(prediction: "Prediction", min_score: float) -> str:
+    counts = Counter(d.name for d in prediction.detections if d.score >= min_score)
+    if counts:
+        return ", ".join(f"{name} ({count})" for name, count in counts.most_common())
+    return (
+        f"nothing (the best score is {prediction.detections[0].score:.2f})"
+        if prediction.detections
+        else "nothing"
+    )

@@ -1,0 +1,100 @@
+"""Detections as plain values, and as the JSON file that holds them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as rle
+
+from weightport.detector.boxes import as_written
+from weightport.detector.masks import each_mask
+from weightport.detector.structures import Detections
+from weightport.files import write_text
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.results import JSON_SCHEMA
+
+
+@dataclass(frozen=True)
+class Detection:
+    """One object, in the pixels of the upright image.
+
+    Attributes:
+        box: x1, y1, x2, y2, as the network's framework gives them; see the convention `boxes`.
+        label: the class, from 0, with no background.
+        mask: in COCO's run-length form.
+        keypoints: x, y and a score for each.
+    """
+
+    box: list[float]
+    score: float
+    label: int
+    name: str
+    mask: dict[str, Any] | None = None
+    keypoints: list[list[float]] | None = None
+
+    def mask_pixels(self) -> np.ndarray | None:
+        """(height, width) bool."""
+        if self.mask is None:
+            return None
+        return rle.decode({"size": self.mask["size"], "counts": self.mask["counts"].encode()}).view(bool)
+
+    def to_json(self) -> dict[str, Any]:
+        values = {"box": self.box, "score": self.score, "class": self.label, "name": self.name}
+        return values | {key: v for key, v in (("mask", self.mask), ("keypoints", self.keypoints)) if v}
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What was found in one image, best first."""
+
+    image: Path
+    width: int
+    height: int
+    picture: Path
+    detections: tuple[Detection, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "image": str(self.image),
+            "width": self.width,
+            "height": self.height,
+            "picture": str(self.picture),
+            "detections": [detection.to_json() for detection in self.detections],
+        }
+
+
+def plain_detections(found: Detections, checkpoint: Checkpoint) -> tuple[Detection, ...]:
+    conventions, names, absent = checkpoint.conventions, checkpoint.class_names, [None] * len(found)
+    masks: Sequence[dict[str, Any] | None] = absent
+    if found.mask_probabilities is not None:
+        masks = [_encoded(mask.numpy()) for mask in each_mask(found, conventions)]
+    keypoints = absent if found.keypoints is None else _rounded(found.keypoints.nan_to_num(), 6)
+    boxes, scores = _rounded(as_written(found.boxes, conventions), 3), _rounded(found.scores, 6)
+    return tuple(
+        Detection(box, score, label, names[label] if names else f"class {label}", mask, points)
+        for box, score, label, mask, points in zip(
+            boxes, scores, found.classes.tolist(), masks, keypoints, strict=True
+        )
+    )
+
+
+def predictions_json(predictions: Sequence[Prediction], checkpoint: Checkpoint) -> dict[str, Any]:
+    names = {"keypoint_names": list(checkpoint.keypoint_names)} if checkpoint.keypoint_names else {}
+    return {"boxes": checkpoint.conventions.boxes, **names, "predictions": [p.to_json() for p in predictions]}
+
+
+def write_predictions(path: Path, predictions: Sequence[Prediction], checkpoint: Checkpoint) -> None:
+    document = {"schema": JSON_SCHEMA, **predictions_json(predictions, checkpoint)}
+    write_text(path, json.dumps(document, allow_nan=False) + "\n")
+
+
+def _rounded(values: Any, digits: int) -> list[Any]:
+    return values.double().numpy().round(digits).tolist()
+
+
+def _encoded(mask: np.ndarray) -> dict[str, Any]:
+    runs = rle.encode(np.asfortranarray(mask).view(np.uint8))
+    return {"size": list(mask.shape), "counts": runs["counts"].decode()}
