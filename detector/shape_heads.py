@@ -14,15 +14,14 @@ from weightport.detector.mesh_ops import Graph, Meshes, align_vertices, cubify
 from weightport.detector.structures import Regions
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
-from weightport.model.shapes import Mesh, PredictedShape
+from weightport.model.shapes import MESH_POOLED_SIDE, OCCUPIED, Mesh, PredictedShape
 
-# The values of Mesh R-CNN's Pix3D config.
-OCCUPIED = 0.2  # the probability from which a cell becomes a cube
-DEPTH_SIDE, MESH_SIDE = 7, 14  # of the pooled features
+# New heads are built as in Mesh R-CNN's Pix3D config.
+_DEPTH_POOLED_SIDE = 7
 _GRID_SIDE, _STAGES, _GRAPH_CONVS = 24, 3, 3
 _DEPTH_WIDTH, _VOXEL_WIDTH, _MESH_WIDTH = 1024, 256, 128
-_MAX_RELATIVE_DEPTH = 62.5
 
+_MAX_RELATIVE_DEPTH = 62.5
 _MESHES_AT_ONCE = 4  # bounds the memory: one mesh can have 15,000 vertices
 
 
@@ -140,7 +139,7 @@ class ShapeHeads:
         graph = Graph.of(cubes)
         if self.mesh is None or not len(cubes.faces):
             return [cubes], graph
-        return [cubes, *self.mesh(regions.pool(MESH_SIDE), cubes, graph)], graph
+        return [cubes, *self.mesh(regions.pool(MESH_POOLED_SIDE), cubes, graph)], graph
 
     def predict(self, regions: Regions) -> dict[str, Tensor | list[PredictedShape]]:
         """The extras of `Detections`: "voxel_probabilities" and "shapes"."""
@@ -162,7 +161,7 @@ def shape_plans(
 ) -> Iterator[tuple[str, tuple[int, ...], float | str]]:
     """Name, shape and spread of each layer of these heads, on features `width` channels wide."""
     if "depth" in absent:
-        yield "depth.fc1", (_DEPTH_WIDTH, width * DEPTH_SIDE**2), "fan-in"
+        yield "depth.fc1", (_DEPTH_WIDTH, width * _DEPTH_POOLED_SIDE**2), "fan-in"
         yield "depth.fc2", (_DEPTH_WIDTH, _DEPTH_WIDTH), "fan-in"
         yield "depth.output", (classes, _DEPTH_WIDTH), 0.001
     if "voxel" in absent:

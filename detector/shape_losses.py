@@ -9,9 +9,9 @@ from torch.nn import functional as F
 
 from weightport.detector.mesh_ops import mean_squared_edges, sample_surface, surface_distances
 from weightport.detector.mesh_targets import depth_target, to_roi_frame, voxel_target
-from weightport.detector.shape_heads import OCCUPIED, ShapeHeads
+from weightport.detector.shape_heads import ShapeHeads
 from weightport.detector.structures import LossTerm, Regions, Target, constant
-from weightport.model.shapes import MAX_ROI_COORDINATE, ShapeTarget
+from weightport.model.shapes import MAX_ROI_COORDINATE, OCCUPIED, ShapeTarget
 
 VOXEL_WEIGHT, NORMAL_WEIGHT = 3.0, 0.1
 _POINTS = 5000

@@ -14,6 +14,9 @@ import numpy as np
 
 # Mesh R-CNN's targets put the optical axis one pixel short of the image's centre, so its heads expect that.
 TARGET_SHIFT = -1.0
+# Two values of Mesh R-CNN's Pix3D config that its weights do not show.
+OCCUPIED = 0.2  # the probability from which a voxel becomes a cube
+MESH_POOLED_SIDE = 14
 # A target mesh that reaches further than this in the RoI frame would swamp the losses, and is not learnt.
 MAX_ROI_COORDINATE = 5.0
 # Pix3D gives focal lengths in millimetres, for a sensor of this width.
