@@ -14,6 +14,7 @@ from weightport.rules.untrained import Texture
 _CONFIDENT_RATIO, _PROBABLE_RATIO = 1.22, 1.15
 _FILTERS_FOR_CONFIDENCE = 32
 _TRAINED_LIKENESS = 1.6
+_UNIT = "energy of red over blue"
 _DEAD = 1e-3  # of a typical filter's energy
 
 
@@ -42,9 +43,9 @@ def measure_channel_order(kernel: np.ndarray, key: str = "") -> Measurement:
     )
     order = max(scores, key=scores.__getitem__)
     if scores[order] < _PROBABLE_RATIO:
-        return Measurement.unknown(evidence, scores)
+        return Measurement.unknown(evidence, scores, _UNIT)
     confident = scores[order] >= _CONFIDENT_RATIO and live.sum() >= _FILTERS_FOR_CONFIDENCE
-    return Measurement(order, "confident" if confident else "probable", evidence, scores)
+    return Measurement(order, "confident" if confident else "probable", evidence, scores, _UNIT)
 
 
 def first_kernel(tensors: Mapping[str, Tensor]) -> Tensor | None:

@@ -30,12 +30,12 @@ GOOD_FIT, _LOOSE_FIT, _CLEAR_GAP = 0.15, 0.3, 0.2
 _BEYOND_CONTRAST = 12
 # The std of a trained stem's output is its norm's weight: 0.2 to 1.4 in the networks measured.
 _USUAL_OUTPUT, _POSSIBLE_OUTPUT = (0.15, 3), (0.05, 8)
+_OUTPUT_STD = "std of the stem's output"
 
 
 @dataclass(frozen=True)
 class ScaleMeasurement(Measurement):
-    """`scores` are misfits, or for a folded norm the std of the stem's output.
-
+    """
     Attributes:
         expected: the convention to use instead of the given one. None if nothing speaks against that.
         excess: how many times too large the given input is, if it is not the expected one.
@@ -99,17 +99,11 @@ def input_scale(checkpoint: Checkpoint, measured: Measurement, remedy: str) -> I
     """
     if not isinstance(measured, ScaleMeasurement) or measured.expected is None:
         return
-    if measured.excess > 1.5:
-        fault = f"{_rounded(measured.excess)} times too large"
-    elif measured.excess < 1 / 1.5:
-        fault = f"{_rounded(1 / measured.excess)} times too small"
-    else:
-        fault = "centred wrongly"
     yield Finding(
         "input-scale",
         measured.severity,
         where=checkpoint.key_of(checkpoint.first_conv),
-        message=f"The input is {measured.hedge}{fault} for these weights.",
+        message=f"The input is {measured.hedge}{scale_fault(measured.excess)} for these weights.",
         evidence=(
             f"Given:    {checkpoint.conventions.input}; {origin_of(checkpoint, 'range', 'mean', 'std')}",
             f"Expected: {measured.expected}",
@@ -117,6 +111,14 @@ def input_scale(checkpoint: Checkpoint, measured: Measurement, remedy: str) -> I
         ),
         remedy=remedy,
     )
+
+
+def scale_fault(excess: float) -> str:
+    """In words, for an input that is `excess` times the expected one."""
+    factor = max(excess, 1 / excess)
+    if factor < 1.1:
+        return "centred or scaled wrongly"
+    return f"{factor:.{int(factor < 10)}f} times too {'large' if excess > 1 else 'small'}"
 
 
 def _from_statistics(
@@ -147,6 +149,7 @@ def _from_statistics(
             "confident" if scores[GIVEN] <= GOOD_FIT else "probable",
             f"{subject} {scores[GIVEN]:.2f}, against {scores[rival]:.2f} for {rival}",
             scores,
+            "misfit",
         )
 
     live = live_channels(stored_var)
@@ -161,12 +164,14 @@ def _from_statistics(
         low_contrast_would_do = excess > 1.5 and not gross and not confirmed
         sure = gross or (scores[best] <= GOOD_FIT and not low_contrast_would_do)
         confidence: Confidence = "confident" if sure else "probable"
-        return ScaleMeasurement(best, confidence, evidence, scores, expected, excess)
+        return ScaleMeasurement(best, confidence, evidence, scores, "misfit", expected, excess)
     if gross and excess > 0:
         return ScaleMeasurement(
-            "other", "probable", evidence, scores, _shrunk(candidates[GIVEN], excess), excess
+            "other", "probable", evidence, scores, "misfit", _shrunk(candidates[GIVEN], excess), excess
         )
-    return Measurement.unknown(f"{evidence}: the network was trained on other kinds of image", scores)
+    return Measurement.unknown(
+        f"{evidence}: the network was trained on other kinds of image", scores, "misfit"
+    )
 
 
 def _from_folded_norm(
@@ -189,10 +194,12 @@ def _from_folded_norm(
     )
     if _POSSIBLE_OUTPUT[0] <= scores[GIVEN] <= _POSSIBLE_OUTPUT[1] or not scores[GIVEN]:
         reason = f"the norms are folded, so only a gross error would show; {evidence}"
-        return ScaleMeasurement(None, "cannot tell", reason, scores, folded=True)
+        return ScaleMeasurement(None, "cannot tell", reason, scores, _OUTPUT_STD, folded=True)
     expected = candidates[best] if best else _shrunk(candidates[GIVEN], scores[GIVEN])
     excess = scores[GIVEN] / (scores[best] if best else 1)
-    return ScaleMeasurement(best or "other", "probable", evidence, scores, expected, excess, folded=True)
+    return ScaleMeasurement(
+        best or "other", "probable", evidence, scores, _OUTPUT_STD, expected, excess, folded=True
+    )
 
 
 def _response(
@@ -203,12 +210,6 @@ def _response(
     to_rgb = slice(None, None, 1 if convention.order == "RGB" else -1)
     gain = 1 / np.array(convention.pixel_std)
     level = (images.mean[to_rgb] - convention.pixel_mean) * gain
-    if before := checkpoint.modules.get(f"{checkpoint.first_conv}.prenorm"):
-        scale = before.weight.float64()
-        if isinstance(before, BatchNorm):
-            scale = scale / np.sqrt(np.abs(before.var.float64()) + checkpoint.conventions.norm_eps)
-            level = level - before.mean.float64()
-        gain, level = gain * scale, level * scale + (before.bias.float64() if before.bias else 0)
     kernel = conv.weight.float64()
     mean = kernel.sum(axis=(2, 3)) @ level + (conv.bias.float64() if conv.bias else 0)
     return mean, images.variance_of((kernel * gain[:, None, None])[:, to_rgb])
@@ -228,7 +229,3 @@ def _is_alike(first: InputConvention, second: InputConvention) -> bool:
 def _shrunk(convention: InputConvention, factor: float) -> InputConvention:
     first, second, third = (float(f"{std * factor:.2g}") for std in convention.std)
     return InputConvention(convention.order, convention.range, convention.mean, (first, second, third))
-
-
-def _rounded(factor: float) -> str:
-    return f"{factor:.1f}" if factor < 10 else f"{factor:.0f}"

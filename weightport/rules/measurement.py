@@ -1,7 +1,7 @@
 """A convention as measured from the weights."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from weightport.model.checkpoint import Checkpoint
@@ -26,17 +26,18 @@ class Measurement:
     Attributes:
         verdict: None when it cannot be told.
         evidence: one clause, which starts with a plain word and never with a key.
-        scores: of each candidate.
+        scores: of each candidate, in `unit`.
     """
 
     verdict: str | None
     confidence: Confidence
     evidence: str
     scores: Mapping[str, float] = field(default_factory=dict)
+    unit: str = ""
 
     @classmethod
-    def unknown(cls, reason: str, scores: Mapping[str, float] | None = None) -> "Measurement":
-        return cls(None, "cannot tell", reason, scores or {})
+    def unknown(cls, reason: str, scores: Mapping[str, float] | None = None, unit: str = "") -> "Measurement":
+        return cls(None, "cannot tell", reason, scores or {}, unit)
 
     @property
     def severity(self) -> Severity:
@@ -52,7 +53,7 @@ class Measurement:
         return f"{self.evidence[:1].upper()}{self.evidence[1:]}."
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "scores": dict(self.scores)}
+        return {item.name: getattr(self, item.name) for item in fields(Measurement)}
 
     def __str__(self) -> str:
         answer = f"{self.verdict} ({self.confidence})" if self.verdict else "cannot tell"

@@ -1,6 +1,7 @@
 """Rules on the stored means and variances of batch norms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
@@ -35,7 +36,8 @@ def swapped_statistics(checkpoint: Checkpoint) -> Iterator[Finding]:
                 f"and {first.mean.key} in none.",
             ),
             items=tuple(norm.var.key for norm in swapped) if swapped[1:] else (),
-            remedy="Swap them back in the script or mapping table that wrote this file.",
+            remedy="Swap them back in the script or mapping table that wrote this file. `weightport repair` "
+            "does it in the file.",
         )
 
 
@@ -71,12 +73,10 @@ def lost_norm_statistics(checkpoint: Checkpoint) -> Iterator[Finding]:
     Where a layout stores statistics, their absence shows in the file. A Detectron file never holds any, so
     there only `verify` can tell, by running the network. `repair` estimates them again from photos.
     """
-    missing = [
-        name for name, m in checkpoint.modules.items() if isinstance(m, Affine) and m.statistics_missing
-    ]
-    lost = missing or _reset_among_measured(checkpoint)
+    lost = norms_without_statistics(checkpoint)
     if not lost:
         return
+    missing = isinstance(checkpoint.modules[lost[0]], Affine)
     keys = tuple(checkpoint.key_of(name) for name in lost)
     everywhere = len(lost) == sum(map(names.is_norm, checkpoint.modules))
     state = "missing from" if missing else "reset to constants in"
@@ -88,6 +88,21 @@ def lost_norm_statistics(checkpoint: Checkpoint) -> Iterator[Finding]:
         items=() if everywhere or not keys[1:] else keys,
         remedy=REPAIR + (otherwise if missing and everywhere else ""),
     )
+
+
+def unswapped(checkpoint: Checkpoint) -> dict[str, BatchNorm]:
+    """The norms whose mean and variance are swapped, put right."""
+    return {
+        name: replace(norm, mean=norm.var, var=norm.mean)
+        for name, norm in checkpoint.batch_norms()
+        if _is_swapped(norm, checkpoint)
+    }
+
+
+def norms_without_statistics(checkpoint: Checkpoint) -> list[str]:
+    """Those that the file itself shows to have lost them."""
+    missing = [n for n, m in checkpoint.modules.items() if isinstance(m, Affine) and m.statistics_missing]
+    return missing or _reset_among_measured(checkpoint)
 
 
 def has_measured_statistics(norm: object) -> bool:
@@ -106,7 +121,7 @@ def has_usable_statistics(norm: object, checkpoint: Checkpoint) -> bool:
     )
 
 
-def _reset_among_measured(checkpoint: Checkpoint) -> Sequence[str]:
+def _reset_among_measured(checkpoint: Checkpoint) -> list[str]:
     norms = dict(checkpoint.only("backbone").batch_norms())
     constant = [name for name, norm in norms.items() if not has_measured_statistics(norm)]
     if len(constant) == len(norms):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import InputConvention
 from weightport.model.findings import Finding, NotChecked
 from weightport.rules.channel_order import channel_order, measure_channel_order
 from weightport.rules.input_scale import ScaleMeasurement, input_scale, measure_input_scale
@@ -17,10 +18,13 @@ from weightport.rules.values import Extent, float16_overflow, non_finite
 
 @dataclass(frozen=True)
 class WeightChecks:
+    """`expected` is the input convention that the evidence speaks for: the given one, if nothing is amiss."""
+
     findings: tuple[Finding, ...]
     not_checked: tuple[NotChecked, ...]
     scale: Measurement
     order: Measurement
+    expected: InputConvention
 
 
 def check_weights(
@@ -48,7 +52,7 @@ def check_weights(
         findings += [*input_scale(checkpoint, scale, remedy), *channel_order(checkpoint, order, remedy)]
     measured = {"input-scale": scale, "channel-order": order}
     skipped = tuple(NotChecked(check, m.evidence) for check, m in measured.items() if m.verdict is None)
-    return WeightChecks(tuple(findings), skipped, scale, order)
+    return WeightChecks(tuple(findings), skipped, scale, order, expected)
 
 
 def as_warnings(findings: Iterable[Finding]) -> list[Finding]:

@@ -1,0 +1,245 @@
+"""Run a checkpoint, and name the first bad layer, the cause and the fix."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import torch
+
+from weightport.datasets.checking import Checked
+from weightport.datasets.loading import check_dataset
+from weightport.detector.devices import choose_device
+from weightport.detector.preprocessing import ImageSize, checked_size
+from weightport.diagnosis.calibration import Calibration
+from weightport.diagnosis.causes import first_bad_layer, under_causes
+from weightport.diagnosis.comparison import compare
+from weightport.diagnosis.detections import DetectionComparison, compare_detections
+from weightport.diagnosis.examination import Examination, addressed, examine
+from weightport.diagnosis.first_step import FirstStep, first_step, initial_loss
+from weightport.files import check_output, write_text
+from weightport.images import find_images
+from weightport.model.activity import Activity
+from weightport.model.errors import WeightportError
+from weightport.model.findings import Finding, NotChecked
+from weightport.model.reading import PathArgument, Reading
+from weightport.model.results import Progress, Result, silent
+from weightport.pipeline.opening import Opened, open_checkpoint
+from weightport.rules.classes import class_count
+from weightport.rules.measurement import Measurement, origin_of
+
+_IMAGES, _IMAGES_FOR_DETECTIONS = 16, 4
+_SIZE_FOR_LOSSES = 320  # at most
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification(Result):
+    """
+    Attributes:
+        facts: what was verified and on what, as (label, text).
+        measurements: the conventions as the weights show them, by rule.
+        stages, layers: the outputs, with the conventions as given.
+        first_bad_layer: its key in the file, if a finding points to one.
+        errors: with a source, the relative L2 error of each stage's and each layer's output, by name.
+    """
+
+    source: str
+    facts: tuple[tuple[str, str], ...]
+    measurements: dict[str, Measurement]
+    stages: tuple[Activity, ...] = ()
+    layers: tuple[Activity, ...] = ()
+    first_bad_layer: str | None = None
+    errors: dict[str, float] = field(default_factory=dict)
+    detections: DetectionComparison | None = None
+    first_step: FirstStep | None = None
+    report: Path | None = None
+
+    @property
+    def verdict(self) -> str:
+        """One sentence."""
+        faults = [finding for finding in self.findings if finding.severity != "note"]
+        if not faults:
+            matches = self.errors and not any(f.rule == "differs-from-source" for f in self.findings)
+            unmade = f" {len(self.not_checked)} of the checks could not be made." * bool(self.not_checked)
+            return f"No fault found in {self.source}{', and it matches its source' * bool(matches)}.{unmade}"
+        rules = ", ".join(dict.fromkeys(finding.rule for finding in faults))
+        layer = f" First bad layer: {self.first_bad_layer}." if self.first_bad_layer else ""
+        return f"{self.source} {'needs a look' if self.ok else 'fails'}: {rules}.{layer}"
+
+    def json_fields(self) -> dict[str, Any]:
+        def rows(activities: Sequence[Activity]) -> list[dict[str, Any]]:
+            return [asdict(row) | {"error": self.errors.get(row.name)} for row in activities]
+
+        detections = self.detections
+        return {
+            "verdict": self.verdict,
+            "facts": dict(self.facts),
+            "first_bad_layer": self.first_bad_layer,
+            "measured": {rule: measurement.to_json() for rule, measurement in self.measurements.items()},
+            "stages": rows(self.stages),
+            "layers": rows(self.layers),
+            "detections": detections and asdict(detections) | {"share": detections.agreement.share},
+            "first_step": self.first_step and asdict(self.first_step),
+            "outputs": [str(self.report)] if self.report else [],
+        }
+
+
+def verify(
+    checkpoint: PathArgument,
+    *,
+    calib: PathArgument | None = None,
+    against: PathArgument | None = None,
+    against_reading: Reading | None = None,
+    data: PathArgument | None = None,
+    report: PathArgument | None = None,
+    images: int | None = None,
+    image_size: ImageSize = None,
+    device: str = "auto",
+    force: bool = False,
+    progress: Progress = silent,
+    **reading: Unpack[Reading],
+) -> Verification:
+    """Check the weights, their conventions, and what the network computes. Faults are findings, not raised.
+
+    Args:
+        calib: a folder of images. Default: those of `data`, else built-in generated ones.
+        against: the checkpoint that this one was converted from, read with `against_reading`.
+        data: a dataset, for the class count and the losses at step 0.
+        report: an HTML page to write.
+        images: how many to use. Default: 16, and 4 for comparing detections.
+        image_size: the short side, for comparing detections and for the losses.
+    """
+    place, size = choose_device(device), checked_size(image_size)
+    paths = find_images([Path(calib)]) if calib is not None else []
+    opened = open_checkpoint(checkpoint, reading)
+    original = _open_source(against, against_reading or {}, opened)
+    if report is not None:
+        inputs = [*opened.inputs, *(original.inputs if original else ()), *paths]
+        check_output(Path(report), force=force, inputs=inputs)
+    checked = check_dataset(Path(data), progress=progress) if data is not None else None
+    if checked and not paths:
+        paths = [Path(image.path) for image in checked.dataset.images if image.path]
+
+    found = examine(
+        opened, paths, device=place, progress=progress, count=_IMAGES if images is None else images
+    )
+    result = Verification(
+        findings=found.findings,
+        not_checked=found.not_checked,
+        source=opened.file.source,
+        facts=tuple(_facts(opened, original, found.calibration)),
+        measurements=found.measurements,
+        stages=found.run.stages if found.run else (),
+        layers=found.run.layers if found.run else (),
+    )
+    if original:
+        count = images or _IMAGES_FOR_DETECTIONS
+        result = _with_comparison(result, opened, original, found.calibration, count, size, place, progress)
+    if checked:
+        result = _with_data(result, opened, checked, str(data), size, place)
+    findings = addressed(under_causes(result.findings), opened)
+    result = replace(result, findings=findings, first_bad_layer=first_bad_layer(findings, opened.checkpoint))
+    return result if report is None else _with_report(result, found, Path(report))
+
+
+def _open_source(against: PathArgument | None, reading: Reading, opened: Opened) -> Opened | None:
+    if against is None:
+        if any(reading.values()):
+            raise WeightportError("The --against-* options describe a source.", "Give it with --against.")
+        return None
+    # So that a backbone can be compared with the detector that it came from, whatever that one's heads.
+    original = open_checkpoint(against, reading, only_backbone=opened.checkpoint.architecture.neck is None)
+    if not original.complete:
+        first = next(finding for finding in original.findings if finding.severity == "error")
+        raise WeightportError(f"The source cannot be run. {first.message}", first.remedy, first.where)
+    return original
+
+
+def _facts(opened: Opened, original: Opened | None, calibration: Calibration) -> Iterator[tuple[str, str]]:
+    checkpoint = opened.checkpoint
+    architecture, conventions = checkpoint.architecture, checkpoint.conventions
+    fresh = " (run with fresh heads)" if architecture.neck is None and opened.complete else ""
+    yield "network", f"{architecture}, {opened.layout} layout{fresh}"
+    yield "input", f"{conventions.input}; {origin_of(checkpoint, *vars(conventions.input))}"
+    if architecture.block == "bottleneck":
+        yield "stride", f"in the {conventions.stride_in}; {origin_of(checkpoint, 'stride_in')}"
+    yield "images", str(calibration) + ("" if calibration.paths else " (give --calib to use your own)")
+    if original:
+        yield "source", f"{original.file.source}, {original.layout} layout"
+
+
+def _with_comparison(
+    result: Verification,
+    opened: Opened,
+    original: Opened,
+    calibration: Calibration,
+    count: int,
+    size: ImageSize,
+    device: torch.device,
+    progress: Progress,
+) -> Verification:
+    if not opened.complete:
+        return _skipping(result, "differs-from-source")
+    comparison = compare(opened, original, calibration.squares, device)
+    findings, detections = comparison.merged_with(result.findings), None
+    classes = opened.checkpoint.architecture.classes
+    if classes and classes == comparison.source.architecture.classes:
+        ours, source = opened.checkpoint, comparison.source
+        detections = compare_detections(ours, source, calibration, count, size, device, progress)
+        if all(finding.severity != "error" for finding in comparison.difference):
+            findings += detections.findings()
+    return replace(
+        result,
+        findings=tuple(findings),
+        not_checked=comparison.still_unchecked(result.not_checked),
+        errors=comparison.differences.layers | comparison.differences.stages,
+        detections=detections,
+    )
+
+
+def _with_data(
+    result: Verification, opened: Opened, checked: Checked, name: str, size: ImageSize, device: torch.device
+) -> Verification:
+    dataset = checked.dataset
+    findings = [
+        *result.findings,
+        *class_count(opened.checkpoint, len(dataset.classes), name, dataset.classes),
+    ]
+    faults = [finding for finding in checked.findings if finding.severity != "note"]
+    if faults:
+        findings.append(
+            Finding.note(
+                "calibration-images",
+                where=name,
+                message=f"{name} has faults of its own: {', '.join(dict.fromkeys(f.rule for f in faults))}.",
+                remedy=f"To see them: weightport check-data {shlex.quote(name)}",
+            )
+        )
+    result = replace(result, findings=tuple(findings))
+    if not opened.complete:
+        return _skipping(result, "initial-loss")
+    if any(finding.severity == "error" for finding in faults) or dataset.objects.crowd.all():
+        return _skipping(result, "initial-loss", "the dataset cannot be trained on as it is")
+    from weightport.training.first_losses import first_losses
+
+    checkpoint = opened.checkpoint
+    if size == "native":
+        size = int(np.median(dataset.sizes.min(axis=1)))
+    side = int(size or min(checkpoint.conventions.min_size, _SIZE_FOR_LOSSES))
+    step = first_step(checkpoint, dataset, first_losses(checkpoint, dataset, device, side), side, device)
+    return replace(result, findings=(*findings, *initial_loss(step)), first_step=step)
+
+
+def _skipping(result: Verification, check: str, reason: str = "the network cannot be built") -> Verification:
+    return replace(result, not_checked=(*result.not_checked, NotChecked(check, reason)))
+
+
+def _with_report(result: Verification, found: Examination, path: Path) -> Verification:
+    from weightport.report.verification import verification_page
+
+    proposals = found.run.proposals if found.run else ()
+    pictures = list(zip(found.calibration.names, found.calibration.squares, proposals, strict=False))
+    write_text(path, verification_page(result, result.layers, result.first_bad_layer, pictures))
+    return replace(result, report=path)

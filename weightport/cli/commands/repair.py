@@ -1,0 +1,58 @@
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from weightport.cli.activity import size_and_dependence
+from weightport.cli.options import device_option, force_option, output_options, reading_options
+from weightport.cli.running import run
+from weightport.model.results import Progress
+
+if TYPE_CHECKING:
+    from weightport.api.repair import Repair
+    from weightport.cli.terminal import Terminal
+
+
+@click.command()
+@click.argument("checkpoint", metavar="CKPT", type=click.Path())
+@click.option(
+    "--calib", type=click.Path(), required=True, metavar="DIR", help="Images like the training set's."
+)
+@click.option("-o", "--output", type=click.Path(), required=True, metavar="OUT", help="In the same layout.")
+@click.option("--images", type=int, default=96, show_default=True, metavar="N", help="The most to use.")
+@force_option
+@device_option
+@reading_options
+@output_options
+def command(as_json: bool, strict: bool, **options: Any) -> None:
+    """Rebuild lost batch-norm statistics from images.
+
+    The result is an estimate. If you still have the source checkpoint, convert it again instead.
+
+    \b
+    Example:
+      weightport repair r50.pkl --calib photos -o r50-repaired.pkl
+    """
+
+    def job(progress: Progress) -> "Repair":
+        from weightport.api.repair import repair
+
+        return repair(progress=progress, **options)
+
+    run(job, _show, as_json=as_json, strict=strict)
+
+
+def _show(terminal: "Terminal", result: "Repair") -> None:
+    how = f"Measured on {result.images} images:" if result.images else "Swapped back:"
+    terminal.line(
+        f"{how} the statistics of {len(result.norms)} batch norm{'s' * (len(result.norms) != 1)}.", "bold"
+    )
+    terminal.line()
+    rows = []
+    for before, after in zip(result.before, result.after, strict=True):
+        sizes, dependences = zip(size_and_dependence(before), size_and_dependence(after), strict=True)
+        rows.append((before.name, *sizes, *dependences))
+    terminal.table(rows, ("stage", "RMS before", "after", "varies by image before", "after"))
+    terminal.line()
+    terminal.findings(result.findings)
+    for path in result.outputs:
+        terminal.line(f"Wrote {path}")

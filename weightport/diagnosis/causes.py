@@ -1,0 +1,65 @@
+"""One cause gives one finding: what follows from it is shown under it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from weightport.diagnosis.running import layer_key
+from weightport.model import names
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.findings import SEVERITIES, Finding
+
+_SYMPTOMS = {"exploding-activations", "collapsed-activations", "float16-overflow", "initial-loss"}
+_DAMAGE = {*_SYMPTOMS, "statistics-mismatch"}
+# The deepest causes come first.
+_EXPLAINS = {
+    "non-finite-weights": _DAMAGE,
+    "swapped-statistics": _DAMAGE,
+    "negative-variance": _DAMAGE,
+    "lost-norm-statistics": _DAMAGE,
+    "untrained-weights": _DAMAGE,
+    "input-scale": _SYMPTOMS,
+    "differs-from-source": _DAMAGE,
+    "statistics-mismatch": _SYMPTOMS,
+    "exploding-activations": {"float16-overflow", "initial-loss"},
+    "collapsed-activations": {"initial-loss"},
+}
+
+
+def under_causes(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """The findings that nothing else explains, worst first, each with its consequences.
+
+    A finding is never put under a milder one, where it would not count.
+    """
+    remaining = list(findings)
+    for rule, effects in _EXPLAINS.items():
+        cause = next((found for found in remaining if found.rule == rule and found.severity != "note"), None)
+        if cause is None:
+            continue
+        explained = [f for f in remaining if f.rule in effects and _rank(f) >= _rank(cause)]
+        remaining = [
+            with_consequences(f, explained) if f is cause else f for f in remaining if f not in explained
+        ]
+    return tuple(sorted(remaining, key=_rank))
+
+
+def first_bad_layer(findings: Iterable[Finding], checkpoint: Checkpoint) -> str | None:
+    """The key of the earliest layer that an error or a warning about the network points to."""
+    places = {
+        part.where
+        for finding in findings
+        for part in (finding, *finding.consequences)
+        if part.severity != "note" and part.rule != "class-count"
+    }
+    for name, tensor in checkpoint.tensors():
+        if tensor.key and tensor.key in places:
+            return layer_key(checkpoint, names.layer_of(name))
+    return None
+
+
+def with_consequences(cause: Finding, consequences: Iterable[Finding]) -> Finding:
+    flat = [part for found in consequences for part in (replace(found, consequences=()), *found.consequences)]
+    return replace(cause, consequences=(*cause.consequences, *flat))
+
+
+def _rank(finding: Finding) -> int:
+    return SEVERITIES.index(finding.severity)

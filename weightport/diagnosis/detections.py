@@ -1,0 +1,82 @@
+"""What the differences between two frameworks' detectors do to their detections."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from weightport.detector.agreement import Agreement
+from weightport.detector.preprocessing import ImageSize
+from weightport.diagnosis.calibration import Calibration
+from weightport.diagnosis.outputs import detection_agreement
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS
+from weightport.model.findings import Finding
+from weightport.model.results import Progress
+
+_DEFAULT_SIZE = 400  # at most; a detector's own 800 takes four times as long
+_GOOD_SHARE = 0.8
+# Box weights are undone in the weights, where they are compared.
+_RUNTIME_FIELDS = tuple(name for name in ALL_FIELDS if name not in (*BODY_FIELDS, "box_weights"))
+
+
+@dataclass(frozen=True)
+class DetectionComparison:
+    """`settings` has a line for each option of the computation in which the two detectors differ."""
+
+    agreement: Agreement
+    images: int
+    size: int | str
+    settings: tuple[str, ...]
+
+    def __str__(self) -> str:
+        found = self.agreement
+        where = f"{self.images} image{'s' * (self.images != 1)} at size {self.size}"
+        if not found.total:
+            return f"neither detector finds anything in {where}"
+        return (
+            f"{found.share:.0%} of the {found.total} best detections have a partner, in {where}; partners "
+            f"have a mean IoU of {found.mean_iou:.3f}, and scores within {found.max_score_change:.2g}"
+        )
+
+    def findings(self) -> Iterator[Finding]:
+        """differs-from-source, for two detectors whose weights match."""
+        if self.settings:
+            yield Finding(
+                "differs-from-source",
+                "note" if self.agreement.share >= _GOOD_SHARE else "warning",
+                where="",
+                message=f"The two detectors compute differently: {self}.",
+                items=self.settings,
+                remedy=""
+                if self.agreement.share >= _GOOD_SHARE
+                else "Fine-tune briefly in the target framework.",
+            )
+
+
+def compare_detections(
+    ours: Checkpoint,
+    source: Checkpoint,
+    calibration: Calibration,
+    count: int,
+    size: ImageSize,
+    device: torch.device,
+    progress: Progress,
+) -> DetectionComparison:
+    count = min(count, len(calibration.squares))
+    size = size or min(source.conventions.min_size, _DEFAULT_SIZE)
+    pairs = {
+        name: (getattr(ours.conventions, name), getattr(source.conventions, name)) for name in _RUNTIME_FIELDS
+    }
+    settings = tuple(
+        f"{name} is {here}, where the source's is {there}"
+        for name, (here, there) in pairs.items()
+        if here != there and _matters(name, ours)
+    )
+    found = detection_agreement(ours, source, calibration, count, size, device, progress)
+    return DetectionComparison(found, count, size, settings)
+
+
+def _matters(setting: str, checkpoint: Checkpoint) -> bool:
+    head = setting.partition("_")[0]
+    return head not in ("mask", "keypoint") or head in checkpoint.architecture.heads

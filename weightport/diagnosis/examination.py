@@ -1,0 +1,234 @@
+"""Everything that can be learnt about a checkpoint by itself, as `verify` and `finetune` run it."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from weightport.detector.new_heads import with_heads
+from weightport.diagnosis.activations import symptoms
+from weightport.diagnosis.calibration import (
+    Calibration,
+    calibration_images,
+    choose_calibration,
+    generated_calibration,
+)
+from weightport.diagnosis.causes import under_causes
+from weightport.diagnosis.folded import folded_norms, is_centred, lost_in_folding
+from weightport.diagnosis.mismatch import other_spread, statistics_mismatch
+from weightport.diagnosis.probes import Run, probe
+from weightport.diagnosis.stride import measure_stride, stride_placement
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.findings import Finding, NotChecked
+from weightport.model.results import Progress, silent
+from weightport.pipeline.config_check import check_config
+from weightport.pipeline.opening import Opened
+from weightport.rules.input_scale import ScaleMeasurement
+from weightport.rules.measurement import Measurement
+from weightport.rules.patches import PatchStatistics
+from weightport.rules.weights import WeightChecks, check_weights
+
+_OTHER_DOMAIN = 0.25  # `Run.typical_misfit`: under 0.1 on photos, and about 1 on microscope slides
+_IMAGES_FOR_PATCHES = 16
+_SETTINGS = ("input-scale", "channel-order")
+
+
+@dataclass(frozen=True)
+class Examination:
+    """
+    Attributes:
+        measurements: by the name of the rule that holds each against the conventions.
+        run: of the checkpoint as it is given, on `calibration`. None if it has holes.
+    """
+
+    findings: tuple[Finding, ...]
+    not_checked: tuple[NotChecked, ...]
+    measurements: dict[str, Measurement]
+    calibration: Calibration
+    run: Run | None
+
+
+def examine(
+    opened: Opened,
+    images: Sequence[Path],
+    *,
+    device: torch.device,
+    progress: Progress = silent,
+    count: int = 8,
+) -> Examination:
+    """Check the file, the user's config, the weights, and what they compute on `count` of `images`."""
+    checkpoint = opened.checkpoint
+    calibration = choose_calibration(images, count)
+    own = calibration.squares[:_IMAGES_FOR_PATCHES] if calibration.paths else ()
+    weights = check_weights(
+        checkpoint, opened.advice, PatchStatistics.of(own, "your images") if own else None
+    )
+    if opened.complete:
+        found = _examine_running(opened, weights, calibration, device, progress)
+    else:
+        skipped = NotChecked("activations", "the network cannot be built while tensors are missing")
+        measurements = {"input-scale": weights.scale, "channel-order": weights.order}
+        found = Examination(weights.findings, (skipped,), measurements, calibration, None)
+
+    measured = {finding.rule for finding in found.findings if finding.severity != "note"}
+    # What was measured prints the same config lines, and has the evidence.
+    stated = [finding for finding in check_config(opened) if finding.rule not in measured]
+    untold = [NotChecked(rule, m.evidence) for rule, m in found.measurements.items() if m.verdict is None]
+    return replace(
+        found,
+        findings=addressed(under_causes([*opened.findings, *found.findings, *stated]), opened),
+        not_checked=(*untold, *found.not_checked),
+    )
+
+
+def addressed(findings: Iterable[Finding], opened: Opened) -> tuple[Finding, ...]:
+    """With the user's file in the commands that the remedies suggest."""
+    source = f" {shlex.quote(opened.file.source)} --"
+    return tuple(
+        replace(
+            finding,
+            remedy=finding.remedy.replace(" CKPT --", source),
+            consequences=addressed(finding.consequences, opened),
+        )
+        for finding in findings
+    )
+
+
+def _examine_running(
+    opened: Opened, weights: WeightChecks, calibration: Calibration, device: torch.device, progress: Progress
+) -> Examination:
+    checkpoint = opened.checkpoint
+    given = probe(_as_detector(checkpoint), calibration.squares, device, progress)
+    images, run = _telling_run(checkpoint, calibration, given, device)
+    seen = symptoms(checkpoint, given.layers)
+    if images is not calibration:
+        seen = _without(seen, "collapsed-activations") or symptoms(checkpoint, run.layers)
+
+    findings, scale = list(weights.findings), weights.scale
+    corrected = checkpoint
+    if misread := list(other_spread(checkpoint, run)) if seen else []:
+        findings = [*_without(findings, "input-scale"), *misread]
+        scale = Measurement.unknown("the first norm's variances are not variances")
+    elif weights.expected != checkpoint.conventions.input:
+        # With the input put right, any further fault shows now and not on the next run.
+        corrected = replace(checkpoint, conventions=checkpoint.conventions.with_input(weights.expected))
+        run = probe(corrected.only("backbone"), calibration.squares[:8], device)
+        images, run = _telling_run(corrected, calibration, run, device)
+    remaining = seen if corrected is checkpoint else symptoms(corrected, run.layers)
+
+    findings, scale = _judge_folded(corrected, run, remaining, findings, scale)
+    if not _is_damaged(findings):
+        findings += statistics_mismatch(corrected, run)
+    measurements = {"input-scale": scale, "channel-order": weights.order}
+    if checkpoint.architecture.block == "bottleneck":
+        if not run.fits:
+            stride = Measurement.unknown("the file holds no norm statistics; --against can tell")
+        elif remaining or _is_damaged(findings):
+            stride = Measurement.unknown("another fault has to be mended first")
+        else:
+            stride = measure_stride(corrected, images, device)
+        findings += stride_placement(checkpoint, stride, opened.advice)
+        measurements["stride-placement"] = stride
+
+    findings += calibration_images(calibration, _domain_evidence(checkpoint, corrected, given, run))
+    skipped = _unmade_checks(checkpoint, run)
+    return Examination((*findings, *(seen or remaining)), skipped, measurements, calibration, given)
+
+
+def _as_detector(checkpoint: Checkpoint) -> Checkpoint:
+    """With fresh heads on a bare backbone, as `finetune` would start."""
+    if "box" in checkpoint.architecture.heads:
+        return checkpoint
+    if checkpoint.architecture.body != "vgg" and "res5.0.conv1" not in checkpoint.modules:
+        return checkpoint.only("backbone")
+    return with_heads(checkpoint, classes=1).checkpoint
+
+
+def _telling_run(
+    checkpoint: Checkpoint, calibration: Calibration, run: Run, device: torch.device
+) -> tuple[Calibration, Run]:
+    """This run, or one on the built-in images if the user's could mislead.
+
+    They could if there is only one, if they are nearly the same picture, or if they are of another domain.
+    """
+    doubtful = len(calibration.squares) < 2 or any(
+        finding.rule == "collapsed-activations" for finding in symptoms(checkpoint, run.layers)
+    )
+    if not calibration.paths or not (doubtful or run.typical_misfit > _OTHER_DOMAIN):
+        return calibration, run
+    generated = generated_calibration()
+    other = probe(checkpoint.only("backbone"), generated.squares, device)
+    return (generated, other) if doubtful or other.typical_misfit < run.typical_misfit else (calibration, run)
+
+
+def _judge_folded(
+    checkpoint: Checkpoint, run: Run, seen: list[Finding], findings: list[Finding], scale: Measurement
+) -> tuple[list[Finding], Measurement]:
+    """Without statistics the weights alone leave open what the run settles."""
+    if not folded_norms(checkpoint):
+        return findings, scale
+    rules = {finding.rule for finding in findings if finding.severity != "note"}
+    lost: list[Finding] = []
+    if "lost-norm-statistics" in rules:
+        if not seen and is_centred(checkpoint, run):
+            findings = [_were_folded(f) if f.rule == "lost-norm-statistics" else f for f in findings]
+    elif "non-finite-weights" not in rules and not (_is_damaged(findings) and _is_fresh(checkpoint)):
+        lost = list(lost_in_folding(checkpoint, run, seen, trained="untrained-weights" not in rules))
+    if lost:
+        unknown = Measurement.unknown("the norm statistics that would show it are lost")
+        return [*_without(findings, "input-scale"), *lost], unknown
+    if isinstance(scale, ScaleMeasurement) and scale.expected and not seen and is_centred(checkpoint, run):
+        scale = replace(scale, confidence="confident")
+        findings = [_confirmed(f) if f.rule == "input-scale" else f for f in findings]
+    return findings, scale
+
+
+def _is_fresh(checkpoint: Checkpoint) -> bool:
+    """Its norms have a place for statistics, so an untrained network has simply not measured any yet."""
+    return any(checkpoint.batch_norms())
+
+
+def _were_folded(finding: Finding) -> Finding:
+    return Finding.note(
+        finding.rule,
+        where=finding.where,
+        message="The norms hold no statistics, and the network runs as if they had been folded in.",
+        remedy="To say so: --set norm=folded",
+    )
+
+
+def _confirmed(finding: Finding) -> Finding:
+    return replace(
+        finding,
+        severity="error",
+        message=finding.message.replace("probably ", ""),
+        evidence=(*finding.evidence, "With the expected input, every layer behaves normally."),
+    )
+
+
+def _is_damaged(findings: Iterable[Finding]) -> bool:
+    """Whether there is an error that a setting does not mend."""
+    return any(finding.severity == "error" and finding.rule not in _SETTINGS for finding in findings)
+
+
+def _without(findings: Iterable[Finding], rule: str) -> list[Finding]:
+    return [finding for finding in findings if finding.rule != rule]
+
+
+def _domain_evidence(checkpoint: Checkpoint, corrected: Checkpoint, given: Run, judged: Run) -> str:
+    if corrected is not checkpoint or not judged.typical_misfit <= _OTHER_DOMAIN < given.typical_misfit:
+        return ""
+    return (
+        f"The first norms' stored statistics have a misfit of {given.typical_misfit:.2f} on them, and of "
+        f"{judged.typical_misfit:.2f} on the built-in images, which were used for those checks instead."
+    )
+
+
+def _unmade_checks(checkpoint: Checkpoint, run: Run) -> tuple[NotChecked, ...]:
+    if not run.fits:
+        kinds = {"group": "group norms store no statistics", "none": "the body has no norms"}
+        reason = kinds.get(checkpoint.architecture.norm, "the norms hold no statistics")
+        return (NotChecked("statistics-mismatch", f"{reason}; --against finds a changed layer"),)
+    return ()

@@ -1,0 +1,76 @@
+"""Whether norms without statistics had them folded in, or lost them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from weightport.diagnosis.probes import Run
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.findings import Finding
+from weightport.model.modules import Affine, BatchNorm
+from weightport.rules.norm_statistics import REPAIR, has_measured_statistics
+
+# Of `centring`. Folded norms score 0.45 or more, and those that lost their statistics about 0.
+_CENTRED = 0.2
+_FEWEST_CHANNELS = 16
+_EARLY = 10  # norms; fine-tuning leaves them alone
+
+
+def folded_norms(checkpoint: Checkpoint) -> list[str]:
+    """The backbone's batch norms, if none of them has statistics."""
+    modules = checkpoint.only("backbone").modules
+    norms = {name: norm for name, norm in modules.items() if isinstance(norm, Affine | BatchNorm)}
+    return [] if any(map(has_measured_statistics, norms.values())) else list(norms)
+
+
+def centring(checkpoint: Checkpoint, run: Run) -> float | None:
+    """How well the norms' biases cancel the mean of their input: a rank correlation, typical of the layers.
+
+    A folded bias is `bias - mean * weight`, so it opposes the mean that arrives. An unfolded one knows
+    nothing of it. None if the biases are constant, or no layer is finite.
+    """
+    scores = []
+    for name in folded_norms(checkpoint)[1:]:  # the stem's input is centred already
+        norm = checkpoint.modules[name]
+        if name not in run.inputs or norm.bias is None:
+            continue
+        bias, arriving = norm.bias.float64(), norm.weight.float64() * run.inputs[name].mean
+        if len(bias) >= _FEWEST_CHANNELS and np.isfinite(arriving).all() and np.ptp(bias) > 0:
+            scores.append(np.corrcoef(_ranks(bias), _ranks(-arriving))[0, 1])
+    return float(max(np.median(scores[:_EARLY]), np.median(scores))) if scores else None
+
+
+def lost_in_folding(
+    checkpoint: Checkpoint, run: Run, symptoms: Sequence[Finding], *, trained: bool
+) -> Iterator[Finding]:
+    """lost-norm-statistics, for a file whose layout does not show it."""
+    norms = folded_norms(checkpoint)
+    score = centring(checkpoint, run)
+    grave = [s for s in symptoms if s.rule in ("exploding-activations", "collapsed-activations")]
+    if not norms or (score is not None and score >= _CENTRED):
+        return
+    if not grave and (score is None or not trained):
+        return
+    evidence = [f"The {len(norms)} norms, from {checkpoint.key_of(norms[0])} on, have no mean or variance."]
+    if score is not None:
+        evidence.append(
+            f"Folded biases would cancel the mean of their input (correlation 0.45 or more). "
+            f"These do not ({score:.2f})."
+        )
+    yield Finding(
+        "lost-norm-statistics",
+        "error" if grave else "warning",
+        where=grave[0].where if grave else checkpoint.key_of(norms[0]),
+        message=f"The batch norms' running statistics were {'' if grave else 'probably '}dropped, "
+        "not folded into their weights.",
+        evidence=tuple(evidence),
+        remedy=REPAIR,
+    )
+
+
+def is_centred(checkpoint: Checkpoint, run: Run) -> bool:
+    return (centring(checkpoint, run) or 0) >= _CENTRED
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    return values.argsort(kind="stable").argsort()

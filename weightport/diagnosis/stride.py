@@ -1,0 +1,102 @@
+"""Which convolution of a bottleneck carried the stride in training."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from weightport.diagnosis.calibration import Calibration, generated_calibration
+from weightport.diagnosis.probes import BATCH, Run, probe
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.findings import Finding, rule
+from weightport.rules.measurement import Advice, Measurement, origin_of
+
+_PLACEMENTS = ("3x3", "1x1")
+# The lower quartile of the correlations in res3: 0.95 for statistics from training, 0.8 after DETR's tuning.
+_FRESH = 0.9
+_CONFIDENT_SHARE, _PROBABLE_SHARE = 0.85, 0.75
+_FEWEST_LAYERS = 10
+_FIRST_LOOK = 2  # images
+_UNIT = "share of norms that fit it better"
+
+
+def measure_stride(checkpoint: Checkpoint, calibration: Calibration, device: torch.device) -> Measurement:
+    """Run both placements, and count the norms whose stored statistics each fits better."""
+    measured = _measure(checkpoint, calibration.squares[:_FIRST_LOOK], device)
+    if measured.verdict is None or measured.verdict == checkpoint.conventions.stride_in:
+        return measured
+    # Blurred images favour the 1x1 and sharp ones the 3x3, so an accusation needs a second opinion.
+    second = _measure(checkpoint, generated_calibration().squares[-BATCH:], device)
+    if second.scores[measured.verdict] < _PROBABLE_SHARE:
+        return Measurement.unknown("different images favour different placements")
+    if checkpoint.architecture.neck:  # its statistics may come from much larger images
+        return replace(measured, confidence="probable")
+    return measured
+
+
+@rule("stride-placement")
+def stride_placement(checkpoint: Checkpoint, measured: Measurement, advice: Advice) -> Iterator[Finding]:
+    """A bottleneck has its stride in the other convolution than in training.
+
+    Caffe, Detectron and Keras put it in the first 1x1, and torchvision and timm in the 3x3. Names and shapes
+    are the same, so nothing fails, but ResNet-50 loses about 8 points of ImageNet accuracy.
+
+    `verify` runs both placements, and counts the norms whose stored statistics each fits better. That needs
+    statistics which are still true. After folding, or fine-tuning with frozen statistics, only `--against`
+    can tell.
+    """
+    given = checkpoint.conventions.stride_in
+    if measured.verdict not in (None, given):
+        yield Finding(
+            "stride-placement",
+            measured.severity,
+            where=checkpoint.key_of("res3.0.conv1"),
+            message=f"These weights were {measured.hedge}trained with the stride in the {measured.verdict} "
+            f"convolution, but it is in the {given} ({origin_of(checkpoint, 'stride_in')}).",
+            evidence=(measured.sentence,),
+            remedy=advice(stride_in=measured.verdict),
+        )
+
+
+def _measure(checkpoint: Checkpoint, squares: Sequence[np.ndarray], device: torch.device) -> Measurement:
+    body = checkpoint.only("backbone")
+    runs = {
+        place: probe(
+            replace(body, conventions=body.conventions.updated({"stride_in": place})), squares, device
+        )
+        for place in _PLACEMENTS
+    }
+    late, early = (runs[place].fits for place in _PLACEMENTS)
+    # A block's first convolution and its shortcut give the same statistics wherever the stride is.
+    affected = [n for n in late if n.startswith(("res3", "res4", "res5")) and not _is_before_stride(n)]
+    if len(affected) < _FEWEST_LAYERS:
+        return Measurement.unknown("too few norms have statistics")
+    share = float(np.mean([late[name].misfit < early[name].misfit for name in affected]))
+    scores = dict(zip(_PLACEMENTS, (share, 1 - share), strict=True))
+    best = max(scores, key=scores.__getitem__)
+    if not _is_fresh(runs[best]):
+        return Measurement.unknown(
+            "the stored statistics fit neither placement, as after fine-tuning with frozen norms; "
+            "--against can tell",
+            scores,
+            _UNIT,
+        )
+    evidence = (
+        f"the stored statistics of {round(scores[best] * len(affected))} of {len(affected)} norms "
+        f"fit better with the stride in the {best}"
+    )
+    if scores[best] < _PROBABLE_SHARE:
+        return Measurement.unknown(f"only {evidence}", scores, _UNIT)
+    return Measurement(
+        best, "confident" if scores[best] >= _CONFIDENT_SHARE else "probable", evidence, scores, _UNIT
+    )
+
+
+def _is_before_stride(name: str) -> bool:
+    return name.startswith(("res3.0.conv1.", "res3.0.shortcut."))
+
+
+def _is_fresh(run: Run) -> bool:
+    correlations = [fit.correlation for name, fit in run.fits.items() if name.startswith("res3")]
+    return bool(np.percentile(correlations or 0, 25) >= _FRESH)

@@ -1,0 +1,122 @@
+"""The page that `verify --report` writes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from PIL import Image
+
+from weightport.model.activity import PERCENTILES, Activity
+from weightport.model.results import Result
+from weightport.report.drawing import draw_objects
+from weightport.report.page import render_page
+
+_WIDTH, _LEFT, _TOP, _BOTTOM = 1000, 56, 22, 26
+_PROPOSALS_DRAWN = 8
+_PICTURE_SIDE = 448
+
+
+@dataclass(frozen=True)
+class _Chart:
+    """In the units of its SVG view box.
+
+    Attributes:
+        points: (x, y, layer).
+        ticks: (y, label).
+        groups: (left, right, label) of each stage.
+        usual: the top and the bottom of the range that trained networks keep to.
+    """
+
+    height: int
+    points: list[tuple[float, float, Activity]]
+    ticks: list[tuple[float, str]]
+    groups: list[tuple[float, float, str]]
+    usual: tuple[float, float]
+    width: int = _WIDTH
+    left: int = _LEFT
+    top: int = _TOP
+    bottom: int = _BOTTOM
+
+
+def verification_page(
+    result: Result,
+    layers: Sequence[Activity],
+    first_bad_layer: str | None,
+    pictures: Sequence[tuple[str, np.ndarray, np.ndarray]],
+) -> str:
+    """
+    Args:
+        result: what `verify` returns.
+        first_bad_layer: a key.
+        pictures: for each image its name, its (H, W, 3) pixels, and its (R, 4) proposals, best first.
+    """
+    body = [layer for layer in layers if layer.dependence is not None]
+    return render_page(
+        "verification.html",
+        result=result,
+        first_bad=first_bad_layer,
+        sizes=_size_chart(layers) if layers else None,
+        dependence=_dependence_chart(body) if body else None,
+        pictures=[(name, _drawn(pixels, boxes)) for name, pixels, boxes in pictures],
+        percentiles=PERCENTILES,
+        number=_number,
+    )
+
+
+def _size_chart(layers: Sequence[Activity]) -> _Chart:
+    exponents = [math.log10(layer.rms) for layer in layers if 0 < layer.rms < math.inf]
+    low, high = math.floor(min(-2, *exponents, -2)), math.ceil(max(2, *exponents, 2))
+    step = math.ceil((high - low) / 6)
+    ticks = {
+        float(e): f"{10.0**e:g}" if abs(e) < 4 else f"1e{e}" for e in range(low, high + 1) if e % step == 0
+    }
+
+    def exponent(layer: Activity) -> float:
+        return min(math.log10(layer.rms), high) if layer.rms > 0 else low
+
+    return _chart(layers, exponent, (low, high), ticks, (-2, 1), 260)
+
+
+def _dependence_chart(layers: Sequence[Activity]) -> _Chart:
+    ticks = {share: f"{share:.0%}" for share in (0, 0.5, 1)}
+    return _chart(layers, lambda layer: layer.dependence or 0, (0, 1), ticks, (0.1, 1), 150)
+
+
+def _chart(
+    layers: Sequence[Activity],
+    value: Callable[[Activity], float],
+    limits: tuple[float, float],
+    ticks: dict[float, str],
+    usual: tuple[float, float],
+    height: int,
+) -> _Chart:
+    def x(index: float) -> float:
+        return round(_LEFT + index / len(layers) * (_WIDTH - _LEFT), 1)
+
+    def y(level: float) -> float:
+        return round(float(np.interp(level, limits, (height - _BOTTOM, _TOP))), 1)
+
+    groups = []
+    for stage, members in groupby(enumerate(layers), key=lambda pair: pair[1].name.partition(".")[0]):
+        indices = [index for index, _ in members]
+        groups.append((x(indices[0]), x(indices[-1] + 1), stage))
+    return _Chart(
+        height,
+        [(x(index + 0.5), y(value(layer)), layer) for index, layer in enumerate(layers)],
+        [(y(level), label) for level, label in ticks.items()],
+        groups,
+        (y(usual[1]), y(usual[0])),
+    )
+
+
+def _drawn(pixels: np.ndarray, proposals: np.ndarray) -> Image.Image:
+    boxes = proposals[:_PROPOSALS_DRAWN]
+    return draw_objects(Image.fromarray(pixels), boxes, labels=range(len(boxes)), longest_side=_PICTURE_SIDE)
+
+
+def _number(value: float | None, style: str = ".3g") -> str:
+    if value is None:
+        return ""
+    return format(value, style) if math.isfinite(value) else "not finite"
