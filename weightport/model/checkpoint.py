@@ -7,7 +7,7 @@ from functools import cached_property
 from weightport.model import names
 from weightport.model.architecture import Architecture
 from weightport.model.conventions import Conventions
-from weightport.model.modules import BatchNorm, Module, tensors_of
+from weightport.model.modules import Affine, BatchNorm, Module, tensors_of
 from weightport.model.tensors import Tensor
 
 
@@ -35,6 +35,12 @@ class Checkpoint:
     @property
     def first_conv(self) -> str:
         return "vgg1.0" if "vgg1.0" in self.modules else "stem"
+
+    @property
+    def has_folded_norms(self) -> bool:
+        """Whether the body's norms only scale and shift, so that training their statistics would undo them."""
+        norm = self.modules.get(f"{self.first_conv}.norm")
+        return isinstance(norm, Affine) or (isinstance(norm, BatchNorm) and norm.has_placeholder_statistics)
 
     def batch_norms(self) -> Iterator[tuple[str, BatchNorm]]:
         return ((name, module) for name, module in self.modules.items() if isinstance(module, BatchNorm))

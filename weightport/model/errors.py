@@ -42,3 +42,7 @@ class ChecksFailed(WeightportError):
 def stop_on_errors(findings: Sequence[Finding]) -> None:
     if any(finding.severity == "error" for finding in findings):
         raise ChecksFailed(findings)
+
+
+class Unrepresentable(Exception):
+    """A target cannot hold or build a network. The argument is the reason, a clause that starts with "it"."""

@@ -1,0 +1,91 @@
+version: 1
+title: Detectron (Caffe2)
+format: detectron-pkl
+config: detectron
+container: {format: pickle, root: blobs, dtype: float32}
+embedded: {config: cfg}
+accepts: {body: [resnet, vgg], block: [bottleneck, plain], heads: [box, mask, keypoint]}
+drops: [classifier]
+passes: [keypoint-upsampler]
+leaves:  # no batchnorm, so statistics are folded on writing
+  conv: {weight: _w, bias: _b}
+  affine: {weight: _bn_s, bias: _bn_b}
+  groupnorm: {weight: _gn_s, bias: _gn_b}
+modules:
+  stem: conv1
+  stem.norm: res_conv1
+  res{s}.{b}.conv{i}: res{s}_{b}_branch2{i-1:a}
+  res{s}.{b}.shortcut: res{s}_{b}_branch1
+  vgg{s}.{b}: conv{s}_{b+1}
+  classifier: pred | fc1000 | fc8
+  fpn.lateral5: fpn_inner_res5_{last_block}_sum
+  fpn.lateral{s}: fpn_inner_res{s}_{last_block}_sum_lateral
+  fpn.output{s}: fpn_res{s}_{last_block}_sum
+  rpn.conv1: conv_rpn_fpn2
+  rpn.objectness: rpn_cls_logits_fpn2
+  rpn.deltas: rpn_bbox_pred_fpn2
+  box.conv{i}: head_conv{i}
+  box.fc{i}: fc{i+5}
+  box.scores: cls_score
+  box.deltas: bbox_pred
+  mask.conv{i}: _[mask]_fcn{i}
+  mask.deconv: conv5_mask
+  mask.logits: mask_fcn_logits
+  keypoint.conv{i}: conv_fcn{i}
+  keypoint.logits: kps_score_lowres
+  extra.keypoint.upsampler: kps_score
+when:
+  c4:
+    rpn.conv1: conv_rpn
+    rpn.objectness: rpn_cls_logits
+    rpn.deltas: rpn_bbox_pred
+    conventions: {proposals_before_nms: 6000, pooling_samples: 0}
+    settings:
+      anchor_sizes: {key: RPN.SIZES, default: [64, 128, 256, 512]}
+      anchor_ratios: RPN.ASPECT_RATIOS
+  vgg:
+    top.fc{i}: fc{i+5}
+  group:
+    stem.norm: conv1
+    mask.conv{i}: _mask_fcn{i}
+ignore:
+  momentum: ["*_momentum"]
+  body biases, which Detectron never applies: [conv1_b, "res?_*_branch2?_b", "res?_*_branch1_b"]
+other_heads:
+  RetinaNet: [retnet_*]
+storage:
+  background: {box.scores: first, box.deltas: first, mask.logits: first}
+  anchors: ratio-major
+conventions:
+  input: caffe
+  stride_in: 1x1
+  resize: bilinear
+  boxes: inclusive
+  anchor_rounding: cell
+  anchor_offset: 0.5
+  proposal_min_size: 1
+  pooling: unaligned
+  pooling_samples: 2
+  mask_pasting: integer
+  keypoint_upsampling: zero-padded
+settings:
+  mean: {key: PIXEL_MEANS, spelling: nested}
+  stride_in: {key: RESNETS.STRIDE_1X1, values: {1x1: true, 3x3: false}}
+  norm_groups: GROUP_NORM.NUM_GROUPS
+  min_size: {key: TEST.SCALE, default: 600}
+  max_size: {key: TEST.MAX_SIZE, default: 1000}
+  box_weights: MODEL.BBOX_REG_WEIGHTS
+  anchor_sizes: {key: FPN.RPN_ANCHOR_START_SIZE, spelling: doubling}
+  anchor_ratios: FPN.RPN_ASPECT_RATIOS
+  proposals_before_nms: {key: TEST.RPN_PRE_NMS_TOP_N, default: 12000}
+  proposals_after_nms: {key: TEST.RPN_POST_NMS_TOP_N, default: 2000}
+  proposal_nms: TEST.RPN_NMS_THRESH
+  pooling:
+    key: [FAST_RCNN.ROI_XFORM_METHOD, MRCNN.ROI_XFORM_METHOD, KRCNN.ROI_XFORM_METHOD]
+    values: {unaligned: RoIAlign, max: RoIPoolF}
+    default: RoIPoolF
+  pooling_samples:
+    key: [FAST_RCNN.ROI_XFORM_SAMPLING_RATIO, MRCNN.ROI_XFORM_SAMPLING_RATIO, KRCNN.ROI_XFORM_SAMPLING_RATIO]
+    default: 0
+  detection_nms: {key: TEST.NMS, default: 0.3}
+  max_detections: TEST.DETECTIONS_PER_IM

@@ -1,0 +1,6 @@
+# The ResNet body as Detectron2 names it. Its prefix depends on the detector around it.
+version: 1
+modules:
+  stem: stem.conv1
+  res{s}.{b}.conv{i}: res{s}.{b}.conv{i}
+  res{s}.{b}.shortcut: res{s}.{b}.shortcut

@@ -1,0 +1,85 @@
+version: 1
+title: Detectron2
+format: detectron2-pkl
+config: detectron2
+# Without an author, Detectron2 takes a pickle for one of Detectron's.
+container: {format: pickle-py3, root: model, dtype: float32, metadata: {__author__: weightport}}
+embedded: {mean: pixel_mean, std: pixel_std}
+accepts: {body: [resnet], heads: [box, mask, keypoint]}
+drops: [classifier]
+leaves:
+  conv: {weight: .weight, bias: .bias}
+  batchnorm: {weight: .norm.weight, bias: .norm.bias, mean: .norm.running_mean, var: .norm.running_var}
+  groupnorm: {weight: .norm.weight, bias: .norm.bias}
+group_norm_signs: [backbone.fpn_*, roi_heads.*_head.*]
+modules:
+  classifier: linear | stem.fc
+  fpn.lateral{s}: backbone.fpn_lateral{s}
+  fpn.output{s}: backbone.fpn_output{s}
+  rpn.conv1: proposal_generator.rpn_head.conv
+  rpn.objectness: proposal_generator.rpn_head.objectness_logits
+  rpn.deltas: proposal_generator.rpn_head.anchor_deltas
+  box.conv{i}: roi_heads.box_head.conv{i}
+  box.fc{i}: roi_heads.box_head.fc{i}
+  box.scores: roi_heads.box_predictor.cls_score
+  box.deltas: roi_heads.box_predictor.bbox_pred
+  mask.conv{i}: roi_heads.mask_head.mask_fcn{i}
+  mask.deconv: roi_heads.mask_head.deconv
+  mask.logits: roi_heads.mask_head.predictor
+  keypoint.conv{i}: roi_heads.keypoint_head.conv_fcn{i}
+  keypoint.logits: roi_heads.keypoint_head.score_lowres
+when:
+  backbone:
+    # Bare names, matched by their endings, fit both an FPN and a C4 model.
+    include: {detectron2-resnet: ""}
+    container: {metadata: {__author__: weightport, matching_heuristics: true}}
+  fpn:
+    include: {detectron2-resnet: backbone.bottom_up.}
+  c4:
+    include: {detectron2-resnet: backbone.}
+    res5.{b}.conv{i}: roi_heads.res5.{b}.conv{i}
+    res5.{b}.shortcut: roi_heads.res5.{b}.shortcut
+    conventions: {proposals_before_nms: 6000}
+    settings:
+      anchor_sizes: {key: MODEL.ANCHOR_GENERATOR.SIZES, spelling: wrapped}
+  deep-rpn:
+    rpn.conv{i}: proposal_generator.rpn_head.conv.conv{i-1}
+ignore:
+  batch counters: ["*.num_batches_tracked"]
+  stored constants: [pixel_mean, pixel_std, "*anchor_generator.cell_anchors.*"]
+other_bodies:
+  deformable convolutions: ["*.conv2_offset.*"]
+  a deep stem: ["*stem.conv[23].*", "*stem.conv1_[123].*"]
+other_heads:
+  Cascade R-CNN: ["roi_heads.box_predictor.[0-9].*"]
+  RetinaNet or FCOS: [head.cls_subnet.*]
+  Panoptic FPN: [sem_seg_head.*]
+  PointRend: ["roi_heads.*point_head.*"]
+  DensePose: [roi_heads.densepose_*]
+conventions:
+  input: {order: BGR, range: 255, mean: [103.53, 116.28, 123.675], std: [1, 1, 1]}
+  stride_in: 1x1
+settings:
+  order: INPUT.FORMAT
+  mean: MODEL.PIXEL_MEAN
+  std: MODEL.PIXEL_STD
+  stride_in: {key: MODEL.RESNETS.STRIDE_IN_1X1, values: {1x1: true, 3x3: false}}
+  min_size: INPUT.MIN_SIZE_TEST
+  max_size: INPUT.MAX_SIZE_TEST
+  box_weights: MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS
+  anchor_sizes: {key: MODEL.ANCHOR_GENERATOR.SIZES, spelling: per-level}
+  anchor_ratios: {key: MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS, spelling: wrapped}
+  anchor_offset: MODEL.ANCHOR_GENERATOR.OFFSET
+  proposals_before_nms: {key: MODEL.RPN.PRE_NMS_TOPK_TEST, default: 6000}
+  proposals_after_nms: MODEL.RPN.POST_NMS_TOPK_TEST
+  proposal_nms: MODEL.RPN.NMS_THRESH
+  pooling:
+    key: [MODEL.ROI_BOX_HEAD.POOLER_TYPE, MODEL.ROI_MASK_HEAD.POOLER_TYPE, MODEL.ROI_KEYPOINT_HEAD.POOLER_TYPE]
+    values: {aligned: ROIAlignV2, unaligned: ROIAlign, max: ROIPool}
+  pooling_samples:
+    key:
+      - MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO
+      - MODEL.ROI_MASK_HEAD.POOLER_SAMPLING_RATIO
+      - MODEL.ROI_KEYPOINT_HEAD.POOLER_SAMPLING_RATIO
+  detection_nms: MODEL.ROI_HEADS.NMS_THRESH_TEST
+  max_detections: TEST.DETECTIONS_PER_IMAGE

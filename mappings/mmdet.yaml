@@ -1,0 +1,81 @@
+version: 1
+title: MMDetection 2 and 3
+format: mmdet-pth
+extends: pytorch
+config: mmdet
+container: {format: torch, root: state_dict}
+signs: [meta.*, "config:mmdet"]
+embedded:
+  classes: [meta.dataset_meta.classes, meta.dataset_meta.CLASSES, meta.CLASSES]
+  config: [meta.cfg, meta.config]
+accepts: {body: [resnet], heads: [box, mask]}
+drops: [classifier]
+include: {torchvision-resnet: backbone.}
+modules:
+  fpn.lateral{s}: neck.lateral_convs.{s-2}.conv
+  fpn.lateral{s}.norm: neck.lateral_convs.{s-2}.bn
+  fpn.output{s}: neck.fpn_convs.{s-2}.conv
+  fpn.output{s}.norm: neck.fpn_convs.{s-2}.bn
+  rpn.conv1: rpn_head.rpn_conv
+  rpn.objectness: rpn_head.rpn_cls
+  rpn.deltas: rpn_head.rpn_reg
+  box.conv{i}: roi_head.bbox_head.shared_convs.{i-1}.conv
+  box.conv{i}.norm: roi_head.bbox_head.shared_convs.{i-1}.bn
+  box.fc{i}: roi_head.bbox_head.shared_fcs.{i-1}
+  box.scores: roi_head.bbox_head.fc_cls
+  box.deltas: roi_head.bbox_head.fc_reg
+  mask.conv{i}: roi_head.mask_head.convs.{i-1}.conv
+  mask.conv{i}.norm: roi_head.mask_head.convs.{i-1}.bn
+  mask.deconv: roi_head.mask_head.upsample
+  mask.logits: roi_head.mask_head.conv_logits
+when:
+  group:
+    stem.norm: backbone.gn1
+    res{s}.{b}.conv{i}.norm: backbone.layer{s-1}.{b}.gn{i}
+    fpn.lateral{s}.norm: neck.lateral_convs.{s-2}.gn
+    fpn.output{s}.norm: neck.fpn_convs.{s-2}.gn
+    box.conv{i}.norm: roi_head.bbox_head.shared_convs.{i-1}.gn
+    mask.conv{i}.norm: roi_head.mask_head.convs.{i-1}.gn
+  deep-rpn:
+    rpn.conv{i}: rpn_head.rpn_conv.{i-1}.conv
+  c4:
+    res5.{b}.conv{i}: roi_head.shared_head.layer4.{b}.conv{i}
+    res5.{b}.conv{i}.norm: roi_head.shared_head.layer4.{b}.bn{i}
+    res5.{b}.shortcut: roi_head.shared_head.layer4.{b}.downsample.0
+    res5.{b}.shortcut.norm: roi_head.shared_head.layer4.{b}.downsample.1
+    conventions: {proposals_before_nms: 6000}
+    settings:
+      anchor_sizes: {key: model.rpn_head.anchor_generator.scales, spelling: scales}
+other_heads:
+  Cascade R-CNN: ["roi_head.bbox_head.[0-9].*"]
+  RetinaNet: [bbox_head.retina_cls.*]
+  a single-stage detector: [bbox_head.cls_convs.*, bbox_head.cls_branches.*]
+  MMDetection 1's heads: [bbox_head.fc_cls.*]
+  Mask Scoring R-CNN: [roi_head.mask_iou_head.*]
+storage:
+  anchors: ratio-major
+conventions:
+  input: {order: RGB, range: 255, mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375]}
+  resize: bilinear
+settings:
+  order: {key: model.data_preprocessor.bgr_to_rgb, values: {RGB: true, BGR: false}, default: false}
+  mean: {key: model.data_preprocessor.mean, default: [0, 0, 0]}
+  std: {key: model.data_preprocessor.std, default: [1, 1, 1]}
+  stride_in: {key: model.backbone.style, values: {1x1: caffe, 3x3: pytorch}}
+  norm_eps: model.backbone.norm_cfg.eps
+  norm_groups: model.backbone.norm_cfg.num_groups
+  min_size: test_scale.short
+  max_size: test_scale.long
+  box_weights: {key: model.roi_head.bbox_head.bbox_coder.target_stds, spelling: inverse}
+  anchor_sizes: {key: model.rpn_head.anchor_generator.scales, spelling: scales}
+  anchor_ratios: model.rpn_head.anchor_generator.ratios
+  anchor_offset: model.rpn_head.anchor_generator.center_offset
+  proposals_before_nms: model.test_cfg.rpn.nms_pre
+  proposals_after_nms: model.test_cfg.rpn.max_per_img
+  proposal_nms: model.test_cfg.rpn.nms.iou_threshold
+  pooling:
+    key: model.roi_head.bbox_roi_extractor.roi_layer.aligned
+    values: {aligned: true, unaligned: false}
+  pooling_samples: model.roi_head.bbox_roi_extractor.roi_layer.sampling_ratio
+  detection_nms: model.test_cfg.rcnn.nms.iou_threshold
+  max_detections: model.test_cfg.rcnn.max_per_img

@@ -1,0 +1,17 @@
+# What the layouts built from torch.nn layers and torchvision's ResNet have in common.
+version: 1
+leaves:
+  conv: {weight: .weight, bias: .bias}
+  batchnorm: {weight: .weight, bias: .bias, mean: .running_mean, var: .running_var, counter: .num_batches_tracked}
+  groupnorm: {weight: .weight, bias: .bias}
+other_bodies:
+  squeeze-and-excitation or ECA blocks: ["*layer?.*.se.*", "*layer?.*.se_module.*"]
+  a deep stem (ResNet-C or -D): ["conv1.[036].weight", "*.body.conv1.[036].weight", "backbone.stem.[036].weight"]
+  average-pool shortcuts (ResNet-D): ["*layer?.0.downsample.2.*"]
+  a convolution for its max-pool (ResNet-RS): ["maxpool.0.weight"]
+  deformable convolutions: ["*layer?.*.conv_offset.*"]
+  attention plug-ins: ["*layer?.*.context_block*", "*layer?.*.gen_attention_block*", "*layer?.*.nonlocal_block*"]
+  blur pooling: ["*layer?.*.filt", "maxpool.*.filt"]
+conventions:
+  input: imagenet
+  stride_in: 3x3

@@ -1,0 +1,93 @@
+version: 1
+title: torchvision's ResNets, VGG16 and R-CNNs
+format: torchvision-pth
+extends: pytorch
+config: torchvision
+container: {format: torch}
+accepts: {body: [resnet, vgg], neck: [none, fpn], heads: [box, mask, keypoint]}
+modules:
+  # i counts from 0 at res2. The second spellings are those of older releases.
+  fpn.lateral{s}: backbone.fpn.inner_blocks.{s-2}.0 | backbone.fpn.inner_blocks.{s-2}
+  fpn.lateral{s}.norm: backbone.fpn.inner_blocks.{s-2}.1
+  fpn.output{s}: backbone.fpn.layer_blocks.{s-2}.0 | backbone.fpn.layer_blocks.{s-2}
+  fpn.output{s}.norm: backbone.fpn.layer_blocks.{s-2}.1
+  rpn.conv1: rpn.head.conv.0.0 | rpn.head.conv
+  rpn.conv{i}: rpn.head.conv.{i-1}.0
+  rpn.objectness: rpn.head.cls_logits
+  rpn.deltas: rpn.head.bbox_pred
+  box.conv{i}: roi_heads.box_head.{i-1}.0
+  box.conv{i}.norm: roi_heads.box_head.{i-1}.1
+  box.fc{i}: roi_heads.box_head.fc{i+5}
+  box.scores: roi_heads.box_predictor.cls_score
+  box.deltas: roi_heads.box_predictor.bbox_pred
+  mask.conv{i}: roi_heads.mask_head.{i-1}.0 | roi_heads.mask_head.mask_fcn{i}
+  mask.conv{i}.norm: roi_heads.mask_head.{i-1}.1
+  mask.deconv: roi_heads.mask_predictor.conv5_mask
+  mask.logits: roi_heads.mask_predictor.mask_fcn_logits
+  keypoint.conv{i}: roi_heads.keypoint_head.{2*i-2}
+  keypoint.logits: roi_heads.keypoint_predictor.kps_score_lowres
+when:
+  backbone resnet:
+    include: {torchvision-resnet: ""}
+    classifier: fc
+  detector:
+    include: {torchvision-resnet: backbone.body.}
+    cautions:
+      norm_eps: torchvision's COCO_V1 detectors were trained with eps 0. For those, add --set norm_eps=0.
+  conv-head:
+    box.fc{i}: roi_heads.box_head.{2*i+3}  # after four convolutions and a flatten
+  vgg:
+    vgg1.0: features.0
+    vgg1.1: features.2
+    vgg2.0: features.5
+    vgg2.1: features.7
+    vgg3.0: features.10
+    vgg3.1: features.12
+    vgg3.2: features.14
+    vgg4.0: features.17
+    vgg4.1: features.19
+    vgg4.2: features.21
+    vgg5.0: features.24
+    vgg5.1: features.26
+    vgg5.2: features.28
+    top.fc{i}: classifier.{3*i-3}
+    classifier: classifier.6
+other_bodies:
+  VGG with batch norms: [features.41.running_mean]
+  VGG19: [features.34.weight]
+other_heads:
+  RetinaNet or FCOS: [head.classification_head.*]
+storage:
+  background: {box.scores: first, box.deltas: first, mask.logits: first}
+  anchors: ratio-major
+  agnostic: repeated
+conventions:
+  resize: bilinear
+  size_rounding: down
+  anchor_rounding: half-sides
+  anchor_stride: measured
+  pooling: unaligned
+  pooling_samples: 2
+  mask_pasting: integer
+# The constants of the Python file that is written beside the weights.
+settings:
+  mean: {key: MEAN, spelling: unit}
+  std: {key: STD, spelling: unit}
+  stride_in: STRIDE_IN
+  norm_eps: NORM_EPS
+  norm_groups: NORM_GROUPS
+  min_size: MIN_SIZE
+  max_size: MAX_SIZE
+  box_weights: BOX_WEIGHTS
+  anchor_sizes: {key: ANCHOR_SIZES, spelling: per-level}
+  anchor_ratios: ANCHOR_RATIOS
+  anchor_rounding: {key: ROUND_ANCHORS, values: {half-sides: true, none: false}}
+  anchor_offset: ANCHOR_OFFSET
+  anchor_stride: {key: NOMINAL_STRIDES, values: {measured: false, nominal: true}}
+  proposals_before_nms: PROPOSALS_BEFORE_NMS
+  proposals_after_nms: PROPOSALS_AFTER_NMS
+  proposal_nms: PROPOSAL_NMS
+  pooling: {key: ALIGNED_POOLING, values: {unaligned: false, aligned: true}}
+  pooling_samples: POOLING_SAMPLES
+  detection_nms: DETECTION_NMS
+  max_detections: MAX_DETECTIONS

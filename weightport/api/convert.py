@@ -1,0 +1,232 @@
+"""`convert`: read, match, plan, apply, write."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from shlex import quote
+from typing import Any, Literal, Unpack
+
+from weightport.containers.reading import read_tensors
+from weightport.files import replacing
+from weightport.model import names
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import Conventions
+from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
+from weightport.model.findings import Finding
+from weightport.model.modules import Affine
+from weightport.model.reading import PathArgument, Reading
+from weightport.model.results import Progress, Result, silent
+from weightport.pipeline import saving
+from weightport.pipeline.config_check import check_config
+from weightport.pipeline.layouts import ONNX, available_layouts, extension_of, find_container, find_target
+from weightport.pipeline.opening import Opened, open_checkpoint
+from weightport.pipeline.planning import Difference, not_expressible, plan_conversion, relevant_conventions
+from weightport.pipeline.repacking import repack, repacked_tensors
+from weightport.rules.values import non_finite_weights
+from weightport.rules.weights import as_warnings, check_weights
+
+_EXTENSIONS = {
+    ".tar",
+    ".pth",
+    ".pt",
+    ".bin",
+    ".ckpt",
+    ".pkl",
+    ".safetensors",
+    ".npz",
+    ".npy",
+    ".params",
+    ".h5",
+}
+_EXTENSIONS |= {".hdf5", ".keras", ".weights", ".onnx", ".index", ".th", ".json", ".pyth", ".pickle"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion(Result):
+    """
+    Attributes:
+        outputs: the weights first. After a dry run, the paths that would be written.
+        components: tensors found and needed in the source, for each component that was written.
+        dropped: how many tensors each rule left out.
+        conventions: the source's, each with where it came from.
+    """
+
+    source: str
+    format: str
+    outputs: tuple[Path, ...]
+    written: bool
+    layout: str | None = None
+    architecture: str | None = None
+    components: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    conventions: Conventions | None = None
+    shown_conventions: tuple[str, ...] = ()
+    differences: tuple[Difference, ...] = ()
+
+    def json_fields(self) -> dict[str, Any]:
+        return {
+            "outputs": [str(path) for path in self.outputs],
+            "written": self.written,
+            "layout": self.layout,
+            "architecture": self.architecture,
+            "components": {
+                name: {"found": found, "needed": n} for name, (found, n) in self.components.items()
+            },
+            "dropped": dict(self.dropped),
+            "conventions": self.conventions.described(self.shown_conventions) if self.conventions else {},
+            "differences": [asdict(difference) for difference in self.differences],
+        }
+
+
+def convert(
+    checkpoint: PathArgument,
+    to: str,
+    output: PathArgument | None = None,
+    *,
+    only: Literal["backbone"] | None = None,
+    fold_input: bool = False,
+    keep_names: bool = False,
+    dry_run: bool = False,
+    force: bool = False,
+    strict: bool = False,
+    progress: Progress = silent,
+    **reading: Unpack[Reading],
+) -> Conversion:
+    """Write a checkpoint in the format `to`, and beside it the target's config.
+
+    Raises ChecksFailed, having written nothing, if tensors are missing, misshapen or not finite; with
+    `strict`, on any warning too.
+    """
+    if only not in (None, "backbone"):
+        raise WeightportError(f"--only takes backbone, not {only}.")
+    if keep_names:
+        if only or fold_input or any(reading.values()):
+            raise WeightportError(
+                "--keep-names copies every tensor unchanged, so it takes no option that reads or alters them.",
+                "Leave out either --keep-names or the other options.",
+            )
+        return _keep_names(checkpoint, to, output, dry_run=dry_run, force=force, strict=strict)
+
+    layouts = available_layouts(mapping := reading.get("mapping"))
+    target = None if to == ONNX else find_target(to, layouts)
+    writes_with_mapping = mapping and target and target.table is next(iter(layouts.values()))
+    if writes_with_mapping and reading.get("layout") != Path(mapping or "").stem:
+        reading = reading | {"mapping": None}
+    opened = open_checkpoint(checkpoint, reading, only_backbone=only == "backbone")
+    findings = _checked(opened)
+    source = opened.checkpoint
+    if target is None:
+        plan, dropped = None, ()
+        outputs: tuple[Path, ...] = (_output(output, opened.file.source, "", ".onnx"),)
+    else:
+        plan = plan_conversion(source, target, fold_all_input=fold_input)
+        dropped = plan.dropped
+        named = _output(output, opened.file.source, target.table.name, target.extension)
+        outputs = saving.output_paths(
+            target, output if output and saving.takes_folder(target, output) else named
+        )
+        findings += not_expressible(plan, quote(opened.file.source), quote(str(outputs[0])))
+    _stop_if_strict(findings, strict)
+    saving.check_outputs(outputs, force=force, inputs=[*opened.inputs, *([Path(mapping)] if mapping else [])])
+    if plan and not dry_run:
+        saving.write_plan(plan, outputs, {})
+    elif not dry_run:
+        findings += _export(source, outputs[0], progress)
+
+    components = opened.accounting.components()
+    return Conversion(
+        findings=tuple(findings),
+        source=opened.file.source,
+        format=target.format if target else ONNX,
+        outputs=outputs,
+        written=not dry_run,
+        layout=opened.layout,
+        architecture=str(source.architecture),
+        components={name: counts for name, counts in components.items() if name not in dropped},
+        dropped={name: components[name][0] for name in dropped} | opened.accounting.dropped_counts(),
+        conventions=source.conventions,
+        shown_conventions=tuple(relevant_conventions(source)),
+        differences=plan.differences if plan else (),
+    )
+
+
+def _checked(opened: Opened) -> list[Finding]:
+    stop_on_errors(opened.findings)
+    measured = as_warnings(check_weights(opened.checkpoint, opened.advice).findings)
+    findings = [*opened.findings, *_missing_statistics(opened), *as_warnings(check_config(opened)), *measured]
+    stop_on_errors(findings)
+    return findings
+
+
+def _missing_statistics(opened: Opened) -> Iterator[Finding]:
+    """Writing placeholders in their place would hide the loss for good."""
+    modules, source = opened.checkpoint.modules, quote(opened.file.source)
+    keys = [m.weight.key for m in modules.values() if isinstance(m, Affine) and m.statistics_missing]
+    if keys:
+        yield Finding.error(
+            "missing-tensors",
+            where=keys[0],
+            message=f"{len(keys)} of the {sum(map(names.is_norm, modules))} norms in {opened.file.source} have "
+            "no mean and variance. Nothing was written.",
+            items=tuple(keys),
+            remedy="If they are GroupNorms, add --set norm=group; if the statistics were folded in, "
+            f"--set norm=folded.\nIf they were lost: weightport repair {source} --calib PHOTOS -o OUT",
+        )
+
+
+def _stop_if_strict(findings: list[Finding], strict: bool) -> None:
+    if strict and any(finding.severity == "warning" for finding in findings):
+        raise ChecksFailed(findings)
+
+
+def _export(checkpoint: Checkpoint, path: Path, progress: Progress) -> list[Finding]:
+    from weightport.export.onnx_file import export_onnx
+
+    with replacing(path) as temporary:
+        findings = export_onnx(checkpoint, temporary, progress=progress)
+        stop_on_errors(findings)
+    return list(findings)
+
+
+def _keep_names(
+    checkpoint: PathArgument,
+    to: str,
+    output: PathArgument | None,
+    *,
+    dry_run: bool,
+    force: bool,
+    strict: bool,
+) -> Conversion:
+    container, file = find_container(to), read_tensors(checkpoint)
+    path = _output(output, file.source, "", extension_of(container))
+    tensors, findings = repacked_tensors(file, container)
+    # An optimizer's state or a best score may well be infinite, so this does not stop a plain copy.
+    findings += [Finding.warning(**_fields(found)) for found in non_finite_weights(tensors.values())]
+    _stop_if_strict(findings, strict)
+    saving.check_outputs([path], force=force, inputs=[file.path])
+    if not dry_run:
+        repack(file, tensors, container, path)
+    left = len(file.tensors) - len(tensors)
+    return Conversion(
+        findings=tuple(findings),
+        source=file.source,
+        format=container,
+        outputs=(path,),
+        written=not dry_run,
+        components={"tensors": (len(tensors), len(tensors))},
+        dropped={"training state": left} if left else {},
+    )
+
+
+def _fields(finding: Finding) -> dict[str, Any]:
+    return {name: value for name, value in vars(finding).items() if name != "severity"}
+
+
+def _output(output: PathArgument | None, source: str, layout: str, extension: str) -> Path:
+    """`<stem>.<layout>.<ext>`, in the current folder or the one given."""
+    if output is not None and not saving.is_folder(output):
+        return Path(output)
+    stem = Path(source if source.startswith("hf://") else Path(source).absolute()).name.partition("@")[0]
+    while Path(stem).suffix.lower() in _EXTENSIONS:
+        stem = Path(stem).stem
+    return Path(output or "") / (".".join(filter(None, (stem, layout))) + extension)

@@ -1,0 +1,39 @@
+"""`formats`: the layouts that can be read and written."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from weightport.model.results import Result
+from weightport.pipeline.layouts import ONNX, available_layouts
+from weightport.tables.table import Traits
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`format` is what `convert --to` takes; None for a layout that is only read."""
+
+    name: str
+    format: str | None
+    description: str
+    assumed_input: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Formats(Result):
+    layouts: tuple[Layout, ...]
+
+    def json_fields(self) -> dict[str, Any]:
+        return {"layouts": [vars(layout) for layout in self.layouts]}
+
+
+def formats() -> Formats:
+    """List the built-in layouts."""
+    layouts = {
+        name: Layout(name, table.format or None, table.title, str(table.facts(Traits()).defaults.input))
+        for name, table in available_layouts().items()
+    }
+    read = layouts.get(ONNX)
+    layouts[ONNX] = Layout(
+        ONNX, ONNX, read.description if read else "ONNX", read.assumed_input if read else ""
+    )
+    return Formats(layouts=tuple(layouts.values()))

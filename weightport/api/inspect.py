@@ -1,0 +1,182 @@
+"""`inspect`: what a file is, and the evidence for each answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Unpack
+
+from weightport.containers.reading import read_tensors
+from weightport.model.conventions import Conventions
+from weightport.model.findings import Finding, rule
+from weightport.model.reading import PathArgument, Reading
+from weightport.model.results import Result
+from weightport.model.tensors import TensorFile
+from weightport.pipeline.config_check import check_config
+from weightport.pipeline.opening import Opened, open_tensors
+from weightport.pipeline.planning import relevant_conventions
+from weightport.pipeline.refusals import UnknownNetwork
+from weightport.rules.channel_order import first_kernel, measure_channel_order
+from weightport.rules.measurement import Measurement
+from weightport.rules.values import non_finite_weights
+from weightport.rules.weights import check_weights
+from weightport.tables.matching import Match
+from weightport.tables.networks import wrapper_rule
+
+# With less of a backbone than this, a file is some other network and not a damaged one.
+_LEAST_SHARE = 0.75
+
+
+@dataclass(frozen=True)
+class KeyReading:
+    key: str
+    shape: tuple[int, ...]
+    dtype: str
+    reading: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection(Result):
+    """
+    Attributes:
+        layout: None for a network that no table describes; `closest_layout` may then name a near miss.
+        tensors, parameters: all that the file holds, training state included.
+        measured: what the weights themselves say of the input's scale and channel order.
+        keys: how each key was read, if asked for.
+    """
+
+    source: str
+    container: str
+    tensors: int
+    parameters: int
+    notes: tuple[str, ...]
+    layout: str | None = None
+    closest_layout: str | None = None
+    wrapper: str = ""
+    networks: tuple[str, ...] = ()
+    architecture: str | None = None
+    classes: int | None = None
+    class_names: tuple[str, ...] = ()
+    components: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    config: str | None = None
+    conventions: Conventions | None = None
+    shown_conventions: tuple[str, ...] = ()
+    measured: Mapping[str, Measurement] = field(default_factory=dict)
+    keys: tuple[KeyReading, ...] = ()
+
+    def json_fields(self) -> dict[str, Any]:
+        plain = ("container", "layout", "tensors", "parameters", "closest_layout", "wrapper", "networks")
+        plain_too = ("architecture", "classes", "class_names", "config", "notes")
+        return {
+            **{name: getattr(self, name) for name in plain + plain_too},
+            "components": {
+                name: {"found": found, "needed": n} for name, (found, n) in self.components.items()
+            },
+            "dropped": dict(self.dropped),
+            "conventions": self.conventions.described(self.shown_conventions) if self.conventions else {},
+            "measured": {name: measurement.to_json() for name, measurement in self.measured.items()},
+            **({"keys": [vars(key) for key in self.keys]} if self.keys else {}),
+        }
+
+
+def inspect(checkpoint: PathArgument, *, keys: bool = False, **reading: Unpack[Reading]) -> Inspection:
+    """Describe any checkpoint. It passes no verdict: what would be an error in `verify` is a warning here."""
+    file = read_tensors(checkpoint)
+    parameters = sum(tensor.size for tensor in file.tensors.values())
+    bare = Inspection(
+        source=file.source,
+        container=file.container,
+        tensors=len(file.tensors),
+        parameters=parameters,
+        notes=file.notes,
+    )
+    try:
+        opened = open_tensors(file, reading)
+    except UnknownNetwork as refusal:
+        result, readings = _unknown(bare, file, refusal.closest, refusal), _readings_of(refusal.closest)
+    else:
+        is_near_miss = _is_another_network(opened) and not (reading.get("layout") or reading.get("mapping"))
+        result = _unknown(bare, file, opened.evidence.match, None) if is_near_miss else _known(bare, opened)
+        dropped = {path: f"dropped: {reason}" for path, reason in opened.accounting.dropped.items()}
+        readings = {**opened.accounting.mapped, **dropped}
+    listed = (
+        KeyReading(p, t.shape, t.dtype.name, readings.get(p, "unread")) for p, t in file.tensors.items()
+    )
+    findings = tuple(replace(f, severity="warning") if f.severity == "error" else f for f in result.findings)
+    return replace(result, findings=findings, keys=tuple(listed) if keys else ())
+
+
+def _is_another_network(opened: Opened) -> bool:
+    found, needed = opened.accounting.components().get("backbone", (0, 1))
+    stages = {name.partition(".")[0] for name in opened.checkpoint.modules if name.startswith(("res", "vgg"))}
+    return found < _LEAST_SHARE * needed or len(stages) < 4
+
+
+def _readings_of(match: Match | None) -> dict[str, str]:
+    return {path: f"{slot.module}.{slot.field}" for path, slot in match.slots.items()} if match else {}
+
+
+def _known(bare: Inspection, opened: Opened) -> Inspection:
+    checkpoint = opened.checkpoint
+    described = replace(
+        bare,
+        findings=opened.findings,
+        layout=opened.layout,
+        wrapper=opened.wrapper,
+        networks=opened.networks,
+        components=opened.accounting.components(),
+        dropped=opened.accounting.dropped_counts(),
+        config=opened.config.origin if opened.config else None,
+    )
+    if not opened.complete:
+        return described
+    checks, classifier = check_weights(checkpoint, opened.advice), checkpoint.modules.get("classifier")
+    return replace(
+        described,
+        findings=(*opened.findings, *check_config(opened), *checks.findings),
+        not_checked=checks.not_checked,
+        architecture=str(checkpoint.architecture),
+        classes=checkpoint.architecture.classes or (classifier.weight.shape[0] if classifier else None),
+        class_names=checkpoint.class_names,
+        conventions=checkpoint.conventions,
+        shown_conventions=tuple(relevant_conventions(checkpoint)),
+        measured={"scale": checks.scale, "order": checks.order},
+    )
+
+
+@rule("unknown-network")
+def _unknown(
+    bare: Inspection, file: TensorFile, closest: Match | None, refusal: UnknownNetwork | None
+) -> Inspection:
+    """The file opens, but holds no network that weightport can build.
+
+    Its tensors can still be listed with `inspect --keys`, and moved to another container with
+    `convert --keep-names`. Where a layout reads some of the keys, the finding lists those that it leaves.
+    """
+    weights = {path: tensor for path, tensor in file.tensors.items() if not wrapper_rule(path)}
+    unread = [
+        t.key for p, t in weights.items() if closest and p not in closest.slots and p not in closest.dropped
+    ]
+    nearest = (
+        f"The closest layout is {closest.table.name}, which reads {len(closest.slots)} of its keys"
+        if closest
+        else ""
+    )
+    finding = Finding.note(
+        "unknown-network",
+        where=file.source,
+        message=refusal.message
+        if refusal
+        else f"{file.source} is not a ResNet or VGG16 that weightport can build.",
+        evidence=(nearest + (f" and leaves {len(unread)}:" if unread else "."),) if closest else (),
+        items=tuple(unread),
+        remedy=refusal.remedy
+        if refusal
+        else "To move it between containers unchanged, convert with --keep-names.",
+    )
+    kernel = first_kernel(weights)
+    return replace(
+        bare,
+        findings=(finding, *non_finite_weights(weights.values())),
+        closest_layout=closest.table.name if closest else None,
+        measured={"order": measure_channel_order(kernel.load(), kernel.key)} if kernel else {},
+    )

@@ -1,0 +1,72 @@
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from weightport.cli.options import force_option, output_options, reading_options
+from weightport.cli.running import run
+
+if TYPE_CHECKING:
+    from weightport.api.convert import Conversion
+    from weightport.cli.terminal import Terminal
+
+
+def _complete_format(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    from weightport.api.formats import formats
+
+    return [
+        layout.format for layout in formats().layouts if layout.format and layout.format.startswith(typed)
+    ]
+
+
+@click.command("convert")
+@click.argument("checkpoint", metavar="CKPT", type=click.Path())
+@click.option("--to", required=True, metavar="FORMAT", shell_complete=_complete_format, help="See `formats`.")
+@click.option("-o", "--output", type=click.Path(), help="Default: <stem>.<layout>.<ext> in this folder.")
+@click.option("--only", type=click.Choice(["backbone"]), help="Take the backbone out of any detector.")
+@click.option(
+    "--fold-input", is_flag=True, help="Fold the input convention in, so stock pixel settings work."
+)
+@click.option("--keep-names", is_flag=True, help="Change only the container. Works for any network.")
+@click.option("--dry-run", is_flag=True, help="Check and show the plan; write nothing.")
+@force_option
+@reading_options
+@output_options
+def command(as_json: bool, **options: Any) -> None:
+    """Write the weights in another framework's format, and beside them its config.
+
+    CKPT is a file, a model folder, or hf://owner/name[@revision][/file].
+
+    \b
+    Examples:
+      weightport convert hf://timm/resnet50.a1_in1k --to detectron2-pkl -o r50.pkl
+      weightport convert model_best.pth.tar --input minus-one-to-one --to detectron-pkl
+      weightport convert model_final.pkl --config my.yaml --to mmdet-pth
+      weightport convert anything.pth --keep-names --to safetensors
+    """
+    from weightport.api.convert import convert
+
+    run(
+        lambda progress: convert(progress=progress, **options),
+        _show,
+        as_json=as_json,
+        strict=options["strict"],
+    )
+
+
+def _show(terminal: "Terminal", result: "Conversion") -> None:
+    from weightport.cli.describing import convention_rows, tensor_summary
+
+    what = f"{result.architecture}, {result.layout}" if result.layout else "names kept"
+    terminal.line(f"{result.source} ({what}) -> {result.format}", "bold")
+    rows = tensor_summary(result.components, result.dropped)
+    if result.conventions:
+        shown = [name for name in result.shown_conventions if name in ("order", "mean", "stride_in")]
+        rows += convention_rows(result.conventions, shown)
+    terminal.table(rows)
+    if result.differences:
+        terminal.heading("Differences")
+        terminal.table((entry.name, entry.treatment, entry.detail) for entry in result.differences)
+    terminal.line()
+    terminal.findings(result.findings)
+    verb = "Wrote" if result.written else "Dry run. Would write"
+    terminal.line(f"{verb} {' and '.join(map(str, result.outputs))}", "bold green")

@@ -1,0 +1,40 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from weightport.cli.options import output_options
+from weightport.cli.running import run
+
+if TYPE_CHECKING:
+    from weightport.api.explain import Explanation
+    from weightport.cli.terminal import Terminal
+
+
+def _complete_rule(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
+    from weightport.api.explain import explain
+
+    return [name for name in explain().rules if name.startswith(typed)]
+
+
+@click.command("explain")
+@click.argument("rule", required=False, shell_complete=_complete_rule)
+@output_options
+def command(rule: str | None, as_json: bool, strict: bool) -> None:
+    """Document a rule, or list them all.
+
+    \b
+    Example:
+      weightport explain channel-order
+    """
+    from weightport.api.explain import explain
+
+    run(lambda progress: explain(rule), _show, as_json=as_json, strict=strict)
+
+
+def _show(terminal: "Terminal", result: "Explanation") -> None:
+    if len(result.rules) > 1:
+        terminal.table(((name, text.partition("\n")[0]) for name, text in result.rules.items()), indent=0)
+        return
+    for name, text in result.rules.items():
+        terminal.line(name, "bold")
+        terminal.line(text)

@@ -1,0 +1,34 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from weightport.cli.options import output_options
+from weightport.cli.running import run
+
+if TYPE_CHECKING:
+    from weightport.api.formats import Formats
+    from weightport.cli.terminal import Terminal
+
+
+@click.command("formats")
+@output_options
+def command(as_json: bool, strict: bool) -> None:
+    """List the layouts that can be read and written.
+
+    \b
+    Example:
+      weightport formats --json
+    """
+    from weightport.api.formats import formats
+
+    run(lambda progress: formats(), _show, as_json=as_json, strict=strict)
+
+
+def _show(terminal: "Terminal", result: "Formats") -> None:
+    from weightport.pipeline.layouts import ENDINGS
+
+    rows = ((layout.name, layout.format or "(read only)", layout.description) for layout in result.layouts)
+    terminal.table(rows, header=("--from", "--to", "what"), indent=0)
+    terminal.line()
+    terminal.line(f"Any layout fits any container: --to LAYOUT-ENDING, with {', '.join(ENDINGS)}.")
+    terminal.line("With --keep-names, --to is the ending alone.")

@@ -1,0 +1,34 @@
+"""The lines that `inspect` and `convert` both show about a checkpoint."""
+
+from collections.abc import Collection, Mapping
+
+from weightport.model.convention_values import as_text
+from weightport.model.conventions import INPUT_FIELDS, Conventions
+
+_SOURCES = {
+    "flag": "from a flag",
+    "config": "from --config",
+    "embedded": "stored in the file",
+    "beside": "from the config beside it",
+    "assumed": "assumed",
+}
+
+
+def tensor_summary(
+    components: Mapping[str, tuple[int, int]], dropped: Mapping[str, int]
+) -> list[tuple[str, str]]:
+    rows = [
+        ("tensors", ", ".join(f"{name} {found}/{needed}" for name, (found, needed) in components.items()))
+    ]
+    if dropped:
+        rows.append(("", ", ".join(f"{reason} dropped ({count})" for reason, count in dropped.items())))
+    return rows
+
+
+def convention_rows(conventions: Conventions, names: Collection[str]) -> list[tuple[str, str]]:
+    """The input, then each other convention, with where each came from."""
+    given, sources = conventions.input, {name: _SOURCES[conventions.source_of(name)] for name in names}
+    order, _, scale = str(given).partition(", ")
+    rows = [("order", f"{order}  [{sources['order']}]"), ("scale", f"{scale}  [{sources['mean']}]")]
+    others = (name for name in names if name not in INPUT_FIELDS)
+    return rows + [(name, f"{as_text(getattr(conventions, name))}  [{sources[name]}]") for name in others]

@@ -1,0 +1,179 @@
+"""Detectron2's YAML configs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from weightport.configs import anatomy
+from weightport.configs.config import UNKNOWN, Config
+from weightport.configs.framework import Delivery, Framework, Obstacle
+from weightport.configs.plain import dump_yaml
+from weightport.model.checkpoint import Checkpoint
+
+_NORMS = {"": "", "batch": "FrozenBN", "group": "GN"}
+_STAGES = ["res2", "res3", "res4", "res5"]
+_PYRAMID = {
+    "MODEL.BACKBONE.NAME": "build_resnet_fpn_backbone",
+    "MODEL.RESNETS.OUT_FEATURES": _STAGES,
+    "MODEL.FPN.IN_FEATURES": _STAGES,
+    "MODEL.ANCHOR_GENERATOR.SIZES": [[32], [64], [128], [256], [512]],
+    "MODEL.RPN.IN_FEATURES": ["p2", "p3", "p4", "p5", "p6"],
+    "MODEL.RPN.PRE_NMS_TOPK_TRAIN": 2000,
+    "MODEL.RPN.PRE_NMS_TOPK_TEST": 1000,
+    "MODEL.RPN.POST_NMS_TOPK_TRAIN": 1000,
+    "MODEL.ROI_HEADS.NAME": "StandardROIHeads",
+    "MODEL.ROI_HEADS.IN_FEATURES": ["p2", "p3", "p4", "p5"],
+    "MODEL.ROI_BOX_HEAD.NAME": "FastRCNNConvFCHead",
+    "MODEL.ROI_BOX_HEAD.NUM_FC": 2,
+    "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": 7,
+    "MODEL.ROI_MASK_HEAD.NUM_CONV": 4,
+}
+# The 1x schedule. Detectron2's own defaults are no recipe at all.
+_SOLVER = {
+    "SOLVER.IMS_PER_BATCH": 16,
+    "SOLVER.BASE_LR": 0.02,
+    "SOLVER.STEPS": [60000, 80000],
+    "SOLVER.MAX_ITER": 90000,
+}
+CHECKED = {
+    "MODEL.RESNETS.DEPTH": 50,
+    "MODEL.RESNETS.NUM_GROUPS": 1,
+    "MODEL.RESNETS.WIDTH_PER_GROUP": 64,
+    "MODEL.RESNETS.STEM_OUT_CHANNELS": 64,
+    "MODEL.RESNETS.RES2_OUT_CHANNELS": 256,
+    "MODEL.RESNETS.NORM": "FrozenBN",
+    "MODEL.BACKBONE.NAME": "build_resnet_backbone",
+    "MODEL.FPN.OUT_CHANNELS": 256,
+    "MODEL.FPN.NORM": "",
+    "MODEL.ROI_HEADS.NUM_CLASSES": 80,
+    "MODEL.ROI_BOX_HEAD.NUM_FC": 0,
+    "MODEL.ROI_BOX_HEAD.FC_DIM": 1024,
+    "MODEL.ROI_BOX_HEAD.NUM_CONV": 0,
+    "MODEL.ROI_BOX_HEAD.NORM": "",
+    "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": 14,
+    "MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG": False,
+    "MODEL.MASK_ON": False,
+    "MODEL.ROI_MASK_HEAD.NUM_CONV": 0,
+    "MODEL.ROI_MASK_HEAD.NORM": "",
+    "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": 14,
+    "MODEL.ROI_MASK_HEAD.CLS_AGNOSTIC_MASK": False,
+    "MODEL.KEYPOINT_ON": False,
+    "MODEL.ROI_KEYPOINT_HEAD.NUM_KEYPOINTS": 17,
+    "MODEL.ROI_KEYPOINT_HEAD.POOLER_RESOLUTION": 14,
+}
+
+
+def structure(checkpoint: Checkpoint) -> dict[str, Any]:
+    architecture = checkpoint.architecture
+    anatomy.require_regular_body(checkpoint, stock_widths=architecture.block == "basic")
+    values: dict[str, Any] = {
+        "MODEL.RESNETS.DEPTH": anatomy.named_depth(checkpoint),
+        "MODEL.RESNETS.NUM_GROUPS": architecture.groups,
+        "MODEL.RESNETS.WIDTH_PER_GROUP": architecture.width_per_group,
+        "MODEL.RESNETS.STEM_OUT_CHANNELS": anatomy.width(checkpoint, "stem"),
+        "MODEL.RESNETS.RES2_OUT_CHANNELS": anatomy.stage_widths(checkpoint)[0],
+        "MODEL.RESNETS.NORM": _NORMS[anatomy.norm_of(checkpoint, "backbone")],
+    }
+    return values | _heads(checkpoint) if architecture.neck else values
+
+
+def _heads(checkpoint: Checkpoint) -> dict[str, Any]:
+    architecture = checkpoint.architecture
+    values: dict[str, Any] = {
+        "MODEL.ROI_HEADS.NUM_CLASSES": architecture.classes,
+        "MODEL.RPN.CONV_DIMS": anatomy.widths(checkpoint, "rpn.conv"),
+        "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": anatomy.box_resolution(checkpoint),
+        "MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG": anatomy.has_agnostic_boxes(checkpoint),
+        "MODEL.MASK_ON": "mask" in architecture.heads,
+        "MODEL.KEYPOINT_ON": "keypoint" in architecture.heads,
+    }
+    if architecture.neck == "c4":
+        anatomy.require(
+            architecture.block == "bottleneck", "its C4 head is built from bottleneck blocks only"
+        )
+        anatomy.require("keypoint" not in architecture.heads, "its C4 model has no keypoint head")
+        values |= {"MODEL.BACKBONE.NAME": "build_resnet_backbone", "MODEL.ROI_HEADS.NAME": "Res5ROIHeads"}
+    else:
+        values |= {
+            "MODEL.BACKBONE.NAME": _PYRAMID["MODEL.BACKBONE.NAME"],
+            "MODEL.FPN.OUT_CHANNELS": anatomy.width(checkpoint, "fpn.output2"),
+            "MODEL.FPN.NORM": _NORMS[anatomy.norm_of(checkpoint, "fpn")],
+            "MODEL.ROI_BOX_HEAD.NUM_FC": len(anatomy.widths(checkpoint, "box.fc")),
+            "MODEL.ROI_BOX_HEAD.FC_DIM": anatomy.one_width(checkpoint, "box.fc", default=1024),
+            "MODEL.ROI_BOX_HEAD.NUM_CONV": len(anatomy.widths(checkpoint, "box.conv")),
+            "MODEL.ROI_BOX_HEAD.CONV_DIM": anatomy.one_width(checkpoint, "box.conv", default=256),
+            "MODEL.ROI_BOX_HEAD.NORM": _NORMS[anatomy.norm_of(checkpoint, "box")],
+        }
+    if "mask" in architecture.heads:
+        values |= {
+            "MODEL.ROI_MASK_HEAD.NUM_CONV": len(anatomy.widths(checkpoint, "mask.conv")),
+            "MODEL.ROI_MASK_HEAD.CONV_DIM": anatomy.one_width(
+                checkpoint, "mask.conv", "mask.deconv", default=256
+            ),
+            "MODEL.ROI_MASK_HEAD.NORM": _NORMS[anatomy.norm_of(checkpoint, "mask")],
+            "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": 14,
+            "MODEL.ROI_MASK_HEAD.CLS_AGNOSTIC_MASK": anatomy.has_agnostic_masks(checkpoint),
+        }
+    if "keypoint" in architecture.heads:
+        values |= {
+            "MODEL.ROI_KEYPOINT_HEAD.CONV_DIMS": anatomy.widths(checkpoint, "keypoint.conv"),
+            "MODEL.ROI_KEYPOINT_HEAD.NUM_KEYPOINTS": architecture.keypoints,
+            "MODEL.ROI_KEYPOINT_HEAD.POOLER_RESOLUTION": 14,
+        }
+    return values
+
+
+def render(delivery: Delivery) -> list[str]:
+    neck = delivery.checkpoint.architecture.neck
+    values: dict[str, Any] = {
+        "MODEL.META_ARCHITECTURE": "GeneralizedRCNN",
+        "MODEL.WEIGHTS": str(delivery.weights.absolute()),
+    }
+    values |= {**({} if neck == "c4" else _PYRAMID), **delivery.values, **_SOLVER, "VERSION": 2}
+    for key in ("MODEL.PIXEL_MEAN", "MODEL.PIXEL_STD", "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS"):
+        if key in values:
+            values[key] = [float(number) for number in values[key]]
+    # The config system refuses a value whose type differs from its default's.
+    for key in ("MODEL.ANCHOR_GENERATOR.OFFSET", "MODEL.RPN.NMS_THRESH", "MODEL.ROI_HEADS.NMS_THRESH_TEST"):
+        if key in values:
+            values[key] = float(values[key])
+    advice = ["To train, add DATASETS, and scale SOLVER to your batch size."]
+    if neck is None:
+        advice.insert(
+            0, "It builds a Faster R-CNN with FPN on this backbone. Set MODEL.ROI_HEADS.NUM_CLASSES."
+        )
+    return [delivery.header(*advice) + dump_yaml(values) + delivery.footer]
+
+
+def _recognises(config: Config) -> bool:
+    is_older = "MODEL.TYPE" in config.lines or "MODEL.CONV_BODY" in config.lines
+    return not is_older and (
+        config.has_section("MODEL.", "INPUT.")
+        or bool(config.absent_bases and config.has_section("SOLVER.", "DATASETS."))
+    )
+
+
+def _facts(config: Config) -> dict[str, Any]:
+    norm = config.get("MODEL.RESNETS.NORM", "FrozenBN")
+    return {} if norm is UNKNOWN else {"norm": "group" if norm == "GN" else "batch"}
+
+
+def _obstacles(config: Config) -> Iterator[Obstacle]:
+    if config.get("MODEL.RESNETS.RES5_DILATION", 1) not in (1, UNKNOWN):
+        yield "MODEL.RESNETS.RES5_DILATION", "a dilated res5", "dilation"
+    if config.get("MODEL.FPN.FUSE_TYPE", "sum") not in ("sum", UNKNOWN):
+        yield "MODEL.FPN.FUSE_TYPE", "an FPN that averages", "heads"
+    weights = config.get("MODEL.RPN.BBOX_REG_WEIGHTS")
+    if isinstance(weights, list | tuple) and any(weight != 1 for weight in weights):
+        yield "MODEL.RPN.BBOX_REG_WEIGHTS", "scaled RPN deltas", "heads"
+
+
+FRAMEWORK = Framework(
+    "Detectron2",
+    ".yaml",
+    render,
+    structure,
+    recognises=_recognises,
+    checked=CHECKED,
+    facts=_facts,
+    obstacles=_obstacles,
+)

@@ -1,0 +1,84 @@
+"""What weightport needs from each framework's config, beyond the settings in its table."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal
+
+from weightport.configs.config import Config
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.errors import WeightportError
+
+STAMP_COMMENT = "# weightport: "
+# Those whose configs users write themselves, and give with --config.
+USER_FRAMEWORKS = ("detectron2", "detectron", "mmdet")
+# A key that asks for something weightport cannot compute, what it asks for, and the part concerned.
+Obstacle = tuple[str, str, Literal["body", "dilation", "heads"]]
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What a config is written for.
+
+    Attributes:
+        checkpoint: as it is written, with the conventions that the target will run it under.
+        values: the structure's keys and the settings' keys together.
+        stamp: one line of JSON, to be kept in the config.
+    """
+
+    checkpoint: Checkpoint
+    values: Mapping[str, Any]
+    weights: Path
+    stamp: str
+
+    def header(self, *advice: str) -> str:
+        """Comment lines for the top of a config. `advice` must hold no text of the user's."""
+        lines = [f"{self.checkpoint.architecture}, written by weightport.", *advice]
+        return "".join(f"# {line}\n" for line in lines)
+
+    @property
+    def footer(self) -> str:
+        return f"\n{STAMP_COMMENT}{self.stamp}\n"
+
+
+@dataclass(frozen=True)
+class Framework:
+    """
+    Attributes:
+        structure: the keys that build a checkpoint's architecture. Raises Unrepresentable if none do.
+        render: the text of each file to write beside the weights.
+        files: those files' paths, from the weights' path; by default one, with `extension`.
+        checked: the structure's keys that a user's config must agree on, with the framework's defaults.
+        tidy: adds to a config the keys that its settings name but the framework spells in several ways.
+        facts: conventions that the config shows other than through settings.
+        blocks: the blocks per stage that the config states.
+        line: a setting, as the user would type it.
+    """
+
+    title: str
+    extension: str
+    render: Callable[[Delivery], list[str]]
+    structure: Callable[[Checkpoint], dict[str, Any]] = lambda checkpoint: {}
+    files: Callable[[Path], list[Path]] | None = None
+    recognises: Callable[[Config], bool] = lambda config: False
+    checked: Mapping[str, Any] = field(default_factory=dict)
+    tidy: Callable[[Config], Config] = lambda config: config
+    facts: Callable[[Config], dict[str, Any]] = lambda config: {}
+    obstacles: Callable[[Config], Iterator[Obstacle]] = lambda config: iter(())
+    blocks: Callable[[Config], Any] = lambda config: None
+    line: Callable[[str, Any], str] = lambda key, value: f"{key}: {value}"
+    model_folder: bool = False
+
+    def paths(self, weights: Path) -> list[Path]:
+        return self.files(weights) if self.files else [weights.with_suffix(self.extension)]
+
+
+def framework_named(name: str) -> Framework:
+    """Each framework is a module of this package with a FRAMEWORK. Tables without one get plain YAML."""
+    name = name or "plain"
+    is_ours = name.isidentifier() and Path(__file__).with_name(f"{name}.py").is_file()
+    found = getattr(import_module(f"weightport.configs.{name}"), "FRAMEWORK", None) if is_ours else None
+    if found is None:
+        raise WeightportError(f"There is no kind of config named {name}.", "Correct `config` in the table.")
+    return found

@@ -1,0 +1,24 @@
+"""Gluon keeps a network as code, so a short Python file builds the model. Its constants are the settings."""
+
+from typing import Any
+
+from weightport.configs import anatomy
+from weightport.configs.builders import builder_framework
+from weightport.model.checkpoint import Checkpoint
+
+
+def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
+    architecture = checkpoint.architecture
+    anatomy.require_regular_body(checkpoint, stock_widths=True)
+    anatomy.require(
+        architecture.block == "bottleneck" or "res2.0.shortcut" not in checkpoint.modules,
+        "its first stage of basic blocks has no shortcut convolution",
+    )
+    return {
+        "BOTTLENECK": architecture.block == "bottleneck",
+        "BLOCKS": list(architecture.blocks),
+        "NUM_CLASSES": sum(anatomy.widths(checkpoint, "classifier")),
+    }
+
+
+FRAMEWORK = builder_framework("Gluon", "gluon.py.template", _structure, stock_model="Gluon's model zoo")

@@ -1,0 +1,251 @@
+"""A complete MMDetection 3 config for a checkpoint."""
+
+from typing import Any
+
+from weightport.configs import anatomy
+from weightport.configs.config import nested
+from weightport.configs.framework import Delivery
+from weightport.configs.python_text import assignments
+from weightport.configs.settings import PYRAMID_STRIDES, SINGLE_STRIDE
+from weightport.model.checkpoint import Checkpoint
+
+_COCO_CLASSES = 80
+_BODY_KEYS = ("depth", "style", "norm_cfg")
+
+
+def _under(prefix: str, **values: Any) -> dict[str, Any]:
+    return {f"{prefix}.{key}": value for key, value in values.items()}
+
+
+def structure(checkpoint: Checkpoint) -> dict[str, Any]:
+    architecture = checkpoint.architecture
+    anatomy.require_regular_body(checkpoint, stock_widths=True)
+    values = _under("model.backbone", type="ResNet", depth=anatomy.named_depth(checkpoint))
+    if architecture.groups > 1:
+        values |= _under(
+            "model.backbone",
+            type="ResNeXt",
+            groups=architecture.groups,
+            base_width=architecture.width_per_group,
+        )
+    else:
+        anatomy.require(architecture.width_per_group == 64, "it has no wide ResNet")
+    values["model.backbone.norm_cfg.type"] = (
+        "GN" if anatomy.norm_of(checkpoint, "backbone") == "group" else "BN"
+    )
+    if architecture.neck is None:
+        return values
+    values |= _under(
+        "model.roi_head.bbox_head",
+        num_classes=architecture.classes,
+        reg_class_agnostic=anatomy.has_agnostic_boxes(checkpoint),
+    )
+    values["model.roi_head.bbox_roi_extractor.roi_layer.output_size"] = anatomy.box_resolution(checkpoint)
+    values |= _under(
+        "model.rpn_head",
+        in_channels=checkpoint.modules["rpn.conv1"].weight.shape[1],
+        feat_channels=anatomy.one_width(checkpoint, "rpn.conv", default=256),
+        num_convs=len(anatomy.widths(checkpoint, "rpn.conv")),
+    )
+    values |= _pyramid_heads(checkpoint) if architecture.neck == "fpn" else _single_level_heads(checkpoint)
+    if "mask" in architecture.heads:
+        values |= _under(
+            "model.roi_head.mask_head",
+            type="FCNMaskHead",
+            num_convs=len(anatomy.widths(checkpoint, "mask.conv")),
+            in_channels=values["model.roi_head.bbox_head.in_channels"],
+            conv_out_channels=anatomy.one_width(checkpoint, "mask.conv", "mask.deconv", default=256),
+            num_classes=architecture.classes,
+            class_agnostic=anatomy.has_agnostic_masks(checkpoint),
+        )
+    return values
+
+
+def _pyramid_heads(checkpoint: Checkpoint) -> dict[str, Any]:
+    width = anatomy.width(checkpoint, "fpn.output2")
+    return {"model.neck.out_channels": width} | _under(
+        "model.roi_head.bbox_head",
+        in_channels=width,
+        roi_feat_size=anatomy.box_resolution(checkpoint),
+        num_shared_convs=len(anatomy.widths(checkpoint, "box.conv")),
+        num_shared_fcs=len(anatomy.widths(checkpoint, "box.fc")),
+        conv_out_channels=anatomy.one_width(checkpoint, "box.conv", default=256),
+        fc_out_channels=anatomy.one_width(checkpoint, "box.fc", default=1024),
+    )
+
+
+def _single_level_heads(checkpoint: Checkpoint) -> dict[str, Any]:
+    anatomy.require(checkpoint.architecture.groups == 1, "its C4 head is a plain ResNet stage")
+    inputs = anatomy.stage_widths(checkpoint)[-1]
+    return _under("model.roi_head.bbox_head", type="BBoxHead", with_avg_pool=True, in_channels=inputs)
+
+
+def _sampling(positive: float, negative: float, count: int, share: float, *, is_rpn: bool) -> dict[str, Any]:
+    return {
+        "assigner": {
+            "type": "MaxIoUAssigner",
+            "pos_iou_thr": positive,
+            "neg_iou_thr": negative,
+            "min_pos_iou": negative,
+            "match_low_quality": is_rpn,
+        },
+        "sampler": {
+            "type": "RandomSampler",
+            "num": count,
+            "pos_fraction": share,
+            "add_gt_as_proposals": not is_rpn,
+        },
+        "pos_weight": -1,
+    }
+
+
+def _stock_model(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The usual model, on which the structure and the settings are then laid."""
+    is_pyramid, has_masks = checkpoint.architecture.neck != "c4", "mask" in checkpoint.architecture.heads
+    strides = list(PYRAMID_STRIDES) if is_pyramid else [SINGLE_STRIDE]
+    proposals = {"nms.type": "nms", "nms.iou_threshold": 0.7, "min_bbox_size": 0, "max_per_img": 1000}
+    values: dict[str, Any] = {
+        "model.type": "MaskRCNN" if has_masks else "FasterRCNN",
+        **_under(
+            "model.data_preprocessor",
+            type="DetDataPreprocessor",
+            pad_size_divisor=32 if is_pyramid else 1,
+            pad_mask=has_masks,
+        ),
+        **_under("model.backbone", frozen_stages=1, norm_eval=True),
+        **_under("model.rpn_head", type="RPNHead", in_channels=256),
+        **_under(
+            "model.rpn_head.anchor_generator",
+            type="AnchorGenerator",
+            scales=[8],
+            ratios=[0.5, 1, 2],
+            strides=strides,
+        ),
+        **_under("model.rpn_head.loss_cls", type="CrossEntropyLoss", use_sigmoid=True),
+        "model.rpn_head.loss_bbox.type": "L1Loss",
+        "model.roi_head.type": "StandardRoIHead",
+        **_under("model.roi_head.bbox_roi_extractor", type="SingleRoIExtractor", featmap_strides=strides[:4]),
+        **_under(
+            "model.roi_head.bbox_roi_extractor.roi_layer", type="RoIAlign", output_size=7, sampling_ratio=0
+        ),
+        **_under("model.roi_head.bbox_head", type="ConvFCBBoxHead", num_classes=_COCO_CLASSES),
+        **_under(
+            "model.roi_head.bbox_head.bbox_coder", type="DeltaXYWHBBoxCoder", target_stds=[0.1, 0.1, 0.2, 0.2]
+        ),
+        "model.roi_head.bbox_head.loss_bbox.type": "L1Loss",
+        "model.train_cfg.rpn": _sampling(0.7, 0.3, 256, 0.5, is_rpn=True) | {"allowed_border": -1},
+        **_under("model.train_cfg.rpn_proposal", nms_pre=2000 if is_pyramid else 12000, **proposals),
+        "model.train_cfg.rcnn": _sampling(0.5, 0.5, 512, 0.25, is_rpn=False)
+        | {"mask_size": 28 if is_pyramid else 14},
+        **_under("model.test_cfg.rpn", nms_pre=1000, **proposals),
+        **_under("model.test_cfg.rcnn", score_thr=0.05, max_per_img=100, mask_thr_binary=0.5),
+        **_under("model.test_cfg.rcnn.nms", type="nms", iou_threshold=0.5),
+        **_under("test_scale", short=800, long=1333),
+    }
+    if not is_pyramid:
+        return values | _under(
+            "model.backbone", num_stages=3, strides=[1, 2, 2], dilations=[1, 1, 1], out_indices=[2]
+        )
+    inputs = anatomy.stage_widths(checkpoint)
+    values["model.roi_head.bbox_head.num_shared_fcs"] = 2
+    return values | _under("model.neck", type="FPN", in_channels=inputs, out_channels=256, num_outs=5)
+
+
+def _join_parts(model: dict[str, Any], checkpoint: Checkpoint) -> None:
+    """Fill in what one part of the model repeats from another."""
+    roi_head, body_norm = model["roi_head"], model["backbone"]["norm_cfg"]
+    groups = {"num_groups": body_norm.pop("num_groups", checkpoint.conventions.norm_groups)}
+    norms = {"batch": body_norm | {"type": "BN"}, "group": body_norm | {"type": "GN"} | groups}
+    parts = {
+        "backbone": model["backbone"],
+        "fpn": model.get("neck"),
+        "box": roi_head["bbox_head"],
+        "mask": roi_head.get("mask_head"),
+    }
+    for component, part in parts.items():
+        if kind := anatomy.norm_of(checkpoint, component):
+            part["norm_cfg"] = dict(norms[kind])
+    if checkpoint.has_folded_norms:
+        model["backbone"]["norm_cfg"]["requires_grad"] = False
+    extractor = roi_head["bbox_roi_extractor"]
+    extractor["out_channels"] = model["rpn_head"]["in_channels"]
+    if checkpoint.architecture.neck == "c4":
+        roi_head["shared_head"] = {
+            "type": "ResLayer",
+            "stage": 3,
+            **{key: model["backbone"].get(key, "pytorch") for key in _BODY_KEYS},
+        }
+    elif "mask_head" in roi_head:
+        roi_head["mask_roi_extractor"] = extractor | {
+            "roi_layer": extractor["roi_layer"] | {"output_size": 14}
+        }
+
+
+def _data(checkpoint: Checkpoint, scale: tuple[int, int]) -> dict[str, Any]:
+    has_masks = "mask" in checkpoint.architecture.heads
+    load, pack = {"type": "LoadImageFromFile"}, {"type": "PackDetInputs"}
+    resize = {"type": "Resize", "scale": scale, "keep_ratio": True}
+    labels = {"type": "LoadAnnotations", "with_bbox": True, "with_mask": has_masks}
+    test_keys = {"meta_keys": ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")}
+
+    def loader(split: str, pipeline: list[Any]) -> dict[str, Any]:
+        is_training = split == "train"
+        dataset = {
+            "type": "CocoDataset",
+            "data_root": "data/coco/",
+            "ann_file": f"annotations/instances_{split}2017.json",
+            "data_prefix": {"img": f"{split}2017/"},
+            "test_mode": not is_training,
+            "pipeline": pipeline,
+            **({"metainfo": {"classes": checkpoint.class_names}} if checkpoint.class_names else {}),
+        }
+        sampler = {"type": "DefaultSampler", "shuffle": is_training}
+        return {
+            "batch_size": 2 if is_training else 1,
+            "num_workers": 2,
+            "sampler": sampler,
+            "dataset": dataset,
+        }
+
+    test_loader = loader("val", [load, resize, labels, pack | test_keys])
+    evaluator = {
+        "type": "CocoMetric",
+        "ann_file": "data/coco/annotations/instances_val2017.json",
+        "metric": ["bbox", "segm"] if has_masks else "bbox",
+    }
+    return {
+        "train_dataloader": loader(
+            "train", [load, labels, resize, {"type": "RandomFlip", "prob": 0.5}, pack]
+        ),
+        **dict.fromkeys(("val_dataloader", "test_dataloader"), test_loader),
+        **dict.fromkeys(("val_evaluator", "test_evaluator"), evaluator),
+    }
+
+
+_SCHEDULE = {
+    "train_cfg": {"type": "EpochBasedTrainLoop", "max_epochs": 12},
+    "val_cfg": {"type": "ValLoop"},
+    "test_cfg": {"type": "TestLoop"},
+    "optim_wrapper": {"optimizer": {"type": "SGD", "lr": 0.02, "momentum": 0.9, "weight_decay": 0.0001}},
+    "param_scheduler": [
+        {"type": "LinearLR", "start_factor": 0.001, "by_epoch": False, "end": 500},
+        {"type": "MultiStepLR", "milestones": [8, 11], "gamma": 0.1},
+    ],
+    "auto_scale_lr": {"enable": True, "base_batch_size": 16},
+}
+
+
+def render(delivery: Delivery) -> list[str]:
+    checkpoint, weights = delivery.checkpoint, str(delivery.weights.absolute())
+    tree = nested(_stock_model(checkpoint) | dict(delivery.values))
+    model, scale = tree["model"], tree["test_scale"]
+    _join_parts(model, checkpoint)
+    config = {"default_scope": "mmdet", "model": model}
+    advice = ["For MMDetection 3. To train or score, point the data loaders at your dataset."]
+    if checkpoint.architecture.neck:
+        config["load_from"] = weights
+    else:
+        model["backbone"]["init_cfg"] = {"type": "Pretrained", "checkpoint": weights, "prefix": "backbone."}
+        advice.append("It builds a Faster R-CNN with FPN on this backbone. Set num_classes.")
+    config |= _data(checkpoint, (scale["long"], scale["short"])) | _SCHEDULE
+    return [delivery.header(*advice) + assignments(config) + delivery.footer]

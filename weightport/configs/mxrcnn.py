@@ -1,0 +1,43 @@
+"""mx-rcnn takes its settings as options, so a YAML file lists them. MXNet itself loads the symbol beside it."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from weightport.configs import anatomy
+from weightport.configs.framework import Delivery, Framework
+from weightport.configs.mxrcnn_symbol import symbol_json
+from weightport.configs.plain import dump_yaml
+from weightport.model.checkpoint import Checkpoint
+
+
+def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
+    architecture = checkpoint.architecture
+    values: dict[str, Any] = {
+        "network": f"{'vgg' if architecture.body == 'vgg' else 'resnet'}{architecture.depth}"
+    }
+    if architecture.neck:
+        layers = [len(anatomy.widths(checkpoint, run)) for run in ("rpn.conv", "box.conv", "box.fc")]
+        anatomy.require(
+            layers == [1, 0, 0], "its RPN has one convolution, and its box head is the body's end"
+        )
+        values["rcnn-num-classes"] = (architecture.classes or 0) + 1
+    return values
+
+
+def _files(weights: Path) -> list[Path]:
+    prefix = re.sub(r"-\d{4,}$", "", weights.stem)
+    return [weights.with_suffix(".yaml"), weights.with_name(f"{prefix}-symbol.json")]
+
+
+def _render(delivery: Delivery) -> list[str]:
+    advice = ["Give each line to mx-rcnn's demo.py or test.py as an option: --NAME VALUE."]
+    if delivery.checkpoint.architecture.body == "preact":
+        advice.append("bn_data is no option: it is in the weights, which take pixels from 0 to 255.")
+    options = delivery.header(*advice) + dump_yaml(dict(delivery.values)) + delivery.footer
+    return [options, symbol_json(delivery.checkpoint)]
+
+
+FRAMEWORK = Framework(
+    "mx-rcnn", ".yaml", _render, _structure, files=_files, recognises=lambda config: config.stamp is not None
+)

@@ -1,0 +1,209 @@
+"""Python configs, with their bases. The text is parsed and never run: what needs running is UNKNOWN."""
+
+import ast
+import operator
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from weightport.configs.config import UNKNOWN, Budget, Config, Line
+from weightport.documents import read_text
+from weightport.model.errors import WeightportError
+
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+}
+_BASE_REFERENCE = re.compile(r"\{\{\s*(_base_[\w.]*)\s*\}\}")
+
+
+@dataclass
+class _Value:
+    """`content` is a dict or list of values, or a plain one. Containers are shared, as they are in Python."""
+
+    content: Any
+    where: str
+
+
+def parse_python(text: str, origin: str, folder: Path | None) -> Config:
+    budget, absent = Budget(origin), list[str]()
+    lines: dict[str, Line] = {}
+    for name, value in _File(origin, folder, budget, absent).read(text).items():
+        _flatten(name, value, lines, budget)
+    return Config(origin, lines, absent_bases=tuple(absent))
+
+
+def _flatten(key: str, value: _Value, lines: dict[str, Line], budget: Budget) -> None:
+    budget.spend()
+    content = value.content
+    if isinstance(content, list) and any(isinstance(item.content, dict) for item in content):
+        content = dict(enumerate(content))
+    if isinstance(content, dict):
+        for name, item in content.items():
+            _flatten(f"{key}.{name}", item, lines, budget)
+    else:
+        lines[key] = Line(_plain(value, budget), value.where)
+
+
+def _plain(value: _Value, budget: Budget) -> Any:
+    budget.spend()
+    if isinstance(value.content, list):
+        return [_plain(item, budget) for item in value.content]
+    return UNKNOWN if isinstance(value.content, dict) else value.content
+
+
+class _File:
+    def __init__(self, origin: str, folder: Path | None, budget: Budget, absent: list[str]) -> None:
+        self.origin, self.folder, self.budget, self.absent = origin, folder, budget, absent
+        self.inherited: dict[str, _Value] = {}
+        self.names: dict[str, _Value] = {}
+
+    def read(self, text: str) -> dict[str, _Value]:
+        self.budget.spend(files=1)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(_BASE_REFERENCE.sub(r"\1", text))
+        except (SyntaxError, ValueError, MemoryError) as error:
+            where = f"{self.origin}:{getattr(error, 'lineno', None) or 1}"
+            raise WeightportError(
+                f"{where}: not valid Python: {getattr(error, 'msg', error)}.", "Correct the config.", where
+            ) from error
+        for statement in tree.body:
+            self._run(statement)
+        return self._merged(self.inherited, self.names)
+
+    def _merged(self, base: dict[str, _Value], changes: dict[str, _Value]) -> dict[str, _Value]:
+        self.budget.spend(len(base) + len(changes))
+        merged = dict(base)
+        for key, value in changes.items():
+            if isinstance(value.content, dict):
+                own = dict(value.content)
+                replaces = own.pop("_delete_", _Value(False, "")).content
+                below = base[key].content if key in base and not replaces else {}
+                value = _Value(self._merged(below if isinstance(below, dict) else {}, own), value.where)
+            merged[key] = value
+        return merged
+
+    def _base(self, name: str) -> dict[str, _Value]:
+        path = self.folder / name.replace("\\", "/") if self.folder else None
+        if path is None or path.suffix != ".py" or not path.is_file():
+            self.absent.append(name)
+            return {}
+        return _File(str(path), path.parent, self.budget, self.absent).read(read_text(path))
+
+    def _run(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.Assign([ast.Name("_base_")], given):
+                bases = _plain(self._evaluate(given), self.budget)
+                for name in bases if isinstance(bases, list) else [bases]:
+                    self.inherited |= self._base(str(name))
+            case ast.Assign(targets, given):
+                value = self._evaluate(given)
+                for target in targets:
+                    self._assign(target, value)
+            case ast.AnnAssign(target, _, ast.expr() as given):
+                self._assign(target, self._evaluate(given))
+            case ast.With([ast.withitem(ast.Call(ast.Name("read_base")))], body):
+                for line in (line for line in body if isinstance(line, ast.ImportFrom)):
+                    name = "../" * (line.level - 1) + str(line.module).replace(".", "/") + ".py"
+                    self.names |= self._base(name)
+            case ast.ImportFrom(_, imported):  # a class stands where older configs put its name
+                self.names |= {
+                    alias.asname or alias.name: self._at(alias.name, statement) for alias in imported
+                }
+            case ast.Expr(ast.Call(ast.Attribute(owner, "update" | "merge"), arguments, keywords)):
+                target_value, changes = self._evaluate(owner), self._dict_call(arguments, keywords)
+                if isinstance(target_value.content, dict) and isinstance(changes, dict):
+                    target_value.content.update(self._merged(target_value.content, changes))
+                else:
+                    target_value.content = UNKNOWN
+            case ast.Expr() | ast.Import() | ast.FunctionDef() | ast.ClassDef():
+                pass
+            case _:  # a loop or a branch: whatever it may assign is no longer known
+                for node in ast.walk(statement):
+                    if isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", None), ast.Store):
+                        self._assign(node, self._at(UNKNOWN, node))
+
+    def _at(self, content: Any, node: ast.expr | ast.stmt) -> _Value:
+        return _Value(content, f"{self.origin}:{node.lineno}")
+
+    def _assign(self, target: ast.expr, value: _Value) -> None:
+        if isinstance(target, ast.Name):
+            self.names[target.id] = value
+        elif isinstance(target, ast.Attribute | ast.Subscript):
+            owner, key = self._evaluate(target.value).content, self._key(target)
+            if isinstance(owner, dict) or (isinstance(owner, list) and key in range(-len(owner), len(owner))):
+                owner[key] = value
+
+    def _key(self, node: ast.Attribute | ast.Subscript) -> Any:
+        key = node.attr if isinstance(node, ast.Attribute) else self._evaluate(node.slice).content
+        return key if isinstance(key, str | int) else UNKNOWN
+
+    def _evaluate(self, node: ast.expr) -> _Value:
+        self.budget.spend()
+        match node:
+            case ast.Name("_base_"):
+                return self._at(self.inherited, node)
+            case ast.Name(name) if name in self.names:
+                return self.names[name]
+            case ast.Attribute(owner) | ast.Subscript(owner):
+                try:
+                    found = self._evaluate(owner).content[self._key(node)]
+                except (KeyError, IndexError, TypeError):
+                    found = None
+                return found if isinstance(found, _Value) else self._at(UNKNOWN, node)
+        return self._at(self._content(node), node)
+
+    def _content(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.List(items) | ast.Tuple(items):
+                return [self._evaluate(item) for item in items]
+            case ast.Dict(keys, values):
+                names = (None if key is None else str(self._evaluate(key).content) for key in keys)
+                return self._dict_call([], list(map(ast.keyword, names, values)))
+            case ast.Call(ast.Name("dict"), arguments, keywords):
+                return self._dict_call(arguments, keywords)
+            case ast.Call(ast.Name("len"), [argument]):
+                items = self._evaluate(argument).content
+                return len(items) if isinstance(items, list | dict) else UNKNOWN
+            case ast.UnaryOp(ast.USub(), operand):
+                return _calculate(operator.sub, 0, self._evaluate(operand).content)
+            case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
+                return _calculate(
+                    _ARITHMETIC[type(sign)], self._evaluate(left).content, self._evaluate(right).content
+                )
+        return UNKNOWN
+
+    def _dict_call(self, arguments: list[ast.expr], keywords: list[ast.keyword]) -> Any:
+        content: dict[str, _Value] = {}
+        for name, node in [
+            *((None, argument) for argument in arguments),
+            *((k.arg, k.value) for k in keywords),
+        ]:
+            value = self._evaluate(node)
+            if name is not None:
+                content[name] = value
+            elif isinstance(value.content, dict):
+                self.budget.spend(len(value.content))
+                content |= value.content
+            else:
+                return UNKNOWN
+        return content
+
+
+def _calculate(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """Numbers only, and modest ones: repeated products of anything else could fill the memory."""
+    if not all(isinstance(number, int | float) and abs(number) < 1e15 for number in (left, right)):
+        return UNKNOWN
+    try:
+        return operation(left, right)
+    except ZeroDivisionError:
+        return UNKNOWN

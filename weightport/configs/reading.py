@@ -1,0 +1,80 @@
+"""Opens a config, whatever its syntax, and tells whose it is."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from weightport.configs.config import Budget, Config, Line
+from weightport.configs.framework import STAMP_COMMENT, framework_named
+from weightport.documents import read_text
+from weightport.model.errors import WeightportError
+
+STAMP_KEY = "weightport"
+
+
+def read_config(paths: Sequence[Path], frameworks: Iterable[str]) -> Config:
+    """Several files are one config, as a model folder's are. Its `framework` is empty if none knows it."""
+    parts = [parse_config(read_text(path), str(path), path.suffix.lower(), path.parent) for path in paths]
+    lines = {key: line for part in parts for key, line in part.lines.items()}
+    return recognised(replace(parts[0], lines=lines), frameworks)
+
+
+def recognised(config: Config, frameworks: Iterable[str]) -> Config:
+    for name in frameworks:
+        framework = framework_named(name)
+        if framework.recognises(config):
+            return replace(framework.tidy(config), framework=name)
+    return config
+
+
+def parse_config(text: str, origin: str, extension: str, folder: Path | None) -> Config:
+    try:
+        config = _parse(text, origin, extension, folder)
+    except RecursionError as error:
+        raise WeightportError(
+            f"{origin} is nested too deeply, or refers to itself.", "Correct the config.", origin
+        ) from error
+    stamps = (line.removeprefix(STAMP_COMMENT) for line in text.split("\n") if line.startswith(STAMP_COMMENT))
+    stamp = next(stamps, config.get(STAMP_KEY))
+    return replace(config, stamp=stamp if isinstance(stamp, str) else None)
+
+
+def _parse(text: str, origin: str, extension: str, folder: Path | None) -> Config:
+    if extension == ".json":
+        return _parse_json(text, origin)
+    if extension == ".py":
+        from weightport.configs.python_syntax import parse_python
+
+        return parse_python(text, origin, folder)
+    from weightport.configs.yaml_syntax import literal, parse_yaml
+
+    if extension != ".cfg":
+        return parse_yaml(text, origin, folder)
+    pairs = ((number, *line.strip().partition("=")) for number, line in enumerate(text.split("\n"), 1))
+    return Config(
+        origin, {k: Line(literal(v), f"{origin}:{n}") for n, k, sign, v in pairs if sign and k[:1] != "#"}
+    )
+
+
+def _parse_json(text: str, origin: str) -> Config:
+    try:
+        root = json.loads(text)
+    except ValueError as error:
+        raise WeightportError(
+            f"{origin} is not valid JSON: {error}.", "Correct the config.", origin
+        ) from error
+    lines: dict[str, Line] = {}
+    budget = Budget(origin)
+
+    def flatten(prefix: str, branch: dict[str, Any]) -> None:
+        for key, value in branch.items():
+            budget.spend()
+            if isinstance(value, dict) and key not in ("id2label", "label2id"):
+                flatten(f"{prefix}{key}.", value)
+            else:
+                lines[prefix + key] = Line(value, origin)
+
+    flatten("", root if isinstance(root, dict) else {})
+    return Config(origin, lines)

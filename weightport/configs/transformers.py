@@ -1,0 +1,79 @@
+"""transformers' config.json and preprocessor_config.json."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from weightport.configs import anatomy
+from weightport.configs.config import Config, Line
+from weightport.configs.framework import Delivery, Framework, Obstacle
+from weightport.configs.hub_json import FOLDER_WEIGHTS, dump_json, json_paths
+from weightport.model.checkpoint import Checkpoint
+
+_PREPROCESSOR = {
+    "image_processor_type": "ConvNextImageProcessor",
+    "size": {"shortest_edge": 224},
+    "crop_pct": 0.875,
+    "do_normalize": True,
+}
+
+
+def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
+    architecture = checkpoint.architecture
+    anatomy.require_regular_body(checkpoint, stock_widths=True)
+    classifies = "classifier" in checkpoint.modules
+    return {
+        "model_type": "resnet",
+        "architectures": ["ResNetForImageClassification" if classifies else "ResNetModel"],
+        "layer_type": architecture.block,
+        "depths": list(architecture.blocks),
+        "embedding_size": anatomy.width(checkpoint, "stem"),
+        "hidden_sizes": anatomy.stage_widths(checkpoint),
+        **({"num_labels": anatomy.width(checkpoint, "classifier")} if classifies else {}),
+    }
+
+
+def _render(delivery: Delivery) -> list[str]:
+    model = {**delivery.values, "weightport": delivery.stamp}
+    preprocessor = _PREPROCESSOR | {key: model.pop(key) for key in ("image_mean", "image_std")}
+    if delivery.weights.name == FOLDER_WEIGHTS:
+        return [dump_json(model), dump_json(preprocessor)]
+    return [dump_json(model | preprocessor)]
+
+
+def _tidy(config: Config) -> Config:
+    """Steps of the preprocessor that are switched off, or rescale otherwise, change its mean and std."""
+    factor = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
+    lines = dict(config.lines)
+    for key, idle in (("image_mean", 0), ("image_std", 1)):
+        values = config.get(key) if config.get("do_normalize", True) else [idle] * 3
+        numbers = [factor, *values] if isinstance(values, list) else [None]
+        if factor and all(isinstance(number, int | float) for number in numbers):
+            lines[key] = Line([value / (255 * factor) for value in values], config.where(key))
+    if config.get("model_type") == "resnet":
+        lines.setdefault("downsample_in_bottleneck", Line(False, config.origin))
+    return replace(config, lines=lines)
+
+
+def _obstacles(config: Config) -> Iterator[Obstacle]:
+    for key, usual, reason in (
+        ("dilation", False, "a dilated res5"),
+        ("downsample_in_first_stage", False, "a stride in the first stage"),
+        ("hidden_act", "relu", "another activation than ReLU"),
+    ):
+        if config.get(key, usual) != usual:
+            yield key, reason, "dilation" if key == "dilation" else "body"
+
+
+FRAMEWORK = Framework(
+    "transformers",
+    ".json",
+    _render,
+    _structure,
+    files=lambda weights: json_paths(weights, "config.json", "preprocessor_config.json"),
+    recognises=lambda config: "model_type" in config.lines,
+    tidy=_tidy,
+    obstacles=_obstacles,
+    blocks=lambda config: config.get("depths"),
+    model_folder=True,
+)

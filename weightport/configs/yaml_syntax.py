@@ -1,0 +1,78 @@
+"""YAML configs, with their `_BASE_` files. Tags are read as data and never constructed."""
+
+import ast
+import base64
+import struct
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from weightport.configs.config import UNKNOWN, Budget, Config, Line
+from weightport.documents import compose_yaml, line_of, read_text, scalar_of
+from weightport.model.errors import WeightportError
+
+
+def parse_yaml(text: str, origin: str, folder: Path | None, budget: Budget | None = None) -> Config:
+    budget = budget or Budget(origin)
+    budget.spend(files=1)
+    root = compose_yaml(text, origin)
+    if not isinstance(root, yaml.MappingNode):
+        raise WeightportError(f"{origin} holds no settings.", "Check that this is the right file.", origin)
+    lines: dict[str, Line] = {}
+    _flatten(root, "", origin, lines, budget)
+    if "_BASE_" not in lines:
+        return Config(origin, lines)
+    name = str(lines.pop("_BASE_").value)
+    path = folder / Path(name.replace("\\", "/")).expanduser() if folder else None
+    if path is None or not path.is_file():
+        return Config(origin, lines, absent_bases=(name,))
+    base = parse_yaml(read_text(path), str(path), path.parent, budget)
+    return Config(origin, {**base.lines, **lines}, absent_bases=base.absent_bases)
+
+
+def _flatten(
+    node: yaml.MappingNode, prefix: str, origin: str, lines: dict[str, Line], budget: Budget
+) -> None:
+    pairs = [(key, value) for key, value in node.value if isinstance(key, yaml.ScalarNode)]
+    for key, value in sorted(pairs, key=lambda pair: pair[0].value != "<<"):
+        budget.spend()
+        is_pickled_dict = "python/object" in node.tag and "numpy" not in node.tag
+        if is_pickled_dict and key.value != "dictitems":
+            continue
+        if is_pickled_dict or key.value == "<<":
+            for part in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
+                if isinstance(part, yaml.MappingNode):
+                    _flatten(part, prefix, origin, lines, budget)
+        elif isinstance(value, yaml.MappingNode) and "numpy" not in value.tag:
+            _flatten(value, f"{prefix}{key.value}.", origin, lines, budget)
+        else:
+            lines[prefix + key.value] = Line(_value(value, budget), f"{origin}:{line_of(key)}")
+
+
+def _value(node: yaml.Node, budget: Budget) -> Any:
+    budget.spend()
+    if isinstance(node, yaml.ScalarNode):
+        return literal(value) if isinstance(value := scalar_of(node), str) else value
+    if "numpy" in node.tag:
+        return _pixel_means(node)
+    if isinstance(node, yaml.SequenceNode) and "python/object" not in node.tag:
+        return [_value(item, budget) for item in node.value]
+    return UNKNOWN
+
+
+def literal(text: str) -> Any:
+    """These configs write tuples as text, such as "(640, 800)"."""
+    try:
+        return ast.literal_eval(text) if len(text) < 2000 else text
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return text
+
+
+def _pixel_means(node: yaml.Node) -> Any:
+    """The one NumPy array that matters in a dumped config: three float64 values, the last item of its state."""
+    try:
+        state = next(value for key, value in node.value if key.value == "state")
+        return [[list(struct.unpack("<3d", base64.b64decode(state.value[-1].value)))]]
+    except (StopIteration, ValueError, TypeError, AttributeError, IndexError, struct.error):
+        return UNKNOWN

@@ -1,0 +1,42 @@
+"""The passes that a table can ask for by name, for oddities that renaming cannot express."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.modules import Conv, output_width
+from weightport.model.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class NamedPass:
+    """`read` runs before shapes are checked and must remove its `extra.` modules; `write` runs last of all."""
+
+    read: Callable[[Checkpoint], Checkpoint]
+    write: Callable[[Checkpoint], Checkpoint]
+
+
+_UPSAMPLER = "extra.keypoint.upsampler"
+
+
+def _drop_upsampler(checkpoint: Checkpoint) -> Checkpoint:
+    return replace(checkpoint, modules={n: m for n, m in checkpoint.modules.items() if n != _UPSAMPLER})
+
+
+def _add_upsampler(checkpoint: Checkpoint) -> Checkpoint:
+    """The fixed bilinear filter that doubles keypoint heatmaps, for layouts that store it as a weight."""
+    if "keypoint.logits" not in checkpoint.modules:
+        return checkpoint
+    count = output_width(checkpoint.modules["keypoint.logits"])
+    taps = np.array([0.25, 0.75, 0.75, 0.25], np.float32)
+    kernel = np.eye(count, dtype=np.float32)[:, :, None, None] * np.outer(taps, taps)
+    return checkpoint.with_modules(
+        {_UPSAMPLER: Conv(Tensor.of(kernel), Tensor.of(np.zeros(count, np.float32)))}
+    )
+
+
+NAMED_PASSES = {
+    "keypoint-upsampler": NamedPass(_drop_upsampler, _add_upsampler),
+}

@@ -1,0 +1,108 @@
+"""Writes a plan's weights, and beside them the target's config."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+from weightport.configs.config import nested
+from weightport.configs.framework import Delivery, framework_named
+from weightport.configs.hub_json import FOLDER_WEIGHTS
+from weightport.configs.reading import STAMP_KEY
+from weightport.containers.writing import write_tensors
+from weightport.files import check_output, replacing
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.errors import WeightportError
+from weightport.model.findings import Finding
+from weightport.model.reading import PathArgument
+from weightport.pipeline.layouts import Target, available_layouts, find_target
+from weightport.pipeline.planning import CANONICAL, Plan, not_expressible, plan_conversion
+from weightport.pipeline.stamps import Stamp, fingerprint
+from weightport.tables.table import traits_of
+
+_NESTING_CONTAINERS = ("torch", "torch-legacy", "pickle", "pickle-py3")
+
+
+@dataclass(frozen=True)
+class Saved:
+    outputs: tuple[Path, ...]
+    findings: tuple[Finding, ...]
+
+
+def save_checkpoint(
+    checkpoint: Checkpoint,
+    format: str,
+    path: PathArgument,
+    *,
+    force: bool = False,
+    metadata: Mapping[str, str] | None = None,
+    mapping: PathArgument | None = None,
+    inputs: Iterable[Path] = (),
+) -> Saved:
+    """`metadata` is stored beside the stamp, where the container has room. `inputs` are never replaced."""
+    plan = plan_conversion(checkpoint, find_target(format, available_layouts(mapping)))
+    outputs = output_paths(plan.target, path)
+    check_outputs(outputs, force=force, inputs=inputs)
+    write_plan(plan, outputs, metadata or {})
+    return Saved(outputs, tuple(not_expressible(plan, "the source", quote(str(outputs[0])))))
+
+
+def is_folder(path: PathArgument) -> bool:
+    return os.fspath(path).endswith(("/", os.sep)) or Path(path).is_dir()
+
+
+def takes_folder(target: Target, path: PathArgument | None) -> bool:
+    """Whether the path names a model folder, for a layout whose library loads one."""
+    loads_folders = framework_named(target.table.config).model_folder and target.container == "safetensors"
+    return path is not None and loads_folders and (is_folder(path) or not Path(path).suffix)
+
+
+def output_paths(target: Target, path: PathArgument) -> tuple[Path, ...]:
+    """The weights first."""
+    framework = framework_named(target.table.config)
+    weights = Path(path, FOLDER_WEIGHTS) if takes_folder(target, path) else Path(path)
+    outputs = (weights,) if target.table.name == CANONICAL else (weights, *framework.paths(weights))
+    if len(set(outputs)) < len(outputs):
+        raise WeightportError(
+            f"{weights} is the name that its config would take.",
+            f"End the output in {target.extension}.",
+            str(weights),
+        )
+    return outputs
+
+
+def check_outputs(outputs: Iterable[Path], *, force: bool, inputs: Iterable[Path]) -> None:
+    protected = list(inputs)
+    for output in outputs:
+        check_output(output, force=force, inputs=protected)
+
+
+def write_plan(plan: Plan, outputs: tuple[Path, ...], metadata: Mapping[str, str]) -> None:
+    """No output takes its name until all are whole."""
+    table, (weights, *configs) = plan.target.table, outputs
+    stamp = Stamp.of(plan.checkpoint, table.name)
+    container = table.facts(traits_of(plan.checkpoint.modules)).container
+    nests = plan.target.container in _NESTING_CONTAINERS
+    stored: dict[str, Any] = {**container.get("metadata", {}), **metadata, STAMP_KEY: stamp.to_text()}
+    if nests and (places := table.embedded.get("classes")):
+        stored |= nested({places[0]: stamp.class_names} if stamp.class_names else {})
+    with ExitStack() as stack:
+        config_files = [stack.enter_context(replacing(path)) for path in configs]
+        weights_file = stack.enter_context(replacing(weights))
+        write_tensors(
+            plan.target.container,
+            weights_file,
+            plan.tensors,
+            root=container.get("root", "") if nests else "",
+            metadata=stored if nests else {key: str(value) for key, value in stored.items()},
+        )
+        if configs:
+            sealed = replace(stamp, sha256=fingerprint(weights_file)).to_text()
+            texts = framework_named(table.config).render(
+                Delivery(plan.checkpoint, plan.config_values, weights, sealed)
+            )
+            for path, text in zip(config_files, texts, strict=True):
+                path.write_text(text, encoding="utf-8", errors="backslashreplace")

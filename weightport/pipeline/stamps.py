@@ -1,0 +1,86 @@
+"""The record that travels with converted weights: inside the file where there is room, and in the config."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.convention_values import convention_value
+from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS
+from weightport.model.errors import WeightportError
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """
+    Attributes:
+        assumed: the conventions that were only a layout's default where the weights came from.
+        sha256: of the weights file. Only a config's stamp has it.
+    """
+
+    layout: str
+    conventions: Mapping[str, Any]
+    assumed: tuple[str, ...]
+    blocks: tuple[int, ...]
+    class_names: tuple[str, ...] = ()
+    keypoint_names: tuple[str, ...] = ()
+    sha256: str = ""
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, layout: str) -> "Stamp":
+        conventions = checkpoint.conventions
+        fields = [
+            name for name in (ALL_FIELDS if checkpoint.architecture.neck else BODY_FIELDS) if name != "norm"
+        ]
+        norm = {"batch": "batch", "affine": "folded", "group": "group", "none": "batch"}[
+            checkpoint.architecture.norm
+        ]
+        return cls(
+            layout,
+            {name: getattr(conventions, name) for name in fields} | {"norm": norm},
+            tuple(name for name in fields if conventions.source_of(name) == "assumed"),
+            checkpoint.architecture.blocks,
+            checkpoint.class_names,
+            checkpoint.keypoint_names,
+        )
+
+    def to_text(self) -> str:
+        stated = {name: value for name, value in vars(self).items() if value}
+        # MMEngine substitutes {{...}} even in comments. JSON's own braces never stand in such a pair.
+        return json.dumps({"version": VERSION, **stated}).replace("{{", r"\u007b\u007b")
+
+    @classmethod
+    def parse(cls, text: Any, origin: str) -> "Stamp":
+        try:
+            record = json.loads(text)
+            if record["version"] != VERSION:
+                raise WeightportError(
+                    f"{origin} has format version {record['version']}, and this weightport reads {VERSION}.",
+                    "Upgrade weightport.",
+                    origin,
+                )
+            return cls(
+                str(record["layout"]),
+                {name: convention_value(name, value) for name, value in record["conventions"].items()},
+                tuple(map(str, record.get("assumed", ()))),
+                tuple(map(int, record["blocks"])),
+                tuple(map(str, record.get("class_names", ()))),
+                tuple(map(str, record.get("keypoint_names", ()))),
+                str(record.get("sha256", "")),
+            )
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
+            raise WeightportError(
+                f"weightport's record in {origin} is damaged ({error}).",
+                "Convert again from the source, or remove the record and state the conventions with flags.",
+                origin,
+            ) from error
+
+
+def fingerprint(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
