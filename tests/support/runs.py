@@ -68,8 +68,8 @@ def write_dataset(folder, splits=None, *, empty=(), classes=CLASS_IDS, seed=0):
 
 
 def write_detector(path, checkpoint=None):
-    checkpoint = checkpoint or replace(tiny_detector(heads=("mask", "keypoint")), keypoint_names=KEYPOINTS)
-    save_checkpoint(checkpoint, "safetensors", path)
+    usual = tiny_detector(heads=("mask", "keypoint"), proposals_after_nms=50, max_detections=5)
+    save_checkpoint(checkpoint or replace(usual, keypoint_names=KEYPOINTS), "safetensors", path)
     return path
 
 

@@ -69,19 +69,18 @@ def test_divergence_blames_the_rate_and_keeps_good_weights_and_the_batch(weights
 
 @pytest.mark.parametrize("batch_size", [1, 5])  # met after some good steps, and at step 0
 def test_one_bad_annotation_is_named(weights, data, tmp_path, monkeypatch, batch_size):
-    """The data checks drop every bad box, so this one is spoilt behind their back."""
+    """The data checks drop every bad target, so this one is spoilt after them."""
     load = Job.example
 
     def spoilt(job, pick, rows=None):
         example = load(job, pick, rows)
-        example.target.boxes[
-            torch.tensor((job.train.objects.ids[example.rows] == 5011).tolist(), dtype=bool)
-        ] = torch.nan
-        return example
+        masks = example.target.masks.float()
+        masks[torch.from_numpy(job.train.objects.ids[example.rows] == 5011)] = torch.inf
+        return replace(example, target=replace(example.target, masks=masks))
 
     monkeypatch.setattr(Job, "example", spoilt)
 
-    (finding,) = failure_of(weights, data, tmp_path / "run", batch_size=batch_size)
+    (finding,) = failure_of(weights, data, tmp_path / "run", task="mask", batch_size=batch_size)
 
     assert finding.rule == "bad-annotation"
     assert "501.png, annotation 5011" in finding.where

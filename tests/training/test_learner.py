@@ -135,6 +135,16 @@ def test_collapsed_and_boundless_proposals_leave_the_heads_losses_finite(data, d
     assert 0 < outcome.losses["class"] < 20
 
 
+@pytest.mark.parametrize("body", ["resnet", "preact", "vgg"])
+def test_a_detector_on_a_single_map_trains_too(data, body):
+    job = job_for(data, tiny_detector(body, "c4"), task="box")
+    share = job.share(0, ALONE)
+
+    before, after = (take_steps(job, steps, 1e-3).compute_gradient(share).total for steps in (0, 3))
+
+    assert after < before
+
+
 @pytest.mark.slow
 def test_compiling_changes_no_gradient(data):
     gradients = []

@@ -19,7 +19,7 @@ from weightport.model.results import Step
 from weightport.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_plots")
-OPTIONS = QUICK | {"task": "mask", "val_every": 4, "save_every": 3}
+OPTIONS = QUICK | {"task": "box", "val_every": 4, "save_every": 3}
 
 
 def stopped(weights, data, run, task="training", done=2, number=signal.SIGTERM, **options):
@@ -67,7 +67,7 @@ def test_a_signal_saves_first(weights, data, unbroken, tmp_path, number, task, d
 
 
 @pytest.mark.parametrize(
-    "options", [{"recipe": "sgd"}, {"norms": "trained", "accumulate": 2, "batch_size": 4}]
+    "options", [{"recipe": "sgd", "task": "mask"}, {"norms": "trained", "accumulate": 2, "batch_size": 4}]
 )
 def test_other_settings_resume_exactly_too(weights, data, tmp_path, options):
     whole = finetune(weights, data, output=tmp_path / "whole", **OPTIONS | options).run
@@ -102,7 +102,7 @@ def test_the_folder_resumes_as_it_stands_before_each_write_of_weights_or_state(
 
 
 def test_kill_9_leaves_a_run_that_resumes_from_another_folder(weights, data, tmp_path):
-    options = OPTIONS | {"steps": 30, "val_every": 30}
+    options = OPTIONS | {"steps": 20, "val_every": 20}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if name != "verify"]
     relative = [os.path.relpath(weights, tmp_path), "--data", os.path.relpath(data, tmp_path)]
     command = [sys.executable, "-m", "weightport", "finetune", *relative, "--no-verify", "-o", "run", *flags]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from weightport.batches.examples import Example
+from weightport.batches.order import canvas_of
 from weightport.detector.freezing import freeze
 from weightport.detector.network import Detector
 from weightport.detector.structures import LossTerm
@@ -64,7 +65,7 @@ class Learner:
                 setattr(self.detector, part, torch.compile(getattr(self.detector, part), dynamic=True))
         self._model: nn.Module = Trainable(self.detector, _loss_options(settings))
         if ranks.count > 1:
-            self._model = DistributedDataParallel(self._model, broadcast_buffers=False)
+            self._model = DistributedDataParallel(self._model)
         self.optimizer = Optimizer(self.detector, settings.method)
         self.loss_scale = LossScale(settings.precision)
 
@@ -87,7 +88,8 @@ class Learner:
 
     @torch.no_grad()
     def losses(self, examples: Sequence[Example]) -> dict[str, float]:
-        return {name: float(term.mean) for name, term in self._forward(examples, None).items()}
+        canvas = canvas_of([example.pick for example in examples])
+        return {name: float(term.mean) for name, term in self._forward(examples, canvas).items()}
 
     def update(self, outcome: Outcome, lr: float) -> None:
         longest = self._settings.method.clip_norm or math.inf
@@ -138,7 +140,7 @@ class Learner:
         ).backward()  # the processes' gradients are averaged
         return {name: loss.detach() for name, loss in losses.items()}
 
-    def _forward(self, examples: Sequence[Example], canvas: tuple[int, int] | None) -> dict[str, LossTerm]:
+    def _forward(self, examples: Sequence[Example], canvas: tuple[int, int]) -> dict[str, LossTerm]:
         device = self._ranks.device
         images = [example.image.to(device, non_blocking=device.type == "cuda") for example in examples]
         targets = [example.target.to(device) for example in examples]

@@ -31,6 +31,8 @@ MOST_LOADERS = 8
 
 def train(job: Job, ranks: Ranks, progress: Progress) -> History:
     """Raises KeyboardInterrupt after saving, if interrupted, and ChecksFailed if the loss goes wrong."""
+    if job.state and job.state.history.evaluated_step == job.settings.steps:
+        return job.state.history
     with _repeatable(ranks.device), deferred_interrupts() as stop:
         loop = _Loop(job, ranks, progress, stop)
         try:

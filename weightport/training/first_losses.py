@@ -1,0 +1,44 @@
+"""The losses of a checkpoint on a dataset before any training, for `verify --data`."""
+
+import math
+
+import torch
+
+from weightport.batches.examples import load_example, order_of
+from weightport.datasets.dataset import Dataset
+from weightport.model.checkpoint import Checkpoint
+from weightport.training.learner import Learner
+from weightport.training.planning import plan
+from weightport.training.ranks import Ranks
+from weightport.training.start import starting_weights
+
+_HEATMAP_CELLS = 56 * 56
+
+
+def first_losses(
+    checkpoint: Checkpoint, dataset: Dataset, device: torch.device, image_size: int | None = None
+) -> dict[str, tuple[float, float | None]]:
+    """Each loss on the first batch of a run, with the value of a head that knows nothing, where it has one.
+
+    New heads are drawn as the frameworks draw them, so that features of a wrong size show in the losses.
+    """
+    task = next((t for t in reversed(dataset.tasks) if t in checkpoint.architecture.heads), "box")
+    settings = plan(
+        {"task": task, "recipe": "sgd", "batch_size": 2, "image_size": image_size, "precision": "float32"},
+        checkpoint,
+        dataset,
+        len(dataset),
+        device,
+        devices=1,
+    )
+    start = starting_weights(checkpoint, dataset, settings, device).checkpoint
+    picks = order_of(dataset, start.conventions, settings.batch_size).picks(0)
+    examples = [load_example(dataset, pick, task, start.conventions) for pick in picks]
+    losses = Learner(start, settings, Ranks(device)).losses(examples)
+    by_chance = {
+        "rpn_score": math.log(2),
+        "class": math.log(len(dataset.classes) + 1),
+        "mask": math.log(2),
+        "keypoint": math.log(_HEATMAP_CELLS),
+    }
+    return {name: (value, by_chance.get(name)) for name, value in losses.items()}
