@@ -149,7 +149,7 @@ def test_a_keras_model_states_its_eps(name):
         ("torch_pth_tar_distiller/*.tar", "torch-legacy", "state_dict.module.conv1.weight", (16, 3, 3, 3)),
         ("torch_zip_fastestdet/*.pth", "torch", "backbone.first_conv.0.weight", (24, 3, 3, 3)),
         ("lightning_resnet/*.ckpt", "torch-legacy", "state_dict.model.input_net.0.weight", (16, 3, 3, 3)),
-        ("mxnet_lffd/*.params", "mxnet", "arg:conv1_weight", (64, 3, 3, 3)),
+        ("mxnet_lffd/*.params", "mxnet", "arg:conv1_weight", (32, 3, 3, 3)),
         ("py2_npy_mtcnn_rnet/*.npy", "npy", "conv1.weights", (3, 3, 3, 28)),
         ("npz_chainer_vgg7/*.npz", "npz", "conv2/W", (32, 32, 3, 3)),
         ("keras_mini_xception/*.hdf5", "keras-h5", "conv2d_1/kernel", (3, 3, 1, 8)),

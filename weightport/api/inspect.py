@@ -98,6 +98,9 @@ def inspect(checkpoint: PathArgument, *, keys: bool = False, **reading: Unpack[R
         result = _unknown(bare, file, opened.evidence.match, None) if is_near_miss else _known(bare, opened)
         dropped = {path: f"dropped: {reason}" for path, reason in opened.accounting.dropped.items()}
         readings = {**opened.accounting.mapped, **dropped}
+        renamed = {path: text for path, text in readings.items() if path not in file.tensors}
+        readings |= {opened.file.tensors[path].key: text for path, text in reversed(renamed.items())}
+        result = replace(result, notes=opened.file.notes)
     listed = (
         KeyReading(p, t.shape, t.dtype.name, readings.get(p, "unread")) for p, t in file.tensors.items()
     )

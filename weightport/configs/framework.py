@@ -54,6 +54,7 @@ class Framework:
         facts: conventions that the config shows other than through settings.
         blocks: the blocks per stage that the config states.
         line: a setting, as the user would type it.
+        stock_model: where the framework's own model comes from, if it takes the weights but not the config.
     """
 
     title: str
@@ -69,6 +70,7 @@ class Framework:
     blocks: Callable[[Config], Any] = lambda config: None
     line: Callable[[str, Any], str] = lambda key, value: f"{key}: {value}"
     model_folder: bool = False
+    stock_model: str = ""
 
     def paths(self, weights: Path) -> list[Path]:
         return self.files(weights) if self.files else [weights.with_suffix(self.extension)]

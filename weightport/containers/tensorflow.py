@@ -15,8 +15,15 @@ from weightport.containers.source import Source, companion
 
 _DTYPES = {
     **dict(enumerate(("float32", "float64", "int32", "uint8", "int16", "int8"), start=1)),
-    8: "complex64", 9: "int64", 10: "bool", 14: "bfloat16", 17: "uint16", 18: "complex128",
-    19: "float16", 22: "uint32", 23: "uint64",
+    8: "complex64",
+    9: "int64",
+    10: "bool",
+    14: "bfloat16",
+    17: "uint16",
+    18: "complex128",
+    19: "float16",
+    22: "uint32",
+    23: "uint64",
 }
 _FOOTER_BYTES = 48
 _HEADER_SHARDS, _HEADER_ENDIANNESS = 1, 2

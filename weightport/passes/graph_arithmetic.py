@@ -63,7 +63,10 @@ def _effective_weight(norm: Operation, weight: Tensor, var: Tensor, eps: float) 
 
 
 def input_conventions(file: TensorFile) -> dict[str, Any]:
-    """What the graph does to the pixels before its first convolution. Empty if it does nothing known."""
+    """What the graph does to the pixels before its first convolution. Empty if it does nothing known.
+
+    `settle_norms` comes first.
+    """
     graph = Graph(file)
     step, found = graph.first_conv(), {}
     scale, shift = np.ones(3), np.zeros(3)  # the convolution sees scale * x + shift
@@ -79,12 +82,20 @@ def input_conventions(file: TensorFile) -> dict[str, Any]:
                 shift = shift + scale * (values if step.kind == "Add" else -values)
             elif step.kind in ("Mul", "Div"):
                 scale = scale * (values if step.kind == "Mul" else 1 / values)
+            elif step.kind == "BatchNormalization":
+                parts = [t.float64() for at in (2, 3, 4) if (t := graph.stored(step, at)) and t.shape == (3,)]
+                if len(parts) < 3:
+                    return {}
+                gain = values / np.sqrt(parts[2] + file.conventions.get("norm_eps", 0))
+                scale, shift = scale * gain, shift + scale * (parts[0] - parts[1] * gain)
             elif step.kind == "Gather" and values.tolist() == [2, 1, 0]:
                 found["order"] = "BGR"
             else:
                 return {}
     is_ours = "weightport_onnx_version" in file.metadata
-    if not (np.isfinite([scale, shift]).all() and (scale > 0).all()) or not (is_ours or shift.any()):
+    if not (np.isfinite([scale, shift]).all() and (scale > 0).all()) or not (
+        is_ours or shift.any() or (scale != 1).any()
+    ):
         return {}
     mean, std = (
         tuple(float(f"{value:.7g}") + 0 for value in values) for values in (-shift / scale, 1 / scale)

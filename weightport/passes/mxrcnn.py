@@ -13,7 +13,7 @@ from weightport.model.tensors import Tensor
 from weightport.passes.arithmetic import computed
 from weightport.passes.graph_arithmetic import PIXEL_SCALE_THRESHOLD
 
-INPUT_NORM, _FOLDED_DELTAS = "extra.input.norm", "extra.folded_deltas"
+INPUT_NORM, _FOLDED_DELTAS = "extra.input.norm", "extra.box.folded_deltas"
 
 
 def _without(checkpoint: Checkpoint, name: str) -> Checkpoint:

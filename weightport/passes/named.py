@@ -8,6 +8,7 @@ import numpy as np
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.modules import Conv, output_width
 from weightport.model.tensors import Tensor
+from weightport.passes import mxrcnn
 
 
 @dataclass(frozen=True)
@@ -39,4 +40,7 @@ def _add_upsampler(checkpoint: Checkpoint) -> Checkpoint:
 
 NAMED_PASSES = {
     "keypoint-upsampler": NamedPass(_drop_upsampler, _add_upsampler),
+    "input-norm": NamedPass(mxrcnn.read_input_norm, mxrcnn.write_input_norm),
+    "two-way-objectness": NamedPass(mxrcnn.read_two_way_objectness, mxrcnn.write_two_way_objectness),
+    "folded-deltas": NamedPass(mxrcnn.read_folded_deltas, lambda checkpoint: checkpoint),
 }

@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from weightport.containers.mxnet_symbol import proposal_conventions, read_symbol
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding
 from weightport.model.tensors import TensorFile
 from weightport.passes.graph_arithmetic import input_conventions, settle_norms
-from weightport.pipeline.evidence import unreadable_config
+from weightport.pipeline.gathering import unreadable_config
 from weightport.tables.graph_names import NotAResNet, with_graph_names
 from weightport.tables.loading import builtin_table
 from weightport.tables.numbered_names import with_keras_names
@@ -17,10 +18,14 @@ from weightport.tables.numbered_names import with_keras_names
 _TEST_COPY = re.compile(r"^(arg:.+)(_weight|_bias)_test$")
 
 
+def symbol_beside(file: TensorFile) -> Path | None:
+    return next((path for path in file.beside if path.name.endswith("-symbol.json")), None)
+
+
 def prepared_for_tables(file: TensorFile, *, rename: bool) -> tuple[TensorFile, list[Finding]]:
     """Without `rename`, the stored names stay, for a user's table that is written for them."""
     findings = []
-    if symbol := next((path for path in file.beside if path.name.endswith("-symbol.json")), None):
+    if symbol := symbol_beside(file):
         try:
             graph = read_symbol(symbol, file.tensors)
             file = replace(file, graph=graph, conventions=proposal_conventions(graph))

@@ -15,6 +15,7 @@ from weightport.model.findings import Finding, rule
 from weightport.model.modules import GroupNorm
 from weightport.model.reading import PathArgument, Reading
 from weightport.model.tensors import TensorFile
+from weightport.passes.mxrcnn import INPUT_NORM
 from weightport.passes.named import NAMED_PASSES
 from weightport.pipeline import accounting as accounts
 from weightport.pipeline import refusals
@@ -23,8 +24,9 @@ from weightport.pipeline.evidence import Evidence
 from weightport.pipeline.flags import stated_conventions
 from weightport.pipeline.gathering import gather, given_config, signs_of, stale_config
 from weightport.pipeline.layouts import available_layouts, layout_named, own_format
+from weightport.pipeline.naming import prepared_for_tables, symbol_beside
 from weightport.tables.assembling import Assembly, assemble
-from weightport.tables.holes import find_holes, short_heads, stage_lengths
+from weightport.tables.holes import Hole, find_holes, short_heads, stage_lengths
 from weightport.tables.matching import Match
 from weightport.tables.networks import Network, choose_network, find_networks, unwrapped
 from weightport.tables.shapes import misshapen
@@ -69,7 +71,8 @@ class Opened:
     @property
     def inputs(self) -> list[Path]:
         """The files that were read, which no output may replace."""
-        return [self.file.path, *(Path(config.origin) for config in self.evidence.configs)]
+        configs = (Path(config.origin) for config in self.evidence.configs)
+        return [self.file.path, *configs, *filter(None, [symbol_beside(self.file)])]
 
     def advice(self, **conventions: Any) -> str:
         """The flag, and the config lines or the conversion, that give the conventions these values."""
@@ -88,12 +91,13 @@ def open_tensors(file: TensorFile, reading: Reading, *, only_backbone: bool = Fa
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     stated = stated_conventions(reading)
     given = given_config(Path(path)) if (path := reading.get("config")) else None
+    file, findings = prepared_for_tables(file, rename=not reading.get("mapping"))
     networks = _networks(file, reading)
     network = choose_network(networks, reading.get("network"), file.source)
     match = network.match
     refusals.refuse_by_keys(file, match, only_backbone)
     kept = {slot.module for slot in match.slots.values() if not only_backbone or _is_backbone(slot.module)}
-    evidence, findings = gather(file, match, traits_of(kept), stated, given)
+    evidence, unusable = gather(file, match, traits_of(kept), stated, given)
     refusals.refuse_by_config(evidence, only_backbone)
 
     conventions = evidence.conventions()
@@ -109,6 +113,7 @@ def open_tensors(file: TensorFile, reading: Reading, *, only_backbone: bool = Fa
     others = [other for other in networks if other is not network]
     accounting = accounts.account(file, match, others, missing, kept if only_backbone else None)
     findings += [
+        *unusable,
         *accounts.missing_tensors(file.source, evidence.traits, accounting),
         *accounts.misshapen_tensors(file.source, problems),
         *accounts.unread_tensors(file, match.table.name, accounting),
@@ -166,7 +171,14 @@ def _missing_keys(evidence: Evidence, assembly: Assembly) -> dict[str, str]:
     ours = (speller.key(slot.module, min(slot.kinds), slot.field) or key).removesuffix(suffix)
     before, found, after = key.rpartition(ours)
     missing = {}
-    for hole in find_holes(assembly, evidence.traits, blocks):
+    holes = find_holes(assembly, evidence.traits, blocks)
+    if (
+        "input-norm" in match.table.passes
+        and "preact" in evidence.traits
+        and INPUT_NORM not in assembly.found
+    ):
+        holes += [Hole(INPUT_NORM, "batchnorm", field) for field in ("weight", "bias", "mean", "var")]
+    for hole in holes:
         norm = assembly.modules.get(f"{hole.module}.norm")
         is_grouped = hole.kind == "groupnorm" or isinstance(norm, GroupNorm)
         spelt = speller.key(hole.module, hole.kind, hole.field, grouped=is_grouped)

@@ -249,6 +249,15 @@ def not_expressible(plan: Plan, source: str, output: str) -> Iterator[Finding]:
     the loss. The wrong stride placement or padding changes every feature: choose another target, or fine-tune.
     `verify --against` measures the effect.
     """
+    stock_model = framework_named(plan.target.table.config).stock_model
+    if stock_model and any((d.name, d.treatment) == ("stride_in", "configured") for d in plan.differences):
+        yield Finding.warning(
+            "stride-placement",
+            where=output,
+            message=f"These weights stride in the {plan.checkpoint.conventions.stride_in} convolution. The "
+            f"ResNet of {stock_model} does not: it would load them without a word and give wrong features.",
+            remedy="Build the model with build_model() from the Python file beside the weights.",
+        )
     lost = [difference for difference in plan.differences if not difference.exact]
     if lost:
         yield Finding(

@@ -12,6 +12,7 @@ from weightport.tables.table import Facts
 CONTAINERS = ("safetensors", "torch", "torch-legacy", "pickle", "pickle-py3", "npz", "mxnet", "keras-h5")
 PREDICTORS = ("box.scores", "box.deltas", "mask.logits")
 _STORAGE_CHOICES = {
+    "order": ("computing", "by-depth"),
     "kernels": ("OIHW", "HWIO"),
     "linear": ("OI", "IO", "OI11", "11IO"),
     "flatten": ("CHW", "HWC"),

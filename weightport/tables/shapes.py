@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.modules import Conv, Deconv, GroupNorm, Linear, Module, output_width, tensors_of
+from weightport.tables.table import EXTRA
 
 
 def misshapen(checkpoint: Checkpoint) -> list[tuple[str, str]]:
@@ -27,6 +28,8 @@ def _own_faults(name: str, module: Module) -> list[str]:
         return [f"{weight.key} has shape {weight.shape}, and {name} needs {rank} non-empty axes"]
     width = output_width(module)
     faults = []
+    if name.startswith(EXTRA):  # the pass that takes it in has left it
+        faults.append(f"{weight.key} and its neighbours have shapes or values that the layout does not allow")
     for field, tensor in tensors_of(module).items():
         if not tensor.is_float or tensor.dtype.itemsize < 2:
             faults.append(f"{tensor.key} holds {tensor.dtype.name}; quantised weights are not supported")

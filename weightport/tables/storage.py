@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from weightport.model import names
 from weightport.model.modules import Conv, Deconv, Linear, Module, output_width, tensors_of
 from weightport.model.tensors import Tensor
 
@@ -32,7 +33,17 @@ def to_stored(canonical: Mapping[str, Module], storage: Storage, ratios: int) ->
         _repeat_for_each_class(modules)
     _add_background(modules, storage)
     _reorder(modules, storage, ratios, inverse=True)
-    return {name: _redo_axes(module, storage) for name, module in modules.items()}
+    order = sorted(modules, key=_depth) if storage.get("order") == "by-depth" else modules
+    return {name: _redo_axes(modules[name], storage) for name in order}
+
+
+def _depth(name: str) -> tuple[int, ...]:
+    """Keras lists layers by their distance from the output, so a shortcut stands with the last convolution."""
+    layer = names.layer_of(name)
+    if not layer.endswith((".conv3", ".shortcut")):
+        return names.computing_order(name)
+    last = layer.rpartition(".")[0] + ".conv3"
+    return (*names.computing_order(last), names.is_norm(name), layer == last)
 
 
 def _transposed(tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
