@@ -1,6 +1,7 @@
 """The annotation checks against pycocotools merely loading the file, on generated sets the size of COCO.
 
-Each measurement is a fresh process. Time is that of the job alone, without imports; memory is the process's peak.
+Each measurement is a fresh process. Time is that of the job alone, without imports; memory is the process's peak,
+as Linux reports it.
 """
 
 import json
@@ -32,15 +33,16 @@ JOBS = {
     "images": ("from weightport.datasets.loading import check_dataset", "kept = check_dataset(path)"),
 }
 TIMED = """
-import json, resource, sys, time
+import json, os, sys, time
 path = sys.argv[1]
 {}
 wall, cpu = time.perf_counter(), time.process_time()
 {}
 wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+# Not getrusage, whose peak starts from that of the parent process.
+peak = int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) / 1024
 print(json.dumps([wall, cpu, peak]), flush=True)
-__import__("os")._exit(0)
+os._exit(0)
 """
 
 

@@ -136,7 +136,9 @@ def annotation_ids(dataset: Dataset) -> Iterator[Fault]:
     id, and takes id 0 for "unmatched", so that perfect detections score under 100. `--fix` renumbers them.
     """
     ids = dataset.objects.ids
-    rows = np.flatnonzero(np.fromiter((type(own) is int and abs(own) < 2**63 for own in ids), bool, len(ids)))
+    rows = np.arange(len(ids))
+    if ids.dtype == object:
+        rows = rows[np.array([type(own) is int and abs(own) < 2**63 for own in ids], bool)]
     numbers = ids[rows].astype(np.int64)
     files = {source: n for n, source in enumerate(dict.fromkeys(image.source for image in dataset.images))}
     file = np.array([files[image.source] for image in dataset.images], np.int64)[dataset.objects.image[rows]]

@@ -1,7 +1,9 @@
 """COCO json. It is read a column at a time, because these files reach a million objects."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
+from itertools import compress, repeat
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +47,7 @@ class _Reader:
         self.split = folder.split_of(path)
         self.flaws: list[Flaw] = []
         self.entries = self._list("annotations")
+        self.fields: set[str] = set().union(*self.entries)
         self.unread = np.zeros(len(self.entries), bool)
         self.images, image_of, self.base = self._images()
         self.image = self._look_up("image_id", image_of)
@@ -73,12 +76,13 @@ class _Reader:
             boxes=CORNER_AND_SIZE.boxes(self._boxes(), np.empty(0)),
             crowd=self._crowd(),
             areas=self._areas(),
-            ids=object_column(self._ids()),
-            masks=object_column(_mask(entry.pop("segmentation", None), self.base) for entry in entries),
-            mask_boxes=np.full((len(entries), 4), np.nan),
+            ids=self._ids(),
+            masks=self._masks(),
+            mask_boxes=np.broadcast_to(np.nan, (len(entries), 4)),
             keypoints=keypoints,
-            poses=object_column(read_pose(entry, self.base) for entry in entries),
+            poses=self._poses(),
         )
+        entries.clear()  # most of the memory, freed before the columns are copied
         kept = np.flatnonzero(~self.unread)
         objects = objects[kept[np.argsort(self.image[kept], kind="stable")]]
         return Dataset(self.images, objects, tuple(class_ids), tuple(class_ids.values()), skeleton)
@@ -153,22 +157,42 @@ class _Reader:
                 )
         return dict(sorted(categories.items(), key=lambda item: (isinstance(item[0], str), item[0])))
 
+    def _column(self, field: str) -> list[Any]:
+        """Each annotation's value, or None."""
+        return list(map(dict.get, self.entries, repeat(field)))
+
+    def _rows_with(self, field: str) -> list[int]:
+        return list(compress(range(len(self.entries)), self._column(field))) if field in self.fields else []
+
     def _look_up(self, field: str, table: dict[int | str, int]) -> np.ndarray:
         """-1 where the table lacks the entry's value."""
-        values = [entry.get(field) for entry in self.entries]
+        values = self._column(field)
         if not set(map(type, values)) <= {int}:
             values = list(map(_key, values))
-        return np.array([table.get(value, -1) for value in values], np.int64)  # type: ignore[arg-type]
+        return np.fromiter(map(table.get, values, repeat(-1)), np.int64, len(values))
 
-    def _ids(self) -> list[int | str]:
-        ids = [entry.get("id") for entry in self.entries]
-        return [
-            own if type(own) is int else Place(f"entry {n}") if own is None else _key(own)
-            for n, own in enumerate(ids, 1)
-        ]
+    def _ids(self) -> np.ndarray:
+        ids = self._column("id")
+        if set(map(type, ids)) <= {int}:
+            with suppress(OverflowError):
+                return np.array(ids, np.int64)
+        return object_column(
+            Place(f"entry {n}") if own is None else _key(own) for n, own in enumerate(ids, 1)
+        )
+
+    def _masks(self) -> np.ndarray:
+        if "segmentation" not in self.fields:
+            return np.full(len(self.entries), None)
+        # Popping frees each polygon's list as its array is made.
+        return object_column(_mask(entry.pop("segmentation", None), self.base) for entry in self.entries)
+
+    def _poses(self) -> np.ndarray:
+        if self.fields.isdisjoint(("rot_mat", "trans_mat")):
+            return np.full(len(self.entries), None)
+        return object_column(read_pose(entry, self.base) for entry in self.entries)
 
     def _boxes(self) -> np.ndarray:
-        written = [entry.get("bbox") or NO_BOX for entry in self.entries]
+        written = [box or NO_BOX for box in self._column("bbox")]
         try:
             return np.array(written, np.float64).reshape(len(written), 4)
         except (ValueError, TypeError, OverflowError):
@@ -184,7 +208,7 @@ class _Reader:
 
     def _crowd(self) -> np.ndarray:
         crowd = np.zeros(len(self.entries), bool)
-        for row in [row for row, entry in enumerate(self.entries) if entry.get("iscrowd")]:
+        for row in self._rows_with("iscrowd"):
             try:
                 crowd[row] = is_true(self.entries[row]["iscrowd"])
             except ValueError as error:
@@ -193,9 +217,7 @@ class _Reader:
 
     def _areas(self) -> np.ndarray:
         try:
-            areas = np.array([entry.get("area") for entry in self.entries], np.float64).reshape(
-                len(self.entries)
-            )
+            areas = np.array(self._column("area"), np.float64).reshape(len(self.entries))
         except (ValueError, TypeError, OverflowError):
             return np.full(len(self.entries), np.nan)  # they are worked out when they are needed
         return np.where(np.isfinite(areas), areas, np.nan)
@@ -203,7 +225,7 @@ class _Reader:
     def _keypoints(self, categories: dict[int | str, Entry]) -> tuple[Skeleton | None, np.ndarray]:
         """Categories with different keypoints share one skeleton, which holds all their names."""
         rows_by_category: dict[int | str, list[int]] = {}
-        for row in [row for row, entry in enumerate(self.entries) if entry.get("keypoints")]:
+        for row in self._rows_with("keypoints"):
             rows_by_category.setdefault(_key(self.entries[row].get("category_id")), []).append(row)
         skeletons = {
             key: self._skeleton(category, rows_by_category[key])

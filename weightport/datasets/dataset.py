@@ -4,9 +4,11 @@ Coordinates are in pixels of the image as `ImageRecord.open` gives it. They are 
 top left corner of the first pixel, and a box around the whole image is (0, 0, width, height).
 """
 
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -58,7 +60,7 @@ class Objects:
         boxes: (N, 4) float64 x1, y1, x2, y2.
         crowd: (N,) bool; regions that are neither learnt nor scored.
         areas: (N,) float64 as stated; NaN where not.
-        ids: (N,) objects: the dataset's own id, else the place in its file, such as "line 3".
+        ids: (N,) int64 or objects: the dataset's own id, else the place in its file, such as "line 3".
         masks: (N,) objects: a `masks.Mask`, or None.
         mask_boxes: (N, 4) around each mask; NaN without one, and until the checks have measured it.
         keypoints: (N, K, 3) float64 x, y and 0 (unlabelled), 1 (hidden) or 2 (visible). K may be 0.
@@ -84,11 +86,11 @@ class Objects:
 
     @cached_property
     def has_mask(self) -> np.ndarray:
-        return np.fromiter((mask is not None for mask in self.masks), bool, len(self))
+        return _present(self.masks)
 
     @cached_property
     def has_pose(self) -> np.ndarray:
-        return np.fromiter((pose is not None for pose in self.poses), bool, len(self))
+        return _present(self.poses)
 
     @property
     def has_keypoints(self) -> np.ndarray:
@@ -203,6 +205,10 @@ class Place(str):
     """Where an annotation without an id stands in its file, such as "line 3"."""
 
     __slots__ = ()
+
+
+def _present(column: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(operator.is_not, column.tolist(), repeat(None)), bool, len(column))
 
 
 def object_column(values: Iterable[Any]) -> np.ndarray:

@@ -17,6 +17,7 @@ from weightport.datasets.splits import split_called, split_of
 from weightport.images import IMAGE_SUFFIXES, is_image_name, visible_files
 from weightport.model.errors import WeightportError
 
+_STRIPPED = (*IMAGE_SUFFIXES, ".heic")
 _NAMES_SAMPLED = 300
 _FOLDERS_SEARCHED = 20_000  # around an annotation file, which may lie anywhere
 _OF_IMAGES = re.compile(r"image|img|photo|picture|frames", re.IGNORECASE)
@@ -203,7 +204,7 @@ class _Index:
 def stem(name: str) -> str:
     """Without an image's extension, and folded for comparison."""
     name = _folded(name)
-    return name.rpartition(".")[0] if name.endswith((*IMAGE_SUFFIXES, ".heic")) else name
+    return name.rpartition(".")[0] if name.endswith(_STRIPPED) else name
 
 
 def base_name(name: str) -> str:

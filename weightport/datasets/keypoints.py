@@ -109,7 +109,10 @@ def _words(name: str) -> list[str]:
     """`leftEye`, `Left Eye` and `lefteye` all give ["left", "eye"]."""
     words = (word.lower() for word in _WORDS.findall(name))
     return [
-        part for word in words for part in re.split("(^left|^right|left$|(?<!b)(?<!up)right$)", word) if part
+        part
+        for word in words
+        for part in re.split("(^left|^right|(?<!c)left$|(?<!b)(?<!up)right$)", word)
+        if part
     ]
 
 

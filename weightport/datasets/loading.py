@@ -17,7 +17,7 @@ from weightport.datasets.faults import counted
 from weightport.datasets.folder import base_name
 from weightport.datasets.image_rules import picture_key
 from weightport.datasets.source import Source
-from weightport.datasets.splits import split_in
+from weightport.datasets.splits import split_called, split_in
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, NotChecked, rule
 from weightport.model.results import Progress, silent
@@ -168,7 +168,8 @@ def _training_split(annotations: Annotations) -> str:
     names = annotations.split_names
     if own := next((name for name in _TRAINABLE if name in names), None):
         return own
-    if names == [split_in(annotations.path.resolve().name)]:  # the user pointed at this very split
+    pointed_at = not annotations.folder.whole or names == [split_called(annotations.path.resolve().name)]
+    if pointed_at and len(names) == 1:
         return names[0]
     source = shlex.quote(str(Path(annotations.folder.root, annotations.sources[0].name)))
     raise WeightportError(

@@ -4,10 +4,12 @@ import codecs
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
+import msgspec
 from defusedxml import DefusedXmlException, ElementTree
 
 from weightport.model.errors import WeightportError
@@ -65,7 +67,9 @@ def read_lines(path: str | Path) -> list[tuple[int, str]]:
 
 def read_json(path: str | Path) -> Any:
     text = read_text(path)
-    try:
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(text)
+    try:  # the standard parser is much slower, but it reads NaN and says where a fault is
         return json.loads(text)
     except json.JSONDecodeError as error:
         raise UnreadableFile(path, _json_fault(text, error)) from error
@@ -103,6 +107,8 @@ def number(value: Any) -> float:
 
 def pixel_count(value: Any) -> int:
     """A stated width or height; 0 where there is none worth having."""
+    if type(value) is int and 0 <= value < 2**31:
+        return value
     try:
         return round(size) if 0 < (size := number(value)) < 2**31 else 0
     except ValueError:
