@@ -45,3 +45,8 @@ $(FUZZ_TARGETS): fuzz-%: build/fuzz/.seeded
 .PHONY: benchmark-data
 benchmark-data: $(INSTALLED)
 	$(BIN)/python -m benchmarks.check_data
+
+DEVICE ?= cpu
+.PHONY: benchmark-detector
+benchmark-detector: $(INSTALLED)
+	$(BIN)/python -m benchmarks.detector_speed --device $(DEVICE)

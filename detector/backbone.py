@@ -13,7 +13,9 @@ from weightport.detector.preprocessing import ImageSize, input_shape, normalised
 from weightport.detector.structures import Batch, Size
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.errors import WeightportError
 
+_MOST_PIXELS = 50_000_000  # the feature maps of this many already take over 20 GB
 VGG_SIDE = 7  # of the map that VGG's first hidden layer reads
 SMALLEST_CANVAS = 32  # below this, a body's last map would have no cells
 
@@ -66,6 +68,12 @@ class Backbone(nn.Module):
         """
         originals = tuple((image.shape[1], image.shape[2]) for image in images)
         sizes = tuple(input_shape(original, size, self.conventions) for original in originals)
+        if large := [shape for shape in sizes if shape[0] * shape[1] > _MOST_PIXELS]:
+            raise WeightportError(
+                f"An image of {large[0][1]}x{large[0][0]} is over the {_MOST_PIXELS // 10**6} megapixels "
+                "that the network may be given.",
+                "Use a smaller --image-size, or cut the image into tiles.",
+            )
         resized = [
             resize(image.to(self.device), shape, self.conventions.resize)
             for image, shape in zip(images, sizes, strict=True)

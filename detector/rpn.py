@@ -17,6 +17,7 @@ from weightport.model.conventions import Conventions
 
 PYRAMID_STAGES = (2, 3, 4, 5)
 RPN_WEIGHTS = (1, 1, 1, 1)
+_BOXES_PER_NMS = 65536  # a GPU's table of pairs then takes 512 MiB
 
 
 class Pyramid(nn.ModuleDict):
@@ -120,10 +121,9 @@ def best_proposals(
 def _survivors(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     """(N, R): which boxes NMS keeps within each image."""
     kept = torch.zeros_like(scores, dtype=torch.bool)
-    if boxes.is_cpu:
-        for row, image_boxes, image_scores in zip(kept, boxes, scores, strict=True):
-            row.index_fill_(0, nms(image_boxes, image_scores, threshold), True)
-    else:  # each call waits for the device, so the images are set side by side and share one
-        apart = torch.arange(len(boxes), device=boxes.device)[:, None, None] * (boxes.max() + 1)
-        kept.view(-1).index_fill_(0, nms((boxes + apart).flatten(0, 1), scores.flatten(), threshold), True)
+    # On the CPU the cost is in the pairs. Elsewhere it is in waiting for each call, so images share one.
+    together = 1 if boxes.is_cpu else max(_BOXES_PER_NMS // boxes.shape[1], 1)
+    for flags, some, ranks in zip(*(part.split(together) for part in (kept, boxes, scores)), strict=True):
+        apart = torch.arange(len(some), device=some.device)[:, None, None] * (some.max() + 1)
+        flags.view(-1).index_fill_(0, nms((some + apart).flatten(0, 1), ranks.flatten(), threshold), True)
     return kept

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as rle
 
+from weightport.datasets.masks import RunLengths, coco_rle, decode_mask, encode_mask
 from weightport.detector.boxes import as_written
 from weightport.detector.masks import each_mask
 from weightport.detector.structures import Detections
@@ -39,7 +39,8 @@ class Detection:
         """(height, width) bool."""
         if self.mask is None:
             return None
-        return rle.decode({"size": self.mask["size"], "counts": self.mask["counts"].encode()}).view(bool)
+        height, width = self.mask["size"]
+        return decode_mask(RunLengths(height, width, self.mask["counts"]), width, height)
 
     def to_json(self) -> dict[str, Any]:
         values = {"box": self.box, "score": self.score, "class": self.label, "name": self.name}
@@ -70,7 +71,8 @@ def plain_detections(found: Detections, checkpoint: Checkpoint) -> tuple[Detecti
     conventions, names, absent = checkpoint.conventions, checkpoint.class_names, [None] * len(found)
     masks: Sequence[dict[str, Any] | None] = absent
     if found.mask_probabilities is not None:
-        masks = [_encoded(mask.numpy()) for mask in each_mask(found, conventions)]
+        height, width = found.image_size
+        masks = [coco_rle(encode_mask(mask.numpy()), width, height) for mask in each_mask(found, conventions)]
     keypoints = absent if found.keypoints is None else _rounded(found.keypoints.nan_to_num(), 6)
     boxes, scores = _rounded(as_written(found.boxes, conventions), 3), _rounded(found.scores, 6)
     return tuple(
@@ -93,8 +95,3 @@ def write_predictions(path: Path, predictions: Sequence[Prediction], checkpoint:
 
 def _rounded(values: Any, digits: int) -> list[Any]:
     return values.double().numpy().round(digits).tolist()
-
-
-def _encoded(mask: np.ndarray) -> dict[str, Any]:
-    runs = rle.encode(np.asfortranarray(mask).view(np.uint8))
-    return {"size": list(mask.shape), "counts": runs["counts"].decode()}

@@ -1,0 +1,112 @@
+"""Choosing a device, and computing the same on each."""
+
+from collections import Counter
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.support.networks import scene, tiny_detector
+from weightport.detector.agreement import agreement
+from weightport.detector.devices import choose_device
+from weightport.detector.freezing import freeze
+from weightport.detector.network import Detector
+from weightport.detector.training import LossOptions, Trainable
+from weightport.model.errors import WeightportError
+
+ACCELERATORS = [
+    pytest.param(name, marks=pytest.mark.skipif(not is_there, reason=f"needs a {name} device"))
+    for name, is_there in (("cuda", torch.cuda.is_available()), ("mps", torch.backends.mps.is_available()))
+]
+
+
+@pytest.fixture
+def hardware(monkeypatch):
+    def pretend(gpus, apple):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: apple)
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("gpus", "apple", "chosen"), [(1, True, "cuda"), (0, True, "mps"), (0, False, "cpu")]
+)
+def test_auto_takes_cuda_then_mps_then_the_cpu(hardware, gpus, apple, chosen):
+    hardware(gpus, apple)
+    assert choose_device("auto") == torch.device(chosen)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "name", "cause"),
+    [
+        (0, "cuda", "CUDA"),
+        (0, "mps", "no Apple GPU"),
+        (2, "cuda:2", "last CUDA device is cuda:1"),
+        (1, "gpu", "not a"),
+    ],
+)
+def test_a_device_that_is_not_there_is_explained(hardware, gpus, name, cause):
+    hardware(gpus, False)
+    with pytest.raises(WeightportError, match=cause):
+        choose_device(name)
+
+
+def step(count, device="cpu"):
+    """Every anchor and proposal is sampled, so the losses do not depend on a device's random numbers."""
+    detector = Detector(tiny_detector(heads=("mask", "keypoint")), tuned=True).to(device)
+    freeze(detector)
+    everything = {"anchors_per_image": 10_000, "roi_foreground": 1, "proposals_after_nms": 20}
+    model = Trainable(detector, LossOptions(rois_per_image=32, **everything))
+    images, targets = zip(*(scene(i, (64, 96)) for i in range(count)), strict=True)
+    terms = model([image.to(device) for image in images], [t.to(device) for t in targets], range(count))
+    sum(term.mean for term in terms.values()).backward()
+    return torch.stack([term.mean for term in terms.values()]).detach().cpu()
+
+
+@pytest.fixture
+def as_if_on_a_gpu(monkeypatch):
+    """Makes the CPU take the branches that are meant for other devices."""
+    return lambda: monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+
+
+def test_the_branches_for_a_gpu_give_the_losses_of_those_for_the_cpu(as_if_on_a_gpu):
+    expected = step(3)
+    as_if_on_a_gpu()
+    torch.testing.assert_close(step(3), expected)
+
+
+def test_a_step_waits_for_the_device_no_more_often_with_more_images(as_if_on_a_gpu):
+    waiting = {"nonzero", "nms", "_local_scalar_dense", "masked_select", "_unique2", "repeat_interleave"}
+    waits = Counter()
+
+    class Operators(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            name = function.__name__.partition(".")[0]
+            indices = arguments[1] if name in ("index", "index_put", "index_put_") else ()
+            waits[count] += name in waiting or any(i is not None and i.dtype == torch.bool for i in indices)
+            return function(*arguments, **(options or {}))
+
+    class Methods(TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            waits[count] += getattr(function, "__name__", "") in ("tolist", "numpy")
+            return function(*arguments, **(options or {}))
+
+    as_if_on_a_gpu()
+    for count in (1, 5):
+        with Operators(), Methods():
+            step(count)
+    assert 0 < waits[1] == waits[5]
+
+
+@pytest.mark.parametrize("device", ACCELERATORS)
+def test_an_accelerator_has_the_losses_and_detections_of_the_cpu(device):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        torch.testing.assert_close(step(2, device), step(2), rtol=1e-3, atol=1e-4)
+        checkpoint = tiny_detector(heads=("mask", "keypoint"))
+        found = [Detector(checkpoint, tuned=True).to(d).detect([scene(0)[0]]) for d in (device, "cpu")]
+    measured = agreement(*found)
+    assert (measured.share, measured.total) == (1, 20)
+    assert measured.max_box_shift < 0.1
