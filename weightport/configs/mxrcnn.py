@@ -1,4 +1,4 @@
-"""mx-rcnn takes its settings as options, so a YAML file lists them. MXNet itself loads the symbol beside it."""
+"""mx-rcnn takes its settings as options, which a YAML file lists. MXNet loads the symbol beside it."""
 
 import re
 from pathlib import Path

@@ -7,6 +7,7 @@ from os.path import commonprefix
 from shlex import quote
 
 from weightport.model import names
+from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
 from weightport.model.tensors import TensorFile
 from weightport.tables.matching import Match
@@ -137,9 +138,23 @@ def misshapen_tensors(source: str, problems: Sequence[tuple[str, str]]) -> Itera
             where=where,
             message=f"In {source}, {first}.",
             items=tuple(text for _, text in problems[1:]),
-            remedy="Convert again from the original weights. If it is another network, --keep-names still moves "
-            "it between containers.",
+            remedy="Convert again from the original weights. If it is another network, --keep-names "
+            "still moves it between containers.",
         )
+
+
+def split_class_count(checkpoint: Checkpoint) -> Finding | None:
+    """A box head whose scores and deltas were made for different numbers of classes."""
+    scores, deltas = (checkpoint.modules[f"box.{part}"].weight for part in ("scores", "deltas"))
+    if len(deltas.shape) != 2 or deltas.shape[0] % 4 or deltas.shape[0] in (4, 4 * scores.shape[0] - 4):
+        return None
+    return Finding.error(
+        "class-count",
+        where=deltas.key,
+        message=f"{scores.key} is for {scores.shape[0] - 1} classes, but {deltas.key} is for "
+        f"{deltas.shape[0] // 4} (both without the background).",
+        remedy="The count was changed in one of its two places. Convert with --only backbone, and train a new head.",
+    )
 
 
 @rule("several-networks")
@@ -153,7 +168,7 @@ def several_networks(source: str, taken: Network, networks: Sequence[Network]) -
         yield Finding.note(
             "several-networks",
             where=taken.name,
-            message=f"{source} holds {len(networks)} networks. Took {taken.name}, and left {', '.join(others)}.",
+            message=f"{source} holds {len(networks)} networks. Took {taken.name}; left {', '.join(others)}.",
             remedy=f"To take another: --network {quote(others[0])}",
         )
 
@@ -184,6 +199,6 @@ def ambiguous_layout(source: str, taken: Network) -> Iterator[Finding]:
         yield Finding.warning(
             "ambiguous-layout",
             where=source,
-            message=f"{source} was read as {match.table.name}, but {' and '.join(differing)} would fit as well.",
+            message=f"{source} was read as {match.table.name}, but {' and '.join(differing)} fits too.",
             remedy=f"Say which it is: --from {match.table.name} or --from {differing[0]}.",
         )

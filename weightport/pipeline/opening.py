@@ -91,7 +91,7 @@ def open_tensors(file: TensorFile, reading: Reading, *, only_backbone: bool = Fa
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     stated = stated_conventions(reading)
     given = given_config(Path(path)) if (path := reading.get("config")) else None
-    file, findings = prepared_for_tables(file, rename=not reading.get("mapping"))
+    file, findings = prepared_for_tables(file, reading)
     networks = _networks(file, reading)
     network = choose_network(networks, reading.get("network"), file.source)
     match = network.match
@@ -107,8 +107,12 @@ def open_tensors(file: TensorFile, reading: Reading, *, only_backbone: bool = Fa
     checkpoint = _canonical(evidence, assembly, conventions, is_whole=not missing)
     refusals.refuse_by_shapes(evidence, checkpoint.modules)
     problems = [(b, f"{a} and {b} name one tensor, and differ") for a, b in assembly.conflicts]
-    problems += [(checkpoint.key_of(name), text) for name, text in ([] if missing else misshapen(checkpoint))]
-    is_complete = not missing and not problems
+    misfits = [] if missing else misshapen(checkpoint)
+    is_complete = not missing and not problems and not misfits
+    if [name for name, _ in misfits] == ["box.deltas"] and (split := accounts.split_class_count(checkpoint)):
+        findings.append(split)
+    else:
+        problems += [(checkpoint.key_of(name), text) for name, text in misfits]
 
     others = [other for other in networks if other is not network]
     accounting = accounts.account(file, match, others, missing, kept if only_backbone else None)

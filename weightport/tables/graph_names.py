@@ -32,9 +32,18 @@ class _Unit:
 
 
 def with_graph_names(file: TensorFile, prefix: str) -> TensorFile:
-    """Canonical names after `prefix`. Each tensor keeps its key, for messages. Raises NotAResNet."""
-    walk = _Walk(Graph(file))
-    walk.network()
+    """Canonical names after `prefix`. Each tensor keeps its key, for messages.
+
+    A network that does not start as a ResNet does is returned as it is. One that does and then departs
+    from it raises NotAResNet.
+    """
+    graph = Graph(file)
+    first = graph.first_conv()
+    kernel = graph.stored(first, 1) if first else None
+    if first is None or kernel is None or kernel.shape[2:] != (7, 7):
+        return file
+    walk = _Walk(graph)
+    walk.network(first)
     tensors = {prefix + name: tensor for name, tensor in walk.tensors.items()}
     used = {tensor.key for tensor in walk.tensors.values()}
     for path, tensor in file.tensors.items():
@@ -50,11 +59,10 @@ class _Walk:
         self.tensors: dict[str, Tensor] = {}
         self.conventions: dict[str, Any] = {}
 
-    def network(self) -> None:
-        first = self._graph.first_conv()
-        stem = self._unit(first) if first else None
-        if stem is None or (stem.kernel, stem.stride) != (7, 2):
-            raise NotAResNet("it does not start with a 7x7 convolution of stride 2")
+    def network(self, first: Operation) -> None:
+        stem = self._unit(first)
+        if stem is None or stem.stride != 2:
+            raise NotAResNet("its first convolution does not have stride 2 and a stored norm")
         pool = self._next(self._next(stem.end, "Relu"), "MaxPool")
         if pool is None or (pool.attributes.get("kernel_shape"), _stride(pool)) != ((3, 3), 2):
             raise NotAResNet("no 3x3 max-pool of stride 2 follows its first convolution")

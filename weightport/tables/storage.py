@@ -1,4 +1,4 @@
-"""Differences of storage: the same numbers in another order. Each step is undone on reading and redone on writing.
+"""Differences of storage: the same numbers in another order, undone on reading and redone on writing.
 
 A tensor whose shape does not fit a step is left alone, for the check on shapes to name.
 """
@@ -38,7 +38,7 @@ def to_stored(canonical: Mapping[str, Module], storage: Storage, ratios: int) ->
 
 
 def _depth(name: str) -> tuple[int, ...]:
-    """Keras lists layers by their distance from the output, so a shortcut stands with the last convolution."""
+    """Keras lists layers by their distance from the output, so a shortcut comes with the last conv."""
     layer = names.layer_of(name)
     if not layer.endswith((".conv3", ".shortcut")):
         return names.computing_order(name)
@@ -102,7 +102,7 @@ def _rows(modules: Modules, name: str) -> int:
 
 
 def _reorder(modules: Modules, storage: Storage, ratios: int, *, inverse: bool) -> None:
-    """Steps that only permute. They act on different axes or groups of rows, so their order does not matter."""
+    """Steps that only permute. They act on different axes or groups of rows, so they commute."""
     anchors = _rows(modules, "rpn.deltas") // 4
     if storage.get("anchors") == "ratio-major" and anchors > ratios and anchors % ratios == 0:
         for name, per_anchor in (("rpn.objectness", 1), ("rpn.deltas", 4)):
