@@ -1,7 +1,7 @@
 """`convert`: read, match, plan, apply, write."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from shlex import quote
 from typing import Any, Literal, Unpack
@@ -102,7 +102,7 @@ def convert(
     if keep_names:
         if only or fold_input or any(reading.values()):
             raise WeightportError(
-                "--keep-names copies every tensor unchanged, so it takes no option that reads or alters them.",
+                "--keep-names copies every tensor unchanged, so options that read them do not apply.",
                 "Leave out either --keep-names or the other options.",
             )
         return _keep_names(checkpoint, to, output, dry_run=dry_run, force=force, strict=strict)
@@ -115,8 +115,9 @@ def convert(
     opened = open_checkpoint(checkpoint, reading, only_backbone=only == "backbone")
     findings = _checked(opened)
     source = opened.checkpoint
+    dropped: tuple[str, ...] = ()
     if target is None:
-        plan, dropped = None, ()
+        plan = None
         outputs: tuple[Path, ...] = (_output(output, opened.file.source, "", ".onnx"),)
     else:
         plan = plan_conversion(source, target, fold_all_input=fold_input)
@@ -153,6 +154,9 @@ def convert(
 def _checked(opened: Opened) -> list[Finding]:
     stop_on_errors(opened.findings)
     measured = as_warnings(check_weights(opened.checkpoint, opened.advice).findings)
+    measured = [
+        replace(f, remedy=f.remedy.replace(" CKPT ", f" {quote(opened.file.source)} ")) for f in measured
+    ]
     findings = [*opened.findings, *_missing_statistics(opened), *as_warnings(check_config(opened)), *measured]
     stop_on_errors(findings)
     return findings
@@ -166,7 +170,7 @@ def _missing_statistics(opened: Opened) -> Iterator[Finding]:
         yield Finding.error(
             "missing-tensors",
             where=keys[0],
-            message=f"{len(keys)} of the {sum(map(names.is_norm, modules))} norms in {opened.file.source} have "
+            message=f"{len(keys)} of the {sum(map(names.is_norm, modules))} norms in {source} have "
             "no mean and variance. Nothing was written.",
             items=tuple(keys),
             remedy="If they are GroupNorms, add --set norm=group; if the statistics were folded in, "
@@ -201,7 +205,7 @@ def _keep_names(
     path = _output(output, file.source, "", extension_of(container))
     tensors, findings = repacked_tensors(file, container)
     # An optimizer's state or a best score may well be infinite, so this does not stop a plain copy.
-    findings += [Finding.warning(**_fields(found)) for found in non_finite_weights(tensors.values())]
+    findings += [replace(found, severity="warning") for found in non_finite_weights(tensors.values())]
     _stop_if_strict(findings, strict)
     saving.check_outputs([path], force=force, inputs=[file.path])
     if not dry_run:
@@ -216,10 +220,6 @@ def _keep_names(
         components={"tensors": (len(tensors), len(tensors))},
         dropped={"training state": left} if left else {},
     )
-
-
-def _fields(finding: Finding) -> dict[str, Any]:
-    return {name: value for name, value in vars(finding).items() if name != "severity"}
 
 
 def _output(output: PathArgument | None, source: str, layout: str, extension: str) -> Path:

@@ -7,7 +7,7 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import Unrepresentable
 from weightport.model.modules import GroupNorm, output_width
 
-DEPTHS = {
+DEPTHS: dict[tuple[str, tuple[int, ...]], int] = {
     ("basic", (2, 2, 2, 2)): 18,
     ("basic", (3, 4, 6, 3)): 34,
     ("bottleneck", (3, 4, 6, 3)): 50,

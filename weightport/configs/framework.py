@@ -12,7 +12,7 @@ from weightport.model.errors import WeightportError
 
 STAMP_COMMENT = "# weightport: "
 # Those whose configs users write themselves, and give with --config.
-USER_FRAMEWORKS = ("detectron2", "detectron", "mmdet")
+USER_FRAMEWORKS = ("meshrcnn", "detectron2", "detectron", "mmdet")
 # A key that asks for something weightport cannot compute, what it asks for, and the part concerned.
 Obstacle = tuple[str, str, Literal["body", "dilation", "heads"]]
 

@@ -109,7 +109,7 @@ def write_settings(
 
 
 def read_settings(config: Config, settings: Mapping[str, Setting], *, pyramid: bool) -> dict[str, Any]:
-    """Each setting's convention: UNKNOWN where only running the config would tell, None where it is absent."""
+    """Each setting's convention: UNKNOWN if only running the config would tell, None if it is absent."""
     values = {}
     for name, setting in settings.items():
         key = setting.keys[0]

@@ -70,7 +70,7 @@ def literal(text: str) -> Any:
 
 
 def _pixel_means(node: yaml.Node) -> Any:
-    """The one NumPy array that matters in a dumped config: three float64 values, the last item of its state."""
+    """The one NumPy array that matters in a dumped config: three float64 values that end its state."""
     try:
         state = next(value for key, value in node.value if key.value == "state")
         return [[list(struct.unpack("<3d", base64.b64decode(state.value[-1].value)))]]

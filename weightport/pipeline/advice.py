@@ -53,8 +53,11 @@ def advice(evidence: Evidence, current: Conventions, values: Mapping[str, Any]) 
     lines, beyond = config_lines(evidence, config, table, base, wanted)
     if beyond:
         output = f"fixed{extension_of(native_container(table) or 'safetensors')}"
-        command = f"weightport convert {quote(evidence.file.source)} {flags} --to {table.format or table.name} -o {output}"
-        return f"{text}\n{framework.title} has no setting for the {' or the '.join(beyond)}, so convert again:\n  {command}"
+        source, format = quote(evidence.file.source), table.format or table.name
+        return (
+            f"{text}\n{framework.title} has no setting for the {' or the '.join(beyond)}, so convert again:\n"
+            f"  weightport convert {source} {flags} --to {format} -o {output}"
+        )
     if lines:
         place = config.origin if config else f"your {framework.title} config"
         return "\n  ".join([f"{text}\nIn {place}, set:", *lines])

@@ -81,7 +81,8 @@ def _structure(opened: Opened, config: Config) -> Iterator[Finding]:
             yield Finding.error(
                 name,
                 where=config.where(keys[0]),
-                message=f"{config.origin} builds {subject} than {opened.file.source} holds ({checkpoint.architecture}).",
+                message=f"{config.origin} builds {subject} than {opened.file.source} holds "
+                f"({checkpoint.architecture}).",
                 evidence=tuple(f"{key} is {wrong[key]!r}; the weights need {needed[key]!r}" for key in keys),
                 remedy=remedy
                 + "\nOr keep it, to train new class outputs from random." * (name == "class-count"),
@@ -147,13 +148,15 @@ def _conventions(opened: Opened, config: Config) -> Iterator[Finding]:
             rule_name,
             "error" if "error" in wrong.values() else "warning",
             where=config.where(first),
-            message=f"{config.origin} would run {opened.file.source} with another {' and '.join(wrong)} than it needs.",
+            message=f"{config.origin} would run {opened.file.source} with another "
+            f"{' and '.join(wrong)} than it needs.",
             evidence=tuple(
                 f"{name}: the config gives {as_text(value_of(running, name))}; the weights need "
                 f"{as_text(value_of(known, name))} ({known.source_of(name)})"
                 for name in wrong
             ),
-            remedy=f"The config has no setting for the {' or the '.join(beyond)}: convert the weights --to {table.format}."
+            remedy=f"The config has no setting for the {' or the '.join(beyond)}: "
+            f"convert the weights --to {table.format}."
             if beyond
             else "\n  ".join([f"In {config.origin}, set:", *lines]),
         )
@@ -170,5 +173,5 @@ def _unknowns(opened: Opened, config: Config) -> Iterator[Finding]:
             message=f"{len(unknown)} settings of {config.origin} were not checked: "
             + (f"its base {absent} was not found." if absent else "only running it would give their values."),
             items=tuple(unknown),
-            remedy="Give a config whose bases are on disk, or the full one that the framework dumps with each run.",
+            remedy="Give a config whose bases are on disk, or the one that the framework dumps with a run.",
         )

@@ -68,8 +68,8 @@ def stale_config(evidence: Evidence) -> Iterator[Finding]:
         yield Finding.warning(
             "stale-config",
             where=config.origin,
-            message=f"{config.origin} was written for other weights than those now in {evidence.file.source}.",
-            remedy="Convert again with --force, which writes both. If the config is right, delete its last line.",
+            message=f"{config.origin} was written for other weights than {evidence.file.source} holds.",
+            remedy="Convert again with --force. If the config is right, remove its `weightport` line.",
         )
 
 

@@ -66,7 +66,7 @@ def plan_conversion(checkpoint: Checkpoint, target: Target, *, fold_all_input: b
         offer = "--only backbone, or " if checkpoint.architecture.neck else ""
         raise WeightportError(
             f"{target.format} cannot hold this {checkpoint.architecture}: {reason}. Nothing was written.",
-            f"Try {offer}another format; `weightport formats` lists what each holds, and safetensors holds all.",
+            f"Try {offer}another format; `weightport formats` lists them, and safetensors holds everything.",
         ) from reason
 
 
@@ -246,8 +246,8 @@ def not_expressible(plan: Plan, source: str, output: str) -> Iterator[Finding]:
 
     The weights are written, and will give somewhat different results there. Differences in resizing are a
     note. Those in boxes, anchors or pooling move detections by about a pixel, and fine-tuning soon removes
-    the loss. The wrong stride placement or padding changes every feature: choose another target, or fine-tune.
-    `verify --against` measures the effect.
+    the loss. The wrong stride placement or padding changes every feature: choose another target, or
+    fine-tune. `verify --against` measures the effect.
     """
     stock_model = framework_named(plan.target.table.config).stock_model
     if stock_model and any((d.name, d.treatment) == ("stride_in", "configured") for d in plan.differences):
@@ -264,7 +264,8 @@ def not_expressible(plan: Plan, source: str, output: str) -> Iterator[Finding]:
             "not-expressible",
             "note" if all(difference.name in _SLIGHT for difference in lost) else "warning",
             where=output,
-            message=f"{plan.target.format} cannot reproduce {source} exactly: {', '.join(d.name for d in lost)}.",
+            message=f"{plan.target.format} cannot reproduce {source} exactly: "
+            f"{', '.join(d.name for d in lost)}.",
             items=tuple(f"{difference.name}: {difference.detail}" for difference in lost),
             remedy=f"To measure the effect: weightport verify {output} --against {source}",
         )

@@ -75,7 +75,7 @@ def _group_norms(
     kinds: Mapping[str, frozenset[str]],
     stated_norm: str | None,
 ) -> set[str]:
-    """The norms that are GroupNorms. In some layouts they look like batch norms that lost their statistics."""
+    """The norms that are GroupNorms. In some layouts they look like batch norms without statistics."""
     bare = {
         name for name, tensors in found.items() if names.is_norm(name) and set(tensors) <= {"weight", "bias"}
     }

@@ -31,7 +31,7 @@ _RUNS = {
     "depth.fc": 1,
     "voxel.conv": 0,
 }
-# Heads that every framework builds this deep. One layer fewer has the same shapes, so it would load unnoticed.
+# Heads that every framework builds this deep. One layer fewer has the same shapes, so it loads unnoticed.
 _USUAL_RUNS = {"box.fc": 2, "box.conv": 4, "mask.conv": 4, "keypoint.conv": 8}
 
 
@@ -45,7 +45,7 @@ class Hole:
 def stage_lengths(
     found: Collection[str], traits: Traits, stated: Collection[tuple[int, ...]]
 ) -> tuple[int, ...]:
-    """Blocks per stage. A stage that stops short of a known depth has lost its last blocks, unless `stated`."""
+    """Blocks per stage. One that stops short of a known depth has lost its last blocks, unless `stated`."""
     body, stages = ("vgg", range(1, 6)) if "vgg" in traits else ("res", range(2, 6))
     numbers = [parsed[1] for n in found if n.startswith(body) and (parsed := names.parse(names.layer_of(n)))]
     seen = tuple(max((number[1] + 1 for number in numbers if number[0] == s), default=0) for s in stages)

@@ -63,7 +63,7 @@ def builtin_table(name: str) -> Table:
 
 
 def builtin_layouts() -> dict[str, Table]:
-    """The built-in tables that describe whole files. Those without a title are parts for others to include."""
+    """The built-in tables that describe whole files. Those without a title are parts of others."""
     return {table.name: table for table in map(builtin_table, _builtin_names()) if table.title}
 
 

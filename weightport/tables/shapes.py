@@ -70,7 +70,7 @@ class _Walk:
     def _layer(
         self, name: str, inputs: int, kernel: int = 0, outputs: tuple[int, ...] = (), groups: int = 1
     ) -> int:
-        """Check one layer with its norms, and return its width. `outputs` lists the widths that it may have."""
+        """Check one layer with its norms, and return its width. `outputs` lists the widths it may have."""
         layer = self.modules[name]
         shape, width = layer.weight.shape, output_width(layer)
         self._norm(f"{name}.prenorm", inputs)
