@@ -153,7 +153,7 @@ def split_class_count(checkpoint: Checkpoint) -> Finding | None:
         where=deltas.key,
         message=f"{scores.key} is for {scores.shape[0] - 1} classes, but {deltas.key} is for "
         f"{deltas.shape[0] // 4} (both without the background).",
-        remedy="The count was changed in one of its two places. Convert with --only backbone, and train a new head.",
+        remedy="Only one of the two was changed. Convert with --only backbone, and train a new head.",
     )
 
 

@@ -125,7 +125,7 @@ def open_tensors(file: TensorFile, reading: Reading, *, only_backbone: bool = Fa
         *accounts.several_networks(file.source, network, networks),
         *_short_heads(evidence, assembly),
         *stale_config(evidence),
-        *_cautions(evidence, conventions),
+        *_cautions(evidence, checkpoint.conventions),
     ]
     return Opened(
         _with_names(checkpoint, evidence) if is_complete else checkpoint,

@@ -64,7 +64,7 @@ def refuse_by_config(evidence: Evidence, only_backbone: bool) -> None:
 
 def refuse_by_shapes(evidence: Evidence, modules: Mapping[str, Module]) -> None:
     rpn, res5 = modules.get("rpn.conv1"), modules.get("res5.0.shortcut")
-    reads_res5 = rpn and res5 and rpn.weight.shape[1:2] == res5.weight.shape[:1]
+    reads_res5 = rpn and res5 and rpn.weight.shape[1:2] == res5.weight.shape[:1] != res5.weight.shape[1:2]
     if reads_res5 and "c4" in evidence.traits:
         claim = f"{evidence.file.source} is a detector on a dilated res5 (DC5)"
         raise _unsupported(evidence.file, evidence.match, claim, backbone_is_usable=True)
