@@ -39,7 +39,7 @@ build/fuzz/.seeded: fuzz/seeds.py $(INSTALLED)
 	touch $@
 
 $(FUZZ_TARGETS): fuzz-%: build/fuzz/.seeded
-	$(BIN)/python -m fuzz.readers build/fuzz/$* -max_total_time=$(FUZZ_SECONDS) -max_len=32768 \
+	$(BIN)/python -m fuzz.readers build/fuzz/$* -max_total_time=$(FUZZ_SECONDS) -max_len=32768 -len_control=0 \
 		-timeout=120 -rss_limit_mb=300 -print_final_stats=1 -artifact_prefix=build/fuzz/$*-
 
 .PHONY: benchmark-data
@@ -50,3 +50,7 @@ DEVICE ?= cpu
 .PHONY: benchmark-detector
 benchmark-detector: $(INSTALLED)
 	$(BIN)/python -m benchmarks.detector_speed --device $(DEVICE)
+
+.PHONY: benchmark-refusals
+benchmark-refusals: $(INSTALLED)
+	$(BIN)/python -m benchmarks.refusals

@@ -14,6 +14,7 @@ import onnx
 import safetensors.torch
 import torch
 
+from tests.containers.early_torch import torch_tar
 from tests.support.places import DATA
 
 SAMPLES = DATA / "containers"
@@ -46,6 +47,7 @@ def corpora() -> dict[str, list[bytes]]:
             *samples("*flat.pkl", "*protocol?.pkl", "*legacy*.pth"),
             *(pickle.dumps(arrays, protocol) for protocol in range(6)),
             pickle.dumps(module),
+            torch_tar(np.arange(6, dtype="f4")),
             saved(np.save, arrays),
             saved(np.save, arrays["a"]),
         ],

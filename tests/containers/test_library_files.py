@@ -5,6 +5,7 @@ import collections
 import json
 import pickle
 import struct
+import tarfile
 import zipfile
 
 import h5py
@@ -14,6 +15,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from tests.containers.early_torch import torch_tar
 from tests.support.places import DATA
 from weightport.containers.reading import read_tensors
 from weightport.model.errors import WeightportError
@@ -95,6 +97,17 @@ def test_torchscript_gives_its_tensors(tmp_path):
     file = assert_holds(tmp_path / "w", network.state_dict())
     assert file.container == "torchscript"
     assert file.tensors["block.0.bias"].key == "block.0.bias"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tar_format", [tarfile.PAX_FORMAT, tarfile.USTAR_FORMAT])
+def test_the_tar_form_of_the_first_torch_releases(tmp_path, tar_format):
+    (tmp_path / "w").write_bytes(torch_tar(np.arange(6, dtype="f4"), tar_format))
+
+    expected = torch.load(tmp_path / "w", weights_only=False)
+
+    assert expected["bias"].tolist() == [3, 5]
+    assert assert_holds(tmp_path / "w", expected).container == "torch-tar"
 
 
 def test_a_torch_file_that_was_zipped_again_with_compression(tmp_path):
@@ -196,6 +209,13 @@ def test_the_oldest_keras_names_and_nested_models(tmp_path):
                 )
 
     assert_holds(tmp_path / "w", expected)
+
+
+def test_an_attribute_that_is_not_utf8_is_still_text(tmp_path):
+    data = (DATA / "containers" / "keras2-model.h5").read_bytes()
+    (tmp_path / "w").write_bytes(data.replace(b'"name": "tiny"', b'"name": "t\x9cny"'))
+
+    assert "t\ufffdny" in read_tensors(tmp_path / "w").metadata["model_config"]
 
 
 def test_an_early_keras_archive_takes_its_names_from_the_config(tmp_path):

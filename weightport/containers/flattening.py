@@ -12,6 +12,7 @@ from weightport.model.tensors import Tensor
 
 _NOT_PLAIN: Any = object()
 _PARAMETERS = {"torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state"}
+_VARIABLES = {"torch.nn.parameter.Parameter", "torch.autograd.variable.Variable"}  # before torch 1.0
 _SUBCLASSES = {"torch._tensor._rebuild_from_type", "torch._tensor._rebuild_from_type_v2"}
 _SETS = {f"{module}.{kind}" for module in ("builtins", "__builtin__") for kind in ("set", "frozenset")}
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
@@ -78,8 +79,7 @@ class Flattener:
             if value is not None:
                 self._contents.metadata[place.path] = value
             return
-        if len(self._ancestors) >= refusals.MAX_NESTING:
-            raise refusals.past_limit(self._owner, f"it is nested more than {refusals.MAX_NESTING} deep")
+        refusals.check_depth(self._owner, len(self._ancestors))
         self._ancestors.add(id(node))
         if isinstance(node, dict):
             self._visit_items(node.items(), place)
@@ -130,7 +130,7 @@ class Flattener:
                 self._add(self._view(call, place), place)
             case Call(name, (data, *_)) if name in _PARAMETERS:
                 self._visit(data, place)
-            case Call("torch.nn.parameter.Parameter", (Call() as data, *_)):
+            case Call(name, (Call() as data, *_)) | Call(name, _, (Call() as data, *_)) if name in _VARIABLES:
                 self._visit(data, place)
             case Call(name, (Global(rebuild), _, arguments, *_)) if name in _SUBCLASSES:
                 self._visit(Call(rebuild, arguments), place)

@@ -55,12 +55,10 @@ def _opened(source: Source) -> Iterator[h5py.File]:
 
 
 def read_tree(source: Source) -> Tree:
-    tree, seen = Tree(), set()
-    objects = refusals.Budget(source.name, refusals.MAX_HDF5_OBJECTS, "HDF5 groups, datasets and attributes")
+    tree, seen, objects = Tree(), set(), _budget(source)
 
     def visit(group: h5py.Group, path: str, depth: int) -> None:
-        if depth > refusals.MAX_NESTING:
-            raise refusals.past_limit(source.name, f"it is nested more than {refusals.MAX_NESTING} deep")
+        refusals.check_depth(source.name, depth)
         objects.spend(len(group) + len(group.attrs))
         tree.attributes[path] = _text_attributes(group, source)
         for name in group:
@@ -78,8 +76,24 @@ def read_tree(source: Source) -> Tree:
                 tree.unread.append(inner)
 
     with _opened(source) as file:
+        _count_quickly(file, source)
         visit(file, "", 0)
     return tree
+
+
+def _count_quickly(file: h5py.File, source: Source) -> None:
+    """HDF5's own walk is far quicker than h5py's objects, so it meets the limits first."""
+    objects = _budget(source)
+
+    def count(path: bytes) -> None:
+        objects.spend()
+        refusals.check_depth(source.name, path.count(b"/"))
+
+    h5py.h5o.visit(file.id, count)
+
+
+def _budget(source: Source) -> refusals.Budget:
+    return refusals.Budget(source.name, refusals.MAX_HDF5_OBJECTS, "HDF5 groups, datasets and attributes")
 
 
 def _leaves_file(source: Source, path: str) -> Exception:
@@ -103,7 +117,9 @@ def _text_attributes(owner: h5py.Group | h5py.Dataset, source: Source) -> dict[s
 
 
 def _text(value: str | bytes) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    """h5py keeps bytes that are not UTF-8 as lone surrogates, which cannot be printed."""
+    raw = value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
+    return raw.decode(errors="replace")
 
 
 def _tensor(source: Source, dataset: h5py.Dataset, path: str) -> Tensor | None:

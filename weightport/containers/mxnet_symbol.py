@@ -11,8 +11,12 @@ from weightport.model.tensors import Operation
 
 _SAME_IN_ONNX = {
     **dict.fromkeys(("elemwise_add", "_Plus", "_plus", "broadcast_add", "ElementWiseSum", "add_n"), "Add"),
-    "broadcast_sub": "Sub", "broadcast_div": "Div", "broadcast_mul": "Mul", "relu": "Relu",
-    "_copy": "Identity", "identity": "Identity",
+    "broadcast_sub": "Sub",
+    "broadcast_div": "Div",
+    "broadcast_mul": "Mul",
+    "relu": "Relu",
+    "_copy": "Identity",
+    "identity": "Identity",
 }
 
 

@@ -58,8 +58,7 @@ class _Reader:
 
     def read_graph(self, graph: Message, depth: int) -> None:
         """Of the bodies of loops and branches only the initializers are kept."""
-        if depth > refusals.MAX_NESTING:
-            raise refusals.past_limit(self._owner, f"it is nested more than {refusals.MAX_NESTING} deep")
+        refusals.check_depth(self._owner, depth)
         refusals.check_count(self._owner, len(graph.spans(_GRAPH_INITIALIZERS)))
         for record in graph.messages(_GRAPH_INITIALIZERS):
             name = record.text(_NAME)

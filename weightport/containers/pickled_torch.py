@@ -124,15 +124,12 @@ def load_legacy(source: Source, budget: refusals.Budget) -> tuple[Any, Storages]
     refusals.check_count(source.name, max(len(keys), len(pickles.persistent)))
     references = (Storage.parse(source.name, reference) for reference in pickles.persistent)
     declared = {storage.key: storage for storage in references if storage}
-    found, position = {}, pickles.position
+    found = {}
     for key in keys:
         storage = declared.get(as_text(key) or "")
-        source.require(position, 8, "its storages")
-        if storage is None or struct.unpack("<Q", source.read(position, 8))[0] != storage.count:
+        if storage is None or struct.unpack("<Q", pickles.raw(8).read())[0] != storage.count:
             raise refusals.damaged(source.name, f"the storage {refusals.shown(key)} is not as declared")
-        size = storage.count * storage.dtype.itemsize
-        found[storage.key] = source.window(position + 8, size, "its storages")
-        position += 8 + size
+        found[storage.key] = pickles.raw(storage.count * storage.dtype.itemsize)
 
     def find(key: str) -> Source:
         if key not in found:

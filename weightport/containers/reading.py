@@ -21,6 +21,7 @@ _READERS = (
     (rb'.{4}\x00{4}\{|.{8}\{"', "safetensors", "read"),
     (rb"(\x80.(\x95.{8})?)\x8a\nl\xfc\x9cF\xf9 |L119547037146038801333356", "torch_files", "read_legacy"),
     (rb"PK(\x03\x04|\x05\x06)", "reading", "_read_zip"),
+    (rb"(\./\./@PaxHeader\x00.{1009})?(sys_info|pickle)\x00.{240,260}ustar", "torch_tar", "read"),
     (rb"\x93NUMPY", "numpy_files", "read_npy"),
     (rb"\x12\x01\x00{14}", "mxnet", "read"),
     (rb"\x89HDF\r\n\x1a\n", "keras", "read_hdf5"),
@@ -80,7 +81,7 @@ def read_contents(file: Source, path: Path) -> Contents:
 
 
 def _reader_of(file: Source) -> Callable[[Source, Path], Contents]:
-    head = file.head(1024)
+    head = file.head(2048)
     for pattern, module, function in _READERS:
         if re.match(pattern, head, re.DOTALL) and not (module == "safetensors" and strangers.is_text(head)):
             return getattr(import_module(f"{__package__}.{module}"), function)

@@ -57,6 +57,11 @@ def check_count(name: str, count: int) -> None:
         raise past_limit(name, f"it lists more than {MAX_TENSORS:,} tensors")
 
 
+def check_depth(name: str, depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise past_limit(name, f"it is nested more than {MAX_NESTING} deep")
+
+
 def check_header(name: str, size: int, what: str = "header") -> None:
     if size > MAX_HEADER_BYTES:
         raise past_limit(name, f"its {what} takes {size:,} bytes, over {MAX_HEADER_BYTES // MIB} MiB")

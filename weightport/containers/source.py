@@ -90,7 +90,7 @@ def parse_json(text: bytes, name: str, what: str) -> Any:
             raise refusals.damaged(name, f"its {what} lists a name twice")
         return found
 
-    refusals.Budget(name, refusals.MAX_VALUES, "values").spend(text.count(b"[") + text.count(b"{"))
+    refusals.Budget(name, refusals.MAX_VALUES, "values").spend(sum(map(text.count, (b"[", b"{", b":"))))
     try:
         return json.loads(text, object_pairs_hook=without_repeats)
     except RecursionError:

@@ -142,10 +142,4 @@ def _tar_or_gzip(source: Source, head: bytes) -> WeightportError:
         for block in headers
         if block[257:262] == b"ustar"
     ]
-    if {"sys_info", "pickle"} <= set(names):
-        return refusals.unsupported(
-            source.name,
-            "is in the tar format of torch 0.1",
-            "If you trust it, load it with `torch.load(path, weights_only=False)` and save it again.",
-        )
     return archive_of(source.name, "gzipped tar" if is_gzip else "tar", names, "tar xf")

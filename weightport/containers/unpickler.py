@@ -95,8 +95,16 @@ class Unpickler:
         persistent: every outside reference met so far.
     """
 
-    def __init__(self, source: Source, budget: refusals.Budget, start: int = 0) -> None:
-        self._source = source
+    def __init__(
+        self,
+        source: Source,
+        budget: refusals.Budget,
+        start: int = 0,
+        resolve: Callable[[Any], Any] | None = None,
+    ) -> None:
+        """`resolve` gives the value for an outside reference, in place of a `Persistent`."""
+        self._resolve = resolve
+        self.source = source
         self._budget = budget
         self._stream = source.stream()
         self._stream.seek(start)
@@ -104,7 +112,7 @@ class Unpickler:
         self._below_marks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
         self._text_budget = refusals.Budget(
-            source.name, 8 * refusals.MAX_HEADER_BYTES, "bytes of short strings"
+            source.name, 4 * refusals.MAX_HEADER_BYTES, "bytes of short strings"
         )
         self.persistent: list[Persistent] = []
 
@@ -112,9 +120,15 @@ class Unpickler:
     def position(self) -> int:
         return self._stream.tell()
 
+    def raw(self, size: int) -> Source:
+        """The next bytes, which lie between two pickles."""
+        data = self.source.window(self.position, size)
+        self._stream.seek(size, io.SEEK_CUR)
+        return data
+
     def load(self) -> Any:
         self._stack, self._below_marks, self._memo = [], [], {}
-        read, name = self._stream.read, self._source.name
+        read, name = self._stream.read, self.source.name
         try:
             for step in range(self._budget.left + 1):
                 opcode = read(1)
@@ -122,7 +136,7 @@ class Unpickler:
                 if action is not None:
                     action(self)
                 elif opcode == b".":
-                    self._budget.spend(step)
+                    self._budget.spend(step + 1)
                     return self._stack.pop()
                 elif opcode:
                     raise ValueError(f"0x{opcode.hex()} is not an instruction")
@@ -154,16 +168,14 @@ class Unpickler:
                 raise EOFError
         size = self.position - start - 1
         if size > _LAZY_BYTES:
-            self._stack.append(Blob(self._source.window(start, size), coding))
+            self._stack.append(Blob(self.source.window(start, size), coding))
         else:
             self._text_budget.spend(size)
             self._stack.append(_decoded(piece[:-1], coding))
 
     def _push_string(self, size: int, coding: Coding) -> None:
         if size > _LAZY_BYTES:
-            self._stack.append(
-                Blob(self._source.window(self.position, size, "a value in its pickle"), coding)
-            )
+            self._stack.append(Blob(self.source.window(self.position, size, "a value in its pickle"), coding))
             self._stream.seek(size, io.SEEK_CUR)
         else:
             self._text_budget.spend(size)
@@ -246,15 +258,15 @@ class Unpickler:
 
     def _refer(self, identity: Any) -> None:
         self.persistent.append(Persistent(identity))
-        self._stack.append(self.persistent[-1])
+        self._stack.append(self._resolve(identity) if self._resolve else self.persistent[-1])
 
     def _check_protocol(self) -> None:
         protocol = self._take(1)[0]
         if protocol > _MAX_PROTOCOL:
-            raise refusals.unsupported(self._source.name, f"is a pickle of protocol {protocol}")
+            raise refusals.unsupported(self.source.name, f"is a pickle of protocol {protocol}")
 
     def _refuse_buffer(self) -> None:
-        raise refusals.unsupported(self._source.name, "is a pickle whose data was kept out of band")
+        raise refusals.unsupported(self.source.name, "is a pickle whose data was kept out of band")
 
 
 def dictionary_key(key: Any, position: int) -> str | int:

@@ -1,6 +1,6 @@
 """Moves tensors between containers under their own names, whatever network they are."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from weightport.configs.reading import STAMP_KEY
@@ -18,17 +18,21 @@ def repacked_tensors(file: TensorFile, container: str) -> tuple[dict[str, Tensor
     tensors = dict(file.tensors)
     if len(weights) == 1:
         tensors = {t.key: t for path, t in file.tensors.items() if path == weights[0] + t.key}
-    return tensors, _widened(file, tensors, container)
+    return tensors, list(_widened(tensors, container))
 
 
 @rule("widened-tensors")
-def _widened(file: TensorFile, tensors: Mapping[str, Tensor], container: str) -> list[Finding]:
-    """The container has no such number type, so the tensors were stored in a wider one. No value changed."""
-    keys = [key for key, tensor in tensors.items() if stored_dtype(container, tensor.dtype) != tensor.dtype]
-    message = f"{container} cannot hold the type of {len(keys)} tensors, so they are widened exactly."
-    return (
-        [Finding.note("widened-tensors", where=keys[0], message=message, items=tuple(keys))] if keys else []
-    )
+def _widened(tensors: Mapping[str, Tensor], container: str) -> Iterator[Finding]:
+    """The container has no such number type, so the tensors were stored in a wider one. No value changed.
+
+    Likewise MXNet's files have no scalars, so one is stored with shape (1,).
+    """
+    if keys := [key for key, t in tensors.items() if stored_dtype(container, t.dtype) != t.dtype]:
+        message = f"{container} cannot hold the type of {len(keys)} tensors, so they are widened exactly."
+        yield Finding.note("widened-tensors", where=keys[0], message=message, items=tuple(keys))
+    if keys := [key for key, tensor in tensors.items() if container == "mxnet" and not tensor.shape]:
+        message = f"MXNet has no scalars, so {len(keys)} tensors are stored with shape (1,)."
+        yield Finding.note("widened-tensors", where=keys[0], message=message, items=tuple(keys))
 
 
 def repack(file: TensorFile, tensors: Mapping[str, Tensor], container: str, path: Path) -> None:
