@@ -95,9 +95,9 @@ def test_fix_repairs_lists_each_change_and_leaves_the_original(tmp_path):
 
     assert status == 0
     assert [change["rule"] for change in report["changes"]] == [
-        "annotation-ids",
         "missing-image",
         "degenerate-box",
+        "annotation-ids",
     ]
     assert json.loads(output.read_text())["info"]["weightport"]["changes"] == report["changes"]
     assert assert_reads_as_the_scene(output).findings == []

@@ -209,3 +209,13 @@ def test_a_test_split_is_trained_on_only_when_it_is_pointed_at(tmp_path):
 def test_an_unknown_split_lists_the_real_ones(tmp_path):
     with pytest.raises(WeightportError, match="Choose among: train, val"):
         evaluation_data(write_splits(tmp_path, train=part(0, 10), val=part(10, 20)), "test")
+
+
+def test_images_that_nothing_lists_are_noted(tmp_path):
+    scenes.voc(tmp_path).unlink()
+    assert finding(check_dataset(tmp_path), "unlisted-image").items == ("JPEGImages/a.jpg",)
+
+
+def test_files_of_one_name_for_train_and_val_are_told_apart(tmp_path):
+    train, val = (scenes.coco(tmp_path / split) for split in ("train", "valid"))
+    assert alarms(training_data(train, val)) == {}

@@ -346,3 +346,53 @@ def test_via_1_regions_and_the_attribute_taken_for_the_class(tmp_path):
 def test_what_is_not_a_dataset_is_named_for_what_it_is(tmp_path, name, content, cause):
     with pytest.raises(WeightportError, match=cause):
         check_dataset(write(tmp_path / name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "read_as"),
+    [
+        ("Käse", "cp1252", "Käse"),
+        ("Ka\u0308se ", "utf-8", "Käse"),
+        ("кошка", "cp1251", None),
+        ("熊猫", "gbk", None),
+    ],
+)
+def test_class_names_are_decoded_or_refused(tmp_path, name, encoding, read_as):
+    path = scenes.csv(tmp_path)
+    path.write_bytes(path.read_text().replace("cat", name).encode(encoding))
+    checked = check_dataset(path)
+    assert alarms(checked) == ({} if read_as else {"similar-class-names": "error"})
+    assert not read_as or read_as in checked.dataset.classes
+
+
+def test_an_xml_declaration_names_the_encoding(tmp_path):
+    path = scenes.voc(tmp_path)
+    path.write_bytes(
+        ('<?xml version="1.0" encoding="GBK"?>' + path.read_text().replace("cat", "熊猫")).encode("gbk")
+    )
+    assert check_dataset(path).dataset.classes == ("dog", "熊猫")
+
+
+def test_roboflows_parent_category_is_not_a_class(tmp_path):
+    document = scenes.coco_document()
+    document["categories"] = [{"id": 0, "name": "cat", "supercategory": "none"}] + [
+        category | {"supercategory": "cat"} for category in document["categories"]
+    ]
+    assert assert_reads_as_the_scene(scenes.coco(tmp_path, document)).dataset.class_ids == (1, 2)
+
+
+def test_a_column_that_may_hold_the_class_is_not_passed_over_in_silence(tmp_path):
+    path = scenes.csv(tmp_path)
+    checked = check_dataset(write(path, path.read_text().replace("class", "species")))
+    assert finding(checked, "annotation-source").items == ("labels.csv: species",)
+
+
+def test_width_and_height_beside_corners_may_be_the_boxs(tmp_path):
+    text = "file,class,xmin,ymin,xmax,ymax,width,height\na.jpg,cat,10,20,60,80,50,60\n"
+    assert alarms(check_dataset(write(scenes.csv(tmp_path), text))) == {}
+
+
+def test_a_yolo_name_list_may_be_in_capitals_and_hold_a_hash(tmp_path):
+    scenes.yolo(tmp_path, config=None)
+    write(tmp_path / "classes.TXT", "#\n@\n")
+    assert check_dataset(tmp_path).dataset.classes == ("#", "@")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from weightport.datasets.checking import DEFAULT_IMAGE_SIZE, Checked, Outcome
-from weightport.datasets.fixing import Change, write_coco
+from weightport.datasets.fixing import Change, renumberings, write_coco
 from weightport.datasets.loading import check_dataset
 from weightport.datasets.summary import SplitSummary, class_counts, split_summaries
 from weightport.files import check_output, write_text
@@ -118,9 +118,9 @@ def _fixed(result: DataCheck, checked: Checked, output: Path) -> DataCheck:
     changes = tuple(
         Change(outcome.finding.rule, item, outcome.change)
         for outcome in checked.outcomes
-        if outcome.change
+        if outcome.change and outcome.finding.rule != "annotation-ids"
         for item in outcome.finding.items
-    )
+    ) + tuple(renumberings(checked.dataset))
     write_coco(checked.dataset, output, changes)
     findings = tuple(_after_fix(outcome, output) for outcome in checked.outcomes)
     return replace(result, findings=findings, changes=changes, fixed=output)

@@ -16,7 +16,7 @@ from weightport.datasets.discovery import Discovery
 from weightport.datasets.faults import counted
 from weightport.datasets.folder import Folder, base_name, stem
 from weightport.datasets.keypoints import Skeleton
-from weightport.datasets.source import Flaw, Source
+from weightport.datasets.source import Flaw, Source, in_order
 from weightport.datasets.splits import SPLIT_ORDER
 from weightport.images import is_image_name
 from weightport.model.errors import WeightportError
@@ -36,6 +36,7 @@ class Annotations:
         sources: those that were taken.
         passed_over: other annotations of the same images.
         foreign: files of no known format, with what each is.
+        unlisted: images among the annotated ones that nothing annotates.
         unreadable: damaged annotation files, which `flaws` describes.
     """
 
@@ -45,6 +46,7 @@ class Annotations:
     passed_over: tuple[Source, ...]
     foreign: dict[str, str]
     unreadable: tuple[str, ...]
+    unlisted: tuple[str, ...]
     flaws: tuple[Flaw, ...]
     classes: tuple[str, ...]
 
@@ -108,7 +110,15 @@ def read_annotations(
     foreign = {folder.relative(file): kind for file, kind in found.foreign.items()}
     unreadable = tuple(error.where for error in found.damaged)
     return Annotations(
-        path, folder, tuple(taken), tuple(passed_over), foreign, unreadable, flaws, _classes(taken)
+        path,
+        folder,
+        tuple(taken),
+        tuple(passed_over),
+        foreign,
+        unreadable,
+        _unlisted(sources, folder),
+        flaws,
+        _classes(taken),
     )
 
 
@@ -157,11 +167,20 @@ def joined(parts: Sequence[Dataset], classes: Sequence[str]) -> Dataset:
     return Dataset(images, Objects(*columns), tuple(classes), class_ids, skeleton if skeleton.names else None)
 
 
+def _unlisted(sources: Sequence[Source], folder: Folder) -> tuple[str, ...]:
+    if not folder.whole:
+        return ()
+    paths = {image.path for source in sources for image in source.dataset.images}
+    places = {path.rpartition(os.sep)[0] for path in paths}
+    beside = (place + os.sep + name for place in sorted(places) for name in folder.files.get(place, ()))
+    return tuple(folder.relative(path) for path in beside if path not in paths and is_image_name(path))
+
+
 def _classes(sources: Sequence[Source]) -> tuple[str, ...]:
     """In the declared order. Formats that declare none are sorted, however their folders divide them."""
     names = tuple(dict.fromkeys(name for source in sources for name in source.dataset.classes))
     undeclared = all(source.format in ("Pascal VOC", "LabelMe", "VIA", "CSV") for source in sources)
-    return tuple(sorted(names)) if undeclared else names
+    return tuple(in_order(names)) if undeclared else names
 
 
 def _choose(sources: list[Source], task: str | None) -> tuple[list[Source], list[Source]]:

@@ -10,15 +10,17 @@ from weightport.datasets.dataset import ImageRecord, Place
 from weightport.datasets.folder import Folder
 from weightport.datasets.notations import CORNER_AND_SIZE, CORNERS, Notation
 from weightport.datasets.sheet import Sheet
-from weightport.datasets.source import Collector, Flaw, Source
+from weightport.datasets.source import UNNAMED_CLASS, Collector, Flaw, Source
 from weightport.datasets.splits import stated_split
-from weightport.datasets.text import UnreadableFile, is_true, quoted
+from weightport.datasets.text import UnreadableFile, is_true, pixel_count, quoted
 from weightport.images import is_image_name
 
 # Each column's spellings, in lower case without punctuation, the likeliest first.
 _SPELLINGS = {
-    "image": "filename imagename imagepath filepath imgname imgpath imagefile image img file path imageid frame id",
-    "class": "classname labelname categoryname class label category classes labels name type classid categoryid",
+    "image": "filename imagename imagepath filepath imgname imgpath imagefile "
+    "image img file path imageid frame id",
+    "class": "classname labelname categoryname objectname class label category "
+    "classes labels name type object classid categoryid labelid",
     "x1": "xmin x1 xtl left minx bboxx bboxleft boxx x0 x",
     "y1": "ymin y1 ytl top miny bboxy bboxtop boxy y0 y",
     "x2": "xmax x2 xbr right maxx",
@@ -69,46 +71,39 @@ def read_box_table(sheet: Sheet, folder: Folder) -> Source:
     used = [*columns.box, *columns.others.values()]
     if twice := [header[column] for column in used if header.count(header[column]) > 1]:
         raise UnreadableFile(sheet.path, f"has two columns called {twice[0]}", "Rename or remove one.")
-    numeric = [
-        *columns.box,
-        *(columns.others[side] for side in ("width", "height") if side in columns.others),
-    ]
+    numeric = [column for role, column in columns.others.items() if role in ("width", "height")]
+    numeric += columns.box if len(columns.box) == 4 else []
     read = sheet.number_reader(
-        (line, cells[c])
-        for line, cells in sheet.rows
-        for c in numeric
-        if c < len(cells) and "bbox" not in header[c : c + 1]
+        (line, cells[c]) for line, cells in sheet.rows for c in numeric if c < len(cells)
     )
 
     collector = Collector("CSV", folder.relative(sheet.path))
+    unread = ", ".join(name for column, name in enumerate(header) if name and column not in used)
+    if unread and "class" not in columns.others:
+        collector.flaws.append(Flaw("no-class-column", f"{collector.name}: {unread}"))
     own_split = folder.split_of(sheet.path)
     images: dict[tuple[str, str], int] = {}
     for line, cells in sheet.rows:
         padded = cells + [""] * (len(header) - len(cells))
         row = {role: padded[column] for role, column in columns.others.items()}
         name, split = row["image"], stated_split(row.get("split"), own_split)
+        written = [padded[column] for column in columns.box]
         if not name:
             item = f"line {line} in {collector.name}: it names no image"
             collector.flaws.append(Flaw("unreadable-object", item, split))
             continue
         if (name, split) not in images:
-            width, height = (_side(row.get(side, ""), read) for side in ("width", "height"))
-            record = ImageRecord(
-                name, "", width, height, None, collector.name, split, notation=columns.notation
-            )
+            size = _image_size(row, written, read) if len(cells) <= len(header) else (0, 0)
+            record = ImageRecord(name, "", *size, None, collector.name, split, notation=columns.notation)
             images[name, split] = collector.add_image(record)
-        image, written = images[name, split], [padded[column] for column in columns.box]
         if not any(written):
             continue  # an image without objects
-        with collector.reading(image, f"line {line}"):
+        with collector.reading(image := images[name, split], place := Place(f"line {line}")):
             if len(cells) > len(header):
-                raise ValueError(
-                    f"it has {len(cells)} cells for {len(header)} columns (unquoted decimal commas?)"
-                )
-            if row.get("class") == "":
-                raise ValueError("it has no class")
+                counts = f"{len(cells)} cells for {len(header)} columns"
+                raise ValueError(f"it has {counts} (are there decimal commas without quotes?)")
             box, crowd = _box(written, read), is_true(row.get("crowd", ""))
-            collector.add_object(image, row.get("class", ""), box, Place(f"line {line}"), crowd=crowd)
+            collector.add_object(image, row.get("class", UNNAMED_CLASS), box, place, crowd=crowd)
     if not collector.images:
         raise UnreadableFile(sheet.path, "has a header and no rows")
     collector.set_paths(folder.find([image.name for image in collector.images], sheet.path).paths)
@@ -146,8 +141,12 @@ def _box(cells: list[str], read: Callable[[str], float]) -> list[float]:
         raise ValueError(f"its box is {quoted(cells[0])}, not four numbers") from None
 
 
-def _side(cell: str, read: Callable[[str], float]) -> int:
+def _image_size(row: dict[str, str], written: list[str], read: Callable[[str], float]) -> tuple[int, int]:
+    """Beside corners, `width` and `height` are usually the image's, but some tables mean the box's."""
     try:
-        return max(0, round(read(cell)))
-    except (ValueError, OverflowError):
-        return 0
+        width, height = read(row["width"]), read(row["height"])
+        x1, y1, x2, y2 = _box(written, read) if any(written) else (0, 0, 0, 0)
+    except (KeyError, ValueError):
+        return 0, 0
+    of_the_box = abs(x2 - x1 - width) <= 1 and abs(y2 - y1 - height) <= 1
+    return (0, 0) if of_the_box else (pixel_count(width), pixel_count(height))

@@ -62,14 +62,13 @@ class Checked:
     def findings(self) -> list[Finding]:
         return [outcome.finding for outcome in self.outcomes]
 
-    def apply(self, faults: Iterable[Fault]) -> None:
-        """Record one rule's faults, and make their repairs."""
+    def apply(self, faults: Iterable[Fault]) -> bool:
+        """Record one rule's faults, and make their repairs. True if one of them halts the checks."""
         found, before = list(faults), self.dataset
         objects, images = np.ones(len(before.objects), bool), np.ones(len(before), bool)
         for fault in found:
             repaired = bool(fault.change) and not fault.stands
             self.outcomes.append(Outcome(fault.finding, fault.change, repaired, _exhibits(before, fault)))
-            self.halted |= fault.halts
             if fault.mend:
                 self.dataset = fault.mend(self.dataset)
             if fault.drop:
@@ -78,6 +77,9 @@ class Checked:
             self.dataset = self.dataset.with_objects(objects)
         if not images.all():
             self.dataset = self.dataset.with_images(np.flatnonzero(images))
+        halts = any(fault.halts for fault in found)
+        self.halted |= halts
+        return halts
 
 
 def check(
@@ -93,6 +95,7 @@ def check(
         checked.apply(reading_rules.annotation_source(annotations))
         checked.apply(reading_rules.unreadable_annotations(annotations))
         checked.apply(reading_rules.unknown_id(annotations))
+        checked.apply(reading_rules.unlisted_image(annotations))
         checked.apply(class_rules.annotation_ids(checked.dataset))
         repeated = flaw_items(annotations, "repeated-class")
         checked.apply(class_rules.similar_class_names(checked.dataset, where, repeated))
@@ -143,8 +146,7 @@ def _check_geometry(checked: Checked, image_size: int, progress: Progress) -> No
     }
     names = list(rules)
     for n, name in enumerate(names):
-        checked.apply(rules[name](checked.dataset))
-        if checked.halted:
+        if checked.apply(rules[name](checked.dataset)):
             checked.not_checked.append(
                 NotChecked(", ".join(names[n + 1 :]), f"{name} must be put right first")
             )

@@ -1,14 +1,17 @@
 """Rules on classes, crowd flags and ids."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.faults import Fault, counted, object_fault
+from weightport.datasets.summary import class_counts
+from weightport.datasets.text import UNDECODED
 from weightport.model.findings import Finding, rule
 
 
@@ -17,32 +20,25 @@ def similar_class_names(dataset: Dataset, where: str, repeated: tuple[str, ...])
     """Two classes have names that differ only by case or spaces, so one kind of object is learnt as two.
 
     Names that are equal but for spaces around them are merged. Others are left, since `a` and `A` can be
-    meant to differ.
+    meant to differ. Names that could not be decoded cannot be told apart at all, which is an error.
     """
-    counts = np.bincount(dataset.objects.labels, minlength=len(dataset.classes))
-    report = partial(Finding.warning, "similar-class-names", where=where)
-
-    def alike(names: dict[int, str]) -> tuple[str, ...]:
-        groups = defaultdict(list)
-        for label, key in names.items():
-            groups[key].append(f"{dataset.classes[label]!r} ({counted(counts[label], 'object')})")
-        return tuple(" and ".join(group) for group in groups.values() if len(group) > 1)
-
-    if padded := alike({label: name.strip() for label, name in enumerate(dataset.classes)}) + repeated:
-        message = (
-            f"{counted(len(padded), 'class', 'is/are')} listed twice, apart from spaces, and will be merged."
-        )
-        finding = report(message=message, remedy="Keep one spelling of each.", items=padded)
-        yield Fault(finding, mend=_merged, change="merged")
-    first = {name.strip(): label for label, name in reversed(list(enumerate(dataset.classes)))}
-    squeezed = {label: "".join(name.replace("_", " ").casefold().split()) for name, label in first.items()}
-    if similar := alike(dict(sorted(squeezed.items()))):
-        message = (
-            f"{counted(len(similar), 'class name', 'differs/differ')} from another only by case or spaces."
-        )
-        yield Fault(
-            report(message=message, remedy="If they mean the same, give them one name.", items=similar)
-        )
+    report = partial(Finding, "similar-class-names", where=where)
+    if undecoded := tuple(name for name in dataset.classes if UNDECODED in name):
+        message = "Class names are in an encoding that cannot be told from the file."
+        finding = report("error", message=message, remedy="Save the files as UTF-8.", items=undecoded)
+        yield Fault(finding, halts=True)
+    if repeated:
+        message = f"{counted(len(repeated), 'class', 'is/are')} listed twice, and will be merged."
+        finding = report("warning", message=message, remedy="Keep one of each.", items=repeated)
+        yield Fault(finding, change="merged")
+    groups = defaultdict(list)
+    for name, count in zip(dataset.classes, class_counts(dataset).tolist(), strict=True):
+        key = re.sub(r"[\s_]|(?<=\w)\.$", "", unicodedata.normalize("NFKC", name).casefold())
+        groups[key].append(f"{name!r} ({counted(count, 'object')})")
+    if similar := tuple(" and ".join(group) for group in groups.values() if len(group) > 1):
+        message = f"{counted(len(similar), 'class', 'is/are')} spelt in several ways."
+        remedy = "If they mean the same, give them one name."
+        yield Fault(report("warning", message=message, remedy=remedy, items=similar))
 
 
 @rule("empty-class")
@@ -140,8 +136,9 @@ def annotation_ids(dataset: Dataset) -> Iterator[Fault]:
     if ids.dtype == object:
         rows = rows[np.array([type(own) is int and abs(own) < 2**63 for own in ids], bool)]
     numbers = ids[rows].astype(np.int64)
-    files = {source: n for n, source in enumerate(dict.fromkeys(image.source for image in dataset.images))}
-    file = np.array([files[image.source] for image in dataset.images], np.int64)[dataset.objects.image[rows]]
+    files: dict[tuple[str, str], int] = {}
+    of_image = [files.setdefault((image.source, image.split), len(files)) for image in dataset.images]
+    file = np.array(of_image, np.int64)[dataset.objects.image[rows]]
     order = np.lexsort((numbers, file))
     repeats = np.sort(rows[order[1:][(np.diff(numbers[order]) == 0) & (np.diff(file[order]) == 0)]])
     report = partial(object_fault, dataset, "annotation-ids", change="renumbered")
@@ -156,13 +153,3 @@ def annotation_ids(dataset: Dataset) -> Iterator[Fault]:
 
 def _has(items: tuple[str, ...]) -> str:
     return "has" if len(items) == 1 else "have"
-
-
-def _merged(dataset: Dataset) -> Dataset:
-    stripped = [name.strip() for name in dataset.classes]
-    classes = tuple(dict.fromkeys(stripped))
-    labels = np.array([classes.index(name) for name in stripped], np.int64)[dataset.objects.labels]
-    class_ids = tuple(dataset.class_ids[stripped.index(name)] for name in classes)
-    return replace(
-        dataset, objects=replace(dataset.objects, labels=labels), classes=classes, class_ids=class_ids
-    )

@@ -15,9 +15,9 @@ from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.masks import BrokenMask, Mask, RunLengths
 from weightport.datasets.notations import CORNER_AND_SIZE
 from weightport.datasets.poses import read_pose
-from weightport.datasets.source import NO_BOX, Flaw, FlawKind, Source
+from weightport.datasets.source import NO_BOX, Flaw, FlawKind, Source, distinct_classes
 from weightport.datasets.splits import stated_split
-from weightport.datasets.text import UnreadableFile, is_true, number, pixel_count, quoted
+from weightport.datasets.text import UnreadableFile, class_name, is_true, number, pixel_count, quoted
 
 CLEANED_VERSION = 1  # of what `check-data --fix` adds under info.weightport
 
@@ -55,13 +55,12 @@ class _Reader:
     def dataset(self) -> Dataset:
         entries = self.entries
         categories = self._categories()
-        class_ids: dict[str, int | str] = {}
-        for key, category in categories.items():
-            if class_ids.setdefault(category["name"], key) != key:
-                item = f"{category['name']!r} has ids {class_ids[category['name']]} and {key} in {self.name}"
-                self.flaws.append(Flaw("repeated-class", item))
+        class_ids, repeated = distinct_classes(((key, c["name"]) for key, c in categories.items()), self.name)
+        self.flaws += repeated
         position = {name: label for label, name in enumerate(class_ids)}
-        labels = self._look_up("category_id", {key: position[c["name"]] for key, c in categories.items()})
+        labels = self._look_up(
+            "category_id", {key: position[class_name(c["name"])] for key, c in categories.items()}
+        )
         for row in np.flatnonzero(self.image < 0):
             self._leave_out("unknown-image", row, f"its image_id is {quoted(entries[row].get('image_id'))}")
         for row in np.flatnonzero(labels < 0):
@@ -147,6 +146,8 @@ class _Reader:
             {"id": key} for key in {_key(entry.get("category_id", 1)) for entry in self.entries}
         ]
         for entry in listed:
+            if self._is_heading(entry, listed):
+                continue
             if entry.get("id") is None:
                 raise UnreadableFile(self.path, f"has a category without an id: {quoted(entry)}")
             key = _key(entry["id"])
@@ -156,6 +157,15 @@ class _Reader:
                     self.path, f"gives category id {key} to both {categories[key]['name']!r} and {name!r}"
                 )
         return dict(sorted(categories.items(), key=lambda item: (isinstance(item[0], str), item[0])))
+
+    def _is_heading(self, category: Entry, listed: list[Entry]) -> bool:
+        """Roboflow lists the parent of all classes as one more class, often under the name of a real one."""
+        return (
+            category.get("id") == 0
+            and category.get("supercategory") == "none"
+            and any(other.get("supercategory") == category.get("name") for other in listed)
+            and 0 not in map(_key, self._column("category_id"))
+        )
 
     def _column(self, field: str) -> list[Any]:
         """Each annotation's value, or None."""
@@ -280,7 +290,9 @@ class _Reader:
             self._flaw(
                 "stated-keypoint-count", row, f"num_keypoints is {stated}, and {labelled} are labelled"
             )
-        return points.reshape(count, 3)
+        points = points.reshape(count, 3)
+        points[points[:, 2] == 0] = 0
+        return points
 
     def _leave_out(self, kind: FlawKind, row: int, cause: str) -> None:
         if not self.unread[row]:

@@ -25,8 +25,9 @@ def read_cvat(root: Element, path: str, folder: Folder) -> Source:
     collector = Collector("CVAT XML", folder.relative(path))
     for label in root.iterfind("meta//labels/label"):
         name = label.findtext("name", "").strip()
-        if name and label.findtext("type") != "tag":
-            (collector.keypoint_names if label.findtext("parent") else collector.classes).append(name)
+        declared = collector.keypoint_names if label.findtext("parent") else collector.classes
+        if name and name not in declared and label.findtext("type") != "tag":
+            declared.append(name)
     if root.find(".//skeleton") is None:
         collector.keypoint_names.clear()
     split = folder.split_of(path)
@@ -75,6 +76,8 @@ def _frames(root: Element, path: str) -> Iterator[Element]:
 def _shape(element: Element, place: str, image: ImageRecord) -> Shape:
     group = element.get("group_id")
     shape = Shape(element.attrib["label"], place, None if group == "0" else group)
+    if not shape.label.strip():
+        raise KeyError("label")
     rotation = math.radians(number(element.get("rotation", 0)))
     match element.tag:
         case "box":

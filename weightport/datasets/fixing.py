@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from weightport.datasets.coco import CLEANED_VERSION
-from weightport.datasets.dataset import UNSPLIT, Dataset
+from weightport.datasets.dataset import UNSPLIT, Dataset, Place
+from weightport.datasets.faults import counted
 from weightport.datasets.ground_truth import annotation_fields
 from weightport.datasets.poses import pose_fields
 from weightport.files import write_text
@@ -18,6 +19,19 @@ class Change(NamedTuple):
     rule: str
     item: str
     change: str
+
+
+def renumberings(dataset: Dataset) -> Iterator[Change]:
+    """Ids that the file cannot keep, as when each split counted from the same number."""
+    own_ids = {
+        "image": ([image.id for image in dataset.images], 0),
+        "annotation": (dataset.objects.ids.tolist(), 1),
+        "class": (list(dataset.class_ids), 0),
+    }
+    for noun, (own, lowest) in own_ids.items():
+        pairs = zip(own, _usable_ids(own, lowest), strict=True)
+        if count := sum(old != new for old, new in pairs if old is not None and not isinstance(old, Place)):
+            yield Change("annotation-ids", counted(count, f"{noun} id"), "renumbered")
 
 
 def write_coco(dataset: Dataset, path: Path, changes: Sequence[Change]) -> None:

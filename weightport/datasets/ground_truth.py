@@ -61,7 +61,8 @@ def annotation_fields(dataset: Dataset, row: int) -> dict[str, Any]:
         entry["segmentation"] = [part.tolist() for part in mask]
     elif mask is not None:
         entry["segmentation"] = coco_rle(mask, image.width, image.height)
-    if objects.areas[row] > 0:
+    # Scripts write 0 or 1 for an area that they did not compute, and keypoints are scored against it.
+    if 0.01 < objects.areas[row] / ((x2 - x1) * (y2 - y1)) < 1.5:
         entry["area"] = float(objects.areas[row])
     elif mask is not None and image.width > 0:
         entry["area"] = float(coco_mask.area(coco_rle(mask, image.width, image.height)))

@@ -121,13 +121,16 @@ def exif_rotation(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
 
     Some labelling tools show a photo turned as its EXIF data says and others show it as stored. The stated
     size tells which, or else the frame that the labels fit, and the photo is then opened that way. A half
-    turn, a mirror image or a square photo leaves no trace: the labels are taken as upright, with a warning.
+    turn, a mirror image, a square photo and normalised labels leave no trace: the labels are then taken as
+    upright, with a warning.
     """
     reach = extents_by_image(dataset)
     groups: dict[str, dict[int, ImageInfo]] = defaultdict(dict)
     for n, image, info in _probed(dataset, probes):
         if info.orientation != 1:
-            groups[_frame_of_labels(image, info, reach[n])][n] = info
+            frame = _frame_of_labels(image, info, reach[n])
+            if frame == "stored" or not np.isnan(reach[n, 0]):
+                groups[frame][n] = info
     report = partial(_rotation_fault, dataset)
     if stored := groups.get("stored"):
         fault = report(
@@ -277,7 +280,7 @@ def _fits(reach: np.ndarray, size: tuple[int, int]) -> bool:
 def _frame_of_labels(image: ImageRecord, info: ImageInfo, reach: np.ndarray) -> str:
     frames = {"stored": info.stored_size, "upright": info.upright_size}
     if image.notation.normalised:
-        return "unknown" if info.orientation < 5 else "upright"
+        return "unknown"
     if image.width and image.height:
         fitting = [frame for frame, size in frames.items() if size == (image.width, image.height)]
     else:

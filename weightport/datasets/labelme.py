@@ -49,7 +49,11 @@ def read_labelme(documents: Iterable[tuple[str, dict[str, Any]]], place: str, fo
 
 def _shape(entry: dict[str, Any], place: str, image: ImageRecord) -> Shape:
     group = entry.get("group_id")
-    shape = Shape(str(entry["label"]), place, None if group is None else str(group))
+    shape = Shape(
+        "" if entry["label"] is None else str(entry["label"]), place, None if group is None else str(group)
+    )
+    if not shape.label.strip():
+        raise KeyError("label")
     points = point_array(entry["points"])
     match entry.get("shape_type") or "polygon":
         case "polygon":

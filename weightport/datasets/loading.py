@@ -63,7 +63,8 @@ def training_data(
     annotations = _as_split(whole, _training_split(whole), "train")
     if val is not None:
         other = read_annotations(val, task=task, progress=progress)
-        annotations = _together(annotations, _as_split(other, _validation_split(other), "val"))
+        prefix = Path(other.folder.root).name + "/"  # the two files are often called alike
+        annotations = _together(annotations, _as_split(other, _validation_split(other), "val", prefix))
     elif "val" in whole.split_names and len(whole.split_names) > 1:
         annotations = _together(annotations, _as_split(whole, "val", "val"))
     checked = check(annotations, image_size=image_size, progress=progress)
@@ -190,20 +191,23 @@ def _validation_split(annotations: Annotations) -> str:
     )
 
 
-def _as_split(annotations: Annotations, own: str, name: str) -> Annotations:
+def _as_split(annotations: Annotations, own: str, name: str, prefix: str = "") -> Annotations:
     part = annotations.only([own])
 
     def renamed(source: Source) -> Source:
-        images = tuple(replace(image, split=name) for image in source.dataset.images)
+        images = tuple(
+            replace(image, split=name, source=prefix + image.source) for image in source.dataset.images
+        )
         return replace(source, dataset=replace(source.dataset, images=images))
 
-    return part if own == name else replace(part, sources=tuple(map(renamed, part.sources)))
+    return part if own == name and not prefix else replace(part, sources=tuple(map(renamed, part.sources)))
 
 
 def _together(first: Annotations, second: Annotations) -> Annotations:
     return replace(
         first,
         sources=(*first.sources, *second.sources),
+        passed_over=tuple({id(s): s for s in (*first.passed_over, *second.passed_over)}.values()),
         flaws=tuple(dict.fromkeys((*first.flaws, *second.flaws))),
         classes=tuple(dict.fromkeys((*first.classes, *second.classes))),
     )

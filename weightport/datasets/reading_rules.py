@@ -124,6 +124,15 @@ def annotation_source(annotations: Annotations) -> Iterator[Fault]:
     )
     yield from _flawed(
         annotations,
+        "no-class-column",
+        "annotation-source",
+        "warning",
+        "table",
+        "may have classes in a column that was not read. Every box is of the class `object`.",
+        "If one of these columns holds the class, call it `class`.",
+    )
+    yield from _flawed(
+        annotations,
         "two-images",
         "annotation-source",
         "warning",
@@ -131,6 +140,18 @@ def annotation_source(annotations: Annotations) -> Iterator[Fault]:
         "could describe either of two images.",
         "Give each file the name of its image, and the same name inside it.",
     )
+
+
+@rule("unlisted-image")
+def unlisted_image(annotations: Annotations) -> Iterator[Fault]:
+    """Images lie among the annotated ones, and no annotation file mentions them.
+
+    They are not used, since they may well show objects that nobody has labelled yet. To train on one as a
+    negative, list it without objects. YOLO is different: there, an image without a label file is a negative.
+    """
+    if items := annotations.unlisted:
+        message = f"{counted(len(items), 'image', 'is/are')} in no annotation file, and will not be used."
+        yield Fault(Finding.note("unlisted-image", where=str(annotations.path), message=message, items=items))
 
 
 def flaw_items(annotations: Annotations, kind: FlawKind) -> tuple[str, ...]:

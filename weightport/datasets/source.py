@@ -1,7 +1,7 @@
 """What a reader returns, and the collector that readers fill an image and an object at a time."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -12,6 +12,7 @@ from weightport.datasets.dataset import Dataset, ImageRecord, Objects, object_co
 from weightport.datasets.folder import Folder, base_name, stem
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.masks import Mask
+from weightport.datasets.text import class_name
 from weightport.images import UnreadableImage, upright_size
 
 NO_BOX = (math.nan,) * 4
@@ -33,6 +34,7 @@ FlawKind = Literal[
     "absent-file",
     "two-images",
     "class-attribute",
+    "no-class-column",
 ]
 Point = tuple[float, float, float]
 
@@ -96,7 +98,9 @@ class Collector:
         keypoints: Mapping[str, Point] | None = None,
     ) -> None:
         """`box` is x1, y1, x2, y2, or NO_BOX to take it from the mask."""
-        self._rows.append(_Row(image, name.strip() or UNNAMED_CLASS, box, id, mask, crowd, keypoints or {}))
+        if not name.strip():
+            raise KeyError("class")
+        self._rows.append(_Row(image, name, box, id, mask, crowd, keypoints or {}))
 
     def add_flaw(self, kind: FlawKind, image: int, place: str, cause: str) -> None:
         record = self.images[image]
@@ -135,14 +139,16 @@ class Collector:
     def finish(self, *, first_class_id: int = 1, as_written: bool = False) -> Source:
         """`as_written` says that the numbers are still in the images' notation, and not yet corners in pixels."""
         rows = sorted(self._rows, key=lambda row: row.image)
-        classes = tuple(dict.fromkeys([*self.classes, *sorted({row.name for row in rows})]))
-        labels = {name: label for label, name in enumerate(classes)}
+        spellings = [*self.classes, *in_order({row.name for row in rows} - set(self.classes))]
+        own_ids, repeated = distinct_classes(enumerate(spellings, first_class_id), self.name)
+        position = {name: label for label, name in enumerate(own_ids)}
+        labels = {spelling: position[class_name(spelling)] for spelling in spellings}
         names = list(dict.fromkeys([*self.keypoint_names, *(name for row in rows for name in row.keypoints)]))
         columns = {name: k for k, name in enumerate(names)}
         keypoints = np.zeros((len(rows), len(names), 3))
         for n, row in enumerate(rows):
             for name, point in row.keypoints.items():
-                keypoints[n, columns[name]] = point
+                keypoints[n, columns[name]] = point if point[2] else 0
         objects = Objects(
             image=np.array([row.image for row in rows], np.int64),
             labels=np.array([labels[row.name] for row in rows], np.int64),
@@ -157,10 +163,27 @@ class Collector:
         )
         if as_written and self.images:
             objects = _in_pixels(objects, self.images)
-        class_ids = tuple(range(first_class_id, first_class_id + len(classes)))
         skeleton = Skeleton.named(names) if names else None
-        dataset = Dataset(tuple(self.images), objects, classes, class_ids, skeleton)
-        return Source(self.format, self.name, dataset, tuple(self.flaws))
+        dataset = Dataset(tuple(self.images), objects, tuple(own_ids), tuple(own_ids.values()), skeleton)
+        return Source(self.format, self.name, dataset, (*self.flaws, *repeated))
+
+
+def distinct_classes(
+    listed: Iterable[tuple[int | str, str]], source: str
+) -> tuple[dict[str, int | str], list[Flaw]]:
+    """From (id, name) pairs, the id of each name. Names that differ only by the spaces around them are one."""
+    first: dict[str, tuple[int | str, str]] = {}
+    flaws = []
+    for own, spelling in listed:
+        earlier_id, earlier = first.setdefault(class_name(spelling), (own, spelling))
+        if earlier_id != own:
+            flaws.append(Flaw("repeated-class", f"{earlier!r} and {spelling!r} in {source}"))
+    return {name: own for name, (own, _) in first.items()}, flaws
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Alphabetical, after any that are numbers."""
+    return sorted(names, key=lambda name: (len(name) if name.isdecimal() else math.inf, name.strip(), name))
 
 
 def _in_pixels(objects: Objects, images: Sequence[ImageRecord]) -> Objects:

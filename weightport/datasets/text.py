@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import re
+import unicodedata
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from weightport.model.errors import WeightportError
 
+UNDECODED = "\ufffd"
 MAX_BYTES = 4 * 2**30
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -56,13 +58,13 @@ def read_text(path: str | Path) -> str:
     try:
         return data.decode(_wide_encoding(data) or "utf-8-sig").rstrip("\x1a\x00")
     except UnicodeDecodeError:
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")  # what Windows programs write
+        return _legacy_text(data.removeprefix(codecs.BOM_UTF8))
 
 
 def read_lines(path: str | Path) -> list[tuple[int, str]]:
     """Each line that is neither blank nor a comment, stripped, with its number."""
     lines = (line.strip().lstrip("\ufeff") for line in _LINE_ENDS.split(read_text(path)))
-    return [(number, line) for number, line in enumerate(lines, 1) if line and not line.startswith("#")]
+    return [(n, line) for n, line in enumerate(lines, 1) if line == "#" or line[:1] not in ("", "#")]
 
 
 def read_json(path: str | Path) -> Any:
@@ -125,6 +127,11 @@ def is_true(value: Any) -> bool:
     raise ValueError(f"{quoted(value)} is neither 0 nor 1")
 
 
+def class_name(written: str) -> str:
+    """Without the spaces around it, and with accents composed: macOS writes them apart."""
+    return unicodedata.normalize("NFC", written.strip())
+
+
 def quoted(value: Any) -> str:
     text = repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
@@ -137,6 +144,18 @@ def _wide_encoding(data: bytes) -> str | None:
     if len(data) >= 4 and data[:4].count(0) == 2:
         return "utf-16-be" if data[0] == 0 else "utf-16-le"
     return None
+
+
+def _legacy_text(data: bytes) -> str:
+    """Western Windows text has lone accents. Runs of high bytes are another code page, and nothing says which.
+
+    Those become UNDECODED, which does no harm in a field that is not used and is reported in one that is.
+    """
+    if declared := re.match(rb"\s*<\?xml[^>]*encoding=.([\w-]+)", data):
+        with suppress(LookupError, ValueError):
+            if (text := data.decode(declared[1].decode())).lstrip().startswith("<"):
+                return text
+    return data.decode("utf-8" if re.search(rb"[\x80-\xff]{3}", data) else "cp1252", "replace")
 
 
 def _json_fault(text: str, error: json.JSONDecodeError) -> str:

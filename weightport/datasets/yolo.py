@@ -63,7 +63,13 @@ def read_label_folder(
     if folder.whole:
         pairs = _with_listed_splits(pairs + _unlabelled(place, set(paths), split), folder)
     top = os.path.dirname(os.path.dirname(folder.root)) if _is_a_part(folder.root) else folder.root
-    return _read(pairs, config or config_near(place, top), folder.relative(place), folder)
+    return _read(pairs, _nearest(config_near(place, top), config), folder.relative(place), folder)
+
+
+def _nearest(near: YoloConfig, elsewhere: YoloConfig | None) -> YoloConfig:
+    """The labels were found by their folder, so paths in the YAML that lead nowhere do not matter."""
+    config = near if near.names or elsewhere is None else elsewhere
+    return replace(config, flaws=[flaw for flaw in config.flaws if flaw.kind != "absent-split"])
 
 
 def _is_a_part(root: str) -> bool:

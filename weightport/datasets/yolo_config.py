@@ -10,9 +10,10 @@ from weightport.datasets.keypoints import COCO_KEYPOINTS, Skeleton
 from weightport.datasets.source import Flaw
 from weightport.datasets.splits import split_called
 from weightport.datasets.text import UnreadableFile, read_lines, read_text
+from weightport.images import visible_files
 
 MAX_CLASSES = 100_000
-_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt", "names.txt")
+_NAME_LISTS = ("classes.txt", "_darknet.labels", "labels.txt", "names.txt")
 _LARGEST_YAML = 2**22
 
 
@@ -61,24 +62,20 @@ def read_data_yaml(path: str) -> YoloConfig | None:
 def config_near(labels: str, top: str) -> YoloConfig:
     """The class names for a folder of labels, from the nearest file up to the folder `top`."""
     while True:
-        for name in ("data.yaml", "dataset.yaml"):
-            path = os.path.join(labels, name)
-            if os.path.isfile(path) and (config := read_data_yaml(path)):
+        _, names = next(visible_files(labels, strict=False), ("", []))
+        for name in (name for name in names if name.lower() in ("data.yaml", "dataset.yaml")):
+            if config := read_data_yaml(os.path.join(labels, name)):
                 return config
-        try:
-            own = [name for name in sorted(os.listdir(labels)) if name.endswith(".names")]
-        except OSError:
-            own = []
-        for path in (os.path.join(labels, name) for name in (*_NAME_LISTS, *own)):
-            if os.path.isfile(path):
-                return YoloConfig(path, _distinct([line for _, line in read_lines(path)], path))
+        for path in (os.path.join(labels, name) for name in names if is_name_list(name)):
+            if classes := [line for _, line in read_lines(path)]:
+                return YoloConfig(path, _checked(classes, path))
         if len(labels) <= len(top):
             return YoloConfig()
         labels = os.path.dirname(labels)
 
 
 def is_name_list(name: str) -> bool:
-    return name.lower() in _NAME_LISTS
+    return name.lower() in _NAME_LISTS or name.lower().endswith(".names")
 
 
 def _located(written: str, stated_root: Any, home: str) -> str | None:
@@ -110,10 +107,10 @@ def _names(document: dict[str, Any], path: str) -> list[str] | None:
     names = _texts(names, "names", path)
     if isinstance(count, str) and count.isdecimal() and int(count) != len(names):
         raise UnreadableFile(path, f"has `nc: {count}` and {len(names)} names", "Make the two agree.")
-    return _distinct(names, path)
+    return _checked(names, path)
 
 
-def _distinct(names: list[str], path: str) -> list[str]:
+def _checked(names: list[str], path: str) -> list[str]:
     if len(names) > MAX_CLASSES:
         raise UnreadableFile(path, f"names more than {MAX_CLASSES:,} classes, which is the limit")
     return [name.strip() or str(index) for index, name in enumerate(names)]
