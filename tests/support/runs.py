@@ -17,7 +17,7 @@ from weightport.training.run_folder import RunFolder
 from weightport.training.start import starting_weights
 
 CPU = torch.device("cpu")
-CLASS_IDS = {"cat": 7, "dog": 3, "bird": 40}
+CLASS_IDS = {"cat": 3, "dog": 7, "bird": 40}
 KEYPOINTS = ("nose", "left_eye", "right_eye", "left_ear", "right_ear")
 # Where each lies in its box.
 _PLACES = np.array([(0.5, 0.7), (0.7, 0.4), (0.3, 0.4), (0.9, 0.1), (0.1, 0.1)])

@@ -67,6 +67,14 @@ def test_divergence_blames_the_rate_and_keeps_good_weights_and_the_batch(weights
     assert (run / "failure/batch.jpg").exists()
 
 
+def test_a_ruinous_last_update_is_not_handed_over_as_a_result(weights, data, tmp_path):
+    error, _ = failure_of(weights, data, tmp_path / "run", lr=1e4, steps=1)
+
+    assert error.rule == "diverged"
+    kept, source = load_file(tmp_path / "run/weights/last.safetensors"), load_file(weights)
+    assert all(np.array_equal(values, source[name]) for name, values in kept.items())
+
+
 @pytest.mark.parametrize("batch_size", [1, 5])  # met after some good steps, and at step 0
 def test_one_bad_annotation_is_named(weights, data, tmp_path, monkeypatch, batch_size):
     """The data checks drop every bad target, so this one is spoilt after them."""

@@ -91,7 +91,7 @@ def test_classes_are_matched_by_name_whatever_their_order_and_case(train):
     matched, findings = in_detector_order(train, detector)
 
     assert matched.classes[:3] == ("dog", "horse", "cat")
-    assert (matched.class_ids[0], matched.class_ids[2], findings) == (3, 7, [])
+    assert (matched.class_ids[0], matched.class_ids[2], findings) == (7, 3, [])
 
 
 @pytest.mark.parametrize(

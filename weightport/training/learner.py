@@ -78,7 +78,7 @@ class Learner:
             wait = isinstance(self._model, DistributedDataParallel) and number < len(share.passes)
             with self._model.no_sync() if wait else nullcontext():  # type: ignore[operator]
                 parts.append(self._one_pass(examples, share.canvas, weight))
-        norm = nn.utils.get_total_norm(self.optimizer.gradients()) / self.loss_scale.value
+        norm = torch.stack(torch._foreach_norm(self.optimizer.gradients())).norm() / self.loss_scale.value
         own = torch.stack(
             [sum(part[name] for part in parts) for name in parts[0]] + [norm.new_tensor(stop_asked)]
         )

@@ -19,7 +19,7 @@ from weightport.training.detecting import answers
 from weightport.training.history import History
 from weightport.training.interrupts import deferred_interrupts
 from weightport.training.job import Job
-from weightport.training.learner import Learner, Outcome
+from weightport.training.learner import Learner, Outcome, Share
 from weightport.training.ranks import Ranks
 from weightport.training.recorder import Recorder
 from weightport.training.scoring import scorable_tasks, score
@@ -62,8 +62,11 @@ class _Loop:
         with closing(shares):
             for _ in steps:
                 began = time.monotonic()
-                outcome = self.learner.compute_gradient(next(shares), self.stop.is_set())
+                share = next(shares)
+                outcome = self.learner.compute_gradient(share, self.stop.is_set())
                 self._learn_from(outcome)
+                if history.step == settings.steps:
+                    self._check_last_update(share)
                 history.seconds += time.monotonic() - began
                 self._record(outcome)
                 if outcome.stop_asked:
@@ -80,12 +83,18 @@ class _Loop:
             history.skipped.append(history.step)
             self.progress(f"Step {history.step} made no update: its float16 gradient overflowed.")
         elif failures.is_bad(outcome) or failures.is_stuck_high(history):
-            self._explain_and_stop(outcome)
+            self._explain_and_stop(outcome, history.step)
         else:
             if self.last_good:
                 self.last_good.consider(outcome, history)
             self.learner.update(outcome, self.job.settings.lr_at(history.step))
         history.add_step(outcome.losses)
+
+    def _check_last_update(self, share: Share) -> None:
+        """Every other update is checked by the step after it."""
+        outcome = self.learner.compute_gradient(share)
+        if not outcome.total <= failures.RUNAWAY_LOSS:
+            self._explain_and_stop(outcome, self.history.step - 1)
 
     def _record(self, outcome: Outcome) -> None:
         history, settings = self.history, self.job.settings
@@ -144,12 +153,12 @@ class _Loop:
         self.ranks.of_first(None)  # torchrun kills all when one ends, so none ends before the save
         raise KeyboardInterrupt
 
-    def _explain_and_stop(self, outcome: Outcome) -> None:
+    def _explain_and_stop(self, outcome: Outcome, batch: int) -> None:
         finding = None
         if self.recorder and self.last_good:
             job, step, detector = self.job, self.history.step, self.learner.detector
             failure = failures.Failure(
-                job, step, outcome, [job.example(pick) for pick in job.order.picks(step)]
+                job, step, outcome, [job.example(pick) for pick in job.order.picks(batch)]
             )
             failed_weights = deepcopy(detector.state_dict())
             detector.load_state_dict(self.last_good.weights)

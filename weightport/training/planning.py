@@ -183,20 +183,15 @@ def _norms(checkpoint: Checkpoint, images_per_pass: int) -> Choice:
         return "affine", "group norms keep no statistics, so they train at any batch size"
     if kind == "none":
         return "frozen", "the body has none"
-    if _is_folded(checkpoint):
+    if checkpoint.has_folded_norms:
         return "frozen", "their statistics are folded into the weights, and batch statistics would undo that"
     if images_per_pass < IMAGES_FOR_BATCH_STATISTICS:
         return "frozen", f"{images_per_pass} image(s) at a time are too few for batch statistics"
     return "trained", f"{images_per_pass} images at a time are enough for batch statistics"
 
 
-def _is_folded(checkpoint: Checkpoint) -> bool:
-    placeholders = [norm.has_placeholder_statistics for _, norm in checkpoint.batch_norms()]
-    return checkpoint.architecture.norm == "affine" or (bool(placeholders) and all(placeholders))
-
-
 def _check_norms(norms: str, checkpoint: Checkpoint) -> None:
-    if norms != "frozen" and _is_folded(checkpoint):
+    if norms != "frozen" and checkpoint.has_folded_norms:
         raise WeightportError(
             f"--norms {norms} does not fit this checkpoint: its statistics are folded into the weights.",
             "Leave --norms out, or start from the checkpoint as it was before folding.",

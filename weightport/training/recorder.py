@@ -94,8 +94,10 @@ class Recorder:
         save_checkpoint(self._learner.detector.to_checkpoint(), "safetensors", path, force=True)
 
     def _save_state(self) -> None:
-        settings = self._job.settings.values()
-        state = State(self._learner.state(), self._history, self._data, settings, torch.get_num_threads())
+        settings = self._job.settings
+        is_finished = self._history.evaluated_step == settings.steps
+        tensors = {} if is_finished else self._learner.state()
+        state = State(tensors, self._history, self._data, settings.values(), torch.get_num_threads())
         write_state(state, self._folder.state)
 
     def _plot_history(self) -> None:

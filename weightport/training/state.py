@@ -24,7 +24,7 @@ class State:
     """There is no random state: all chance in a run is a function of its seed and step.
 
     Attributes:
-        tensors: the weights and the optimizer's moments.
+        tensors: the weights and the optimizer's moments; none once the run is finished.
         data: the fingerprint of the training data.
         settings: those that the run had, to notice a changed args.yaml.
         threads: the CPU threads that computed it.
