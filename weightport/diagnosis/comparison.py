@@ -21,8 +21,8 @@ from weightport.rules.measurement import origin_of
 from weightport.rules.norm_statistics import REPAIR
 from weightport.rules.weights import check_weights
 
-# Relative L2 errors. float32 arithmetic stays under 1e-4 through 150 layers.
-_AGREES, _HARMLESS = 1e-3, 0.05
+# Relative L2 errors. Below the second, a difference counts only if the weights show a reason for it.
+_NOISE, _AGREES, _HARMLESS = 5e-5, 1e-3, 0.05
 _IMAGES = 1  # a wrong tensor shows on any image
 
 
@@ -112,7 +112,9 @@ def differs_from_source(
     border. So are the differences between two frameworks' detectors, which are measured as agreement of
     detections.
     """
-    measured = [name for name, error in differences.layers.items() if error > _AGREES]
+    largest = max(differences.layers.values())
+    bound = _NOISE if largest <= _AGREES and (explanation.layers or causes) else _AGREES
+    measured = [name for name, error in differences.layers.items() if error > bound]
     unmeasured = [name for name in explanation.layers if name not in differences.layers]
     if not measured and not unmeasured:
         return
@@ -137,8 +139,9 @@ def differs_from_source(
         else ""
     )
     why = f" Reason: {reasons[0]}." if len(reasons) == 1 and not explanation.unexplained else ""
-    yield Finding.error(
+    yield Finding(
         "differs-from-source",
+        "error" if unmeasured or largest > _AGREES else "warning",
         where=key,
         message=f"The first layer that differs from the source is {key}{amount}{effect}.{why}",
         evidence=tuple(evidence),
@@ -287,4 +290,10 @@ def _resemblance(ours: Checkpoint, source: Checkpoint, layers: list[str]) -> str
 def _share(error: float) -> str:
     if not np.isfinite(error):
         return "an infinite amount"
-    return f"{error:.2g} times its size" if error >= 10 else f"{error:.1%}" if error < 0.1 else f"{error:.0%}"
+    return (
+        f"{error:.2g} times its size"
+        if error >= 10
+        else f"{100 * error:.2g}%"
+        if error < 0.1
+        else f"{error:.0%}"
+    )

@@ -128,7 +128,7 @@ def _examine_running(
         elif remaining or _is_damaged(findings):
             stride = Measurement.unknown("another fault has to be mended first")
         else:
-            stride = measure_stride(corrected, images, device)
+            stride = measure_stride(corrected, images, run, device)
         findings += stride_placement(checkpoint, stride, opened.advice)
         measurements["stride-placement"] = stride
 
@@ -175,7 +175,7 @@ def _judge_folded(
         if not seen and is_centred(checkpoint, run):
             findings = [_were_folded(f) if f.rule == "lost-norm-statistics" else f for f in findings]
     elif "non-finite-weights" not in rules and not (_is_damaged(findings) and _is_fresh(checkpoint)):
-        lost = list(lost_in_folding(checkpoint, run, seen, trained="untrained-weights" not in rules))
+        lost = list(lost_in_folding(checkpoint, run, seen))
     if lost:
         unknown = Measurement.unknown("the norm statistics that would show it are lost")
         return [*_without(findings, "input-scale"), *lost], unknown

@@ -40,16 +40,14 @@ def centring(checkpoint: Checkpoint, run: Run) -> float | None:
     return float(max(np.median(scores[:_EARLY]), np.median(scores))) if scores else None
 
 
-def lost_in_folding(
-    checkpoint: Checkpoint, run: Run, symptoms: Sequence[Finding], *, trained: bool
-) -> Iterator[Finding]:
+def lost_in_folding(checkpoint: Checkpoint, run: Run, symptoms: Sequence[Finding]) -> Iterator[Finding]:
     """lost-norm-statistics, for a file whose layout does not show it."""
     norms = folded_norms(checkpoint)
     score = centring(checkpoint, run)
     grave = [s for s in symptoms if s.rule in ("exploding-activations", "collapsed-activations")]
     if not norms or (score is not None and score >= _CENTRED):
         return
-    if not grave and (score is None or not trained):
+    if not grave and score is None:
         return
     evidence = [f"The {len(norms)} norms, from {checkpoint.key_of(norms[0])} on, have no mean or variance."]
     if score is not None:

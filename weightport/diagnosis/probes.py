@@ -41,6 +41,7 @@ class Run:
         layers, stages: in computing order. The components after the body count as stages.
         inputs: of each of the body's modules, by name.
         fits: of the body's batch norms that have statistics, in computing order.
+        first_fits: the same, on the first batch alone.
         proposals: (R, 4) for each image of the first batch, which alone goes through the heads.
     """
 
@@ -48,6 +49,7 @@ class Run:
     stages: tuple[Activity, ...]
     inputs: Mapping[str, Moments]
     fits: Mapping[str, Fit]
+    first_fits: Mapping[str, Fit]
     proposals: tuple[np.ndarray, ...]
 
     @property
@@ -64,6 +66,11 @@ def probe(
     stages: dict[str, Tally] = defaultdict(Tally)
     inputs: dict[str, Moments] = defaultdict(Moments)
     proposals: list[Tensor] = []
+    stored = {
+        name: (norm.mean.float64(), norm.var.float64())
+        for name, norm in checkpoint.batch_norms()
+        if has_usable_statistics(norm, checkpoint)
+    }
 
     def watch_body(name: str, x: Tensor, y: Tensor) -> None:
         inputs[name].add(x)
@@ -82,6 +89,8 @@ def probe(
                 batch, outputs = run_body(network, squares[start : start + BATCH])
             for stage, output in outputs.items():
                 stages[stage].add(output, per_image=True)
+            if start == 0:
+                first_fits = _fits(stored, inputs)
             if start == 0 and isinstance(network, Detector):
                 with watching(network, checkpoint, watch_heads):
                     proposals, components = run_heads(network, batch, outputs)
@@ -90,11 +99,7 @@ def probe(
                         stages[component].add(tensor, per_image=False)
             progress(Step("Running the network", min(start + BATCH, len(squares)), len(squares)))
 
-        fits = {
-            name: _fit(inputs[name], norm.mean.float64(), norm.var.float64())
-            for name, norm in checkpoint.batch_norms()
-            if name in inputs and has_usable_statistics(norm, checkpoint)
-        }
+        fits = _fits(stored, inputs)
         misfits = {names.layer_of(name): fit.misfit for name, fit in fits.items()}
         return Run(
             tuple(
@@ -105,6 +110,7 @@ def probe(
             tuple(tally.activity(name, name, _median_in(name, misfits)) for name, tally in stages.items()),
             dict(inputs),
             fits,
+            first_fits,
             tuple(boxes.cpu().numpy() for boxes in proposals),
         )
 
@@ -116,6 +122,10 @@ def mean_correlation(mean: np.ndarray, stored_mean: np.ndarray, stored_var: np.n
         first, second = (values[live] / np.sqrt(stored_var[live]) for values in (mean, stored_mean))
         first, second = first - first.mean(), second - second.mean()
         return float(np.nan_to_num(first @ second / np.sqrt((first @ first) * (second @ second))))
+
+
+def _fits(stored: Mapping[str, tuple[np.ndarray, np.ndarray]], seen: Mapping[str, Moments]) -> dict[str, Fit]:
+    return {name: _fit(seen[name], *statistics) for name, statistics in stored.items() if name in seen}
 
 
 def _fit(seen: Moments, mean: np.ndarray, var: np.ndarray) -> Fit:

@@ -1,13 +1,13 @@
 """Which convolution of a bottleneck carried the stride in training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from weightport.diagnosis.calibration import Calibration, generated_calibration
-from weightport.diagnosis.probes import BATCH, Run, probe
+from weightport.diagnosis.probes import BATCH, Fit, Run, probe
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
 from weightport.rules.measurement import Advice, Measurement, origin_of
@@ -17,18 +17,24 @@ _PLACEMENTS = ("3x3", "1x1")
 _FRESH = 0.9
 _CONFIDENT_SHARE, _PROBABLE_SHARE = 0.85, 0.75
 _FEWEST_LAYERS = 10
-_FIRST_LOOK = 2  # images
 _UNIT = "share of norms that fit it better"
 
 
-def measure_stride(checkpoint: Checkpoint, calibration: Calibration, device: torch.device) -> Measurement:
-    """Run both placements, and count the norms whose stored statistics each fits better."""
-    measured = _measure(checkpoint, calibration.squares[:_FIRST_LOOK], device)
-    if measured.verdict is None or measured.verdict == checkpoint.conventions.stride_in:
+def measure_stride(
+    checkpoint: Checkpoint, calibration: Calibration, run: Run, device: torch.device
+) -> Measurement:
+    """Count the norms whose stored statistics each placement fits better. `run` is on `calibration`."""
+    given = checkpoint.conventions.stride_in
+    other = next(place for place in _PLACEMENTS if place != given)
+    measured = _compared(
+        {given: run.first_fits, other: _fits_with(checkpoint, other, calibration.squares[:BATCH], device)}
+    )
+    if measured.verdict != other:
         return measured
     # Blurred images favour the 1x1 and sharp ones the 3x3, so an accusation needs a second opinion.
-    second = _measure(checkpoint, generated_calibration().squares[-BATCH:], device)
-    if second.scores[measured.verdict] < _PROBABLE_SHARE:
+    squares = generated_calibration().squares[-BATCH:]
+    second = _compared({place: _fits_with(checkpoint, place, squares, device) for place in _PLACEMENTS})
+    if second.scores[other] < _PROBABLE_SHARE:
         return Measurement.unknown("different images favour different placements")
     if checkpoint.architecture.neck:  # its statistics may come from much larger images
         return replace(measured, confidence="probable")
@@ -59,23 +65,24 @@ def stride_placement(checkpoint: Checkpoint, measured: Measurement, advice: Advi
         )
 
 
-def _measure(checkpoint: Checkpoint, squares: Sequence[np.ndarray], device: torch.device) -> Measurement:
-    body = checkpoint.only("backbone")
-    runs = {
-        place: probe(
-            replace(body, conventions=body.conventions.updated({"stride_in": place})), squares, device
-        )
-        for place in _PLACEMENTS
-    }
-    late, early = (runs[place].fits for place in _PLACEMENTS)
-    # A block's first convolution and its shortcut give the same statistics wherever the stride is.
+def _fits_with(
+    checkpoint: Checkpoint, place: str, squares: Sequence[np.ndarray], device: torch.device
+) -> Mapping[str, Fit]:
+    conventions = checkpoint.conventions.updated({"stride_in": place})
+    return probe(replace(checkpoint.only("backbone"), conventions=conventions), squares, device).fits
+
+
+def _compared(fits: Mapping[str, Mapping[str, Fit]]) -> Measurement:
+    """fits: of each norm, under each placement."""
+    late, early = (fits[place] for place in _PLACEMENTS)
+    # res3's first convolution and its shortcut give the same statistics wherever the stride is.
     affected = [n for n in late if n.startswith(("res3", "res4", "res5")) and not _is_before_stride(n)]
     if len(affected) < _FEWEST_LAYERS:
         return Measurement.unknown("too few norms have statistics")
     share = float(np.mean([late[name].misfit < early[name].misfit for name in affected]))
     scores = dict(zip(_PLACEMENTS, (share, 1 - share), strict=True))
     best = max(scores, key=scores.__getitem__)
-    if not _is_fresh(runs[best]):
+    if not _is_fresh(fits[best]):
         return Measurement.unknown(
             "the stored statistics fit neither placement, as after fine-tuning with frozen norms; "
             "--against can tell",
@@ -97,6 +104,6 @@ def _is_before_stride(name: str) -> bool:
     return name.startswith(("res3.0.conv1.", "res3.0.shortcut."))
 
 
-def _is_fresh(run: Run) -> bool:
-    correlations = [fit.correlation for name, fit in run.fits.items() if name.startswith("res3")]
+def _is_fresh(fits: Mapping[str, Fit]) -> bool:
+    correlations = [fit.correlation for name, fit in fits.items() if name.startswith("res3")]
     return bool(np.percentile(correlations or 0, 25) >= _FRESH)

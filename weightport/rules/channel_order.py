@@ -1,5 +1,6 @@
 """RGB or BGR, from the first layer's filters."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -15,6 +16,7 @@ _CONFIDENT_RATIO, _PROBABLE_RATIO = 1.22, 1.15
 _FILTERS_FOR_CONFIDENCE = 32
 _TRAINED_LIKENESS = 1.6
 _UNIT = "energy of red over blue"
+_OPTIMIZER = re.compile("optim|momentum|exp_avg|adam", re.IGNORECASE)  # its state has the shapes of weights
 _DEAD = 1e-3  # of a typical filter's energy
 
 
@@ -50,8 +52,8 @@ def measure_channel_order(kernel: np.ndarray, key: str = "") -> Measurement:
 
 def first_kernel(tensors: Mapping[str, Tensor]) -> Tensor | None:
     """The convolution on three channels in an unknown architecture, as (out, 3, height, width)."""
-    for tensor in tensors.values():
-        if len(tensor.shape) != 4 or not tensor.is_float:
+    for path, tensor in tensors.items():
+        if len(tensor.shape) != 4 or not tensor.is_float or _OPTIMIZER.search(path):
             continue
         first, second, third, fourth = tensor.shape
         if second == 3 and 2 <= third == fourth < first:

@@ -166,8 +166,12 @@ def _from_statistics(
         confidence: Confidence = "confident" if sure else "probable"
         return ScaleMeasurement(best, confidence, evidence, scores, "misfit", expected, excess)
     if gross and excess > 0:
+        expected = _shrunk(candidates[GIVEN], excess)
+        fit = misfit(*_response(checkpoint, expected, natural_photos()), stored_mean, stored_var)
+        confidence = "confident" if fit <= GOOD_FIT else "probable"
+        evidence = f"{subject} {scores[GIVEN]:.2f} as given, and {fit:.2f} with the input rescaled"
         return ScaleMeasurement(
-            "other", "probable", evidence, scores, "misfit", _shrunk(candidates[GIVEN], excess), excess
+            "other", confidence, evidence, scores | {"other": fit}, "misfit", expected, excess
         )
     return Measurement.unknown(
         f"{evidence}: the network was trained on other kinds of image", scores, "misfit"

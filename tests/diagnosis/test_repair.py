@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+import torch
+import torchvision
+from PIL import Image
+
+import weightport
+from tests.support.cli import run
+from tests.support.trained import folded, saved, trained_arrays, without_statistics, write_photos
+
+
+def features(state, folder):
+    """Pooled res5, computed by torchvision."""
+    model = torchvision.models.resnet18().eval()
+    model.load_state_dict({key: torch.as_tensor(value) for key, value in state.items()})
+    model.fc = torch.nn.Identity()
+    pixels = torch.tensor(
+        np.stack([Image.open(path).resize((224, 224)) for path in sorted(folder.iterdir())])
+    )
+    with torch.no_grad():
+        return model((pixels.permute(0, 3, 1, 2) / 255 - 0.45) / 0.226)
+
+
+def test_rebuilt_statistics_load_in_torchvision_and_restore_the_features(tmp_path, photos):
+    healthy = trained_arrays()
+    broken = saved(without_statistics(healthy), tmp_path / "broken.pth")
+    before = broken.read_bytes()
+
+    result = run("repair", broken, "--calib", write_photos(tmp_path / "more", 16), "-o", tmp_path / "out.pth")
+
+    assert result.exit_code == 0
+    assert "RMS before" in result.stdout
+    assert "converting again from it is better" in result.stdout
+    assert broken.read_bytes() == before
+    repaired = torch.load(tmp_path / "out.pth")
+    assert torch.equal(repaired["layer3.0.bn1.weight"], torch.tensor(healthy["layer3.0.bn1.weight"]))
+    for key in "bn1.running_var", "layer2.0.bn1.running_var":
+        live = healthy[key] > 1e-3
+        assert 0.5 < np.median(repaired[key].numpy()[live] / healthy[key][live]) < 2
+    assert torch.cosine_similarity(features(repaired, photos), features(healthy, photos)).mean() > 0.5
+    assert weightport.verify(tmp_path / "out.pth", calib=photos, images=2).ok
+
+
+def test_swapped_statistics_are_put_back_exactly(tmp_path, photos):
+    healthy, mean, var = trained_arrays(), "layer2.0.bn2.running_mean", "layer2.0.bn2.running_var"
+    broken = saved(healthy | {mean: healthy[var], var: healthy[mean]}, tmp_path / "broken.pth")
+    result = weightport.repair(broken, calib=photos, output=tmp_path / "out.pth")
+    repaired = torch.load(result.outputs[0])
+    assert result.norms == ("layer2.0.bn2.weight",)
+    assert all(np.array_equal(repaired[key], healthy[key]) for key in healthy if "tracked" not in key)
+
+
+def test_healthy_folded_norms_are_not_ruined(tmp_path, photos):
+    path = saved(without_statistics(folded(trained_arrays())), tmp_path / "folded.pth")
+    with pytest.raises(weightport.WeightportError, match="has not lost any norm statistics"):
+        weightport.repair(path, calib=photos, output=tmp_path / "out.pth")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_the_input_is_never_the_output(tmp_path, photos):
+    path = saved(without_statistics(trained_arrays()), tmp_path / "broken.pth")
+    result = run("repair", path, "--calib", photos, "-o", path, "--force")
+    assert (result.exit_code, "inputs are never changed" in result.output) == (2, True)
