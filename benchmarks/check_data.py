@@ -1,7 +1,7 @@
 """The annotation checks against pycocotools merely loading the file, on generated sets the size of COCO.
 
-Each measurement is a fresh process. Time is that of the job alone, without imports; memory is the process's peak,
-as Linux reports it.
+Each measurement is a fresh process. Time is that of the job alone, without imports; memory is the process's
+peak, as Linux reports it.
 """
 
 import json
@@ -47,7 +47,7 @@ os._exit(0)
 
 
 def shapes(rng: np.random.Generator, with_masks: bool) -> list[str]:
-    """The geometry of annotations as JSON fragments: polygons of 24 points on average and 1% crowds, as in COCO."""
+    """Annotations' geometry as JSON fragments: polygons of 24 points on average, and 1% crowds."""
     fragments = []
     for n in range(SHAPES):
         radii = np.exp(rng.uniform(np.log(5), np.log(200))) * rng.uniform(0.7, 1.1, 2)
@@ -112,11 +112,9 @@ def annotation_checks(folder: Path) -> bool:
             print(
                 f"{kind:8} {IMAGES // share:7} {size:4.0f}{figures} {time:5.2f}x  {memory:5.2f}x", flush=True
             )
-            costs.append(ours)
-        growth = costs[1][1] / costs[0][1]
-        print(
-            f"  ten times the data: {growth:.1f}x the CPU time, {costs[1][2] / costs[0][2]:.1f}x the memory"
-        )
+            costs.append((ours[1], theirs[1]))
+        growth, their_growth = np.divide(costs[1], costs[0])
+        print(f"  ten times the data takes {growth:.1f}x the CPU time (pycocotools: {their_growth:.1f}x)")
         met &= time <= MOST_TIME and memory <= MOST_MEMORY and growth <= MOST_GROWTH
     return met
 
@@ -132,7 +130,8 @@ def image_checks(folder: Path) -> None:
     write_annotations(folder / "annotations.json", PHOTOS, 7 * PHOTOS, shapes(rng, with_masks=False))
     wall, cpu, _ = measure("images", folder)
     print(
-        f"{PHOTOS} JPEGs of {len(photo) // 1000} kB: {PHOTOS / wall:.0f} a second, {cpu / wall:.1f} cores busy"
+        f"{PHOTOS} JPEGs of {len(photo) // 1000} kB: {1000 * cpu / PHOTOS:.1f} CPU-ms each, "
+        f"{cpu / wall:.1f} cores busy"
     )
 
 

@@ -125,7 +125,7 @@ def cvat(root, extra=""):
         + "</image>\n"
         for n, (name, found) in enumerate(SCENE.items())
     )
-    text = f'<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n<version>1.1</version>\n{images}</annotations>\n'
+    text = f'<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n{images}</annotations>\n'
     return write(root / "annotations.xml", text)
 
 

@@ -175,7 +175,9 @@ def test_yolo_polygons(tmp_path):
     assert dataset.masks_of(0)[1].sum() == 70 * 80
 
 
-@pytest.mark.parametrize("config", ["kpt_shape: [2, 3]\nflip_idx: [1, 0]\n", "kpt_shape: [2, 2]\n", ""])
+@pytest.mark.parametrize(
+    "config", ["kpt_shape: [2, 3]\nflip_idx: [1, 0]\n", "kpt_shape: [2, 2]\n", "", "# 2, 2\n"]
+)
 def test_yolo_poses(tmp_path, config):
     def line(label, x1, y1, x2, y2):
         point = f"{x1 / WIDTH} {y2 / HEIGHT}"

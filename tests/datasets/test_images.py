@@ -78,6 +78,7 @@ def png_claiming(side):
         (png_claiming(100_000), "150 megapixels"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, cause):
     (tmp_path / "a.jpg").write_bytes(content)
     for read in (open_image, probe_image):

@@ -254,7 +254,8 @@ def _nothing_found(path: Path, found: Discovery, folder: Folder) -> WeightportEr
         kind = next(iter(found.foreign.values()), "a file that lists no images")
         return WeightportError(f"{path} is {kind}.", remedy, str(path))
     names = [name for own in folder.files.values() for name in own]
-    message = f"{path} holds {counted(sum(map(is_image_name, names)), 'image')} and no annotations of a known format."
+    images = sum(map(is_image_name, names))
+    message = f"{path} holds {counted(images, 'image')} and no annotations of a known format."
     for kind, count in Counter(found.foreign.values()).most_common(3):
         example = folder.relative(next(file for file, own in found.foreign.items() if own == kind))
         message += f"\n{example}{f', like {count - 1:,} more,' if count > 1 else ''} is {kind}."
@@ -262,6 +263,6 @@ def _nothing_found(path: Path, found: Discovery, folder: Folder) -> WeightportEr
         (name for name in names if name.lower().endswith((".zip", ".tar", ".gz", ".tgz"))), None
     ):
         remedy = f"Unpack {archive}, if the dataset is in it."
-    elif not found.foreign and any(map(is_image_name, names)):
+    elif not found.foreign and images:
         remedy = "Give the folder that holds both the images and their labels, or the annotation file."
     return WeightportError(message, remedy, str(path))

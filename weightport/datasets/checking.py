@@ -5,8 +5,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from weightport.datasets import box_rules, class_rules, image_rules, keypoint_rules, mask_rules, reading_rules
+from weightport.datasets import (
+    box_rules,
+    class_rules,
+    frame_rules,
+    image_rules,
+    keypoint_rules,
+    mask_rules,
+    reading_rules,
+)
 from weightport.datasets.annotations import Annotations, collection_paused
+from weightport.datasets.convention_rule import box_convention
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.faults import Fault
 from weightport.datasets.pose_rules import pose_faults
@@ -118,9 +127,9 @@ def _check_images(checked: Checked, open_images: bool, progress: Progress) -> No
         checked.probes = image_rules.probe_images(checked.dataset, progress)
     if checked.probes:
         checked.apply(image_rules.corrupt_image(checked.dataset, checked.probes))
-        checked.apply(image_rules.exif_rotation(checked.dataset, checked.probes))
-        checked.dataset = image_rules.with_real_sizes(checked.dataset, checked.probes)
-        checked.apply(image_rules.image_size(checked.dataset, checked.probes))
+        checked.apply(frame_rules.exif_rotation(checked.dataset, checked.probes))
+        checked.dataset = frame_rules.with_real_sizes(checked.dataset, checked.probes)
+        checked.apply(frame_rules.image_size(checked.dataset, checked.probes))
     else:
         reason = "no image was found" if open_images else "the images were not opened"
         checked.not_checked.append(
@@ -135,7 +144,7 @@ def _check_geometry(checked: Checked, image_size: int, progress: Progress) -> No
     checked.apply(mask_rules.bad_mask(checked.dataset, defects))
     rules: dict[str, Callable[[Dataset], Iterable[Fault]]] = {
         "missing-box": box_rules.missing_box,
-        "box-convention": box_rules.box_convention,
+        "box-convention": box_convention,
         "box-mask-mismatch": _mismatch_with_consequences,
         "degenerate-box": box_rules.degenerate_box,
         "box-outside-image": box_rules.box_outside_image,

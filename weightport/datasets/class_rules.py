@@ -60,7 +60,7 @@ def empty_class(dataset: Dataset, where: str) -> Iterator[Fault]:
     if unused := tuple(dataset.classes[label] for label in np.flatnonzero(everywhere == 0)):
         message = f"{len(unused):,} of {counted(len(dataset.classes), 'class')} {_has(unused)} no examples."
         yield Fault(Finding.note("empty-class", where=where, message=message, items=unused))
-    untrained = np.flatnonzero((everywhere > 0) & (trained == 0)) if trained.any() else []
+    untrained = np.flatnonzero((everywhere > 0) & (trained == 0) & trained.any())
     if items := tuple(
         f"{dataset.classes[k]}: {counted(everywhere[k], 'object')} elsewhere" for k in untrained
     ):
@@ -128,8 +128,8 @@ def no_objects(dataset: Dataset, where: str) -> Iterator[Fault]:
 def annotation_ids(dataset: Dataset) -> Iterator[Fault]:
     """Annotation ids repeat within a file, or start at 0.
 
-    weightport numbers annotations afresh and is not affected. pycocotools is: it keeps one annotation for each
-    id, and takes id 0 for "unmatched", so that perfect detections score under 100. `--fix` renumbers them.
+    weightport numbers annotations afresh and is not affected. pycocotools is: it keeps one annotation for
+    each id, and takes id 0 for "unmatched", so that perfect detections score under 100. `--fix` renumbers.
     """
     ids = dataset.objects.ids
     rows = np.arange(len(ids))
@@ -144,7 +144,7 @@ def annotation_ids(dataset: Dataset) -> Iterator[Fault]:
     report = partial(object_fault, dataset, "annotation-ids", change="renumbered")
     remedy = "For other tools, write a renumbered copy with check-data --fix."
     if len(repeats):
-        message = f"{counted(len(repeats), 'annotation', 'has/have')} the id of another, which pycocotools mixes up."
+        message = f"{counted(len(repeats), 'annotation', 'has/have')} the id of another."
         yield report("warning", repeats, message, remedy)
     if len(zeros := np.setdiff1d(rows[numbers == 0], repeats)):
         message = "Annotation ids start at 0, which pycocotools scores as a miss. weightport is not affected."

@@ -61,9 +61,9 @@ class _Reader:
         labels = self._look_up(
             "category_id", {key: position[class_name(c["name"])] for key, c in categories.items()}
         )
-        for row in np.flatnonzero(self.image < 0):
+        for row in np.flatnonzero(self.image < 0).tolist():
             self._leave_out("unknown-image", row, f"its image_id is {quoted(entries[row].get('image_id'))}")
-        for row in np.flatnonzero(labels < 0):
+        for row in np.flatnonzero(labels < 0).tolist():
             self._leave_out(
                 "unknown-class", row, f"its category_id is {quoted(entries[row].get('category_id'))}"
             )
@@ -290,9 +290,7 @@ class _Reader:
             self._flaw(
                 "stated-keypoint-count", row, f"num_keypoints is {stated}, and {labelled} are labelled"
             )
-        points = points.reshape(count, 3)
-        points[points[:, 2] == 0] = 0
-        return points
+        return np.where(points[2::3, None] == 0, 0.0, points.reshape(count, 3))
 
     def _leave_out(self, kind: FlawKind, row: int, cause: str) -> None:
         if not self.unread[row]:

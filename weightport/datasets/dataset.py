@@ -94,7 +94,7 @@ class Objects:
 
     @property
     def has_keypoints(self) -> np.ndarray:
-        return (self.keypoints[:, :, 2] > 0).any(axis=1)
+        return np.count_nonzero(self.keypoints[:, :, 2], axis=1) > 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,8 @@
 """What a rule on data yields: a finding, the rows it is about, and what can be done to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypedDict, Unpack
 
 import numpy as np
 
@@ -38,6 +39,15 @@ class Fault:
     stands: bool = False
 
 
+class Repair(TypedDict, total=False):
+    """As in `Fault`."""
+
+    drop: bool
+    mend: Mend | None
+    change: str
+    halts: bool
+
+
 def object_fault(
     dataset: Dataset,
     rule: str,
@@ -47,10 +57,7 @@ def object_fault(
     remedy: str,
     *,
     details: Sequence[str] | None = None,
-    drop: bool = False,
-    mend: Mend | None = None,
-    change: str = "",
-    halts: bool = False,
+    **repair: Unpack[Repair],
 ) -> Fault:
     """Names the image and annotation of each row, followed by its entry in `details`, or else by its box."""
     rows = np.asarray(rows, np.int64)
@@ -58,32 +65,29 @@ def object_fault(
         details = [f"box {spelt(box)}" for box in dataset.objects.boxes[rows].tolist()]
     items = tuple(f"{dataset.describe_object(r)}: {d}" for r, d in zip(rows.tolist(), details, strict=True))
     where = _sources(dataset, np.unique(dataset.objects.image[rows]))
-    finding = Finding(rule, severity, where, message, remedy, items=items)
-    return Fault(
-        finding, objects=rows, drop=drop, mend=mend, change="dropped" if drop else change, halts=halts
-    )
+    if repair.get("drop"):
+        repair["change"] = "dropped"
+    return Fault(Finding(rule, severity, where, message, remedy, items=items), objects=rows, **repair)
 
 
 def image_fault(
     dataset: Dataset,
     rule: str,
     severity: Severity,
-    rows: Rows,
+    details: Mapping[int, str],
     message: str,
     remedy: str,
-    *,
-    details: Sequence[str] | None = None,
-    drop: bool = False,
-    mend: Mend | None = None,
-    change: str = "",
+    **repair: Unpack[Repair],
 ) -> Fault:
-    rows = np.asarray(rows, np.int64)
-    items = tuple(map(dataset.describe_image, rows.tolist()))
-    if details is not None:
-        items = tuple(f"{item}: {detail}" for item, detail in zip(items, details, strict=True))
+    """`details` has an entry, which may be empty, for each image at fault."""
+    rows = np.array(list(details), np.int64)
+    items = tuple(
+        f"{dataset.describe_image(n)}: {detail}".removesuffix(": ") for n, detail in details.items()
+    )
+    if repair.get("drop"):
+        repair["change"] = "dropped, with its objects"
     finding = Finding(rule, severity, _sources(dataset, rows), message, remedy, items=items)
-    change = "dropped, with its objects" if drop else change
-    return Fault(finding, images=rows, drop=drop, mend=mend, change=change)
+    return Fault(finding, images=rows, **repair)
 
 
 def counted(count: int, noun: str, verb: str = "") -> str:

@@ -110,7 +110,7 @@ class Folder:
             if any(one and other and not filecmp.cmp(one, other, shallow=False) for one, other in pairs):
                 raise WeightportError(
                     f"The images of {self.relative(listed_in)} could be those in {self.relative(best[0])} "
-                    f"or those in {self.relative(rival[0])}: the names are the same and the pictures are not.",
+                    f"or those in {self.relative(rival[0])}: same names, other pictures.",
                     "Rename the right folder to `images`, or move the other out of the dataset.",
                     listed_in,
                 )
@@ -170,7 +170,7 @@ class _Index:
     def votes(self, names: Iterable[list[str]]) -> dict[_Home, float]:
         votes: dict[_Home, float] = defaultdict(float)
         for *folders, name in names:
-            for folder in self._by_stem.get(stem(name)) or self._by_stem.get(stem(unquote(name)), ()):
+            for folder in self._by_stem.get(stem(name)) or self._by_stem.get(stem(unquote(name))) or []:
                 base, left_out = folder, len(folders)
                 while left_out and _folded(os.path.basename(base)) == _folded(folders[left_out - 1]):
                     base, left_out = os.path.dirname(base), left_out - 1

@@ -19,12 +19,13 @@ def sides(boxes: np.ndarray) -> np.ndarray:
 
 
 def has_area(boxes: np.ndarray) -> np.ndarray:
-    return (sides(boxes) > 0).all(axis=1)
+    return (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
 
 
 def overhangs(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """False where the image's size is NaN."""
-    return ((boxes[:, :2] < -SLACK - 0 * sizes) | (boxes[:, 2:] > sizes + SLACK)).any(axis=1)
+    beyond = np.maximum(-boxes[:, :2], boxes[:, 2:] - sizes)
+    return np.maximum(beyond[:, 0], beyond[:, 1]) > SLACK
 
 
 def clipped(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -62,6 +63,12 @@ def rescaled(dataset: Dataset, rows: np.ndarray, factors: np.ndarray) -> Dataset
         if isinstance(mask := objects.masks[row], tuple):
             objects.masks[row] = tuple(part * np.resize(factor, len(part)) for part in mask)
     return replace(dataset, objects=objects)
+
+
+def with_boxes(dataset: Dataset, rows: np.ndarray, boxes: np.ndarray) -> Dataset:
+    """The stated area of an object without a mask goes with its old box."""
+    stale = rows[~dataset.objects.has_mask[rows]]
+    return dataset.with_values("boxes", rows, boxes).with_values("areas", stale, np.nan)
 
 
 def rows_by_file(dataset: Dataset) -> Iterator[tuple[str, np.ndarray]]:

@@ -20,7 +20,7 @@ def ground_truth(dataset: Dataset) -> COCO:
     """
     annotations = []
     for row, (image, label) in enumerate(zip(dataset.objects.image, dataset.objects.labels, strict=True)):
-        entry = {"id": row + 1, "image_id": int(image) + 1, "category_id": int(label) + 1}
+        entry: dict[str, Any] = {"id": row + 1, "image_id": int(image) + 1, "category_id": int(label) + 1}
         entry |= annotation_fields(dataset, row)
         record = dataset.images[image]
         entry.setdefault("segmentation", coco_rle(_blank(record.width, record.height), 0, 0))

@@ -60,7 +60,7 @@ def bad_keypoint(dataset: Dataset) -> Iterator[Fault]:
     details = [f"{names[k]} is {spelt(points[row, k].tolist())}" for row, k in zip(rows, first, strict=True)]
     message = f"{bad.sum():,} of {counted(labelled.sum(), 'labelled keypoint')} cannot be right."
     if bad.sum() > max(4, labelled.sum() / 2) or bad is labelled:
-        remedy = "Keypoints are x and y in the units of the boxes, then 0 (not labelled), 1 (hidden) or 2 (visible)."
+        remedy = "Write x and y in the boxes' units, then 0 (not labelled), 1 (hidden) or 2 (visible)."
         yield object_fault(
             dataset, "bad-keypoint", "error", rows, message, remedy, details=details, halts=True
         )
@@ -95,7 +95,7 @@ def flip_pairs(dataset: Dataset, where: str, misordered: tuple[str, ...]) -> Ite
     if skeleton is None or misordered:
         return
     if skeleton.unpaired:
-        message = f"{counted(len(skeleton.unpaired), 'keypoint', 'names/name')} a side and {'has' if len(skeleton.unpaired) == 1 else 'have'} no partner on the other."
+        message = f"{counted(len(skeleton.unpaired), 'keypoint', 'has/have')} no partner on the other side."
         remedy = "Spell both sides alike, such as left_ear and right_ear, or state flip_idx."
         yield Fault(Finding("flip-pairs", "warning", where, message, remedy, items=skeleton.unpaired))
     if pairs := tuple(f"{left} and {right}" for left, right in skeleton.flip_pairs):

@@ -74,7 +74,7 @@ class Skeleton:
         return cls(names, tuple(flip), tuple(sigmas), tuple(dict.fromkeys(edges)))
 
     def with_flip(self, stated: object) -> "Skeleton":
-        """With the dataset's own `flip_idx`. Raises ValueError, with the reason, for one that cannot be right."""
+        """With the dataset's own `flip_idx`. Raises ValueError, with the reason, if it cannot be right."""
         count = len(self.names)
         entries = (
             [str(entry) for entry in stated if isinstance(entry, int | str)]

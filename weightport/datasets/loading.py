@@ -28,7 +28,7 @@ _TRAINABLE = ("train", "trainval", UNSPLIT)
 
 @dataclass(frozen=True)
 class TrainingData:
-    """Both have the same classes and skeleton. `val` is None only where too little is labelled to spare any."""
+    """Both have the same classes and skeleton. `val` is None where no image can be spared for it."""
 
     train: Dataset
     val: Dataset | None
@@ -58,7 +58,7 @@ def training_data(
     image_size: int | None = None,
     progress: Progress = silent,
 ) -> TrainingData:
-    """The test split is neither used nor checked. `task` chooses among files that describe the same images."""
+    """The test split is neither used nor checked. `task` chooses among files on the same images."""
     whole = read_annotations(data, task=task, progress=progress)
     annotations = _as_split(whole, _training_split(whole), "train")
     if val is not None:
@@ -87,14 +87,17 @@ def evaluation_data(
     image_size: int | None = None,
     progress: Progress = silent,
 ) -> EvaluationData:
-    """Without `split`: val, else test, else all there is. `val` of a dataset without one is finetune's hold-out."""
+    """Without `split`: val, else test, else all there is.
+
+    Asked for the `val` of a dataset without one, it gives the images that `training_data` holds out.
+    """
     whole = read_annotations(data, task=task, progress=progress)
     names = whole.split_names
     wanted = next((name for name in ("val", "test") if name in names), names[0])
     if split is not None:
         wanted = split_in(split) or split
     if wanted in names:
-        parts = names if split == UNSPLIT else [wanted]
+        parts = [wanted]
     elif wanted == "trainval" and {"train", "val"} <= set(names):
         parts = ["train", "val"]
     elif wanted == UNSPLIT or (names == [UNSPLIT] and wanted == split_in(whole.path.name)):

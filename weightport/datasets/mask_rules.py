@@ -136,7 +136,7 @@ def missing_mask(dataset: Dataset) -> Iterator[Fault]:
             "missing-mask",
             "warning" if masked >= len(bare) else "note",
             bare,
-            f"{counted(len(bare), 'object', 'has/have')} no mask, where {counted(masked, 'other', 'has/have')} one.",
+            f"{counted(len(bare), 'object', 'has/have')} no mask, beside {masked:,} with one.",
             "Draw their masks, or train with --task box.",
         )
 

@@ -137,7 +137,7 @@ class Collector:
             self.images[n] = replace(image, name=base_name(own) or image.name, path=own or named)
 
     def finish(self, *, first_class_id: int = 1, as_written: bool = False) -> Source:
-        """`as_written` says that the numbers are still in the images' notation, and not yet corners in pixels."""
+        """`as_written` says that the numbers are still in the images' notation."""
         rows = sorted(self._rows, key=lambda row: row.image)
         spellings = [*self.classes, *in_order({row.name for row in rows} - set(self.classes))]
         own_ids, repeated = distinct_classes(enumerate(spellings, first_class_id), self.name)
@@ -171,7 +171,7 @@ class Collector:
 def distinct_classes(
     listed: Iterable[tuple[int | str, str]], source: str
 ) -> tuple[dict[str, int | str], list[Flaw]]:
-    """From (id, name) pairs, the id of each name. Names that differ only by the spaces around them are one."""
+    """From (id, name) pairs, the id of each name. Spaces around a name make no other class."""
     first: dict[str, tuple[int | str, str]] = {}
     flaws = []
     for own, spelling in listed:

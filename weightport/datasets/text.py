@@ -147,7 +147,7 @@ def _wide_encoding(data: bytes) -> str | None:
 
 
 def _legacy_text(data: bytes) -> str:
-    """Western Windows text has lone accents. Runs of high bytes are another code page, and nothing says which.
+    """Western Windows text has lone accents. Runs of high bytes are some other code page.
 
     Those become UNDECODED, which does no harm in a field that is not used and is reported in one that is.
     """

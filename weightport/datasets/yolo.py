@@ -215,9 +215,10 @@ def _implied_skeleton(lines: list[list[float]]) -> tuple[Skeleton | None, int]:
         points, centres, sizes = rest.reshape(len(table), -1, 2), table[:, None, 1:3], table[:, None, 3:5]
         near = (np.abs(points - centres) <= 0.6 * sizes).all(axis=2) | (points == 0).all(axis=2)
         boxes_fit = (np.abs(centres - 0.5) + sizes / 2 <= 0.51).all()
-        # A polygon's second corner is beside its first, and a box's size has nothing to do with its centre.
-        like_corners = np.median(np.abs(centres - sizes).max(axis=2)) < np.median(np.ptp(points, axis=1)) / 2
-        if boxes_fit and near.mean() > 0.95 and len(table) >= 10 and not like_corners:
+        # Taken for a polygon's second corner, a box's width and height lie far from all the other corners.
+        others = np.concatenate([centres, np.where(points > 0, points, centres)], axis=1)
+        astray = np.linalg.norm(others - sizes, axis=2).min(axis=1) > np.ptp(others, axis=1).max(axis=1)
+        if boxes_fit and near.mean() > 0.95 and astray.mean() >= 0.5:
             return Skeleton.numbered(rest.shape[1] // 2), 2
     return None, 3
 
@@ -233,7 +234,7 @@ def _add_object(
     name = config.names[index] if config.names else str(index)
     if names and len(rest) == len(names) * point_size:
         points = np.reshape(rest, (-1, point_size))
-        flags = points[:, 2] if point_size == 3 else 2.0 * (points > 0).any(axis=1)
+        flags = points[:, 2] if point_size == 3 else np.where(points.max(axis=1) > 0, 2.0, 0.0)
         keypoints = dict(zip(names, zip(points[:, 0], points[:, 1], flags, strict=True), strict=True))
         collector.add_object(image, name, numbers[1:5], place, keypoints=keypoints)
     elif names or not rest:

@@ -58,7 +58,7 @@ def draw_objects(
 
     pen = ImageDraw.Draw(picture)
     line = max(2, round(max(picture.size) / 450))
-    finite = np.flatnonzero(np.isfinite(corners).all(axis=1))
+    finite = np.flatnonzero(np.isfinite(corners).all(axis=1)).tolist()
     limit = np.array(picture.size) - 1
     ordered = np.sort(corners.reshape(-1, 2, 2) * scale, axis=1).clip(0, limit).reshape(-1, 4)
     for n in finite:
