@@ -1,4 +1,4 @@
-"""Time and peak memory of `weightport inspect` on files just past each limit: `python -m benchmarks.refusals`."""
+"""Time and peak memory of `weightport inspect` on files just past each limit."""
 
 import os
 import pickle
@@ -61,7 +61,9 @@ CASES = {
     "safetensors: too many tensors": of_bytes(
         lambda: safetensors_header(refusals.MAX_TENSORS + 1, EMPTY_TENSOR)
     ),
-    "safetensors: a header of names": of_bytes(lambda: safetensors_header(refusals.MAX_VALUES - 2, "1.5")),
+    "safetensors: a header of names": of_bytes(
+        lambda: safetensors_header(refusals.MAX_VALUES * 2 // 3 - 2, "1.5")
+    ),
     "pickle: endless dictionaries": of_bytes(lambda: b"\x80\x04" + b"}" * PAST_STEPS),
     "pickle: endless memo": of_bytes(lambda: b"\x80\x04N" + b"\x94" * PAST_STEPS),
     "pickle: endless globals": of_bytes(lambda: b"\x80\x04" + b"ca\nb\n" * PAST_STEPS),

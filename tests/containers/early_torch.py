@@ -1,4 +1,4 @@
-"""A file in the tar form of torch 0.1, which no torch that installs today can write. Today's still reads it."""
+"""A file in the tar form of torch 0.1, which today's torch reads but cannot write."""
 
 import io
 import pickle
@@ -7,7 +7,7 @@ import tarfile
 
 
 def torch_tar(values, tar_format=tarfile.PAX_FORMAT):
-    """`weight` is a parameter, the six float32 values as (2, 3) transposed; `bias` is the fourth and sixth."""
+    """`weight` is the six float32 values as (2, 3), transposed; `bias` is the fourth and sixth."""
 
     def dumped(*items):
         return b"".join(pickle.dumps(item, 2) for item in items)

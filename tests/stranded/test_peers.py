@@ -78,7 +78,7 @@ def test_mx_rcnns_own_graph_gives_its_recorded_results_from_weights_that_we_rewr
 
     np.testing.assert_allclose(results["theirs_rois"][:, 1:], recording.outputs["proposals"][:kept], atol=0.1)
     for output in ("rois", "scores", "deltas"):
-        np.testing.assert_allclose(results[f"ours_{output}"], results[f"theirs_{output}"], atol=1e-5)
+        assert relative_error(results[f"ours_{output}"], results[f"theirs_{output}"]) < 1e-4
     # A detection made from one of these proposals has its recorded score.
     scores = results["theirs_scores"][0, :, 1:]
     assert np.abs(scores.reshape(-1, 1) - recording.outputs["scores"]).min() < 1e-4

@@ -59,7 +59,7 @@ class _Reader:
     def read_graph(self, graph: Message, depth: int) -> None:
         """Of the bodies of loops and branches only the initializers are kept."""
         refusals.check_depth(self._owner, depth)
-        refusals.check_count(self._owner, len(graph.spans(_GRAPH_INITIALIZERS)))
+        refusals.check_count(self._owner, len(graph.spans(_GRAPH_INITIALIZERS) + graph.spans(_GRAPH_NODES)))
         for record in graph.messages(_GRAPH_INITIALIZERS):
             name = record.text(_NAME)
             if depth and name in self.contents.tensors:  # the two sides of a branch may reuse a name

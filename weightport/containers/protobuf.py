@@ -16,7 +16,7 @@ class Wire:
 
     def __init__(self, source: Source) -> None:
         self.source, self.stream = source, source.stream()
-        self.budget = refusals.Budget(source.name, refusals.MAX_VALUES, "fields")
+        self.budget = refusals.Budget(source.name, refusals.MAX_VALUES, "values")
         self._text = refusals.Budget(source.name, 4 * refusals.MAX_HEADER_BYTES, "bytes of names and text")
 
     def varint(self) -> int:
@@ -56,10 +56,10 @@ class Message:
     def __init__(self, wire: Wire, span: range) -> None:
         self.wire = wire
         self._fields: dict[int, list[int | range]] = {}
-        wire.budget.spend()
+        wire.budget.spend(2)
         wire.stream.seek(span.start)
         while wire.stream.tell() < span.stop:
-            wire.budget.spend(2)
+            wire.budget.spend(3)
             number, kind = divmod(wire.varint(), 8)
             if kind == _VARINT:
                 value: int | range = wire.varint()

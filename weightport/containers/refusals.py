@@ -54,7 +54,7 @@ def shown(value: object) -> str:
 
 def check_count(name: str, count: int) -> None:
     if count > MAX_TENSORS:
-        raise past_limit(name, f"it lists more than {MAX_TENSORS:,} tensors")
+        raise past_limit(name, f"it lists more than {MAX_TENSORS:,} tensors or operations")
 
 
 def check_depth(name: str, depth: int) -> None:

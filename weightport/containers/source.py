@@ -90,7 +90,8 @@ def parse_json(text: bytes, name: str, what: str) -> Any:
             raise refusals.damaged(name, f"its {what} lists a name twice")
         return found
 
-    refusals.Budget(name, refusals.MAX_VALUES, "values").spend(sum(map(text.count, (b"[", b"{", b":"))))
+    values = text.count(b"[") + text.count(b"{") + 3 * text.count(b":") // 2  # a name costs more
+    refusals.Budget(name, refusals.MAX_VALUES, "values").spend(values)
     try:
         return json.loads(text, object_pairs_hook=without_repeats)
     except RecursionError:

@@ -85,7 +85,7 @@ def as_text(value: Any) -> str | None:
 
 
 def step_budget(name: str) -> refusals.Budget:
-    return refusals.Budget(name, refusals.MAX_PICKLE_STEPS, "pickle instructions")
+    return refusals.Budget(name, refusals.MAX_PICKLE_STEPS, "steps of pickle instructions")
 
 
 class Unpickler:
@@ -128,15 +128,15 @@ class Unpickler:
 
     def load(self) -> Any:
         self._stack, self._below_marks, self._memo = [], [], {}
-        read, name = self._stream.read, self.source.name
+        read, name, left = self._stream.read, self.source.name, self._budget.left
         try:
-            for step in range(self._budget.left + 1):
+            while left > 0:
                 opcode = read(1)
-                action = _ACTIONS.get(opcode)
-                if action is not None:
-                    action(self)
+                if step := _STEPS.get(opcode):
+                    step[0](self)
+                    left -= step[1]
                 elif opcode == b".":
-                    self._budget.spend(step + 1)
+                    self._budget.left = left - 1
                     return self._stack.pop()
                 elif opcode:
                     raise ValueError(f"0x{opcode.hex()} is not an instruction")
@@ -358,3 +358,11 @@ _ACTIONS: dict[bytes, Callable[[Unpickler], Any]] = {
     b"P": lambda m: m._refer(m._line()),  # PERSID
     b"Q": lambda m: m._refer(m._stack.pop()),  # BINPERSID
 }
+# What each costs in the budget, so that the slow ones cannot make a refusal slow.
+_COSTS = {
+    **dict.fromkeys(b"qrhj\x94\x86\x87tae", 2),
+    **dict.fromkeys(b"ILFpgUTCB\x8a\x8b\x8c\x8d\x8e\x96XQP", 4),
+    **dict.fromkeys(b"SVdsuoR\x81\x82\x83\x84\x92", 6),
+    **dict.fromkeys(b"ci\x93", 16),
+}
+_STEPS = {opcode: (action, _COSTS.get(opcode[0], 1)) for opcode, action in _ACTIONS.items()}

@@ -33,8 +33,8 @@ class Graph:
         """The operation's input, if it is a stored tensor."""
         return self._stored.get(operation.inputs[position]) if position < len(operation.inputs) else None
 
-    def before(self, operation: Operation) -> Operation | None:
-        return self._producers.get(operation.inputs[0])
+    def before(self, operation: Operation, position: int = 0) -> Operation | None:
+        return self._producers.get(operation.inputs[position])
 
     def after(self, operation: Operation, *kinds: str) -> list[Operation]:
         return [step for step in self._consumers.get(operation.outputs[0], ()) if step.kind in kinds]

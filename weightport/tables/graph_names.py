@@ -94,7 +94,9 @@ class _Walk:
 
     def _unit(self, conv: Operation) -> _Unit | None:
         weight, bias = self._graph.stored(conv, 1), self._graph.stored(conv, 2)
-        if weight is None or len(weight.shape) != 4 or not weight.size or (len(conv.inputs) > 2 and not bias):
+        if weight is None or len(weight.shape) != 4 or not weight.size:
+            return None
+        if len(conv.inputs) > 2 and not bias and not self._makes_zeros(self._graph.before(conv, 2)):
             return None
         kernel, stride = weight.shape[2], _stride(conv)
         if conv.attributes.get("dilations", (1, 1)) != (1, 1):
@@ -119,6 +121,21 @@ class _Walk:
         return _Unit(
             conv, conv, {"weight": weight, "norm.scale": ones, "norm.shift": bias or zeros}, kernel, stride
         )
+
+    def _makes_zeros(self, step: Operation | None) -> bool:
+        """An unoptimised export computes a bias of zeros for a convolution that has none."""
+        while step and step.kind in ("Expand", "Cast", "CastLike"):
+            if value := self._graph.stored(step, 0):
+                return not value.float64().any()
+            step = self._graph.before(step)
+        return False
+
+    def _keeps_order(self, step: Operation) -> bool:
+        """Some exports flatten by gathering every element in turn."""
+        if step.kind != "Gather":
+            return True
+        indices = self._graph.stored(step, 1)
+        return indices is not None and np.array_equal(indices.load().ravel(), np.arange(indices.size))
 
     def _per_channel(self, operation: Operation, width: int) -> Tensor | None:
         constant = self._graph.stored(operation, 1) or self._graph.stored(operation, 0)
@@ -156,7 +173,9 @@ class _Walk:
 
     def _classifier(self, last: Operation) -> None:
         step = self._next(last, "GlobalAveragePool", "ReduceMean", "AveragePool")
-        while flat := self._next(step, "Flatten", "Reshape", "Squeeze"):
+        while (flat := self._next(step, "Flatten", "Reshape", "Squeeze", "Gather")) and self._keeps_order(
+            flat
+        ):
             step = flat
         linear = self._next(step, "Gemm", "MatMul")
         weight = self._graph.stored(linear, 1) if linear else None
@@ -190,8 +209,8 @@ def _margins(operation: Operation) -> Any:
 def _padding(strided: list[_Unit], pool: Operation) -> str:
     def style(operation: Operation, kernel: int) -> str:
         half = kernel // 2
-        styles = {(half,) * 4: "symmetric", (half, half, half - 1, half - 1): "leading"}
-        styles |= dict.fromkeys((_SAME, _SAME_MARGINS[kernel]), "same")  # type: ignore[arg-type]
+        styles: dict[Any, str] = {(half,) * 4: "symmetric", (half, half, half - 1, half - 1): "leading"}
+        styles |= dict.fromkeys((_SAME, _SAME_MARGINS[kernel]), "same")
         return styles.get(_margins(operation), "other")
 
     convs, pooling = {style(unit.conv, unit.kernel) for unit in strided}, style(pool, 3)
