@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -29,6 +29,7 @@ from weightport.model.results import Progress, Result, Step, silent
 from weightport.pipeline.config_check import check_config
 from weightport.pipeline.opening import Opened, open_checkpoint
 from weightport.report.drawing import draw_objects
+from weightport.report.predicted_shapes import DEFAULT_FOCAL_MM, ShapeWriter
 from weightport.rules.weights import as_warnings, check_weights
 
 JSON_NAME = "predictions.json"
@@ -59,6 +60,7 @@ def predict(
     output: PathArgument | None = None,
     image_size: ImageSize = None,
     min_score: float = 0.5,
+    focal_length: float = DEFAULT_FOCAL_MM,
     device: str = "auto",
     force: bool = False,
     progress: Progress = silent,
@@ -70,6 +72,7 @@ def predict(
         output: a folder; by default a new one under `runs`.
         image_size: the short side, or "native"; by default the checkpoint's own.
         min_score: of what is drawn. The result holds detections from 0.05, or from this if it is lower.
+        focal_length: for a Mesh R-CNN's meshes, in millimetres on a sensor 32 mm across.
     """
     size, place = checked_size(image_size), choose_device(device)
     if not 0 <= min_score <= 1:
@@ -79,6 +82,7 @@ def predict(
         raise WeightportError("No images were given.", "Name images, or folders that hold some.")
     pictures = _picture_names(paths)
     folder = None if output is None else _checked_folder(Path(output), [JSON_NAME, *pictures], paths, force)
+    shapes = ShapeWriter(focal_length, force, paths)
 
     opened = open_checkpoint(source, reading)
     findings = _checked_weights(opened)
@@ -100,6 +104,10 @@ def predict(
         folder = folder or new_folder(Path("runs"), "predict")
         with replacing(folder / picture) as temporary:
             _drawn(photo, [d for d in detections if d.score >= min_score]).save(temporary, "JPEG", quality=90)
+        if "shapes" in found.extras:
+            shown = sum(detection.score >= min_score for detection in detections)
+            meshes = shapes.write(found, shown, photo, folder / picture)
+            detections = tuple(replace(one, mesh=meshes.get(n)) for n, one in enumerate(detections))
         predictions.append(Prediction(path, *photo.size, folder / picture, detections))
     progress(Step("Detecting", len(paths), len(paths)))
     if folder is None or not predictions:
@@ -107,7 +115,12 @@ def predict(
 
     write_predictions(folder / JSON_NAME, predictions, checkpoint)
     return Predictions(
-        findings=(*findings, *_skipped_images(unread), *_non_finite_outputs(overflowed, opened)),
+        findings=(
+            *findings,
+            *_skipped_images(unread),
+            *_non_finite_outputs(overflowed, opened),
+            *shapes.findings(),
+        ),
         predictions=tuple(predictions),
         folder=folder,
         min_score=min_score,

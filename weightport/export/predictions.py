@@ -26,6 +26,7 @@ class Detection:
         label: the class, from 0, with no background.
         mask: in COCO's run-length form.
         keypoints: x, y and a score for each.
+        mesh: the OBJ file that was written for it.
     """
 
     box: list[float]
@@ -34,6 +35,7 @@ class Detection:
     name: str
     mask: dict[str, Any] | None = None
     keypoints: list[list[float]] | None = None
+    mesh: Path | None = None
 
     def mask_pixels(self) -> np.ndarray | None:
         """(height, width) bool."""
@@ -44,7 +46,8 @@ class Detection:
 
     def to_json(self) -> dict[str, Any]:
         values = {"box": self.box, "score": self.score, "class": self.label, "name": self.name}
-        return values | {key: v for key, v in (("mask", self.mask), ("keypoints", self.keypoints)) if v}
+        optional = {"mask": self.mask, "keypoints": self.keypoints, "mesh": self.mesh and str(self.mesh)}
+        return values | {key: value for key, value in optional.items() if value}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The files that `predict` writes for an object's shape: an OBJ and a picture."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +8,11 @@ import numpy as np
 from PIL import Image
 
 from weightport.datasets.mesh_files import obj_text
+from weightport.detector.structures import Detections
 from weightport.files import check_output, replacing, write_text
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
-from weightport.model.shapes import SENSOR_WIDTH_MM, PredictedShape
+from weightport.model.shapes import SENSOR_WIDTH_MM
 from weightport.report.mesh_drawing import shape_picture
 
 DEFAULT_FOCAL_MM = 32.0
@@ -40,34 +40,27 @@ class ShapeWriter:
                 f"Give --focal-length from {least} to {most}: the focal length in pixels * 32 / the width.",
             )
 
-    def write(
-        self,
-        shape: PredictedShape,
-        box: Sequence[float],
-        label: int,
-        photo: Image.Image,
-        picture: Path,
-        rank: int,
-    ) -> Path | None:
-        """Beside `picture`, write the detection's mesh with its centre at distance 1. None if it has no mesh.
+    def write(self, found: Detections, count: int, photo: Image.Image, picture: Path) -> dict[int, Path]:
+        """Beside `picture`, write the meshes of the best `count` detections, each centred at distance 1.
 
-        Args:
-            rank: the detection's place in its image, from 1.
+        Returns:
+            The OBJ file of each that has a mesh, by its row in `found`.
         """
-        path = picture.with_suffix(f".mesh{rank}.obj")
-        is_finite = math.isfinite(shape.relative_depth) and np.isfinite(shape.mesh.vertices).all()
-        if not len(shape.mesh.faces) or not is_finite:
-            cause = "no voxel is occupied" if is_finite else "the network gave NaN"
-            self._without_mesh.append(f"{picture.stem}, detection {rank}: {cause}")
-            return None
-        for output in (path, path.with_suffix(".png")):
-            check_output(output, force=self.force, inputs=self.inputs)
         focal = self.focal_mm * photo.width / SENSOR_WIDTH_MM
-        mesh = shape.in_camera(np.array(box), photo.size, focal, distance=1)
-        write_text(path, obj_text(mesh))
-        with replacing(path.with_suffix(".png")) as temporary:
-            shape_picture(photo, mesh, label, focal).save(temporary, "PNG")
-        return path
+        written = {}
+        for row, shape in enumerate(found.extras["shapes"][:count]):
+            mesh = shape.in_camera(found.boxes[row].numpy(), photo.size, focal, distance=1)
+            if not len(mesh.faces) or not np.isfinite(mesh.vertices).all():
+                cause = "the network gave NaN" if len(mesh.faces) else "no voxel is occupied"
+                self._without_mesh.append(f"{picture.stem}, detection {row + 1}: {cause}")
+                continue
+            path = written[row] = picture.with_suffix(f".mesh{row + 1}.obj")
+            for output in (path, path.with_suffix(".png")):
+                check_output(output, force=self.force, inputs=self.inputs)
+            write_text(path, obj_text(mesh))
+            with replacing(path.with_suffix(".png")) as temporary:
+                shape_picture(photo, mesh, int(found.classes[row]), focal).save(temporary, "PNG")
+        return written
 
     @rule("empty-mesh")
     def findings(self) -> Iterator[Finding]:
@@ -79,7 +72,7 @@ class ShapeWriter:
         if self._without_mesh:
             yield Finding.warning(
                 "empty-mesh",
-                where=self._without_mesh[0].partition(":")[0],
+                where=self._without_mesh[0].rpartition(":")[0],
                 message=f"{len(self._without_mesh)} of the detections have no mesh, and got no OBJ.",
                 items=tuple(self._without_mesh),
                 remedy="Train for longer, and check the poses of the training data with check-data.",

@@ -29,6 +29,14 @@ _IMAGES_SHOWN = 20
     metavar="X",
     help="Draw detections from this score. The JSON holds them from 0.05, or from X if that is lower.",
 )
+@click.option(
+    "--focal-length",
+    type=float,
+    default=32,
+    show_default=True,
+    metavar="MM",
+    help="For a Mesh R-CNN's meshes: the focal length in pixels * 32 / the image's width.",
+)
 @device_option
 @force_option
 @reading_options
@@ -37,6 +45,7 @@ def command(source: str, images: tuple[str, ...], as_json: bool, strict: bool, *
     """Detect objects in images or folders, and draw them.
 
     Writes a picture for each image, and predictions.json with the boxes, masks and keypoints.
+    A Mesh R-CNN also gives an OBJ file and a picture for each object that is drawn.
 
     \b
     Examples:
@@ -61,7 +70,9 @@ def _show(terminal: "Terminal", result: "Predictions") -> None:
     if len(result.predictions) > _IMAGES_SHOWN:
         terminal.line(f"  and {len(result.predictions) - _IMAGES_SHOWN} more")
     terminal.line()
-    terminal.line(f"Wrote the pictures and predictions.json to {result.folder}")
+    meshes = sum(d.mesh is not None for p in result.predictions for d in p.detections)
+    also = f", {meshes} OBJ file{'s' * (meshes > 1)}" if meshes else ""
+    terminal.line(f"Wrote the pictures{also} and predictions.json to {result.folder}")
 
 
 def _summary(prediction: "Prediction", min_score: float) -> str:
