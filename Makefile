@@ -54,3 +54,8 @@ benchmark-detector: $(INSTALLED)
 .PHONY: benchmark-refusals
 benchmark-refusals: $(INSTALLED)
 	$(BIN)/python -m benchmarks.refusals
+
+# Installs the real frameworks into .peers on first use, with micromamba.
+.PHONY: test-peers
+test-peers: $(INSTALLED)
+	$(BIN)/pytest -m peers

@@ -104,7 +104,8 @@ def test_mmdet_bases_merge_and_the_class_count_is_checked(tmp_path):
     write(tmp_path, "base.py", MMDET_BASE)
     text = (
         "_base_ = ['./base.py']\nclasses = ('cat', 'dog')\n"
-        "model = dict(\n  backbone=dict(style='caffe'),\n  roi_head=dict(bbox_head=dict(num_classes=len(classes))))\n"
+        "model = dict(\n  backbone=dict(style='caffe'),\n"
+        "  roi_head=dict(bbox_head=dict(num_classes=len(classes))))\n"
     )
     opened = mmdet_with(write(tmp_path, "my.py", text))
     (finding,) = check_config(opened)
