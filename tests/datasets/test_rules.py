@@ -365,3 +365,12 @@ def test_random_healthy_boxes_with_a_few_overhangs_are_never_taken_for_another_c
         scenes.coco(tmp_path, coco_document({"a.jpg": [("cat", *box) for box in boxes.tolist()]}))
     )
     assert alarms(checked) == {"box-outside-image": "warning"}
+
+
+def test_an_image_whose_labels_fit_both_frames_follows_the_others_that_were_resized(tmp_path):
+    scene = {"a.jpg": [("cat", 120, 70, 190, 150)], "b.jpg": [("dog", 10, 20, 60, 70)]}
+    scenes.coco(tmp_path, coco_document(scene))
+    for name in scene:
+        photo(tmp_path / "images" / name, (100, 80))
+    halved = {"a.jpg": [("cat", 60, 35, 95, 75)], "b.jpg": [("dog", 5, 10, 30, 35)]}
+    assert scene_of(check_dataset(tmp_path).dataset) == halved

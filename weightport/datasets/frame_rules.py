@@ -42,8 +42,8 @@ def exif_rotation(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
         fault = report(
             stored,
             "warning",
-            "labelled as stored, not as EXIF turns them. They are opened without the turn.",
-            "Other trainers will turn them. Remove the tag: exiftool -Orientation= FILE",
+            "labelled without the turn that EXIF asks for, and will be opened without it.",
+            "Other trainers may turn such photos. To remove the tag: exiftool -Orientation= FILE",
         )
         frames = {n: (info.stored_size, False) for n, info in stored.items()}
         yield replace(fault, mend=partial(_with_frames, frames=frames))
@@ -64,24 +64,35 @@ def image_size(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
 
     Either the images were resized after labelling, which puts every label in the wrong place, or the stated
     size is wrong. `--fix` rescales the labels, or corrects the size, when the labels fit only one of the two
-    frames. When they fit both, only a look at the picture can tell.
+    frames. When they fit both, an image follows others that differ by the same factor; failing that, only
+    a look at the picture can tell.
     """
     reach = extents_by_image(dataset)
-    groups: dict[str, dict[int, ImageInfo]] = defaultdict(dict)
+    verdicts: dict[float, list[tuple[str, int, ImageInfo]]] = defaultdict(list)
     for n, image, info in _probed(dataset, probes):
         stated, real = (image.width, image.height), info.upright_size
         if stated != (real if image.upright else info.stored_size):
-            groups[_cause_of_size(dataset, n, stated, real, reach[n])][n] = info
+            cause = _cause_of_size(dataset, n, stated, real, reach[n])
+            verdicts[round(real[0] / stated[0], 2)].append((cause, n, info))
+    groups: dict[str, dict[int, ImageInfo]] = defaultdict(dict)
+    for alike in verdicts.values():
+        proven = {cause for cause, _, _ in alike} & {"resized", "misstated"}
+        followed = {
+            "either": next(iter(proven)) if len(proven) == 1 else "unknown",
+            "unlabelled": "misstated",
+        }
+        for cause, n, info in alike:
+            groups[followed.get(cause, cause)][n] = info
     for cause, infos in groups.items():
         frames = {n: (info.upright_size, True) for n, info in infos.items()}
         remedy, mend, change = {
             "resized": (
-                "They were resized after labelling. check-data --fix rescales the labels.",
+                "The images were resized after labelling. check-data --fix rescales the labels.",
                 partial(_with_rescaled_labels, frames=frames),
                 "labels rescaled to the real size",
             ),
             "misstated": (
-                "The labels fit the real size. check-data --fix corrects the stated one.",
+                "No label needs to move. check-data --fix corrects the stated size.",
                 partial(_with_frames, frames=frames),
                 "stated size corrected",
             ),
@@ -141,18 +152,18 @@ def _rotation_fault(
 def _cause_of_size(
     dataset: Dataset, image: int, stated: tuple[int, int], real: tuple[int, int], reach: np.ndarray
 ) -> str:
-    if np.isnan(reach[0]) or (_fits(reach, real) and not _fits(reach, stated)):
+    if np.isnan(reach[0]):
+        return "unlabelled"
+    if _fits(reach, real) and not _fits(reach, stated):
         return "misstated"
     objects = dataset.objects_of(image)
     scalable = not objects.has_pose.any() and all(
         isinstance(m, tuple) for m in objects.masks[objects.has_mask]
     )
     same_shape = abs(stated[0] * real[1] / stated[1] - real[0]) <= 1 + real[0] / real[1]
-    return (
-        "resized"
-        if scalable and same_shape and _fits(reach, stated) and not _fits(reach, real)
-        else "unknown"
-    )
+    if not (scalable and same_shape and _fits(reach, stated)):
+        return "unknown"
+    return "either" if _fits(reach, real) else "resized"
 
 
 def _with_frames(dataset: Dataset, frames: Mapping[int, tuple[tuple[int, int], bool]]) -> Dataset:

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 from weightport.datasets.box_rules import training_scales
 from weightport.datasets.checking import Checked, Exhibit
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.faults import verdict
-from weightport.datasets.geometry import has_area, sides
+from weightport.datasets.faults import counted, verdict
+from weightport.datasets.geometry import sides
 from weightport.datasets.summary import class_counts, split_summaries
 from weightport.images import UnreadableImage
 from weightport.model.findings import SEVERITIES
@@ -20,6 +20,7 @@ from weightport.report.mesh_drawing import pose_picture
 from weightport.report.page import render_page
 
 _SIDE = 340
+_RING = 22  # radius of the circle around a box that is too small to notice
 _CULPRIT, _MASK, _BYSTANDER, _BEYOND = (230, 30, 40), (0, 200, 230), (160, 160, 160), (70, 70, 70)
 _SIZE_STEPS = (0, 8, 16, 32, 64, 128, 256, 512, np.inf)
 _SHAPES = {"under 1:3": 1 / 3, "1:3 to 2:3": 2 / 3, "2:3 to 3:2": 3 / 2, "3:2 to 3:1": 3, "over 3:1": np.inf}
@@ -46,6 +47,7 @@ def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: int)
     scaled = sides(dataset.objects.boxes) * training_scales(dataset, image_size)[dataset.objects.image, None]
     measured = (scaled > 0).all(axis=1) & np.isfinite(scaled).all(axis=1) & ~dataset.objects.crowd
     scaled, labels = scaled[measured], dataset.objects.labels[measured]
+    kept = len({image.path for image in dataset.images} - {""})
     posed = np.flatnonzero(dataset.objects.has_pose)[:_POSES_SHOWN] if checked.probes else ()
     return render_page(
         "data.html",
@@ -55,11 +57,8 @@ def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: int)
         facts=[
             ("Dataset", annotations.path),
             ("Format", annotations.format),
-            ("Annotated", f"{images:,} images, {objects:,} objects, {len(annotations.classes):,} classes"),
-            (
-                "After cleaning",
-                f"{len({i.path for i in dataset.images} - {''}):,} images, {len(dataset.objects):,} objects",
-            ),
+            ("Annotated", _totals(images, objects, len(annotations.classes))),
+            ("After cleaning", _totals(kept, len(dataset.objects), len(dataset.classes))),
         ],
         splits=split_summaries(annotations),
         cards=[(o.finding, list(filter(None, map(_exhibit, o.exhibits)))) for o in outcomes],
@@ -80,6 +79,10 @@ def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: int)
         poses=[(pose_picture(dataset, row), dataset.describe_object(row)) for row in posed],
         batch=batch,
     )
+
+
+def _totals(images: int, objects: int, classes: int) -> str:
+    return f"{counted(images, 'image')}, {counted(objects, 'object')}, {counted(classes, 'class')}"
 
 
 def _bars(names: Sequence[str], counts: np.ndarray) -> list[_Bar]:
@@ -145,8 +148,9 @@ def _exhibit(exhibit: Exhibit) -> Picture | None:
             points = points[np.isfinite(points).all(axis=1)].clip(-_SIDE, 2 * _SIDE)
             pen.line(np.concatenate([points, points[:1]]).ravel().tolist(), _MASK, width=2)
     own = boxes[culprits]
-    for x, y in own[~has_area(own - (0, 0, 4, 4)) & in_view[culprits], :2].tolist():  # too small to see
-        pen.ellipse([x - 14, y - 14, x + 14, y + 14], outline=_CULPRIT, width=3)
+    unseen = own[(sides(own) < _RING).all(axis=1) & in_view[culprits]]
+    for x, y in ((unseen[:, :2] + unseen[:, 2:]) / 2).tolist():
+        pen.ellipse([x - _RING, y - _RING, x + _RING, y + _RING], outline=_CULPRIT, width=3)
     keypoints = (objects.keypoints[culprits] - (left, top, 0)) * (scale, scale, 1)
     return draw_objects(picture, own, keypoints=keypoints, colours=[_CULPRIT] * len(own)), exhibit.caption
 
