@@ -36,8 +36,8 @@ class Agreement:
 def partners(ours: Detections, theirs: Detections) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows of each side that are the same object, one to one, and their IoU."""
     ours, theirs = ours.cpu(), theirs.cpu()
-    overlaps = iou(ours.boxes, theirs.boxes) * (ours.classes[:, None] == theirs.classes)
-    overlaps = overlaps.where(overlaps >= SAME_OBJECT_IOU, 0).numpy()
+    overlaps = (iou(ours.boxes, theirs.boxes) * (ours.classes[:, None] == theirs.classes)).numpy()
+    overlaps[overlaps < SAME_OBJECT_IOU] = 0
     rows, columns = linear_sum_assignment(overlaps, maximize=True)
     paired = overlaps[rows, columns] > 0
     return rows[paired], columns[paired], overlaps[rows, columns][paired]

@@ -56,13 +56,15 @@ class VggStage(nn.Sequential):
     """Its output is taken before the pooling that follows it."""
 
     def __init__(self, checkpoint: Checkpoint, stage: int, length: int) -> None:
-        super().__init__(*(build(checkpoint, f"vgg{stage}.{b}") for b in range(length)))
+        convs: tuple[Conv, ...] = tuple(build(checkpoint, f"vgg{stage}.{b}") for b in range(length))
+        super().__init__(*convs)
+        self.convs = convs
         self.pools_first = stage > 1
 
     def forward(self, x: Tensor) -> Tensor:
         if self.pools_first:
             x = F.max_pool2d(x, 2)
-        for conv in self:
+        for conv in self.convs:
             x = conv.normed(x).relu_()
         return x
 

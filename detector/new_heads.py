@@ -86,11 +86,14 @@ def _old_rows(old_names: Sequence[str], old_count: int | None, new: int | Sequen
     if isinstance(new, int) or not old_names:
         count = new if isinstance(new, int) else len(new)
         return list(range(count)) if count == old_count else [-1] * count
-    rows = {_plain(name): row for row, name in enumerate(old_names)} | {n: r for r, n in enumerate(old_names)}
-    return [rows.get(name, rows.get(_plain(name), -1)) for name in new]
+    rows = {plain_name(name): row for row, name in enumerate(old_names)} | {
+        n: r for r, n in enumerate(old_names)
+    }
+    return [rows.get(name, rows.get(plain_name(name), -1)) for name in new]
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
+    """Without the case and punctuation in which datasets differ."""
     return "".join(filter(str.isalnum, name.casefold())) or name
 
 

@@ -87,7 +87,8 @@ class Trainable(nn.Module):
             pooler,
         )
         features = detector.region_features(regions.pool(detector.box_side))
-        losses |= self._box_losses(*detector.box(features), regions, samples)
+        logits, deltas = detector.box(features)
+        losses |= self._box_losses(logits, deltas, regions, samples)
         if detector.architecture.heads == ("box",):
             return losses
 
@@ -191,8 +192,7 @@ class Trainable(nn.Module):
         rois = torch.cat(
             [regions.objects[:, None].float(), box_ops.as_written(regions.boxes, conventions)], 1
         )
-        counts = torch.zeros(len(targets), dtype=torch.long, device=rois.device)
-        counts = counts.index_add(0, regions.images, torch.ones_like(regions.images)).tolist()
+        counts = (regions.images == torch.arange(len(targets), device=rois.device)[:, None]).sum(1).tolist()
         total, count = logits[:0].float().sum(), regions.images.new_zeros(())
         for target, own_rois, own in zip(targets, rois.split(counts), logits.split(counts), strict=True):
             if target.masks is not None and len(own):

@@ -1,6 +1,5 @@
 """From torchvision's own file, the detector has torchvision's features, detections and losses."""
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -79,14 +78,15 @@ def test_features_and_detections_are_torchvision_s(pair):
     model, detector = (network.eval() for network in pair)
     features = model.backbone(model.transform([probe() / 255])[0].tensors)
     levels = detector.levels(detector.stages(detector.prepare([probe()]).pixels))
-    for ours, theirs in zip(levels.values(), features.values(), strict=True):
-        assert relative_error(ours, theirs) <= 1e-4
+    error = max(map(relative_error, levels.values(), features.values()))
+    assert error <= 1e-4
 
     theirs = {name: values.numpy() for name, values in model([probe() / 255])[0].items()}
     theirs["classes"] = theirs["labels"] - 1
     if "masks" in theirs:
         theirs["masks"] = theirs["masks"][:, 0] > 0.5
-    assert_same_detections(as_arrays(detector.detect([probe()])[0], detector.conventions), theirs)
+    measured = assert_same_detections(as_arrays(detector.detect([probe()])[0], detector.conventions), theirs)
+    print(f"{detector.architecture}: features {error:.1e}, {measured}")
 
 
 def sampler_with_our_lots(count, share, generators):
@@ -128,9 +128,10 @@ def test_losses_and_gradients_are_torchvision_s(pair):
     ours = Trainable(detector, options)(images, targets, [5, 6])
 
     assert set(ours) == {LOSS_NAMES[name] for name in theirs}
-    for name, loss in theirs.items():
-        np.testing.assert_allclose(ours[LOSS_NAMES[name]].mean.item(), loss.item(), rtol=1e-5, err_msg=name)
+    errors = {name: abs(ours[LOSS_NAMES[name]].mean / loss - 1).item() for name, loss in theirs.items()}
+    assert max(errors.values()) <= 1e-5, errors
     their_layer, our_layer = model.backbone.body.layer4[2].conv2, detector.get_submodule("res5.2.conv2")
     (expected,) = torch.autograd.grad(sum(theirs.values()), their_layer.weight)
     (gradient,) = torch.autograd.grad(sum(term.mean for term in ours.values()), our_layer.weight)
     assert relative_error(gradient, expected) <= 1e-2  # rounding flips a few ReLUs
+    print(f"losses {max(errors.values()):.1e}, gradient {relative_error(gradient, expected):.1e}")

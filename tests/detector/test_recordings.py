@@ -1,4 +1,4 @@
-"""From a framework's own file, the detector computes what that framework did."""
+"""From a framework's own file, the detector computes what that framework did. `-s` shows how nearly."""
 
 import re
 
@@ -60,7 +60,14 @@ def test_a_detector_matches_its_recording(name, tmp_path):
     assert np.abs(recorded["proposals"][:, None] - written).max(2).min(1).max() <= 0.1
 
     found = detector.detections(levels, proposals, *detector.box_outputs(levels, proposals), batch)[0]
-    assert_same_detections(as_arrays(found, detector.conventions), recorded)
+    measured = assert_same_detections(as_arrays(found, detector.conventions), recorded)
+    print(f"{name}: features {max(errors.values()):.1e}, {measured}")
+
+
+def assert_near_recording(recording, **ours):
+    errors = {name: relative_error(values, recording.outputs[name]) for name, values in ours.items()}
+    assert max(errors.values()) <= 1e-4, errors
+    print(f"{recording.name}: features {max(errors.values()):.1e}")
 
 
 @torch.no_grad()
@@ -68,9 +75,8 @@ def test_keras_resnet50_matches_its_recording(tmp_path):
     recording = Recording("keras-resnet50")
     backbone = Backbone(recording.checkpoint(tmp_path))
     pixels = backbone.prepare([probe()], "native").pixels
-    for name, output in backbone.stages(pixels).items():
-        assert relative_error(output[0, :4], recording.outputs[name]) <= 1e-4, name
-    assert relative_error(backbone.logits(pixels)[0].softmax(0), recording.outputs["probabilities"]) <= 1e-4
+    stages = {name: output[0, :4] for name, output in backbone.stages(pixels).items()}
+    assert_near_recording(recording, **stages, probabilities=backbone.logits(pixels)[0].softmax(0))
 
 
 @torch.no_grad()
@@ -78,6 +84,7 @@ def test_keras_vgg16_matches_its_recording(tmp_path):
     recording = Recording("keras-vgg16")
     backbone = Backbone(recording.checkpoint(tmp_path))
     features = backbone.stages(backbone.prepare([probe()], "native").pixels)["vgg5"]
-    assert relative_error(features[0, :4], recording.outputs["features"]) <= 1e-4
     square = backbone.prepare([probe().repeat(1, 2, 1)[:, :224, :224]], "native").pixels
-    assert relative_error(backbone.logits(square)[0].softmax(0), recording.outputs["probabilities"]) <= 1e-4
+    assert_near_recording(
+        recording, features=features[0, :4], probabilities=backbone.logits(square)[0].softmax(0)
+    )

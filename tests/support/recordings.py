@@ -21,6 +21,7 @@ from weightport.pipeline.opening import open_checkpoint
 FOLDER = DATA / "recordings"
 PROBE = FOLDER / "probe.png"
 BEST = 10
+_COMPARED = ("boxes", "scores", "classes", "masks", "keypoints")
 _generate = runpy.run_path(str(FOLDER / "weights.py"))["generate"]
 
 
@@ -95,23 +96,28 @@ def assert_same_detections(ours, theirs):
     """Each of their ten best has a twin among our best, in any order, since scores can nearly tie.
 
     Each side maps boxes, scores, classes and perhaps masks and keypoints to arrays, best first.
+    Returns the largest differences, as text.
     """
     assert len(theirs["scores"]) >= BEST
-    np.testing.assert_allclose(ours["scores"][:BEST], theirs["scores"][:BEST], atol=1e-3)
-    shifts = np.abs(theirs["boxes"][:BEST, None] - ours["boxes"]).max(2)
-    shifts[theirs["classes"][:BEST, None] != ours["classes"]] = np.inf
+    theirs = {name: theirs[name][:BEST] for name in _COMPARED if name in theirs}
+    np.testing.assert_allclose(ours["scores"][:BEST], theirs["scores"], atol=1e-3)
+    shifts = np.abs(theirs["boxes"][:, None] - ours["boxes"]).max(2)
+    shifts[theirs["classes"][:, None] != ours["classes"]] = np.inf
     twins = shifts.argmin(1)
-    assert shifts.min(1).max() <= 0.1
-    np.testing.assert_allclose(ours["scores"][twins], theirs["scores"][:BEST], atol=1e-3)
+    shift, change = shifts.min(1).max(), np.abs(ours["scores"][twins] - theirs["scores"]).max()
+    measured = f"boxes {shift:.1e} px, scores {change:.1e}"
+    assert shift <= 0.1 and change <= 1e-3, measured
     if "masks" in theirs:
-        masks = theirs["masks"][:BEST]
+        masks = theirs["masks"]
         masks = masks if masks.dtype == bool else np.unpackbits(masks, axis=-1).astype(bool)
-        assert masks.any()
-        for mask, twin in zip(masks, ours["masks"][twins], strict=True):
-            differing = (mask ^ twin).sum()
-            assert differing <= max(2, 0.01 * (mask | twin).sum())
-    if "keypoints" in theirs:
-        distances = np.linalg.norm(
-            ours["keypoints"][twins, :, :2] - theirs["keypoints"][:BEST, :, :2], axis=2
+        differing, union = (
+            (masks ^ ours["masks"][twins]).sum((1, 2)),
+            (masks | ours["masks"][twins]).sum((1, 2)),
         )
-        assert (distances <= 0.5).mean() >= 0.95  # one may jump between two peaks that nearly tie
+        measured += f", masks {differing.max()} pixels"
+        assert masks.any() and (differing <= np.maximum(2, 0.01 * union)).all(), measured
+    if "keypoints" in theirs:
+        near = np.linalg.norm(ours["keypoints"][twins, :, :2] - theirs["keypoints"][..., :2], axis=2) <= 0.5
+        measured += f", {near.sum()} of {near.size} keypoints"
+        assert near.mean() >= 0.95, measured  # one may jump between two peaks that nearly tie
+    return measured

@@ -91,6 +91,6 @@ class Graph:
 
     def finished(self, name: str, outputs: Mapping[str, tuple[Value, int, Shape]]) -> GraphProto:
         renames = [helper.make_node("Identity", [v.name], [out], out) for out, (v, _, _) in outputs.items()]
-        declared = [helper.make_tensor_value_info(out, *about) for out, (_, *about) in outputs.items()]
+        declared = [helper.make_tensor_value_info(out, *about[1:]) for out, about in outputs.items()]
         constants = list(self._constants.values())
         return helper.make_graph([*self._nodes, *renames], name, self._inputs, declared, constants)
