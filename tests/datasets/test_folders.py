@@ -219,3 +219,18 @@ def test_images_that_nothing_lists_are_noted(tmp_path):
 def test_files_of_one_name_for_train_and_val_are_told_apart(tmp_path):
     train, val = (scenes.coco(tmp_path / split) for split in ("train", "valid"))
     assert alarms(training_data(train, val)) == {}
+
+
+def test_darknets_lists_outweigh_a_word_in_the_folders_name(tmp_path):
+    scenes.yolo(tmp_path, "obj_train_data", "obj_train_data", config=None)
+    write(tmp_path / "train.txt", "data/obj_train_data/a.jpg\ndata/obj_train_data/b.jpg\n")
+    write(tmp_path / "valid.txt", "data\\obj_train_data\\c.jpg\n")
+    assert names(training_data(tmp_path).val) == ["c.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("split", "expected"), [("test", {}), ("val", {"unreadable-annotations": "warning"})]
+)
+def test_a_split_that_the_yaml_lists_in_vain(tmp_path, split, expected):
+    scenes.yolo(tmp_path, config=f"train: images/train\n{split}: ../{split}/images\n")
+    assert alarms(check_dataset(tmp_path)) == expected

@@ -14,8 +14,8 @@ def unreadable_annotations(annotations: Annotations) -> Iterator[Fault]:
     """An annotation file, or an object in one, cannot be read.
 
     It is an error, because training on the rest would teach the model that those objects are background.
-    Each item gives the file, the place and the cause. A file that a split's list names, and a split that
-    data.yaml names, are warnings when absent, as are lines and cuboids, which enclose no area.
+    Each item gives the file, the place and the cause. A file that a split's list names, and a train or
+    val path in data.yaml, are warnings when absent, as are lines and cuboids, which enclose no area.
     """
     name, mend = "unreadable-annotations", "Mend them, or export the dataset again."
     yield from _flawed(

@@ -61,7 +61,7 @@ def read_label_folder(
         for own, name, path in zip(stems, names, paths, strict=True)
     ]
     if folder.whole:
-        pairs = _with_listed_splits(pairs + _unlabelled(place, set(paths), split), folder)
+        pairs = _with_listed_splits(pairs + _unlabelled(place, set(paths), split), place, folder)
     top = os.path.dirname(os.path.dirname(folder.root)) if _is_a_part(folder.root) else folder.root
     return _read(pairs, _nearest(config_near(place, top), config), folder.relative(place), folder)
 
@@ -142,15 +142,21 @@ def _unlabelled(place: str, labelled: set[str], split: str) -> list[_Pair]:
     return [_Pair(os.path.basename(path), path, "", split) for path in paths if stem(path) not in known]
 
 
-def _with_listed_splits(pairs: list[_Pair], folder: Folder) -> list[_Pair]:
-    """Darknet's train.txt and valid.txt, for images whose folder names no split."""
-    splits: dict[str, list[str]] = {}
-    for name in folder.files[folder.root]:
-        if name.lower().endswith(".txt") and (split := split_called(name[:-4])) and split != "trainval":
-            for _, line in read_lines(os.path.join(folder.root, name)):
-                splits.setdefault(stem(line.replace("\\", "/").rpartition("/")[2]), []).append(split)
-    if pairs and split_called(pairs[0].split):
+def _with_listed_splits(pairs: list[_Pair], place: str, folder: Folder) -> list[_Pair]:
+    """Darknet's train.txt and valid.txt, for labels whose folder is not itself called after a split."""
+    if any(map(split_called, folder.relative(place).split(os.sep))):
         return pairs
+    listed = [
+        (split, *("/" + line).replace("\\", "/").split("/")[-2:])
+        for name in folder.files[folder.root]
+        if name.lower().endswith(".txt") and (split := split_called(name[:-4])) and split != "trainval"
+        for _, line in read_lines(os.path.join(folder.root, name))
+    ]
+    # Frames of different videos share their names, so lines about this very folder come first.
+    here = [entry for entry in listed if entry[1] == os.path.basename(place)]
+    splits: dict[str, list[str]] = {}
+    for split, _, name in here or listed:
+        splits.setdefault(stem(name), []).append(split)
     return [
         replace(pair, split=split)
         for pair in pairs

@@ -53,7 +53,7 @@ def read_data_yaml(path: str) -> YoloConfig | None:
             for written in _texts(value if isinstance(value, list) else [value], key, path):
                 if found := _located(written, document.get("path"), os.path.dirname(path)):
                     places.setdefault(split, []).append(found)
-                else:
+                elif split != "test":  # Roboflow lists a test split whether or not there is one
                     flaws.append(Flaw("absent-split", f"{key}: {written} in {os.path.basename(path)}", split))
     skeleton, point_size = _skeleton(document, path, flaws)
     return YoloConfig(path, _names(document, path), places, skeleton, point_size, flaws)
