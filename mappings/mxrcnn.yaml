@@ -35,7 +35,7 @@ when:
     classifier: fc8
     conventions:
       input: {order: RGB, range: 255, mean: [123.68, 116.779, 103.939], std: [1, 1, 1]}
-    settings: {mean: img-pixel-means}
+    # No setting for the mean: mx-rcnn's scripts take an option for it and then overwrite it.
   detector:
     cautions:
       box_weights: >-

@@ -225,6 +225,14 @@ def test_hdf5_may_not_reach_other_files_or_declare_what_it_lacks(tmp_path, way):
     assert ("compression bomb" if way == "unwritten" else "another file") in refusal(tmp_path / "w")
 
 
+def test_a_file_on_which_the_hdf5_library_loops_is_called_damaged(tmp_path):
+    data = bytearray((SAMPLES / "keras3.weights.h5").read_bytes())
+    data[data.index(b"GCOL") + 49] = 10  # the size of a string in the global heap; found by fuzzing
+    (tmp_path / "w").write_bytes(data)
+
+    assert "damaged" in refusal(tmp_path / "w")
+
+
 def test_paths_that_are_no_checkpoint(tmp_path):
     assert "does not exist" in refusal(tmp_path / "absent.pth")
     assert "holds no checkpoint" in refusal(tmp_path)

@@ -6,9 +6,11 @@ import shutil
 import numpy as np
 import pytest
 
+import weightport
 from tests.stranded.helpers import alarms, constant_file, file_of, listed
 from tests.support.networks import tiny_detector
 from tests.support.recordings import FOLDER
+from tests.support.runs import QUICK, write_dataset
 from weightport.containers.reading import read_tensors
 from weightport.containers.writing import write_tensors
 from weightport.pipeline.opening import open_checkpoint, open_tensors
@@ -111,3 +113,43 @@ def test_writing_back_changes_no_tensor(saved, tmp_path):
     assert before.keys() == after.keys()
     for key, values in before.items():
         np.testing.assert_allclose(after[key], values, rtol=1e-6 if "bn_data" in key else 0, err_msg=key)
+
+
+def narrow(name, rng):
+    """mx-rcnn's own names and depth, with a sixteenth of the channels and random values."""
+    arrays = {}
+    for key, shape in listed(name).items():
+        sides = tuple(side // 16 if side % 64 == 0 else side for side in shape)
+        if key.endswith("weight"):
+            arrays[key] = rng.standard_normal(sides, "f4") / np.sqrt(np.prod(sides[1:]), dtype="f4")
+        else:
+            arrays[key] = np.full(sides, key.endswith(("gamma", "var")), "f4")
+    if "aux:bn_data_moving_var" in arrays:
+        arrays["aux:bn_data_moving_mean"][:], arrays["aux:bn_data_moving_var"][:] = 110, 3600
+    else:
+        arrays["arg:conv1_1_weight"] /= 60
+    return arrays
+
+
+@pytest.mark.parametrize(("name", "trained"), [("resnet50", "stage3_unit1_conv1"), ("vgg16", "conv5_1")])
+def test_a_file_is_fine_tuned_to_other_classes_and_written_back(tmp_path, rng, name, trained):
+    before = narrow(f"mxrcnn-{name}", rng)
+    write_tensors("mxnet", tmp_path / "voc-0010.params", file_of(before).tensors)
+    write_dataset(tmp_path / "data")
+
+    weightport.finetune(
+        tmp_path / "voc-0010.params", data=tmp_path / "data", output=tmp_path / "run", task="box", **QUICK
+    )
+    tuned = tmp_path / "run/weights/last.safetensors"
+    result = weightport.convert(tuned, "mxrcnn-params", tmp_path / "tuned-0000.params")
+
+    after = arrays_of(result.outputs[0])
+    resized = {key: values.shape[0] for key, values in after.items() if values.shape != before[key].shape}
+    assert after.keys() == before.keys() and all(difference.exact for difference in result.differences)
+    assert resized == {
+        f"arg:{layer}_{leaf}": rows
+        for layer, rows in (("cls_score", 4), ("bbox_pred", 16))
+        for leaf in ("weight", "bias")
+    }
+    assert 0 < np.abs(after[f"arg:{trained}_weight"] - before[f"arg:{trained}_weight"]).max() < 0.1
+    assert open_checkpoint(result.outputs[0]).checkpoint.class_names == ("cat", "dog", "bird")

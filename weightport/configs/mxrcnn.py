@@ -32,6 +32,8 @@ def _files(weights: Path) -> list[Path]:
 
 def _render(delivery: Delivery) -> list[str]:
     advice = ["Give each line to mx-rcnn's demo.py or test.py as an option: --NAME VALUE."]
+    if delivery.checkpoint.architecture.neck:
+        advice.append("They count the classes of the dataset themselves, so its list must be this long.")
     if delivery.checkpoint.architecture.body == "preact":
         advice.append("bn_data is no option: it is in the weights, which take pixels from 0 to 255.")
     options = delivery.header(*advice) + dump_yaml(dict(delivery.values)) + delivery.footer

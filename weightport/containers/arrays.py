@@ -1,6 +1,7 @@
 """What all containers share about arrays: types, shapes, and moving their bytes."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from weightport.containers import refusals
 from weightport.containers.source import Source
 from weightport.model.tensors import Operation, Tensor
 
+_NUMERIC = re.compile(r"b1|[iu][1248]|f[248]|c8|c16")
 _CHUNK_BYTES = 4 * refusals.MIB
 _MAX_ELEMENTS = 1 << 48
 
@@ -46,6 +48,11 @@ def dtype_named(name: str) -> np.dtype:
 
         return np.dtype(getattr(ml_dtypes, name))
     return np.dtype(name)
+
+
+def numeric_dtype(order: str, code: str) -> np.dtype | None:
+    """For a type code such as `f4`; None unless it is a plain number."""
+    return np.dtype((">" if order == ">" else "<") + code) if _NUMERIC.fullmatch(code) else None
 
 
 def is_count(value: object) -> bool:

@@ -1,7 +1,10 @@
-"""HDF5 through h5py, without the features that reach outside the file."""
+"""HDF5 through h5py, without the features that reach outside the file.
+
+One changed byte can make the HDF5 library loop for ever, so it runs in a process of its own.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,37 +13,68 @@ import h5py
 import numpy as np
 
 from weightport.containers import refusals
-from weightport.containers.arrays import checked_shape, dtype_named, stored_tensor
+from weightport.containers.arrays import checked_shape, dtype_named, numeric_dtype, stored_tensor
+from weightport.containers.isolation import Allow, isolated
 from weightport.containers.source import Source
 from weightport.model.tensors import Tensor
 
 # Any other filter would make HDF5 look for a plug-in and load it.
-_BUILT_IN_FILTERS = {
+_BUILT_IN_FILTERS = (
     h5py.h5z.FILTER_DEFLATE,
     h5py.h5z.FILTER_SHUFFLE,
     h5py.h5z.FILTER_FLETCHER32,
     h5py.h5z.FILTER_LZF,
-}
-_SUPERBLOCK_BYTES = 96
-_HDF5_ERRORS = (
-    OSError,
-    KeyError,
-    ValueError,
-    TypeError,
-    RuntimeError,
-    OverflowError,
-    MemoryError,
-    AssertionError,
 )
+_HDF5_ERRORS = (OSError, LookupError, ValueError, TypeError, RuntimeError, ArithmeticError, MemoryError)
+_SUPERBLOCK_BYTES = 96
+# Processor time for one group or dataset, which takes under a millisecond, and for each MiB to unpack.
+_OBJECT_SECONDS, _MIB_SECONDS = 1.0, 0.2
 
 
 @dataclass
 class Tree:
     """By path: every numeric dataset, and the text attributes of every group. The root's path is empty."""
 
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-    attributes: dict[str, dict[str, str | list[str]]] = field(default_factory=dict)
-    unread: list[str] = field(default_factory=list)
+    tensors: dict[str, Tensor]
+    attributes: dict[str, dict[str, Any]]
+    unread: list[str]
+
+
+@dataclass(frozen=True)
+class _Dataset:
+    """`offset` is None unless the values lie in the file just as NumPy keeps them."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    offset: int | None
+
+
+def read_tree(source: Source, *, is_compressed: bool = False) -> Tree:
+    """`is_compressed`: going back in `source` means unpacking it again."""
+    seconds = _OBJECT_SECONDS + is_compressed * _MIB_SECONDS * source.size / refusals.MIB
+
+    def survey(allow: Allow) -> _Survey:
+        allow(seconds)
+        with _opened(source) as file:
+            return _Surveyor(source, lambda: allow(seconds)).survey(file)
+
+    found = isolated(survey, source.name, "HDF5")
+    tensors = {path: _tensor(source, path, dataset, seconds) for path, dataset in found.datasets.items()}
+    return Tree(tensors, found.attributes, found.unread)
+
+
+def _tensor(source: Source, path: str, dataset: _Dataset, seconds: float) -> Tensor:
+    dtype = dtype_named(dataset.dtype)
+    if dataset.offset is not None:
+        return stored_tensor(source, dataset.offset, path, dataset.shape, dtype)
+
+    def unpack(allow: Allow) -> np.ndarray:
+        allow(seconds + _MIB_SECONDS * math.prod(dataset.shape) * dtype.itemsize / refusals.MIB)
+        with _opened(source) as file:
+            values = np.asarray(file[path][()])
+            return values.view(dtype) if values.dtype.kind == "V" else values.astype(dtype, copy=False)
+
+    return Tensor(path, dataset.shape, dtype, lambda: isolated(unpack, source.name, "HDF5"))
 
 
 @contextmanager
@@ -54,99 +88,87 @@ def _opened(source: Source) -> Iterator[h5py.File]:
         raise refusals.damaged(source.name, f"HDF5 cannot read it ({error})") from None
 
 
-def read_tree(source: Source) -> Tree:
-    tree, seen, objects = Tree(), set(), _budget(source)
+@dataclass
+class _Survey:
+    datasets: dict[str, _Dataset] = field(default_factory=dict)
+    attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    unread: list[str] = field(default_factory=list)
 
-    def visit(group: h5py.Group, path: str, depth: int) -> None:
-        refusals.check_depth(source.name, depth)
-        objects.spend(len(group) + len(group.attrs))
-        tree.attributes[path] = _text_attributes(group, source)
+
+class _Surveyor:
+    def __init__(self, source: Source, still_alive: Callable[[], object]) -> None:
+        self._name, self._size, self._still_alive = source.name, source.size, still_alive
+        self._found, self._objects = _Survey(), self._budget()
+        self._seen: set[h5py.h5g.GroupID] = set()
+
+    def _budget(self) -> refusals.Budget:
+        return refusals.Budget(self._name, refusals.MAX_HDF5_OBJECTS, "HDF5 groups, datasets and attributes")
+
+    def survey(self, file: h5py.File) -> _Survey:
+        objects = self._budget()
+
+        def count(path: bytes) -> None:
+            self._still_alive()
+            objects.spend()
+            refusals.check_depth(self._name, path.count(b"/"))
+
+        h5py.h5o.visit(file.id, count)  # far quicker than h5py's objects, so it meets the limits first
+        self._visit(file, "", 0)
+        return self._found
+
+    def _visit(self, group: h5py.Group, path: str, depth: int) -> None:
+        refusals.check_depth(self._name, depth)
+        self._objects.spend(len(group) + len(group.attrs))
+        self._found.attributes[path] = self._text_attributes(group)
         for name in group:
+            self._still_alive()
             inner, link = f"{path}/{name}".removeprefix("/"), group.get(name, getlink=True)
             if isinstance(link, h5py.ExternalLink):
-                raise _leaves_file(source, inner)
+                raise self._leaves_file(inner)
             member = group[name] if isinstance(link, h5py.HardLink) else None
             if isinstance(member, h5py.Group):
-                if member.id not in seen:
-                    seen.add(member.id)
-                    visit(member, inner, depth + 1)
-            elif isinstance(member, h5py.Dataset) and (tensor := _tensor(source, member, inner)):
-                tree.tensors[inner] = tensor
+                if member.id not in self._seen:
+                    self._seen.add(member.id)
+                    self._visit(member, inner, depth + 1)
+            elif isinstance(member, h5py.Dataset) and (dataset := self._dataset(member, inner)):
+                self._found.datasets[inner] = dataset
             else:
-                tree.unread.append(inner)
+                self._found.unread.append(inner)
 
-    with _opened(source) as file:
-        _count_quickly(file, source)
-        visit(file, "", 0)
-    return tree
+    def _leaves_file(self, path: str) -> Exception:
+        return refusals.past_limit(self._name, f"{refusals.shown(path)} refers to another file")
 
+    def _text_attributes(self, owner: h5py.Group | h5py.Dataset) -> dict[str, Any]:
+        found = {}
+        for name in owner.attrs:
+            self._still_alive()
+            described = owner.attrs.get_id(name)
+            shape, dtype = described.shape, described.dtype
+            if shape is not None and len(shape) < 2 and h5py.check_string_dtype(dtype):
+                refusals.check_header(self._name, math.prod(shape) * dtype.itemsize, "attribute")
+                value = owner.attrs[name]
+                found[str(name)] = [_text(item) for item in value] if shape else _text(value)
+        return found
 
-def _count_quickly(file: h5py.File, source: Source) -> None:
-    """HDF5's own walk is far quicker than h5py's objects, so it meets the limits first."""
-    objects = _budget(source)
-
-    def count(path: bytes) -> None:
-        objects.spend()
-        refusals.check_depth(source.name, path.count(b"/"))
-
-    h5py.h5o.visit(file.id, count)
-
-
-def _budget(source: Source) -> refusals.Budget:
-    return refusals.Budget(source.name, refusals.MAX_HDF5_OBJECTS, "HDF5 groups, datasets and attributes")
-
-
-def _leaves_file(source: Source, path: str) -> Exception:
-    return refusals.past_limit(source.name, f"{refusals.shown(path)} refers to another file")
-
-
-def _text_attributes(owner: h5py.Group | h5py.Dataset, source: Source) -> dict[str, Any]:
-    found = {}
-    for name in owner.attrs:
-        described = owner.attrs.get_id(name)
-        if (
-            described.shape is None
-            or len(described.shape) > 1
-            or not h5py.check_string_dtype(described.dtype)
-        ):
-            continue
-        refusals.check_header(source.name, math.prod(described.shape) * described.dtype.itemsize, "attribute")
-        value = owner.attrs[name]
-        found[str(name)] = [_text(item) for item in value] if described.shape else _text(value)
-    return found
+    def _dataset(self, dataset: h5py.Dataset, path: str) -> _Dataset | None:
+        what, storage = f"the dataset {refusals.shown(path)}", dataset.id.get_create_plist()
+        if storage.get_external_count() or storage.get_layout() == h5py.h5d.VIRTUAL:
+            raise self._leaves_file(path)
+        stored = dataset.dtype
+        is_bfloat = stored.str == "|V2" and self._text_attributes(dataset).get("dtype") == "bfloat16"
+        if dataset.shape is None or not (is_bfloat or numeric_dtype("<", stored.str[1:]) is not None):
+            return None
+        shape = checked_shape(self._name, what, dataset.shape)
+        if any(storage.get_filter(at)[0] not in _BUILT_IN_FILTERS for at in range(storage.get_nfilters())):
+            raise refusals.unsupported(self._name, f"compresses {what} with an HDF5 plug-in")
+        refusals.check_expansion(self._name, math.prod(dataset.chunks or ()) * stored.itemsize, self._size)
+        is_plain = stored.isnative and dataset.id.get_type() == h5py.h5t.py_create(stored)
+        return _Dataset(
+            shape, "bfloat16" if is_bfloat else stored.name, dataset.id.get_offset() if is_plain else None
+        )
 
 
 def _text(value: str | bytes) -> str:
     """h5py keeps bytes that are not UTF-8 as lone surrogates, which cannot be printed."""
     raw = value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
     return raw.decode(errors="replace")
-
-
-def _tensor(source: Source, dataset: h5py.Dataset, path: str) -> Tensor | None:
-    what, storage = f"the dataset {refusals.shown(path)}", dataset.id.get_create_plist()
-    if storage.get_external_count() or storage.get_layout() == h5py.h5d.VIRTUAL:
-        raise _leaves_file(source, path)
-    stored = dtype = dataset.dtype
-    if (
-        stored.kind == "V"
-        and stored.itemsize == 2
-        and _text_attributes(dataset, source).get("dtype") == "bfloat16"
-    ):
-        dtype = dtype_named("bfloat16")
-    elif stored.kind not in "biufc" or stored.name in ("float128", "complex256"):
-        return None
-    if dataset.shape is None:
-        return None
-    shape = checked_shape(source.name, what, dataset.shape)
-    if any(storage.get_filter(index)[0] not in _BUILT_IN_FILTERS for index in range(storage.get_nfilters())):
-        raise refusals.unsupported(source.name, f"compresses {what} with an HDF5 plug-in")
-    refusals.check_expansion(source.name, math.prod(dataset.chunks or ()) * dtype.itemsize, source.size)
-    offset = dataset.id.get_offset()
-    if offset is not None and dtype.isnative and dataset.id.get_type() == h5py.h5t.py_create(stored):
-        return stored_tensor(source, offset, path, shape, dtype)
-
-    def load() -> np.ndarray:
-        with _opened(source) as file:
-            return np.asarray(file[path][()], stored).view(dtype).astype(dtype.newbyteorder("="), copy=False)
-
-    return Tensor(path, shape, dtype.newbyteorder("="), load)

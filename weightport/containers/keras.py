@@ -43,7 +43,8 @@ def read_hdf5(source: Source, path: Path) -> Contents:
 def read_zip(archive: Archive) -> Contents:
     owner = archive.source.name
     config = archive.member("config.json").json("config.json")
-    tree = read_tree(archive.member("model.weights.h5"))
+    weights = "model.weights.h5"
+    tree = read_tree(archive.member(weights), is_compressed=bool(archive.entries[weights].compress_type))
     return _read_numbered(owner, tree, Contents("keras", conventions=_conventions(config)), config)
 
 

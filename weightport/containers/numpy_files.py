@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from weightport.containers import refusals
-from weightport.containers.arrays import Contents, byte_count, checked_shape, chunks, loaded
+from weightport.containers.arrays import Contents, byte_count, checked_shape, chunks, loaded, numeric_dtype
 from weightport.containers.flattening import Flattener
-from weightport.containers.pickled_numpy import numeric_dtype
 from weightport.containers.source import Source
 from weightport.containers.unpickler import Unpickler, step_budget
 from weightport.containers.zips import Archive, write_member

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from weightport.containers import refusals
-from weightport.containers.arrays import checked_shape, dtype_named
+from weightport.containers.arrays import checked_shape, dtype_named, numeric_dtype
 from weightport.containers.source import Source
 from weightport.containers.unpickler import Blob, Call, as_text
 from weightport.model.tensors import Tensor
-
-_NUMERIC = re.compile(r"b1|[iu][1248]|f[248]|c8|c16")
 
 
 def _names(module: str, function: str) -> set[str]:
@@ -24,11 +22,6 @@ _RECONSTRUCT = {*_names("multiarray", "_reconstruct"), "numpy.ndarray"}
 _FROM_BUFFER = _names("numeric", "_frombuffer")
 ARRAYS = _RECONSTRUCT | _FROM_BUFFER
 SCALARS = _names("multiarray", "scalar")
-
-
-def numeric_dtype(order: str, code: str) -> np.dtype | None:
-    """For a type code such as `f4`; None unless it is a plain number."""
-    return np.dtype((">" if order == ">" else "<") + code) if _NUMERIC.fullmatch(code) else None
 
 
 def array(owner: str, key: str, call: Call) -> Tensor | list[Any] | None:

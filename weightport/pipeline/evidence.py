@@ -83,7 +83,8 @@ class Evidence:
             yield self._beside(self.beside)
         if self.inside:
             yield Statement(self.values_of(self.inside), "embedded")
-        yield Statement(self._stored_values(), "embedded")
+        # All that is known of an MXNet file comes from its symbol.
+        yield Statement(self._stored_values(), "beside" if self.file.container == "mxnet" else "embedded")
         if self.embedded_stamp:
             yield Statement(self.embedded_stamp.conventions, "embedded", self.embedded_stamp.assumed)
         if self.given and self.given is not without:
