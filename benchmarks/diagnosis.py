@@ -1,13 +1,16 @@
 """How often verify names a planted fault, and whether it stays quiet on healthy files.
 
-python -m benchmarks.diagnosis faults|healthy [--models ...] [--formats ...] [--only WORD ...]
+python -m benchmarks.diagnosis faults|healthy [--models ...] [--formats ...] [--log FILE]
 """
 
 import argparse
 import os
 import tempfile
-from collections import defaultdict
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
+
+import numpy as np
 
 import weightport
 from benchmarks.faults import FAULTS, Copy, Healthy, NotApplicable
@@ -67,51 +70,65 @@ def try_fault(fault, healthy, source, images):
     return alone, names_it(result, fault), not ORDINARY_RMS[0] < rms < ORDINARY_RMS[1], result
 
 
-def fault_matrix(options):
-    scores = defaultdict(list)
-    faults = [fault for fault in FAULTS if any(word in fault.name for word in options.only)]
-    for format in options.formats or FORMATS:
-        for model in options.models:
-            with tempfile.TemporaryDirectory() as folder:
-                if not (outputs := converted(model, format, folder)):
-                    continue
-                healthy = Healthy(MODELS[model], outputs)
-                for fault in faults:
-                    try:
-                        *score, result = try_fault(fault, healthy, MODELS[model], options.images)
-                    except NotApplicable:
-                        continue
-                    scores[fault.name].append(score)
-                    said = [(found.rule, found.severity) for found in alarms(result)]
-                    print(model, format, fault.name, *map(int, score), said, sep=" | ", flush=True)
-    scores["**all**"] = [score for cases in scores.values() for score in cases]
-    print(
-        "\n| Fault | Cases | Named from the file alone | Named, with `--against` if need be | Magnitude check |"
-    )
+class Log:
+    """A line for each finished case, so that a long run can be stopped and taken up again."""
+
+    def __init__(self, path):
+        self.path = path
+        lines = path.read_text().splitlines() if path and path.exists() else []
+        self.rows = {tuple(cells[:3]): cells[3:] for cells in (line.split(" | ") for line in lines)}
+
+    def add(self, case, *cells):
+        self.rows[case] = [str(cell) for cell in cells]
+        line = " | ".join([*case, *self.rows[case]])
+        print(line, flush=True)
+        if self.path:
+            with self.path.open("a") as file:
+                print(line, file=file)
+
+
+def fault_matrix(options, log):
+    wanted = [fault for fault in FAULTS if any(word in fault.name for word in options.only)]
+    for format, model in product(options.formats or FORMATS, options.models):
+        faults = [fault for fault in wanted if (model, format, fault.name) not in log.rows]
+        with tempfile.TemporaryDirectory() as folder:
+            if not faults or not (outputs := converted(model, format, folder)):
+                continue
+            healthy = Healthy(MODELS[model], outputs)
+            for fault in faults:
+                with suppress(NotApplicable):
+                    *score, result = try_fault(fault, healthy, MODELS[model], options.images)
+                    log.add((model, format, fault.name), *map(int, score), [f.rule for f in alarms(result)])
+    print_matrix(log)
+
+
+def print_matrix(log):
+    print("\n| Fault | Cases | Named from the file alone | Or with `--against` | Magnitude check |")
     print("|---|--:|--:|--:|--:|")
-    for name, cases in scores.items():
-        print("", name, len(cases), *map(sum, zip(*cases, strict=True)), "", sep=" | ")
+    for name in [*(fault.name for fault in FAULTS), "all"]:
+        scores = [list(map(int, cells[:3])) for case, cells in log.rows.items() if name in (case[2], "all")]
+        if scores:
+            print(f"| {name} | {len(scores)} | {' | '.join(map(str, np.sum(scores, axis=0)))} |")
 
 
-def healthy_sweep(options):
+def healthy_sweep(options, log):
     image_sets = {"photos": PHOTOS, "BCCD": DATA / "bccd" / "JPEGImages", "built-in": None}
     formats = options.formats or (*FORMATS, *FURTHER_FORMATS)
     variants = [(f, False) for f in formats] + [(f, True) for f in formats if f in FOLDING_FORMATS]
-    runs = raised = 0
-    for format, fold in variants:
-        for model in options.models:
-            with tempfile.TemporaryDirectory() as folder:
-                if not (outputs := converted(model, format, folder, fold_input=fold)):
-                    continue
-                for name, calib in image_sets.items():
-                    against = MODELS[model] if name == "photos" else None
-                    result = weightport.verify(
-                        outputs[0], calib=calib, images=options.images, against=against
-                    )
-                    said = [(found.rule, found.severity, found.message) for found in alarms(result)]
-                    runs, raised = runs + 1, raised + bool(said)
-                    print(model, format + " --fold-input" * fold, name, said, sep=" | ", flush=True)
-    print(f"\n{raised} of {runs} runs on healthy files gave an error or a warning.")
+    for (format, fold), model in product(variants, options.models):
+        label = format + " --fold-input" * fold
+        names = [name for name in image_sets if (model, label, name) not in log.rows]
+        with tempfile.TemporaryDirectory() as folder:
+            if not names or not (outputs := converted(model, format, folder, fold_input=fold)):
+                continue
+            for name in names:
+                source = MODELS[model] if name == "photos" else None
+                result = weightport.verify(
+                    outputs[0], calib=image_sets[name], images=options.images, against=source
+                )
+                log.add((model, label, name), [(f.rule, f.message, *f.evidence) for f in alarms(result)])
+    raised = sum(cells != ["[]"] for cells in log.rows.values())
+    print(f"\n{raised} of {len(log.rows)} runs on healthy files gave an error or a warning.")
 
 
 def main():
@@ -121,8 +138,9 @@ def main():
     parser.add_argument("--formats", nargs="+")
     parser.add_argument("--only", nargs="+", default=[""], help="the faults with one of these words")
     parser.add_argument("--images", type=int, default=2, help="few, to be quick; that makes it harder")
+    parser.add_argument("--log", type=Path, help="keep results here, and skip the cases that it holds")
     options = parser.parse_args()
-    (fault_matrix if options.what == "faults" else healthy_sweep)(options)
+    (fault_matrix if options.what == "faults" else healthy_sweep)(options, Log(options.log))
 
 
 if __name__ == "__main__":

@@ -170,6 +170,22 @@ def test_a_cause_found_both_ways_is_one_finding(verify):
     assert [found.rule, *(c.rule for c in found.consequences)] == ["channel-order", "differs-from-source"]
 
 
+def test_a_source_trained_on_another_input_than_its_default_is_measured(verify, tmp_path):
+    arrays = trained_arrays()
+    arrays["conv1.weight"] = arrays["conv1.weight"][:, ::-1] / 58  # as if trained by Caffe
+    source = saved(arrays, tmp_path / "source.pth")
+    right = verify(folded(arrays), against=source, input="caffe")
+    assert [(found.rule, found.severity) for found in right.findings] == [("input-scale", "note")]
+
+
+def test_a_wrong_input_that_folding_hides_is_found_in_the_source(verify, tmp_path):
+    arrays = trained_arrays()
+    arrays["conv1.weight"] = arrays["conv1.weight"] * 2.2  # as if trained on [-1, 1]
+    (found,) = verify(folded(arrays), against=saved(arrays, tmp_path / "source.pth")).findings
+    assert found.message.startswith("In the source")
+    assert found.remedy == "Convert the source again, with --input minus-one-to-one"
+
+
 def test_a_source_with_a_hole_is_refused(verify, tmp_path):
     broken = {key: value for key, value in trained_arrays().items() if key != "layer1.0.conv1.weight"}
     with pytest.raises(weightport.WeightportError, match="The source cannot be run"):

@@ -1,4 +1,4 @@
-"""A DataParallel ResNeXt trained on [-1, 1] input, moved to Detectron by a script that forgets the buffers."""
+"""A DataParallel ResNeXt trained on [-1, 1] input, moved to Detectron by a script that drops buffers."""
 
 import pickle
 import re

@@ -183,7 +183,7 @@ def _with_comparison(
     if not opened.complete:
         return _skipping(result, "differs-from-source")
     comparison = compare(opened, original, calibration.squares, device)
-    findings, detections = comparison.merged_with(result.findings), None
+    findings, detections = comparison.merged_with(result.findings, result.not_checked), None
     classes = opened.checkpoint.architecture.classes
     if classes and classes == comparison.source.architecture.classes:
         ours, source = opened.checkpoint, comparison.source

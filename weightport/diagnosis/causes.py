@@ -10,11 +10,12 @@ from weightport.model.findings import SEVERITIES, Finding
 
 _SYMPTOMS = {"exploding-activations", "collapsed-activations", "float16-overflow", "initial-loss"}
 _DAMAGE = {*_SYMPTOMS, "statistics-mismatch"}
+_BAD_VALUES = {*_DAMAGE, "differs-from-source"}
 # The deepest causes come first.
 _EXPLAINS = {
-    "non-finite-weights": _DAMAGE,
-    "swapped-statistics": _DAMAGE,
-    "negative-variance": _DAMAGE,
+    "non-finite-weights": _BAD_VALUES,
+    "swapped-statistics": _BAD_VALUES,
+    "negative-variance": _BAD_VALUES,
     "lost-norm-statistics": _DAMAGE,
     "untrained-weights": _DAMAGE,
     "input-scale": _SYMPTOMS,
@@ -35,7 +36,7 @@ def under_causes(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         cause = next((found for found in remaining if found.rule == rule and found.severity != "note"), None)
         if cause is None:
             continue
-        explained = [f for f in remaining if f.rule in effects and _rank(f) >= _rank(cause)]
+        explained = [f for f in remaining if f.rule in effects and f.severity in (cause.severity, "warning")]
         remaining = [
             with_consequences(f, explained) if f is cause else f for f in remaining if f not in explained
         ]
@@ -59,6 +60,20 @@ def first_bad_layer(findings: Iterable[Finding], checkpoint: Checkpoint) -> str 
 def with_consequences(cause: Finding, consequences: Iterable[Finding]) -> Finding:
     flat = [part for found in consequences for part in (replace(found, consequences=()), *found.consequences)]
     return replace(cause, consequences=(*cause.consequences, *flat))
+
+
+def confirmed(finding: Finding) -> Finding:
+    """A probable fault, now that other evidence agrees."""
+    return replace(finding, severity="error", message=finding.message.replace("probably ", ""))
+
+
+def is_damaged(findings: Iterable[Finding]) -> bool:
+    """Whether there is an error that no other input would mend."""
+    return any(f.severity == "error" and f.rule not in ("input-scale", "channel-order") for f in findings)
+
+
+def without(findings: Iterable[Finding], rule: str) -> list[Finding]:
+    return [finding for finding in findings if finding.rule != rule]
 
 
 def _rank(finding: Finding) -> int:

@@ -15,8 +15,8 @@ from weightport.diagnosis.calibration import (
     choose_calibration,
     generated_calibration,
 )
-from weightport.diagnosis.causes import under_causes
-from weightport.diagnosis.folded import folded_norms, is_centred, lost_in_folding
+from weightport.diagnosis.causes import confirmed, is_damaged, under_causes, without
+from weightport.diagnosis.folded import judge_folded
 from weightport.diagnosis.mismatch import other_spread, statistics_mismatch
 from weightport.diagnosis.probes import Run, probe
 from weightport.diagnosis.stride import measure_stride, stride_placement
@@ -25,14 +25,12 @@ from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
 from weightport.pipeline.config_check import check_config
 from weightport.pipeline.opening import Opened
-from weightport.rules.input_scale import ScaleMeasurement
 from weightport.rules.measurement import Measurement
 from weightport.rules.patches import PatchStatistics
 from weightport.rules.weights import WeightChecks, check_weights
 
 _OTHER_DOMAIN = 0.25  # `Run.typical_misfit`: under 0.1 on photos, and about 1 on microscope slides
 _IMAGES_FOR_PATCHES = 16
-_SETTINGS = ("input-scale", "channel-order")
 
 
 @dataclass(frozen=True)
@@ -72,13 +70,11 @@ def examine(
         measurements = {"input-scale": weights.scale, "channel-order": weights.order}
         found = Examination(weights.findings, (skipped,), measurements, calibration, None)
 
-    measured = {finding.rule for finding in found.findings if finding.severity != "note"}
-    # What was measured prints the same config lines, and has the evidence.
-    stated = [finding for finding in check_config(opened) if finding.rule not in measured]
+    findings = [*opened.findings, *_with_config(found.findings, check_config(opened))]
     untold = [NotChecked(rule, m.evidence) for rule, m in found.measurements.items() if m.verdict is None]
     return replace(
         found,
-        findings=addressed(under_causes([*opened.findings, *found.findings, *stated]), opened),
+        findings=addressed(under_causes(findings), opened),
         not_checked=(*untold, *found.not_checked),
     )
 
@@ -96,6 +92,16 @@ def addressed(findings: Iterable[Finding], opened: Opened) -> tuple[Finding, ...
     )
 
 
+def _with_config(measured: Sequence[Finding], stated: Sequence[Finding]) -> list[Finding]:
+    """Where both find one fault, keep the measured finding: it has the config lines and the evidence."""
+    certain = {finding.rule for finding in stated if finding.severity == "error"}
+    faults = {finding.rule for finding in measured if finding.severity != "note"}
+    return [
+        *(confirmed(finding) if finding.rule in certain & faults else finding for finding in measured),
+        *(finding for finding in stated if finding.rule not in faults),
+    ]
+
+
 def _examine_running(
     opened: Opened, weights: WeightChecks, calibration: Calibration, device: torch.device, progress: Progress
 ) -> Examination:
@@ -104,12 +110,12 @@ def _examine_running(
     images, run = _telling_run(checkpoint, calibration, given, device)
     seen = symptoms(checkpoint, given.layers)
     if images is not calibration:
-        seen = _without(seen, "collapsed-activations") or symptoms(checkpoint, run.layers)
+        seen = without(seen, "collapsed-activations") or symptoms(checkpoint, run.layers)
 
     findings, scale = list(weights.findings), weights.scale
     corrected = checkpoint
     if misread := list(other_spread(checkpoint, run)) if seen else []:
-        findings = [*_without(findings, "input-scale"), *misread]
+        findings = [*without(findings, "input-scale"), *misread]
         scale = Measurement.unknown("the first norm's variances are not variances")
     elif weights.expected != checkpoint.conventions.input:
         # With the input put right, any further fault shows now and not on the next run.
@@ -118,17 +124,14 @@ def _examine_running(
         images, run = _telling_run(corrected, calibration, run, device)
     remaining = seen if corrected is checkpoint else symptoms(corrected, run.layers)
 
-    findings, scale = _judge_folded(corrected, run, remaining, findings, scale)
-    if not _is_damaged(findings):
+    findings, scale = judge_folded(corrected, run, remaining, findings, scale)
+    if not is_damaged(findings):
         findings += statistics_mismatch(corrected, run)
     measurements = {"input-scale": scale, "channel-order": weights.order}
     if checkpoint.architecture.block == "bottleneck":
-        if not run.fits:
-            stride = Measurement.unknown("the file holds no norm statistics; --against can tell")
-        elif remaining or _is_damaged(findings):
-            stride = Measurement.unknown("another fault has to be mended first")
-        else:
-            stride = measure_stride(corrected, images, run, device)
+        stride = measure_stride(
+            corrected, images, run, device, is_sound=not (remaining or is_damaged(findings))
+        )
         findings += stride_placement(checkpoint, stride, opened.advice)
         measurements["stride-placement"] = stride
 
@@ -161,60 +164,6 @@ def _telling_run(
     generated = generated_calibration()
     other = probe(checkpoint.only("backbone"), generated.squares, device)
     return (generated, other) if doubtful or other.typical_misfit < run.typical_misfit else (calibration, run)
-
-
-def _judge_folded(
-    checkpoint: Checkpoint, run: Run, seen: list[Finding], findings: list[Finding], scale: Measurement
-) -> tuple[list[Finding], Measurement]:
-    """Without statistics the weights alone leave open what the run settles."""
-    if not folded_norms(checkpoint):
-        return findings, scale
-    rules = {finding.rule for finding in findings if finding.severity != "note"}
-    lost: list[Finding] = []
-    if "lost-norm-statistics" in rules:
-        if not seen and is_centred(checkpoint, run):
-            findings = [_were_folded(f) if f.rule == "lost-norm-statistics" else f for f in findings]
-    elif "non-finite-weights" not in rules and not (_is_damaged(findings) and _is_fresh(checkpoint)):
-        lost = list(lost_in_folding(checkpoint, run, seen))
-    if lost:
-        unknown = Measurement.unknown("the norm statistics that would show it are lost")
-        return [*_without(findings, "input-scale"), *lost], unknown
-    if isinstance(scale, ScaleMeasurement) and scale.expected and not seen and is_centred(checkpoint, run):
-        scale = replace(scale, confidence="confident")
-        findings = [_confirmed(f) if f.rule == "input-scale" else f for f in findings]
-    return findings, scale
-
-
-def _is_fresh(checkpoint: Checkpoint) -> bool:
-    """Its norms have a place for statistics, so an untrained network has simply not measured any yet."""
-    return any(checkpoint.batch_norms())
-
-
-def _were_folded(finding: Finding) -> Finding:
-    return Finding.note(
-        finding.rule,
-        where=finding.where,
-        message="The norms hold no statistics, and the network runs as if they had been folded in.",
-        remedy="To say so: --set norm=folded",
-    )
-
-
-def _confirmed(finding: Finding) -> Finding:
-    return replace(
-        finding,
-        severity="error",
-        message=finding.message.replace("probably ", ""),
-        evidence=(*finding.evidence, "With the expected input, every layer behaves normally."),
-    )
-
-
-def _is_damaged(findings: Iterable[Finding]) -> bool:
-    """Whether there is an error that a setting does not mend."""
-    return any(finding.severity == "error" and finding.rule not in _SETTINGS for finding in findings)
-
-
-def _without(findings: Iterable[Finding], rule: str) -> list[Finding]:
-    return [finding for finding in findings if finding.rule != rule]
 
 
 def _domain_evidence(checkpoint: Checkpoint, corrected: Checkpoint, given: Run, judged: Run) -> str:

@@ -29,11 +29,11 @@ _CONVERT_AGAIN = (
 
 @rule("statistics-mismatch")
 def statistics_mismatch(checkpoint: Checkpoint, run: Run) -> Iterator[Finding]:
-    """A batch norm's stored statistics do not describe what its convolution gives, though earlier ones do.
+    """A batch norm's stored statistics do not describe its input, though earlier norms' do.
 
-    So this layer is not the one that was trained. It is an error when a known mistake explains the statistics:
-    a kernel with its input and output axes swapped, two tensors in each other's places, or a std stored as the
-    variance. An abrupt mismatch that nothing explains is a warning.
+    So this layer is not the one that was trained. It is an error when a known mistake explains the
+    statistics: a kernel with its input and output axes swapped, two tensors in each other's places, or a std
+    stored as the variance. An abrupt mismatch that nothing explains is a warning.
 
     Fine-tuning with frozen statistics makes them drift in many layers at once, which is not reported.
     """

@@ -1,7 +1,9 @@
 """Explaining a converted file: the mistakes that turn the source's layers into its layers."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -60,12 +62,11 @@ def explain(ours: Checkpoint, source: Checkpoint) -> Explanation:
         for name in _units(source):
             if name not in ours.modules:
                 continue
-            patient = len(found.unexplained) < _PATIENCE
-            match = min(_matches(ours, source, name, found, patient), key=lambda m: m[0], default=None)
+            match = _match(ours, source, name, found)
             if match is None:
                 found.unexplained.append(name)
                 continue
-            for module_name, mistake in match[1].items():
+            for module_name, mistake in match.items():
                 if mistake.reason and mistake.module is not None:
                     found.reasons.setdefault(mistake.reason, []).append(name)
                     found.mistaken[module_name] = mistake.module
@@ -80,53 +81,41 @@ def _units(checkpoint: Checkpoint) -> list[str]:
     return [name for name in modules if not (name.endswith(".norm") and names.layer_of(name) in modules)]
 
 
-def _matches(
-    ours: Checkpoint, source: Checkpoint, name: str, found: Explanation, patient: bool
-) -> Iterator[tuple[float, dict[str, Mistake]]]:
-    """Each set of mistakes, by module, that reproduces our layer, with its error."""
+def _match(ours: Checkpoint, source: Checkpoint, name: str, found: Explanation) -> dict[str, Mistake] | None:
+    """The mistakes, by module, that turn the source's layer into ours. None if no known ones do."""
     is_norm = names.is_norm(name)
     norm_name = name if is_norm else f"{name}.norm"
     layer = None if is_norm else ours.modules[name]
     scaling = Scaling.of(layer, ours.modules.get(norm_name), ours.conventions.norm_eps)
     kernel = np.ones((len(scaling.gain), 1), np.float32) if layer is None else kernel_of(layer)
-    lengths = np.linalg.norm(kernel.reshape(len(kernel), -1), axis=1)
     if name == "box.deltas":
-        scaling = scaling.times(_weight_ratios(source, ours, len(lengths)))
+        scaling = scaling.times(_weight_ratios(source, ours, len(kernel)))
+    changes = [Mistake("", None)] if is_norm else _layer_changes(ours, source, name)
 
-    for change in [Mistake("", None)] if is_norm else _layer_changes(ours, source, name):
-        if change.reason and not patient:
-            return
+    for change in changes if len(found.unexplained) < _PATIENCE else islice(changes, 1):
         theirs = kernel if change.module is None else kernel_of(change.module)
-        if not change.reason and layer is not None and (rounding := rounding_of(kernel, theirs))[0]:
+        if theirs.shape != kernel.shape:
+            return None
+        if not change.reason and (rounding := rounding_of(kernel, theirs))[0]:
             found.rounding, found.tolerance = rounding
-        is_first = name == source.first_conv
-        factors = np.ones(len(kernel)) if is_first else row_factors(kernel, theirs, found.tolerance)
-        if factors is None:
+        error_of: Callable[[Scaling], float]
+        if name == source.first_conv:
+            error_of = partial(_input_error, ours, source, found, (kernel, scaling), theirs)
+        elif (factors := row_factors(kernel, theirs, found.tolerance)) is not None:
+            lengths = np.linalg.norm(theirs.reshape(len(theirs), -1), axis=1)
+            error_of = partial(_scaling_error, Scaling(scaling.gain * factors, scaling.shift), lengths)
+        else:
             continue
-        matched = False
+        fitting = []
         for slip in norm_mistakes(source, norm_name, ours.conventions.norm_eps):
-            target = Scaling.of(change.module, slip.module, source.conventions.norm_eps)
-            if target.gain.shape != scaling.gain.shape:
-                return
-            if is_first:
-                error = (
-                    0.0
-                    if _input_explains(ours, source, (kernel, scaling), (theirs, target), found)
-                    else np.inf
-                )
-            else:
-                weights = lengths / np.where(factors == 0, 1, np.abs(factors))
-                error = max(
-                    relative_error(scaling.gain * factors * weights, target.gain * weights),
-                    relative_error(scaling.shift, target.shift),
-                )
+            error = error_of(Scaling.of(change.module, slip.module, source.conventions.norm_eps))
             if error <= found.tolerance:
-                matched = True
-                yield error, {name: change, norm_name: slip}
-                if is_first or not slip.reason:
-                    return
-        if matched:
-            return
+                fitting.append((error, slip))
+                if not slip.reason or not error:
+                    break
+        if fitting:
+            return {name: change, norm_name: min(fitting, key=lambda pair: pair[0])[1]}
+    return None
 
 
 def _layer_changes(ours: Checkpoint, source: Checkpoint, name: str) -> Iterator[Mistake]:
@@ -135,7 +124,7 @@ def _layer_changes(ours: Checkpoint, source: Checkpoint, name: str) -> Iterator[
     if name == "box.deltas" and layer.bias is not None:
         ratios = _weight_ratios(source, ours, layer.weight.shape[0])
         weight, bias = layer.weight.then(lambda w: w * ratios[:, None]), layer.bias.then(lambda b: b * ratios)
-        yield Mistake(_UNSCALED_DELTAS, type(layer)(weight, bias))  # type: ignore[call-arg]
+        yield Mistake(_UNSCALED_DELTAS, replace(layer, weight=weight, bias=bias))
 
 
 def _weight_ratios(source: Checkpoint, ours: Checkpoint, rows: int) -> np.ndarray:
@@ -143,14 +132,24 @@ def _weight_ratios(source: Checkpoint, ours: Checkpoint, rows: int) -> np.ndarra
     return np.resize(np.divide(source.conventions.box_weights, ours.conventions.box_weights), rows)
 
 
-def _input_explains(
+def _scaling_error(ours: Scaling, lengths: np.ndarray, theirs: Scaling) -> float:
+    """Each gain counts by the length of its filter, so that dead channels count for nothing."""
+    return max(
+        relative_error(ours.gain * lengths, theirs.gain * lengths), relative_error(ours.shift, theirs.shift)
+    )
+
+
+def _input_error(
     ours: Checkpoint,
     source: Checkpoint,
-    layer: tuple[np.ndarray, Scaling],
-    target: tuple[np.ndarray, Scaling],
     found: Explanation,
-) -> bool:
-    needed = needed_input(layer, target, source.conventions.input, found.tolerance)
-    if needed is not None:
-        found.needed = tidied(needed, (ours.conventions.input, source.conventions.input), found.tolerance)
-    return needed is not None
+    layer: tuple[np.ndarray, Scaling],
+    their_kernel: np.ndarray,
+    theirs: Scaling,
+) -> float:
+    """0 if some input makes our first layer compute what theirs does. That input goes into `found`."""
+    needed = needed_input(layer, (their_kernel, theirs), source.conventions.input, found.tolerance)
+    if needed is None:
+        return np.inf
+    found.needed = tidied(needed, (ours.conventions.input, source.conventions.input), found.tolerance)
+    return 0

@@ -21,9 +21,13 @@ _UNIT = "share of norms that fit it better"
 
 
 def measure_stride(
-    checkpoint: Checkpoint, calibration: Calibration, run: Run, device: torch.device
+    checkpoint: Checkpoint, calibration: Calibration, run: Run, device: torch.device, *, is_sound: bool
 ) -> Measurement:
     """Count the norms whose stored statistics each placement fits better. `run` is on `calibration`."""
+    if not run.fits:
+        return Measurement.unknown("the file holds no norm statistics; --against can tell")
+    if not is_sound:
+        return Measurement.unknown("another fault has to be mended first")
     given = checkpoint.conventions.stride_in
     other = next(place for place in _PLACEMENTS if place != given)
     measured = _compared(

@@ -1,0 +1,148 @@
+"""Putting the difference between a file and its source into words."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from weightport.diagnosis.effective import kernel_of
+from weightport.diagnosis.outputs import Differences
+from weightport.diagnosis.running import layer_key
+from weightport.diagnosis.search import Explanation
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.findings import Finding, rule
+
+# Relative L2 errors. Below the second, a difference counts only if the weights show a reason for it.
+_NOISE, _AGREES, _HARMLESS = 5e-5, 1e-3, 0.05
+SETTING_REASONS = {
+    "channel-order": "the channel order is flipped",
+    "input-scale": "the input has another scale or mean",
+    "stride-placement": "the stride is in the other convolution",
+}
+
+
+@rule("differs-from-source")
+def differs_from_source(
+    ours: Checkpoint,
+    source: Checkpoint,
+    differences: Differences,
+    explanation: Explanation,
+    causes: Sequence[Finding],
+    residual: float | None,
+) -> Iterator[Finding]:
+    """The file does not compute what the checkpoint given with `--against` computes.
+
+    Both run on the same image, each with its own conventions, and the place given is the first layer whose
+    output differs by more than 0.1%. Known mistakes are then made on the source until its layers become the
+    file's: statistics dropped, a kernel transposed, channels flipped, another scale, eps or stride placement,
+    two tensors swapped.
+
+    Differences that a correct conversion can leave are a note, or a warning above 5%: rounding to half
+    precision, another padding, and a pixel mean folded into the first layer, which changes the image's
+    border. So are the differences between two frameworks' detectors, which are measured as agreement of
+    detections.
+    """
+    largest = max(differences.layers.values())
+    is_mistaken = bool(explanation.layers or causes)
+    bound = _NOISE if largest <= _AGREES and is_mistaken else _AGREES
+    measured = [name for name, error in differences.layers.items() if error > bound]
+    unmeasured = [name for name in explanation.layers if name not in differences.layers]
+    if not measured and not unmeasured:
+        return
+    first = (measured or unmeasured)[0]
+    key = layer_key(ours, first)
+    stage, error = list(differences.stages.items())[-1]
+    if not is_mistaken:
+        yield from _lesser_difference(ours, source, explanation, key, f"{stage} by {_share(error)}", error)
+        return
+
+    message = f"The first layer that differs from the source is {key}"
+    if np.isfinite(amount := differences.layers.get(first, np.inf)):
+        message += f", by {_share(amount)}"
+    message += f"; {stage} differs by {_share(error)}." if error > _AGREES else "."
+    reasons = [_reason(ours, reason, layers, explanation) for reason, layers in explanation.reasons.items()]
+    reasons += [SETTING_REASONS[cause.rule] for cause in causes if cause.rule in SETTING_REASONS]
+    evidence = [f"Found: {reason}." for reason in reasons]
+    if explanation.unexplained:
+        evidence.append(_resemblance(ours, source, explanation.unexplained))
+    elif len(reasons) == 1:
+        message, evidence = f"{message} Reason: {reasons[0]}.", []
+    if residual is not None and residual <= _HARMLESS:
+        closeness = f"to {residual:.1g}" if residual else "exactly"
+        evidence.append(f"With the same done to the source, the two agree {closeness}.")
+    yield Finding(
+        "differs-from-source",
+        "error" if unmeasured or largest > _AGREES else "warning",
+        where=key,
+        message=message,
+        evidence=tuple(evidence),
+        items=tuple(layer_key(ours, name) for name in explanation.layers) if explanation.layers[1:] else (),
+        remedy="Convert again from the source, with `weightport convert`.",
+    )
+
+
+def other_architecture(ours: Checkpoint, source: Checkpoint) -> Iterator[Finding]:
+    kinds = [(c.architecture.body_name, c.architecture.blocks) for c in (ours, source)]
+    if kinds[0] != kinds[1]:
+        yield Finding.error(
+            "differs-from-source",
+            where=ours.key_of(ours.first_conv),
+            message=f"This is a {kinds[0][0]}, and the source a {kinds[1][0]}: they are different networks.",
+            remedy="Give --against the checkpoint that this file was converted from.",
+        )
+
+
+def _lesser_difference(
+    ours: Checkpoint, source: Checkpoint, explanation: Explanation, key: str, effect: str, error: float
+) -> Iterator[Finding]:
+    """The weights are the source's, so this is the rounding, the border, or a setting of the body."""
+    here, there = ours.conventions, source.conventions
+    reasons = [f"the weights were rounded to {explanation.rounding}"] * bool(explanation.rounding)
+    if here.padding != there.padding:
+        reasons.append(f"the padding is {here.padding}, where the source's is {there.padding}")
+    if not np.allclose(sorted(here.input.pixel_mean), sorted(there.input.pixel_mean), atol=0.01):
+        reasons.append(
+            "another pixel mean was folded into the first layer, which is exact but for the border"
+        )
+    expected = bool(reasons)
+    if ours.architecture.norm == "group":
+        settings = [
+            name for name in ("norm_groups", "norm_eps") if getattr(here, name) != getattr(there, name)
+        ]
+        reasons += [f"{n} is {getattr(here, n)}, where the source's is {getattr(there, n)}" for n in settings]
+    yield Finding(
+        "differs-from-source",
+        "error" if not expected else "warning" if error > _HARMLESS else "note",
+        where=key,
+        message=f"The weights match the source's, but the outputs differ from {key} on: {effect}.",
+        evidence=tuple(f"Reason: {reason}." for reason in reasons),
+    )
+
+
+def _reason(ours: Checkpoint, reason: str, layers: list[str], explanation: Explanation) -> str:
+    first = layers[0]
+    if (partner := explanation.partners.get(first)) and partner in ours.modules and len(layers) <= 2:
+        return f"{reason} ({layer_key(ours, first)} and {layer_key(ours, partner)})"
+    return f"{reason} ({f'{len(layers)} layers' if layers[1:] else layer_key(ours, first)})"
+
+
+def _resemblance(ours: Checkpoint, source: Checkpoint, layers: list[str]) -> str:
+    first = layers[0]
+    others = f" or {len(layers) - 1} more" if layers[1:] else ""
+    start = f"No known mistake explains {layer_key(ours, first)}{others}"
+    one, other = (kernel_of(checkpoint.modules[first]).astype(np.float64) for checkpoint in (ours, source))
+    if one.shape != other.shape:
+        return f"{start}: its shape is {one.shape}, and the source's {other.shape}."
+    with np.errstate(all="ignore"):
+        cosine = np.nan_to_num(np.vdot(one, other) / (np.linalg.norm(one) * np.linalg.norm(other)))
+    if cosine > 1 - 1e-9:
+        return f"{start}: its weight is the source's, but its bias or its norm is not."
+    kind = "close to the source's, as after more training" if cosine > 0.5 else "unrelated to the source's"
+    return f"{start}: its weights are {kind} (cosine {cosine:.4f})."
+
+
+def _share(error: float) -> str:
+    if not np.isfinite(error):
+        return "an infinite amount"
+    if error >= 10:
+        return f"{error:.2g} times its size"
+    return f"{100 * error:.2g}%" if error < 0.1 else f"{error:.0%}"
