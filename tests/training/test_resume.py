@@ -22,9 +22,9 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 OPTIONS = QUICK | {"task": "box", "val_every": 4, "save_every": 3}
 
 
-def stopped(weights, data, run, task="training", done=2, number=signal.SIGTERM, **options):
+def stopped(weights, data, run, phase="training", done=2, number=signal.SIGTERM, **options):
     def signal_once(event):
-        if isinstance(event, Step) and (event.task, event.done) == (task, done):
+        if isinstance(event, Step) and (event.task, event.done) == (phase, done):
             os.kill(os.getpid(), number)
 
     with pytest.raises(KeyboardInterrupt):
@@ -48,16 +48,16 @@ def unbroken(weights, data, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("number", "task", "done", "saved_at"),
+    ("number", "phase", "done", "saved_at"),
     [
         (signal.SIGINT, "training", 1, 2),
         (signal.SIGTERM, "training", 4, 4),
         (signal.SIGTERM, "scoring", 1, 4),
     ],
 )
-def test_a_signal_saves_first(weights, data, unbroken, tmp_path, number, task, done, saved_at):
+def test_a_signal_saves_first(weights, data, unbroken, tmp_path, number, phase, done, saved_at):
     before, news = signal.getsignal(number), []
-    run = stopped(weights, data, tmp_path / "run", task, done, number)
+    run = stopped(weights, data, tmp_path / "run", phase, done, number)
 
     finetune(resume=run, progress=news.append)
 

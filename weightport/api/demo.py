@@ -16,7 +16,7 @@ from weightport.training.settings import check_values
 from weightport.training.shapes_example import write_shapes
 
 SOURCE = "hf://timm/resnet18.a1_in1k"
-STEPS, SIDE, ROIS = 120, 128, 32
+STEPS, SIDE = 100, 128
 SPLITS = {"train": 120, "val": 20}
 
 
@@ -55,8 +55,8 @@ def demo(
 
     write_shapes(data, SPLITS, SIDE)
     steps = steps or STEPS
-    progress(f"[3/3] weightport finetune {weights} --data {data} --steps {steps} --rois {ROIS} -o {run}")
-    trained = finetune(weights, data, steps=steps, rois=ROIS, output=run, device=device, progress=progress)
+    progress(f"[3/3] weightport finetune {weights} --data {data} --steps {steps} -o {run}")
+    trained = finetune(weights, data, steps=steps, output=run, device=device, progress=progress)
 
     alarms = [f for f in (*converted.findings, *verified.findings) if f.severity == "warning"]
     return Demo(

@@ -93,7 +93,9 @@ def evaluate(
 
     heads, short_side = weights.architecture.heads, weights.conventions.min_size
     richest = next(task for task in ("mesh", "keypoint", "mask", "box") if task in heads)
-    loaded = evaluation_data(data, split, task=richest, seed=seed, image_size=short_side, progress=progress)
+    loaded = evaluation_data(
+        Path(data), split, task=richest, seed=seed, image_size=short_side, progress=progress
+    )
     stop_on_errors([*findings, *loaded.findings])
     dataset, class_findings = in_detector_order(loaded.dataset, weights)
 

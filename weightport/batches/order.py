@@ -54,15 +54,13 @@ class Order:
         rng = np.random.default_rng((self.seed, _STEP_STREAM, step))
         # One size for the whole step, since a smaller image would only be padded up to the largest.
         short_side = round(self.short_side * rng.uniform(self.smallest_scale, 1))
-        return [
-            Pick(
-                index=index,
-                shape=resized_shape(*self.shapes[index], short_side, self.long_side),
-                flipped=bool(rng.random() < 0.5) and self.flips,
-                seed=int(rng.integers(1 << 62)),
-            )
-            for index in indices.tolist()
-        ]
+        picks = []
+        for index in indices.tolist():
+            height, width = self.shapes[index]
+            shape = resized_shape(height, width, short_side, self.long_side)
+            flipped = bool(rng.random() < 0.5) and self.flips
+            picks.append(Pick(index, shape, flipped, seed=int(rng.integers(1 << 62))))
+        return picks
 
 
 def canvas_of(picks: Sequence[Pick]) -> tuple[int, int]:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -19,7 +20,7 @@ from weightport.report.drawing import class_colour
 MOST_CLASSES_IN_LEGEND = 12
 MOST_BARS = 60
 LONGEST_NAME = 28
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # class names are text, with or without dollar signs
     "axes.spines.top": False,
     "axes.spines.right": False,

@@ -79,9 +79,8 @@ class Learner:
             with self._model.no_sync() if wait else nullcontext():  # type: ignore[operator]
                 parts.append(self._one_pass(examples, share.canvas, weight))
         norm = torch.stack(torch._foreach_norm(self.optimizer.gradients())).norm() / self.loss_scale.value
-        own = torch.stack(
-            [sum(part[name] for part in parts) for name in parts[0]] + [norm.new_tensor(stop_asked)]
-        )
+        own = torch.stack([torch.stack(list(part.values())) for part in parts]).sum(0)
+        own = torch.cat([own, own.new_full((1,), stop_asked)])
         # The step's one wait for the device.
         *losses, stops, gradient_norm = torch.cat([self._ranks.total(own), norm[None]]).tolist()
         return Outcome(dict(zip(parts[0], losses, strict=True)), gradient_norm, stops > 0)

@@ -8,6 +8,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from threading import Event
+from typing import Any
 
 import torch
 
@@ -182,11 +183,12 @@ def _repeatable(device: torch.device) -> Iterator[None]:
     if device.type != "cpu" or torch.are_deterministic_algorithms_enabled():
         yield
         return
-    filling = torch.utils.deterministic.fill_uninitialized_memory
+    flags: Any = torch.utils.deterministic
+    filling = flags.fill_uninitialized_memory
     torch.use_deterministic_algorithms(True, warn_only=True)
-    torch.utils.deterministic.fill_uninitialized_memory = False
+    flags.fill_uninitialized_memory = False
     try:
         yield
     finally:
         torch.use_deterministic_algorithms(False)
-        torch.utils.deterministic.fill_uninitialized_memory = filling
+        flags.fill_uninitialized_memory = filling

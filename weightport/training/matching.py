@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from weightport.datasets.dataset import Dataset
+from weightport.detector.new_heads import plain_name
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
 from weightport.model.findings import Finding, rule
@@ -12,8 +13,8 @@ from weightport.rules.classes import class_count
 
 def in_detector_order(dataset: Dataset, checkpoint: Checkpoint) -> tuple[Dataset, list[Finding]]:
     """The dataset, relabelled so that its class k and keypoint k are the detector's."""
-    spelling = {_plain(name): name for name in dataset.classes} | {name: name for name in dataset.classes}
-    names = [spelling.get(name, spelling.get(_plain(name), name)) for name in checkpoint.class_names]
+    spelling = {plain_name(name): name for name in dataset.classes} | {name: name for name in dataset.classes}
+    names = [spelling.get(name, spelling.get(plain_name(name), name)) for name in checkpoint.class_names]
     if len(set(names)) < len(names):
         names = list(checkpoint.class_names)
     by_name = len(set(names)) == len(names) and bool(set(names) & set(dataset.classes))
@@ -68,7 +69,3 @@ def _with_keypoints(dataset: Dataset, checkpoint: Checkpoint) -> Dataset:
     )
     objects = replace(dataset.objects, keypoints=dataset.objects.keypoints[:, old])
     return replace(dataset, objects=objects, skeleton=reordered)
-
-
-def _plain(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold())) or name

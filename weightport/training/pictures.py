@@ -75,7 +75,7 @@ def _truth(dataset: Dataset, answer: Answer, image: Image.Image) -> Image.Image:
 
 
 def _prediction(dataset: Dataset, answer: Answer, image: Image.Image) -> Image.Image:
-    sure = np.flatnonzero(answer.scores >= DRAWN_FROM_SCORE)
+    sure = np.flatnonzero(answer.scores >= DRAWN_FROM_SCORE).tolist()
     return draw_objects(
         image,
         answer.boxes[sure],

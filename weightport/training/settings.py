@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypedDict, get_origin, get_type_hints
+from typing import Any, Literal, TypedDict, get_origin, get_type_hints
 
 import yaml
 
@@ -109,7 +109,7 @@ class Settings:
     warmup: int
     image_size: int
     rois: int
-    norms: str
+    norms: Literal["frozen", "affine", "trained"]
     frozen_stages: int
     flip: bool
     precision: str
@@ -176,7 +176,7 @@ def read_yaml(path: Path) -> tuple[Sources, Settings]:
             "Upgrade weightport.",
             str(path),
         )
-    kinds = get_type_hints(Sources) | get_type_hints(Settings) | {"lr": int | float}
+    kinds = get_type_hints(Sources) | get_type_hints(Settings) | {"lr": int | float, "norms": str}
     if odd := sorted(map(str, kinds.keys() ^ document.keys())):
         raise damaged(f"{odd[0]} is {'missing' if odd[0] in kinds else 'unknown'}")
     for name, kind in kinds.items():

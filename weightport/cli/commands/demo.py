@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.option("-o", "--output", type=click.Path(), metavar="DIR", help="Default: a new folder under runs/.")
-@click.option("--steps", type=int, metavar="N", help="Training steps. Default: 120.")
+@click.option("--steps", type=int, metavar="N", help="Training steps. Default: 100.")
 @device_option
 @output_options
 def command(as_json: bool, strict: bool, **options: Any) -> None:
