@@ -28,7 +28,7 @@ test-slow: $(INSTALLED)
 
 # One target at a time, or several with `make -j2 fuzz`. Corpora and failing inputs stay in build/fuzz.
 FUZZ_SECONDS ?= 600
-FUZZ_TARGETS := $(addprefix fuzz-,pickles zips headers protobufs keras)
+FUZZ_TARGETS := $(addprefix fuzz-,pickles zips headers protobufs graphs keras)
 .PHONY: fuzz $(FUZZ_TARGETS)
 
 fuzz: $(FUZZ_TARGETS)
@@ -59,3 +59,7 @@ benchmark-refusals: $(INSTALLED)
 .PHONY: test-peers
 test-peers: $(INSTALLED)
 	$(BIN)/pytest -m peers
+
+.PHONY: docs
+docs: $(INSTALLED)
+	$(BIN)/python -m tests.project.generated_pages

@@ -91,7 +91,7 @@ def _heads(checkpoint: Checkpoint) -> dict[str, Any]:
     architecture = checkpoint.architecture
     for component in ("fpn", "box", "mask"):
         anatomy.require(
-            anatomy.norm_of(checkpoint, component) != "batch", f"its {component} has no batch norms"
+            anatomy.norm_of(checkpoint, component) != "batch", "its FPN and heads have no batch norms"
         )
     hidden, (inputs, *_) = (
         anatomy.widths(checkpoint, "rpn.conv"),
