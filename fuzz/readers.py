@@ -1,4 +1,4 @@
-"""Fuzz `read_tensors`: `python -m fuzz.readers CORPUS [libFuzzer options]`.
+"""Fuzz `read_tensors` and the naming steps: `python -m fuzz.readers CORPUS [libFuzzer options]`.
 
 The corpus decides which parsers are reached. Any error but a `WeightportError` is a failure, and so is
 passing libFuzzer's limits on time and memory.
@@ -19,6 +19,9 @@ with atheris.instrument_imports(include=["weightport"]):
     from weightport import containers
     from weightport.containers.reading import read_tensors
     from weightport.model.errors import WeightportError
+    from weightport.passes import graph_arithmetic  # noqa: F401  (imported on use, too late to be instrumented)
+    from weightport.pipeline.naming import prepared_for_tables
+    from weightport.tables import graph_names  # noqa: F401
 
     for module in pkgutil.iter_modules(containers.__path__):
         importlib.import_module(f"{containers.__name__}.{module.name}")
@@ -37,10 +40,14 @@ def as_torch_zip(path: Path, pickled: bytes) -> None:
 def read_everything(path: Path, data: bytes, zip_pickles: bool) -> None:
     if zip_pickles and data.startswith(b"\x80"):
         as_torch_zip(path, data)
+    elif data.startswith(b'{"nodes"'):
+        path.with_name("net-symbol.json").write_bytes(data)
+        path = path.with_name("net-0000.params")
     else:
         path.write_bytes(data)
     with contextlib.suppress(WeightportError):
-        for tensor in read_tensors(path).tensors.values():
+        file, _ = prepared_for_tables(read_tensors(path), {})
+        for tensor in file.tensors.values():
             if tensor.size <= 1 << 22:
                 values = tensor.load()
                 assert (values.shape, values.dtype) == (tensor.shape, tensor.dtype)
@@ -53,6 +60,7 @@ def main() -> None:
         folder = Path(name)
         shutil.copy(SAMPLES / "tf1-saver.ckpt.data-00000-of-00001", folder / "input.data-00000-of-00001")
         shutil.copy(SAMPLES / "mxnet-dtypes.params", folder / "shard")
+        shutil.copy(SAMPLES / "mxnet-0000.params", folder / "net-0000.params")
         atheris.Setup(sys.argv, lambda data: read_everything(folder / "input", data, zip_pickles))
         atheris.Fuzz()
 

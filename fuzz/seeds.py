@@ -5,6 +5,7 @@ import json
 import pickle
 import sys
 import tarfile
+import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,10 @@ import safetensors.torch
 import torch
 
 from tests.containers.early_torch import torch_tar
+from tests.support.networks import tiny_backbone
 from tests.support.places import DATA
+from weightport.export.onnx_file import export_onnx
+from weightport.model.checkpoint import Checkpoint
 
 SAMPLES = DATA / "containers"
 
@@ -65,8 +69,19 @@ def corpora() -> dict[str, list[bytes]]:
             b"version https://git-lfs.github.com/spec/v1\n",
         ],
         "protobufs": [*samples("*.index", "*.ckpt"), onnx_model()],
+        "graphs": [
+            json.dumps(json.loads(next(samples("*symbol.json")))).encode(),
+            exported(tiny_backbone(width=1)),
+            exported(tiny_backbone(width=1, order="BGR", padding="same")),
+        ],
         "keras": list(samples("*.h5", "*.keras")),
     }
+
+
+def exported(checkpoint: Checkpoint) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        export_onnx(checkpoint, Path(folder, "model"))
+        return Path(folder, "model").read_bytes()
 
 
 def onnx_model() -> bytes:

@@ -40,16 +40,13 @@ if task == "save":
             model.export(name + "_exported")
 
 if task == "detect":
-    _, arguments, statistics = mx.model.load_checkpoint("ours", 0)
-    data = {
-        "data": mx.nd.array(images.transpose(0, 3, 1, 2)),
-        "im_info": mx.nd.array([[*images.shape[1:3], 1]]),
-    }
-    for name in ("ours", "theirs"):
-        executor = mx.sym.load(name + "-symbol.json").bind(
-            mx.cpu(), {**arguments, **data}, aux_states=statistics
-        )
-        for output, values in zip(("rois", "scores", "deltas"), executor.forward()):  # noqa: B905
-            results[f"{name}_{output}"] = values
+    size = mx.nd.array([[*images.shape[1:3], 1]])
+    data = {"data": mx.nd.array(images.transpose(0, 3, 1, 2)), "im_info": size}
+    for symbol, weights in (("model", "model"), ("model", "ours"), ("ours", "ours")):
+        arguments, statistics = mx.model.load_params(weights, 0)
+        graph = mx.sym.load(f"{symbol}-symbol.json")
+        rois, scores, deltas = graph.bind(mx.cpu(), {**arguments, **data}, aux_states=statistics).forward()
+        outputs = {"rois": rois[:, 1:], "scores": scores, "deltas": deltas[:, :, 4:]}  # less the background
+        results.update({f"{symbol} {weights} {name}": values for name, values in outputs.items()})
 
 np.savez("results.npz", **{name: values.asnumpy() for name, values in results.items()})

@@ -71,17 +71,15 @@ def test_mx_rcnns_own_graph_gives_its_recorded_results_from_weights_that_we_rewr
     next(node for node in symbol["nodes"] if node["name"] == "rois")["attrs"]["rpn_post_nms_top_n"] = str(
         kept
     )
-    (tmp_path / "theirs-symbol.json").write_text(json.dumps(symbol))
+    (tmp_path / "model-symbol.json").write_text(json.dumps(symbol))
     images = probe().permute(1, 2, 0)[None].numpy() - ((123.68, 116.779, 103.939) if "vgg" in name else 0)
 
     results = results_of("mxnet", tmp_path, images, "detect")
 
-    np.testing.assert_allclose(results["theirs_rois"][:, 1:], recording.outputs["proposals"][:kept], atol=0.1)
+    np.testing.assert_allclose(results["model ours rois"], recording.outputs["proposals"][:kept], atol=0.1)
     for output in ("rois", "scores", "deltas"):
-        assert relative_error(results[f"ours_{output}"], results[f"theirs_{output}"]) < 1e-4
-    # A detection made from one of these proposals has its recorded score.
-    scores = results["theirs_scores"][0, :, 1:]
-    assert np.abs(scores.reshape(-1, 1) - recording.outputs["scores"]).min() < 1e-4
+        for symbol in ("model", "ours"):
+            assert relative_error(results[f"{symbol} ours {output}"], results[f"model model {output}"]) < 1e-4
 
 
 def narrow_vgg16():

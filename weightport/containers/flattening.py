@@ -160,6 +160,7 @@ class Flattener:
             self._visit(found[0] if len(found) == 1 else found, place)
 
     def _view(self, call: Call, place: _Place) -> Tensor:
+        reference: object
         match call.arguments:
             case (Persistent() as reference, *_):
                 storages = self._storages

@@ -68,7 +68,8 @@ def input_conventions(file: TensorFile) -> dict[str, Any]:
     `settle_norms` comes first.
     """
     graph = Graph(file)
-    step, found = graph.first_conv(), {}
+    step = graph.first_conv()
+    found: dict[str, Any] = {}
     scale, shift = np.ones(3), np.zeros(3)  # the convolution sees scale * x + shift
     while step := step and graph.before(step):
         constant = graph.stored(step, 1)

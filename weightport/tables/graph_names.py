@@ -185,7 +185,8 @@ class _Walk:
             return
         total = self._next(linear, "Add")
         bias = self._graph.stored(linear, 2)
-        bias = bias or (total and (self._graph.stored(total, 1) or self._graph.stored(total, 0)))
+        if total and not bias:
+            bias = self._graph.stored(total, 1) or self._graph.stored(total, 0)
         is_transposed = not linear.attributes.get("transB")
         self.tensors["classifier.weight"] = (
             weight.then(np.transpose, weight.shape[::-1]) if is_transposed else weight
