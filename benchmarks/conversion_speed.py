@@ -55,6 +55,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
+    # An installed package has its bytecode, as torch does; a checkout may not.
+    subprocess.run(
+        [sys.executable, "-m", "compileall", "-q", "weightport", "detector", "mappings"], check=True
+    )
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([sys.executable, "-c", MAKE_INPUTS.format(folder=folder)], check=True)
 

@@ -1,7 +1,8 @@
 """Which key of a file is which tensor, according to one table."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import translate
 from functools import cache
@@ -50,24 +51,16 @@ class Match:
 
 
 @cache
-def glob_matcher(patterns: tuple[str, ...]) -> "_Matcher":
-    return _Matcher(patterns)
-
-
-class _Matcher:
-    def __init__(self, patterns: tuple[str, ...]) -> None:
-        self._regex = re.compile("|".join(map(translate, patterns))) if patterns else None
-
-    def __call__(self, text: str) -> bool:
-        return bool(self._regex and self._regex.match(text))
+def glob_matcher(patterns: tuple[str, ...]) -> Callable[[str], object]:
+    return re.compile("|".join(map(translate, patterns))).match if patterns else lambda text: None
 
 
 def first_rule(rules: Mapping[str, tuple[str, ...]], key: str) -> str | None:
     return next((rule for rule, patterns in rules.items() if glob_matcher(patterns)(key)), None)
 
 
-def find_prefixes(table: Table, keys: Collection[str]) -> list[str]:
-    """Each prefix under which the file holds a network that the table may describe."""
+def find_prefixes(table: Table, keys: Collection[str]) -> Counter[str]:
+    """Each prefix under which the table may describe a network, with the number of landmarks there."""
     leaves = [leaf for leaf in table.leaves if (leaf.kind, leaf.field) == ("conv", "weight")]
     endings = tuple(
         dict.fromkeys(
@@ -80,7 +73,7 @@ def find_prefixes(table: Table, keys: Collection[str]) -> list[str]:
     )
     bare = (key.removesuffix(table.suffix) for key in keys)
     prefixes = (k.removesuffix(e) for k in bare if k.endswith(endings) for e in endings if k.endswith(e))
-    return list(dict.fromkeys(prefix for prefix in prefixes if prefix[-1:] in ("", ".", "/")))
+    return Counter(prefix for prefix in prefixes if prefix[-1:] in ("", ".", "/"))
 
 
 def match_table(table: Table, prefix: str, keys: Mapping[str, str]) -> Match:

@@ -60,10 +60,14 @@ def find_networks(file: TensorFile, tables: Iterable[Table], signs: Collection[s
             `config:NAME` for each framework whose config lies beside it.
     """
     keys = {path: unwrapped(path) for path in file.tensors}
+    places = [(table, find_prefixes(table, keys.values())) for table in tables]
+    # Every block has a layer named like a stem, so a lone landmark counts only if there is nothing better.
+    fewest = min(2, max((count for _, prefixes in places for count in prefixes.values()), default=0))
     matches = [
         match_table(table, prefix, keys)
-        for table in tables
-        for prefix in find_prefixes(table, keys.values())[:MAX_NETWORKS]
+        for table, prefixes in places
+        for prefix, landmarks in prefixes.most_common(MAX_NETWORKS)
+        if landmarks >= fewest
     ]
     matches = [match for match in matches if match.slots]
     matches.sort(key=lambda match: _merit(match, signs), reverse=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from weightport.model import names
 from weightport.model.modules import Affine, BatchNorm, Conv, Deconv, GroupNorm, Linear
@@ -50,5 +51,6 @@ class Speller:
         return {"stage": stage, "last_block": count - 1, "depth": 3 * sum(self.blocks) + 2}
 
 
+@lru_cache(maxsize=64)  # a module's tensors are spelt one after another
 def rows_for(table: Table, name: str) -> list[tuple[Row, dict[str, int]]]:
     return [(row, numbers) for row in table.rows if (numbers := row.ours.read(name)) is not None]

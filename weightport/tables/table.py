@@ -95,7 +95,7 @@ class Facts:
         return Conventions().updated(self.conventions)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     """See docs/mapping-tables.md for each field."""
 
