@@ -70,3 +70,13 @@ benchmark-accuracy: $(INSTALLED)
 	$(BIN)/python -m benchmarks.accuracy box $(DATA)/bccd --with sgd --with adamw --seed 0 --seed 1
 	$(BIN)/python -m benchmarks.accuracy keypoint $(DATA)/glue_tubes
 	$(BIN)/python -m benchmarks.accuracy mask $(DATA)/coco_person
+
+# These read third-party photos from $WEIGHTPORT_SHARED/data.
+.PHONY: benchmark-verify benchmark-diagnosis
+benchmark-verify: $(INSTALLED)
+	$(BIN)/python -m benchmarks.verify_speed
+
+benchmark-diagnosis: $(INSTALLED)
+	$(BIN)/python -m benchmarks.diagnosis faults
+	$(BIN)/python -m benchmarks.diagnosis healthy
+	$(BIN)/python -m benchmarks.repair

@@ -1,21 +1,26 @@
 """What the differences between two frameworks' detectors do to their detections."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
-from weightport.detector.agreement import Agreement
-from weightport.detector.preprocessing import ImageSize
+from weightport.detector.agreement import Agreement, agreement
+from weightport.detector.network import Detector
+from weightport.detector.preprocessing import ImageSize, as_image
+from weightport.detector.structures import Detections
 from weightport.diagnosis.calibration import Calibration
-from weightport.diagnosis.outputs import detection_agreement
+from weightport.diagnosis.outputs import BOX_COMPONENTS
+from weightport.diagnosis.running import full_precision
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS
 from weightport.model.findings import Finding
-from weightport.model.results import Progress
+from weightport.model.results import Progress, Step
 
 _DEFAULT_SIZE = 400  # at most; a detector's own 800 takes four times as long
 _GOOD_SHARE = 0.8
+_PROPOSALS_THROUGH_RES5 = 50  # on a CPU, where a thousand take most of a minute for each image
 # Box weights are undone in the weights, where they are compared.
 _RUNTIME_FIELDS = tuple(name for name in ALL_FIELDS if name not in (*BODY_FIELDS, "box_weights"))
 
@@ -63,6 +68,7 @@ def compare_detections(
     device: torch.device,
     progress: Progress,
 ) -> DetectionComparison:
+    """The boxes that each finds in the first `count` whole images."""
     count = min(count, len(calibration.squares))
     size = size or min(source.conventions.min_size, _DEFAULT_SIZE)
     pairs = {
@@ -73,8 +79,23 @@ def compare_detections(
         for name, (here, there) in pairs.items()
         if here != there and _matters(name, ours)
     )
-    found = detection_agreement(ours, source, calibration, count, size, device, progress)
-    return DetectionComparison(found, count, size, settings)
+    detectors = [Detector(_for_boxes(side, device), tuned=True).to(device) for side in (ours, source)]
+    found: tuple[list[Detections], list[Detections]] = [], []
+    with full_precision():
+        for done, image in enumerate(calibration.whole_images(count), 1):
+            for detector, results in zip(detectors, found, strict=True):
+                results += detector.detect([as_image(np.asarray(image))], size)
+            progress(Step("Comparing detections", done, count))
+    return DetectionComparison(agreement(*found), count, size, settings)
+
+
+def _for_boxes(checkpoint: Checkpoint, device: torch.device) -> Checkpoint:
+    checkpoint = checkpoint.only(*BOX_COMPONENTS)
+    architecture, conventions = checkpoint.architecture, checkpoint.conventions
+    if device.type == "cpu" and architecture.neck == "c4" and architecture.body != "vgg":
+        fewer = min(conventions.proposals_after_nms, _PROPOSALS_THROUGH_RES5)
+        return replace(checkpoint, conventions=conventions.updated({"proposals_after_nms": fewer}))
+    return checkpoint
 
 
 def _matters(setting: str, checkpoint: Checkpoint) -> bool:

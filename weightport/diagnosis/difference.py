@@ -144,5 +144,5 @@ def _share(error: float) -> str:
     if not np.isfinite(error):
         return "an infinite amount"
     if error >= 10:
-        return f"{error:.2g} times its size"
+        return f"{error:{'.0f' if error < 1e4 else '.1e'}} times its size"
     return f"{100 * error:.2g}%" if error < 0.1 else f"{error:.0%}"

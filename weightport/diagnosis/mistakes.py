@@ -41,8 +41,10 @@ def layer_mistakes(source: Checkpoint, name: str) -> Iterator[Mistake]:
         return Mistake(reason, replace(layer, weight=layer.weight.then(lambda w: change(w).reshape(shape))))
 
     def reordered(reason: str, rows: np.ndarray) -> Mistake:
-        moved = {field: tensor.then(lambda v: v[rows]) for field, tensor in tensors_of(layer).items()}
-        return Mistake(reason, replace(layer, **moved))
+        moved = replace(layer, weight=layer.weight.then(lambda w: w[rows]))
+        return Mistake(
+            reason, replace(moved, bias=layer.bias.then(lambda b: b[rows])) if layer.bias else moved
+        )
 
     if len(shape) == 4 and shape[2] > 1:
         yield rearranged("the kernel is transposed: height and width are swapped", lambda w: w.swapaxes(2, 3))

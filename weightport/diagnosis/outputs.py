@@ -1,24 +1,19 @@
-"""Two networks side by side: their layers' outputs, and their detections."""
+"""The outputs of two networks, layer by layer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from weightport.detector.agreement import Agreement, agreement
 from weightport.detector.network import Detector
-from weightport.detector.preprocessing import ImageSize, as_image
-from weightport.diagnosis.calibration import Calibration
 from weightport.diagnosis.effective import relative_error
-from weightport.diagnosis.running import build_network, ends_layer, full_precision, run_body, watching
+from weightport.diagnosis.running import build_network, ends_layer, run_body, watching
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.results import Progress, Step
 
 BOX_COMPONENTS = ("backbone", "fpn", "rpn", "box")
-_PROPOSALS_THROUGH_RES5 = 50  # on a CPU, where a thousand take most of a minute for each image
 
 
 @dataclass(frozen=True)
@@ -36,36 +31,6 @@ def output_differences(
     (layers, stages), (their_layers, their_stages) = (_outputs(c, squares, device) for c in (ours, source))
     with np.errstate(all="ignore"):
         return Differences(_errors(layers, their_layers), _errors(stages, their_stages))
-
-
-def detection_agreement(
-    ours: Checkpoint,
-    source: Checkpoint,
-    calibration: Calibration,
-    count: int,
-    size: ImageSize,
-    device: torch.device,
-    progress: Progress,
-) -> Agreement:
-    """Of the boxes that each detector finds in whole images."""
-    detectors = [Detector(_for_boxes(c, device), tuned=True).to(device) for c in (ours, source)]
-    found: tuple[list, list] = [], []
-    with full_precision():
-        for done, image in enumerate(calibration.whole_images(count), 1):
-            pixels = as_image(np.asarray(image))
-            for detector, results in zip(detectors, found, strict=True):
-                results += detector.detect([pixels], size)
-            progress(Step("Comparing detections", done, count))
-    return agreement(*found)
-
-
-def _for_boxes(checkpoint: Checkpoint, device: torch.device) -> Checkpoint:
-    checkpoint = checkpoint.only(*BOX_COMPONENTS)
-    architecture, conventions = checkpoint.architecture, checkpoint.conventions
-    if device.type == "cpu" and architecture.neck == "c4" and architecture.body != "vgg":
-        fewer = min(conventions.proposals_after_nms, _PROPOSALS_THROUGH_RES5)
-        return replace(checkpoint, conventions=conventions.updated({"proposals_after_nms": fewer}))
-    return checkpoint
 
 
 def _outputs(

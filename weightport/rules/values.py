@@ -31,11 +31,11 @@ class Extent:
                 chunk = chunk.astype(np.float32)
             largest = np.maximum(chunk.max(), -chunk.min())
             if not np.isfinite(largest):
-                nans += np.count_nonzero(np.isnan(chunk))
-                infinities += np.count_nonzero(np.isinf(chunk))
+                nans += int(np.isnan(chunk).sum())
+                infinities += int(np.isinf(chunk).sum())
                 largest = np.abs(chunk[np.isfinite(chunk)]).max(initial=0)
             peak = max(peak, float(largest))
-        return cls(tensor, peak, int(nans), int(infinities))
+        return cls(tensor, peak, nans, infinities)
 
     @property
     def is_finite(self) -> bool:

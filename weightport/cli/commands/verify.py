@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -70,9 +71,13 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
 def _show(terminal: "Terminal", result: "Verification") -> None:
     doubtful = any(finding.severity == "warning" for finding in result.findings)
     terminal.line(result.verdict, f"bold {'red' if not result.ok else 'yellow' if doubtful else 'green'}")
-    for finding in result.findings:
+    remedies = [finding.remedy for finding in result.findings]
+    for index, finding in enumerate(result.findings):
+        is_repeat = finding.remedy and finding.remedy in remedies[:index]
         terminal.line()
-        terminal.findings([finding])
+        terminal.findings(
+            [replace(finding, remedy="The fix above mends this too.") if is_repeat else finding]
+        )
     terminal.line()
     terminal.table(result.facts, indent=0)
     if measured := [(rule, found) for rule, found in result.measurements.items() if found.verdict]:
