@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 from pycocotools.coco import COCO
@@ -8,8 +9,9 @@ from tests.datasets.scenes import SCENE, assert_reads_as_the_scene, coco_documen
 from tests.support.cli import rules_of, run, run_json
 from tests.support.places import shared
 from weightport import check_data
+from weightport.datasets.image_rules import in_parallel
 from weightport.datasets.loading import check_dataset, training_data
-from weightport.model.results import Step
+from weightport.model.results import Step, silent
 
 
 def contents(folder):
@@ -169,3 +171,15 @@ def test_the_report_is_written_when_nothing_can_be_shown(tmp_path):
     assert run("check-data", path, "--report", tmp_path / "r.html").exit_code == 1
     assert "missing-image" in (tmp_path / "r.html").read_text()
     assert check_dataset(path).annotations.counts() == (4, 5)
+
+
+def test_images_are_checked_in_parallel_and_come_back_in_order(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    both_at_work = threading.Barrier(2, timeout=60)
+
+    def work(item):
+        if item in (0, 99):
+            both_at_work.wait()
+        return -item
+
+    assert in_parallel(work, range(100), "", silent) == [-item for item in range(100)]
