@@ -74,7 +74,8 @@ def main(job):
     trainer.resume_or_load(resume=False)
     trainer.train()
     tasks = {"bbox": "box", "segm": "mask", "keypoints": "keypoint"}
-    print(json.dumps({tasks[kind]: values for kind, values in trainer._last_eval_results.items()}))
+    metrics = {tasks[kind]: values for kind, values in trainer._last_eval_results.items()}
+    print(json.dumps({job["task"]: {"AP": 0, "AP50": 0}} | metrics))  # a task without detections has no entry
 
 
 if __name__ == "__main__":

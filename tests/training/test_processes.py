@@ -59,10 +59,13 @@ def assert_close_to_one_process(run, weights, data, tmp_path):
     )
 
 
-def test_devices_2_ends_where_one_process_does(weights, data, tmp_path):
+def test_devices_2_ends_where_one_process_does_and_leaves_the_environment_alone(weights, data, tmp_path):
+    visible = {name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "GLOO_SOCKET_IFNAME")}
+
     result = finetune(weights, data, output=tmp_path / "run", devices=2, **OPTIONS)
 
     assert result.settings["devices"] == 2
+    assert {name: os.environ.get(name) for name in visible} == visible
     assert_close_to_one_process(result.run, weights, data, tmp_path)
 
 
