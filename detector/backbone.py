@@ -37,7 +37,7 @@ class Backbone(nn.Module):
         self._without_modules = replace(checkpoint, modules={})
         self._build(checkpoint)
         for module in self.modules():
-            if tuned and isinstance(module, Stored):
+            if tuned and isinstance(module, Conv):
                 module.tune()
         self.eval()
 

@@ -32,7 +32,6 @@ class Stored(nn.Module):
 
     def __init__(self, source: modules.Module) -> None:
         super().__init__()
-        self.tuned = False
         self._keys: dict[str, str] = {}
         self._plain_fields: dict[str, Any] = {}
         for item in fields(source):
@@ -47,10 +46,6 @@ class Stored(nn.Module):
                 self.register_buffer(item.name, copy)
             else:
                 self.register_parameter(item.name, nn.Parameter(copy))
-
-    def tune(self) -> None:
-        """From now on, compute by faster means where there are any."""
-        self.tuned = True
 
     def stored(self) -> modules.Module:
         """A copy of the present values, which further training leaves alone."""
@@ -152,6 +147,7 @@ class Conv(Stored):
         self.stride, self.padding = stride, padding
         self.prenorm: Norm | None = None
         self.norm: Norm | None = None
+        self.tuned = False
         self._kept: dict[tuple[bool, bool], tuple[object, _Kernel]] = {}
 
     def forward(self, x: Tensor) -> Tensor:
@@ -167,7 +163,8 @@ class Conv(Stored):
         return self(x) if norm is None else norm(self(x))
 
     def tune(self) -> None:
-        super().tune()
+        """From now on, compute by faster means where there are any."""
+        self.tuned = True
         self.weight.data = self.weight.data.contiguous(memory_format=torch.channels_last)
 
     def _apply(self, *arguments: Any, **options: Any) -> Self:
@@ -224,15 +221,6 @@ class Deconv(Stored):
     kind = modules.Deconv
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.tuned and x.is_cpu and self.weight.shape[2] == 2:
-            # The 2x2 patches do not overlap, so this is one matrix product, which is three times as fast.
-            count, _, height, width = x.shape
-            matrix = self.weight.permute(2, 3, 1, 0).flatten(0, 2)
-            patches = F.linear(
-                x.permute(0, 2, 3, 1), matrix, None if self.bias is None else self.bias.repeat(4)
-            )
-            rows = patches.unflatten(3, (2, -1)).transpose(2, 3)
-            return rows.reshape(count, 2 * height, 2 * width, self.weight.shape[1]).permute(0, 3, 1, 2)
         return F.conv_transpose2d(x, self.weight, self.bias, 2, self.weight.shape[2] // 2 - 1)
 
 

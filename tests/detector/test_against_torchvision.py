@@ -133,5 +133,5 @@ def test_losses_and_gradients_are_torchvision_s(pair):
     their_layer, our_layer = model.backbone.body.layer4[2].conv2, detector.get_submodule("res5.2.conv2")
     (expected,) = torch.autograd.grad(sum(theirs.values()), their_layer.weight)
     (gradient,) = torch.autograd.grad(sum(term.mean for term in ours.values()), our_layer.weight)
-    assert relative_error(gradient, expected) <= 1e-2  # rounding flips a few ReLUs
+    assert relative_error(gradient, expected) <= 3e-3  # rounding flips a few ReLUs
     print(f"losses {max(errors.values()):.1e}, gradient {relative_error(gradient, expected):.1e}")

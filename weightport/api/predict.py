@@ -12,6 +12,7 @@ from PIL import Image
 from weightport.detector.devices import choose_device
 from weightport.detector.network import MIN_SCORE, Detector
 from weightport.detector.preprocessing import ImageSize, as_image, checked_size
+from weightport.detector.structures import Detections
 from weightport.export.predictions import (
     Detection,
     Prediction,
@@ -20,7 +21,7 @@ from weightport.export.predictions import (
     write_predictions,
 )
 from weightport.files import check_output, new_folder, replacing
-from weightport.images import UnreadableImage, find_images, open_image
+from weightport.images import find_images, open_image
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError, stop_on_errors
 from weightport.model.findings import Finding, rule
@@ -88,16 +89,17 @@ def predict(
     findings = _checked_weights(opened)
     checkpoint = opened.checkpoint
     detector = Detector(checkpoint, tuned=True).to(place)
+    for finding in findings:
+        progress(finding)
 
-    predictions, unread, overflowed = [], [], []
+    predictions, skipped, overflowed = [], [], []
     for done, (path, picture) in enumerate(zip(paths, pictures, strict=True)):
         progress(Step("Detecting", done, len(paths)))
         try:
-            photo = open_image(path)
-        except UnreadableImage as error:
-            unread.append(error)
+            photo, found = _detected(detector, path, size, min(min_score, MIN_SCORE))
+        except WeightportError as error:
+            skipped.append(error)
             continue
-        found = detector.detect([as_image(np.asarray(photo))], size, min(min_score, MIN_SCORE))[0].cpu()
         if found.overflowed:
             overflowed.append(str(path))
         detections = plain_detections(found, checkpoint)
@@ -111,13 +113,13 @@ def predict(
         predictions.append(Prediction(path, *photo.size, folder / picture, detections))
     progress(Step("Detecting", len(paths), len(paths)))
     if folder is None or not predictions:
-        raise unread[0]
+        raise skipped[0]
 
     write_predictions(folder / JSON_NAME, predictions, checkpoint)
     return Predictions(
         findings=(
             *findings,
-            *_skipped_images(unread),
+            *_skipped_images(skipped),
             *_non_finite_outputs(overflowed, opened),
             *shapes.findings(),
         ),
@@ -126,6 +128,16 @@ def predict(
         min_score=min_score,
         checkpoint=checkpoint,
     )
+
+
+def _detected(
+    detector: Detector, path: Path, size: ImageSize, min_score: float
+) -> tuple[Image.Image, Detections]:
+    photo = open_image(path)
+    try:
+        return photo, detector.detect([as_image(np.asarray(photo))], size, min_score)[0].cpu()
+    except WeightportError as error:
+        raise WeightportError(f"{path}: {error.message}", error.remedy, str(path)) from error
 
 
 def _checked_weights(opened: Opened) -> list[Finding]:
@@ -174,8 +186,8 @@ def _drawn(photo: Image.Image, detections: Sequence[Detection]) -> Image.Image:
 
 
 @rule("skipped-images")
-def _skipped_images(errors: Sequence[UnreadableImage]) -> Iterator[Finding]:
-    """`predict` could not read some of the images, so they have no entry in its results.
+def _skipped_images(errors: Sequence[WeightportError]) -> Iterator[Finding]:
+    """`predict` could not read some images, or they are too large, so its results have no entry for them.
 
     The other images are processed as usual. Each file is listed with its cause.
     """
@@ -183,9 +195,9 @@ def _skipped_images(errors: Sequence[UnreadableImage]) -> Iterator[Finding]:
         yield Finding.warning(
             "skipped-images",
             where=errors[0].where,
-            message=f"{len(errors)} of the images could not be read, and got no prediction.",
+            message=f"{len(errors)} of the images could not be used, and got no prediction.",
             items=tuple(error.message for error in errors),
-            remedy="Replace or remove them.",
+            remedy=errors[0].remedy,
         )
 
 

@@ -79,7 +79,7 @@ def plain_detections(found: Detections, checkpoint: Checkpoint) -> tuple[Detecti
     keypoints = absent if found.keypoints is None else _rounded(found.keypoints.nan_to_num(), 6)
     boxes, scores = _rounded(as_written(found.boxes, conventions), 3), _rounded(found.scores, 6)
     return tuple(
-        Detection(box, score, label, names[label] if names else f"class {label}", mask, points)
+        Detection(box, score, label, names[label] if names else f"class_{label}", mask, points)
         for box, score, label, mask, points in zip(
             boxes, scores, found.classes.tolist(), masks, keypoints, strict=True
         )
