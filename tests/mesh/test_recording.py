@@ -1,4 +1,4 @@
-"""From Mesh R-CNN's own file, the detector computes what Mesh R-CNN did; and the file can be written again."""
+"""From Mesh R-CNN's own file, the detector computes what Mesh R-CNN did, and the file is written again."""
 
 import json
 
@@ -15,6 +15,7 @@ from tests.support.recordings import PROBE, Recording, probe
 from weightport.detector.masks import paste_masks
 from weightport.detector.network import Detector
 from weightport.detector.structures import Regions
+from weightport.model.errors import WeightportError
 from weightport.pipeline.config_check import check_config
 from weightport.pipeline.opening import open_checkpoint
 
@@ -102,6 +103,13 @@ def test_a_config_for_fewer_stages_is_an_error(saved, tmp_path):
 
     assert (finding.rule, finding.severity) == ("config-mismatch", "error")
     assert "NUM_STAGES: 3" in finding.remedy
+
+
+def test_a_config_with_another_cube_threshold_is_refused_by_name(saved, tmp_path):
+    config = tmp_path / "mine.yaml"
+    config.write_text("MODEL:\n  VOXEL_ON: True\n  ROI_VOXEL_HEAD:\n    CUBIFY_THRESH: 0.5\n")
+    with pytest.raises(WeightportError, match="CUBIFY_THRESH"):
+        open_checkpoint(saved, {"config": config})
 
 
 def test_predict_writes_each_mesh_where_its_box_is(saved, tmp_path):

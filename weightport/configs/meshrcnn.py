@@ -7,7 +7,7 @@ from typing import Any
 
 from weightport.configs import anatomy, detectron2
 from weightport.configs.config import UNKNOWN, Config
-from weightport.configs.framework import Delivery
+from weightport.configs.framework import Delivery, Obstacle
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.shapes import MAX_ROI_COORDINATE, MESH_POOLED_SIDE, OCCUPIED
 
@@ -96,12 +96,12 @@ def _recognises(config: Config) -> bool:
     return any(key in config.lines for key in _SWITCHES)
 
 
-def _obstacles(config: Config) -> Iterator[tuple[str, str]]:
+def _obstacles(config: Config) -> Iterator[Obstacle]:
     yield from detectron2.FRAMEWORK.obstacles(config)
     if config.get("MODEL.VOXEL_ON") is True:
         for key, supported in _FIXED.items():
             if config.get(key, supported) not in (supported, UNKNOWN):
-                yield key, f"a value other than {supported}"
+                yield key, f"a value other than {supported}", "heads"
 
 
 FRAMEWORK = replace(
