@@ -80,3 +80,9 @@ benchmark-diagnosis: $(INSTALLED)
 	$(BIN)/python -m benchmarks.diagnosis faults
 	$(BIN)/python -m benchmarks.diagnosis healthy
 	$(BIN)/python -m benchmarks.repair
+
+# DATA is a folder that holds pix3d.
+.PHONY: benchmark-mesh
+benchmark-mesh: $(INSTALLED)
+	$(BIN)/python -m benchmarks.mesh_training runs/mesh-solids
+	$(BIN)/python -m benchmarks.mesh_training runs/mesh-pix3d --overfit $(DATA)/pix3d/pix3d.json
