@@ -9,45 +9,54 @@ from weightport.containers import refusals
 from weightport.containers.source import Source
 
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
+_FIXED_BYTES = {_FIXED32: 4, _FIXED64: 8}
+_LONGEST_VARINT = 10
 
 
 class Wire:
     """A source that holds messages, with one budget of work for all of them."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.stream = source, source.stream()
+        self.source, self.position = source, 0
+        self._page, self._page_start = b"", 0
         self.budget = refusals.Budget(source.name, refusals.MAX_VALUES, "values")
         self._text = refusals.Budget(source.name, 4 * refusals.MAX_HEADER_BYTES, "bytes of names and text")
 
     def varint(self) -> int:
-        value = 0
-        for shift in range(0, 70, 7):
-            byte = self.stream.read(1)
-            if not byte:
-                raise refusals.truncated(self.source.name, "it ends in the middle of a record")
-            value |= (byte[0] & 0x7F) << shift
-            if byte[0] < 0x80:
+        at = self.position - self._page_start
+        if not 0 <= at <= len(self._page) - _LONGEST_VARINT:
+            self._page_start, at = min(self.position, self.source.size), 0
+            self._page = self.source.read(self._page_start, min(4096, self.source.size - self._page_start))
+        value = shift = 0
+        for byte in self._page[at : at + _LONGEST_VARINT]:
+            self.position += 1
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
                 return value & (1 << 64) - 1
-            self.budget.spend(shift > 7)
+            shift += 7
+        if self.position >= self.source.size:
+            raise refusals.truncated(self.source.name, "it ends in the middle of a record")
         raise self.malformed()
 
     def take(self, span: range) -> bytes:
         self._text.spend(len(span))
-        self.stream.seek(span.start)
-        return self.stream.read(len(span))
+        at = span.start - self._page_start
+        if 0 <= at <= len(self._page) - len(span):
+            return self._page[at : at + len(span)]
+        return self.source.read(span.start, len(span))
 
     def span(self, size: int, end: int) -> range:
         """The next `size` bytes, which are then skipped. They must stop by `end`."""
-        start = self.stream.tell()
+        start = self.position
         if start + size > end:
             if end == self.source.size:
                 self.source.require(start, size, "a record")
             raise self.malformed()
-        self.stream.seek(start + size)
+        self.position = start + size
         return range(start, start + size)
 
     def malformed(self) -> Exception:
-        return refusals.damaged(self.source.name, f"a record near byte {self.stream.tell():,} is malformed")
+        return refusals.damaged(self.source.name, f"a record near byte {self.position:,} is malformed")
 
 
 class Message:
@@ -57,18 +66,18 @@ class Message:
         self.wire = wire
         self._fields: dict[int, list[int | range]] = {}
         wire.budget.spend(2)
-        wire.stream.seek(span.start)
-        while wire.stream.tell() < span.stop:
+        wire.position = span.start
+        while wire.position < span.stop:
             wire.budget.spend(3)
             number, kind = divmod(wire.varint(), 8)
             if kind == _VARINT:
                 value: int | range = wire.varint()
             elif kind in (_SIZED, _FIXED32, _FIXED64):
-                value = wire.span({_FIXED32: 4, _FIXED64: 8}.get(kind) or wire.varint(), span.stop)
+                value = wire.span(_FIXED_BYTES.get(kind) or wire.varint(), span.stop)
             else:
                 raise wire.malformed()
             self._fields.setdefault(number, []).append(value)
-        if wire.stream.tell() > span.stop:
+        if wire.position > span.stop:
             raise wire.malformed()
 
     def __contains__(self, number: int) -> bool:
@@ -96,8 +105,8 @@ class Message:
             if isinstance(value, int):
                 values.append(value)
                 continue
-            self.wire.stream.seek(value.start)
-            while self.wire.stream.tell() < value.stop:
+            self.wire.position = value.start
+            while self.wire.position < value.stop:
                 self.wire.budget.spend()
                 values.append(self.wire.varint())
         return [value - (value >> 63 << 64) for value in values]

@@ -112,10 +112,10 @@ def _shape(shape: Message) -> list[int]:
 
 def _table(wire: Wire) -> Iterator[tuple[bytes, range]]:
     """Each key, with the place of its value."""
-    wire.stream.seek(wire.source.size - _FOOTER_BYTES)
+    wire.position = wire.source.size - _FOOTER_BYTES
     _, _, offset, size = (wire.varint() for _ in range(4))
     for _, handle in _block(wire, offset, size):
-        wire.stream.seek(handle.start)
+        wire.position = handle.start
         yield from _block(wire, wire.varint(), wire.varint())
 
 
@@ -134,7 +134,7 @@ def _block(wire: Wire, offset: int, size: int) -> Iterator[tuple[bytes, range]]:
     key = b""
     while offset < end:
         wire.budget.spend(4)
-        wire.stream.seek(offset)
+        wire.position = offset
         shared, fresh, length = wire.varint(), wire.varint(), wire.varint()
         if shared > len(key) or shared + fresh > refusals.MAX_NAME_LENGTH:
             raise wire.malformed()
