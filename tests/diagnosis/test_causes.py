@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -163,10 +165,21 @@ def test_data_adds_the_first_losses_beside_their_expected_values(tmp_path):
     data = write_dataset(tmp_path / "data")
     status, report = run_json("verify", RESNET18, "--data", data, "--images", 2, "--image-size", 96)
     step = report["first_step"]
-    assert (status, rules_of(report)) == (0, set())
+    assert (status, rules_of(report, "error")) == (0, set())
     assert step["expected"]["class"] == pytest.approx(np.log(4))
     assert step["losses"]["rpn_score"] == pytest.approx(0.69, rel=0.3)
     assert step["proposals"] > 100
+
+
+def test_a_fault_of_the_dataset_is_shown_and_not_blamed_on_the_weights(verify, tmp_path):
+    data = write_dataset(tmp_path / "data")
+    document = json.loads((data / "train.json").read_text())
+    document["annotations"][0] |= {"bbox": [5, 5, 0, 0], "segmentation": [], "keypoints": [0] * 15}
+    (data / "train.json").write_text(json.dumps(document))
+    result = verify(trained_arrays(), data=data, image_size=64)
+    assert ("degenerate-box", "warning") in alarms(result)
+    assert result.verdict.startswith("No fault found")
+    assert "The dataset has faults" in result.verdict
 
 
 def test_the_huge_first_loss_is_shown_under_its_cause(verify, tmp_path):

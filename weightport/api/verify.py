@@ -1,6 +1,5 @@
 """Run a checkpoint, and name the first bad layer, the cause and the fix."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -43,6 +42,7 @@ class Verification(Result):
         stages, layers: the outputs, with the conventions as given.
         first_bad_layer: its key in the file, if a finding points to one.
         errors: with a source, the relative L2 error of each stage's and each layer's output, by name.
+        data_faults: those of the findings that are about the dataset.
     """
 
     source: str
@@ -54,19 +54,22 @@ class Verification(Result):
     errors: dict[str, float] = field(default_factory=dict)
     detections: DetectionComparison | None = None
     first_step: FirstStep | None = None
+    data_faults: tuple[Finding, ...] = ()
     report: Path | None = None
 
     @property
     def verdict(self) -> str:
-        """One sentence."""
-        faults = [finding for finding in self.findings if finding.severity != "note"]
-        if not faults:
+        """On the weights, and then on the dataset."""
+        faults = [f for f in self.findings if f.severity != "note" and f not in self.data_faults]
+        if faults:
+            fails = any(finding.severity == "error" for finding in faults)
+            text = f"{self.source} {'fails' if fails else 'needs a look'}: {_rules(faults)}."
+            text += f" First bad layer: {self.first_bad_layer}." if self.first_bad_layer else ""
+        else:
             matches = self.errors and not any(f.rule == "differs-from-source" for f in self.findings)
-            unmade = f" {len(self.not_checked)} of the checks could not be made." * bool(self.not_checked)
-            return f"No fault found in {self.source}{', and it matches its source' * bool(matches)}.{unmade}"
-        rules = ", ".join(dict.fromkeys(finding.rule for finding in faults))
-        layer = f" First bad layer: {self.first_bad_layer}." if self.first_bad_layer else ""
-        return f"{self.source} {'needs a look' if self.ok else 'fails'}: {rules}.{layer}"
+            text = f"No fault found in {self.source}{', and it matches its source' if matches else ''}."
+            text += f" {len(self.not_checked)} of the checks could not be made." if self.not_checked else ""
+        return f"{text} The dataset has faults: {_rules(self.data_faults)}." if self.data_faults else text
 
     def json_fields(self) -> dict[str, Any]:
         def rows(activities: Sequence[Activity]) -> list[dict[str, Any]]:
@@ -144,6 +147,10 @@ def verify(
     return result if report is None else _with_report(result, found, Path(report))
 
 
+def _rules(findings: Sequence[Finding]) -> str:
+    return ", ".join(dict.fromkeys(finding.rule for finding in findings))
+
+
 def _open_source(against: PathArgument | None, reading: Reading, opened: Opened) -> Opened | None:
     if against is None:
         if any(reading.values()):
@@ -208,16 +215,13 @@ def _with_data(
         *class_count(opened.checkpoint, len(dataset.classes), name, dataset.classes),
     ]
     faults = [finding for finding in checked.findings if finding.severity != "note"]
-    if faults:
-        findings.append(
-            Finding.note(
-                "calibration-images",
-                where=name,
-                message=f"{name} has faults of its own: {', '.join(dict.fromkeys(f.rule for f in faults))}.",
-                remedy=f"To see them: weightport check-data {shlex.quote(name)}",
-            )
-        )
-    result = replace(result, findings=tuple(findings))
+    findings += faults
+    result = replace(
+        result,
+        findings=tuple(findings),
+        not_checked=(*result.not_checked, *checked.not_checked),
+        data_faults=tuple(faults),
+    )
     if not opened.complete:
         return _skipping(result, "initial-loss")
     if any(finding.severity == "error" for finding in faults) or dataset.objects.crowd.all():

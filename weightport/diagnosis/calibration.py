@@ -101,7 +101,7 @@ def calibration_images(calibration: Calibration, other_domain: str = "") -> Iter
         yield Finding.note(
             "calibration-images",
             where="",
-            message="These images are unlike those that the network was trained on. That is not a fault.",
+            message="These images are unlike those that the norms' statistics come from. That is no fault.",
             evidence=(other_domain,),
         )
 
