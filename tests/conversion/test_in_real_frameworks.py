@@ -124,9 +124,8 @@ def test_the_frameworks_stock_configs_fit_their_own_models_and_no_other(peer, co
     path = next((HOME / peer).glob(f"lib/python3.*/site-packages/{peer}/*/configs/{config}"))
     opened = open_arrays(hollow(listing(keys)), config=path)
     assert {finding.rule for finding in (*opened.findings, *check_config(opened))} == expected
-    assert opened.checkpoint.conventions.stride_in == (
-        "1x1" if peer == "detectron2" or "caffe" in config else "3x3"
-    )
+    has_msra_weights = "caffe" in config or (peer == "detectron2" and "_gn" not in config)
+    assert opened.checkpoint.conventions.stride_in == ("1x1" if has_msra_weights else "3x3")
 
 
 @pytest.mark.parametrize(

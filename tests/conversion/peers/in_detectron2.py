@@ -2,11 +2,11 @@
 
 import sys
 
-import cv2
 import numpy as np
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import get_cfg
+from detectron2.data.detection_utils import read_image
 from detectron2.modeling import build_model
 
 config_path, output, job, *images = sys.argv[1:]
@@ -28,7 +28,7 @@ class Checkpointer(DetectionCheckpointer):
 Checkpointer(model).load(config.MODEL.WEIGHTS)
 with torch.no_grad():
     for number, path in enumerate(images):
-        pixels = cv2.imread(path)[:, :, :: -1 if config.INPUT.FORMAT == "RGB" else 1]
+        pixels = read_image(path, config.INPUT.FORMAT)
         inputs = [{"image": torch.tensor(pixels.transpose(2, 0, 1).copy()).float()}]
         if job == "features":
             results["res5"] = model.backbone.bottom_up(model.preprocess_image(inputs).tensor)["res5"].numpy()
