@@ -86,3 +86,10 @@ benchmark-diagnosis: $(INSTALLED)
 benchmark-mesh: $(INSTALLED)
 	$(BIN)/python -m benchmarks.mesh_training runs/mesh-solids
 	$(BIN)/python -m benchmarks.mesh_training runs/mesh-pix3d --overfit $(DATA)/pix3d/pix3d.json
+
+# Speed and memory, each against a peer in the same run. Run it on an idle machine.
+.PHONY: bench benchmark-convert
+bench: benchmark-convert benchmark-verify benchmark-detector benchmark-data
+
+benchmark-convert: $(INSTALLED)
+	$(BIN)/python -m benchmarks.conversion_speed

@@ -138,8 +138,9 @@ def test_torchvisions_old_spellings_read_as_the_new():
 )
 def test_what_a_target_cannot_build_is_refused_with_the_reason(model, format, reason):
     checkpoint = open_arrays(hollow(torch_shapes(getattr(torchvision.models, model)))).checkpoint
-    with pytest.raises(WeightportError, match=reason):
+    with pytest.raises(WeightportError, match=reason) as refusal:
         planned(checkpoint, format)
+    assert "--only backbone" not in refusal.value.remedy
 
 
 @pytest.mark.parametrize(

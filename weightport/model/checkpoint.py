@@ -38,7 +38,7 @@ class Checkpoint:
 
     @property
     def has_folded_norms(self) -> bool:
-        """Whether the body's norms only scale and shift, so that training their statistics would undo them."""
+        """Whether the body's norms only scale and shift, so that training statistics would undo them."""
         norm = self.modules.get(f"{self.first_conv}.norm")
         return isinstance(norm, Affine) or (isinstance(norm, BatchNorm) and norm.has_placeholder_statistics)
 

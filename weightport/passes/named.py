@@ -13,7 +13,7 @@ from weightport.passes import mxrcnn
 
 @dataclass(frozen=True)
 class NamedPass:
-    """`read` runs before shapes are checked and must remove its `extra.` modules; `write` runs last of all."""
+    """`read` runs before shapes are checked and must remove its `extra.` modules; `write` runs last."""
 
     read: Callable[[Checkpoint], Checkpoint]
     write: Callable[[Checkpoint], Checkpoint]

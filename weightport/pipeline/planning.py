@@ -63,11 +63,19 @@ def plan_conversion(checkpoint: Checkpoint, target: Target, *, fold_all_input: b
     try:
         return _Planner(checkpoint, target).plan(fold_all_input)
     except Unrepresentable as reason:
-        offer = "--only backbone, or " if checkpoint.architecture.neck else ""
+        offer = "--only backbone, or " if _holds_its_backbone(checkpoint, target) else ""
         raise WeightportError(
             f"{target.format} cannot hold this {checkpoint.architecture}: {reason}. Nothing was written.",
             f"Try {offer}another format; `weightport formats` lists them, and safetensors holds everything.",
         ) from reason
+
+
+def _holds_its_backbone(checkpoint: Checkpoint, target: Target) -> bool:
+    try:
+        _Planner(checkpoint.only("backbone"), target).plan(fold_all_input=False)
+    except Unrepresentable:
+        return False
+    return True
 
 
 def relevant_conventions(checkpoint: Checkpoint) -> list[str]:
