@@ -9,6 +9,10 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from tests.support.places import DATA
 from weightport.detector import mesh_ops
 from weightport.detector.mesh_ops import Graph, Meshes
+from weightport.detector.shape_heads import GraphConv
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.modules import Linear
+from weightport.model.tensors import Tensor
 
 DEVICES = [
     "cpu",
@@ -107,3 +111,14 @@ def test_points_are_spread_evenly_by_area():
     assert points[on_large].mean(0).tolist() == pytest.approx([1 / 3, 1, 5], abs=0.02)
     assert normals[on_large].unique(dim=0).tolist() == [[0, 0, -1]]
     assert normals[~on_large].unique(dim=0).tolist() == [[0, 0, 1]]
+
+
+def test_graph_convolution_matches(recorded, meshes):
+    def linear(name):
+        arrays = (recorded[f"graph_conv_{name}_{field}"].cpu().numpy() for field in ("weight", "bias"))
+        return Linear(*map(Tensor.of, arrays))
+
+    checkpoint = Checkpoint({"mesh.0.graph1.own": linear("w0"), "mesh.0.graph1.neighbours": linear("w1")})
+    convolution = GraphConv(checkpoint, "mesh.0.graph1").to(meshes.vertices.device)
+
+    assert_close(convolution(recorded["graph_conv_in"], Graph.of(meshes)), recorded["graph_conv_out"])
