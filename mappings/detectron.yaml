@@ -7,9 +7,10 @@ embedded: {config: cfg}
 accepts: {body: [resnet, vgg], block: [bottleneck, plain], heads: [box, mask, keypoint]}
 drops: [classifier]
 passes: [keypoint-upsampler]
-leaves:  # no batchnorm, so statistics are folded on writing
+leaves:
   conv: {weight: _w, bias: _b}
   affine: {weight: _bn_s, bias: _bn_b}
+  batchnorm: {weight: _bn_s, bias: _bn_b, mean: _bn_rm, var: _bn_riv}  # in raw Caffe2 classifiers
   groupnorm: {weight: _gn_s, bias: _gn_b}
 modules:
   stem: conv1
@@ -54,6 +55,7 @@ ignore:
 other_heads:
   RetinaNet: [retnet_*]
 storage:
+  statistics: folded
   background: {box.scores: first, box.deltas: first, mask.logits: first}
   anchors: ratio-major
 conventions:

@@ -196,3 +196,32 @@ def test_a_stride_that_the_target_cannot_express_is_a_warning_and_strict_writes_
     assert not list(tmp_path.iterdir())
     status, report = run_json(*arguments)
     assert (status, rules_of(report)) == (0, {"not-expressible"})
+
+
+def test_a_raw_caffe2_classifier_keeps_its_statistics_and_is_told_that_detectron_would_not(tmp_path):
+    model, blobs = pretrained(50), {}
+    leaves = {"weight": "_bn_s", "bias": "_bn_b", "running_mean": "_bn_rm", "running_var": "_bn_riv"}
+    pairs = {"conv1": (model.conv1, model.bn1)}
+    for stage in range(1, 5):
+        for number, block in enumerate(getattr(model, f"layer{stage}")):
+            convs = {
+                f"2{x}": (getattr(block, f"conv{n}"), getattr(block, f"bn{n}"))
+                for n, x in enumerate("abc", 1)
+            }
+            convs |= {"1": tuple(block.downsample)} if block.downsample else {}
+            pairs |= {f"res{stage + 1}_{number}_branch{branch}": pair for branch, pair in convs.items()}
+    for name, (conv, norm) in pairs.items():
+        blobs[f"{name}_w"] = conv.weight.detach().numpy()
+        owner = "res_conv1" if name == "conv1" else name
+        blobs |= {owner + leaf: getattr(norm, field).detach().numpy() for field, leaf in leaves.items()}
+    (raw := tmp_path / "raw.pkl").write_bytes(pickle.dumps(blobs))
+
+    result = weightport.convert(
+        raw, "detectron-pkl", tmp_path / "out.pkl", input="imagenet", conventions={"stride_in": "3x3"}
+    )
+
+    assert [(finding.rule, finding.severity) for finding in result.findings] == [
+        ("ignored-statistics", "note")
+    ]
+    assert relative_error(detectron_res5(result.outputs[0]), reference(RESNET50)) < 1e-4
+    assert rules_of(run_json("inspect", raw, "--config", result.outputs[1])[1]) >= {"ignored-statistics"}

@@ -143,3 +143,10 @@ def test_the_shell_completes_commands_and_formats():
             subprocess.run([program], env=environment, capture_output=True, text=True).stdout
             == f"plain,{expected}\n"
         )
+
+
+def test_names_that_the_terminal_cannot_encode_are_escaped(here):
+    torch.save({"größe.weight": torch.ones(3)}, "odd.pth")
+    command = [sys.executable, "-m", "weightport", "inspect", "odd.pth", "--keys"]
+    done = subprocess.run(command, capture_output=True, text=True, env={"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, r"gr\xf6\xdfe.weight" in done.stdout) == (0, True)

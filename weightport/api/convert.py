@@ -107,6 +107,8 @@ def convert(
             )
         return _keep_names(checkpoint, to, output, dry_run=dry_run, force=force, strict=strict)
 
+    if fold_input and to == ONNX:
+        raise WeightportError("An ONNX file holds its own preprocessing.", "Leave out --fold-input.")
     layouts = available_layouts(mapping := reading.get("mapping"))
     target = None if to == ONNX else find_target(to, layouts)
     writes_with_mapping = mapping and target and target.table is next(iter(layouts.values()))
@@ -152,12 +154,18 @@ def convert(
 
 
 def _checked(opened: Opened) -> list[Finding]:
-    stop_on_errors(opened.findings)
+    if not opened.complete:
+        raise ChecksFailed(opened.findings)
     measured = as_warnings(check_weights(opened.checkpoint, opened.advice).findings)
     measured = [
         replace(f, remedy=f.remedy.replace(" CKPT ", f" {quote(opened.file.source)} ")) for f in measured
     ]
-    findings = [*opened.findings, *_missing_statistics(opened), *as_warnings(check_config(opened)), *measured]
+    findings = [
+        *as_warnings(opened.findings),
+        *_missing_statistics(opened),
+        *as_warnings(check_config(opened)),
+        *measured,
+    ]
     stop_on_errors(findings)
     return findings
 

@@ -1,5 +1,7 @@
 """The `weightport` command."""
 
+import gc
+import io
 import sys
 from importlib import import_module
 
@@ -52,6 +54,10 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Imports and headers make many objects and no garbage; collecting as often as usual costs a tenth.
+    gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names from files, on a terminal that lacks them
     try:
         sys.exit(cli.main(prog_name="weightport", standalone_mode=False))
     except click.ClickException as error:

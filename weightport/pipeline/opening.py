@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from weightport.configs.config import Config
@@ -125,6 +126,7 @@ def open_tensors(file: TensorFile, reading: Reading, *, only_backbone: bool = Fa
         *accounts.several_networks(file.source, network, networks),
         *_short_heads(evidence, assembly),
         *stale_config(evidence),
+        *_ignored_statistics(evidence, checkpoint),
         *_cautions(evidence, checkpoint.conventions),
     ]
     return Opened(
@@ -238,3 +240,23 @@ def _cautions(evidence: Evidence, conventions: Conventions) -> Iterator[Finding]
     for name, text in evidence.match.table.facts(evidence.match.traits).cautions.items():
         if conventions.source_of(name) == "assumed" and evidence.stamp is None:
             yield Finding.note("assumed-convention", where=source, message=f"{source}: {text}")
+
+
+@rule("ignored-statistics")
+def _ignored_statistics(evidence: Evidence, checkpoint: Checkpoint) -> Iterator[Finding]:
+    """The file holds batch statistics that its own framework never applies.
+
+    Raw Caffe2 classifiers have `_bn_rm` and `_bn_riv`. weightport and Detectron2 use them. Detectron does
+    not, and its activations then explode, so this is an error when the config is one of Detectron's.
+    """
+    table, source = evidence.match.table, evidence.file.source
+    first = next((norm for _, norm in checkpoint.batch_norms() if not norm.has_placeholder_statistics), None)
+    if first and table.facts(evidence.traits).storage.get("statistics") == "folded":
+        is_its_own = evidence.given is not None and evidence.given.framework == table.config
+        yield Finding(
+            "ignored-statistics",
+            "error" if is_its_own else "note",
+            where=first.mean.key,
+            message=f"{source} holds unfolded batch statistics, which {table.title or table.name} ignores.",
+            remedy=f"To fold them in: weightport convert {quote(source)} --to {table.format or table.name}",
+        )

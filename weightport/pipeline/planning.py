@@ -194,7 +194,7 @@ class _Planner:
     def _norms(self) -> None:
         eps, stock = self.checkpoint.conventions.norm_eps, self.defaults.norm_eps
         is_grouped = any(isinstance(module, GroupNorm) for module in self.checkpoint.modules.values())
-        if not self.table.has_kind("batchnorm"):
+        if not self.table.has_kind("batchnorm") or self.facts.storage.get("statistics") == "folded":
             if not self.checkpoint.has_folded_norms and any(self.checkpoint.batch_norms()):
                 self._record("norm statistics", "converted", f"folded into scale and shift, with eps {eps:g}")
             self.checkpoint = norms.fold_statistics(self.checkpoint)

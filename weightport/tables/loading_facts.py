@@ -18,6 +18,7 @@ _STORAGE_CHOICES = {
     "flatten": ("CHW", "HWC"),
     "anchors": ("size-major", "ratio-major"),
     "deltas": ("xywh", "yxhw"),
+    "statistics": ("kept", "folded"),
     "agnostic": ("shared", "repeated"),
 }
 _ACCEPTS_CHOICES = {
