@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.runs import job_for
 from weightport.batches.examples import load_example, sample_examples
 from weightport.batches.order import Order, Pick, part_of
 from weightport.batches.prefetch import prefetched
@@ -46,6 +47,15 @@ def test_seeds_and_epochs_give_other_orders_and_half_the_images_are_mirrored():
     assert len(orders) == 4
     assert 80 < sum(pick.flipped for pick in picks(0, 0)) < 120
     assert {pick.shape for pick in picks(0, 0)} == {(240, 320)}
+
+
+def test_a_smallest_scale_varies_the_size_from_step_to_step(data):
+    order = job_for(data, image_size=100, smallest_scale=0.8).order
+
+    sides = [{min(pick.shape) for pick in order.picks(step)} for step in range(200)]
+
+    assert {len(of_step) for of_step in sides} == {1}
+    assert (min(set.union(*sides)), max(set.union(*sides))) == (80, 100)
 
 
 def test_shares_of_a_batch_make_up_the_batch():

@@ -43,7 +43,7 @@ class Job:
             self.checkpoint.conventions,
             settings.batch_size,
             seed=settings.seed,
-            smallest_scale=settings.method.smallest_scale,
+            smallest_scale=settings.smallest_scale,
             flips=settings.flip,
         )
 

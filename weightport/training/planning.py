@@ -76,6 +76,7 @@ def plan(
     _check_norms(values["norms"], checkpoint)
     settle("frozen_stages", recipe.frozen_stages, "default; 1 is the stem, which never trains")
     settle("flip", *_flip(task, train))
+    settle("smallest_scale", 1.0, "default: every step has the same size")
     check_precision(settle("precision", *choose_precision(device)), device)
     settle("compile", False)
     settle("seed", 0)

@@ -21,10 +21,8 @@ class Recipe:
         clip_norm: the longest gradient.
         frozen_stages: 1 is the stem, and 2 is res2 as well.
         feature_rms: a new FPN is scaled to give features of this size on the first batch.
-        fit_anchors: a new RPN gets smaller anchors if the objects are small.
         foreground_share: the most of an image's RoIs that may be objects.
         loss_weights: by name; 1 for the rest.
-        smallest_scale: see `batches.order.Order`.
     """
 
     optimizer: Literal["adamw", "sgd"]
@@ -37,10 +35,8 @@ class Recipe:
     clip_norm: float | None = None
     frozen_stages: int = 2
     feature_rms: float | None = None
-    fit_anchors: bool = False
     foreground_share: float = 0.25
     loss_weights: Mapping[str, float] = field(default_factory=dict)
-    smallest_scale: float = 1
 
     def lr_for(self, batch_size: int) -> float:
         return round(self.lr_per_image * min(batch_size, self.linear_up_to), 10)

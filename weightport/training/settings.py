@@ -58,6 +58,7 @@ class Wishes(TypedDict, total=False):
     norms: str | None
     frozen_stages: int | None
     flip: bool | None
+    smallest_scale: float | None
     precision: str | None
     compile: bool | None
     seed: int | None
@@ -112,6 +113,7 @@ class Settings:
     norms: Literal["frozen", "affine", "trained"]
     frozen_stages: int
     flip: bool
+    smallest_scale: float
     precision: str
     compile: bool
     seed: int
@@ -146,6 +148,8 @@ def check_values(values: Mapping[str, Any]) -> None:
             allowed = "a whole number from {:,} to {:,}".format(*LIMITS[name])
         elif name == "lr" and not (isinstance(value, int | float) and 0 < value < math.inf):
             allowed = "a number above 0"
+        elif name == "smallest_scale" and not (isinstance(value, int | float) and 0.1 <= value <= 1):
+            allowed = "a share of the image size, from 0.1 to 1"
         else:
             continue
         raise WeightportError(f"{flag_of(name)} cannot be {value!r}.", f"Give {allowed}.", flag_of(name))
@@ -176,7 +180,11 @@ def read_yaml(path: Path) -> tuple[Sources, Settings]:
             "Upgrade weightport.",
             str(path),
         )
-    kinds = get_type_hints(Sources) | get_type_hints(Settings) | {"lr": int | float, "norms": str}
+    kinds = (
+        get_type_hints(Sources)
+        | get_type_hints(Settings)
+        | {"lr": int | float, "smallest_scale": int | float, "norms": str}
+    )
     if odd := sorted(map(str, kinds.keys() ^ document.keys())):
         raise damaged(f"{odd[0]} is {'missing' if odd[0] in kinds else 'unknown'}")
     for name, kind in kinds.items():

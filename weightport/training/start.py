@@ -16,7 +16,6 @@ from weightport.model.findings import Finding, rule
 from weightport.training.settings import TASK_HEADS, Settings
 
 IMAGES_FOR_SCALING = 4
-SMALL_OBJECTS_PERCENTILE = 5
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,6 @@ def starting_weights(source: Checkpoint, train: Dataset, settings: Settings, dev
         seed=settings.seed,
     )
     checkpoint, recipe = heads.checkpoint, settings.method
-    if recipe.fit_anchors and "rpn.objectness" in heads.new:
-        checkpoint = _with_fitted_anchors(checkpoint, train)
     if recipe.feature_rms and "fpn.lateral2" in heads.new:
         checkpoint = _with_scaled_laterals(checkpoint, train, recipe.feature_rms, device)
     return Start(
@@ -85,20 +82,6 @@ def new_layers(
         message=f"Training a {start.architecture}. New layers: {', '.join(parts) or 'none'}.",
         evidence=tuple(evidence),
     )
-
-
-def _with_fitted_anchors(checkpoint: Checkpoint, train: Dataset) -> Checkpoint:
-    """Anchors of half the usual sizes, where many objects are too small for the smallest to overlap well."""
-    conventions, objects = checkpoint.conventions, train.objects[~train.objects.crowd]
-    sizes = train.sizes[objects.image]
-    scales = np.minimum(conventions.min_size / sizes.min(axis=1), conventions.max_size / sizes.max(axis=1))
-    sides = np.sqrt((objects.boxes[:, 2:] - objects.boxes[:, :2]).prod(axis=1)) * scales
-    small, large = np.percentile(sides, [SMALL_OBJECTS_PERCENTILE, 100 - SMALL_OBJECTS_PERCENTILE])
-    # A square within a square of sqrt(2) times its side has an IoU of 0.5.
-    if small * 2**0.5 >= conventions.anchor_sizes[0] or large * 2**0.5 > conventions.anchor_sizes[-1]:
-        return checkpoint
-    halved = tuple(size / 2 for size in conventions.anchor_sizes)
-    return replace(checkpoint, conventions=conventions.updated({"anchor_sizes": halved}, "flag"))
 
 
 @torch.no_grad()

@@ -44,6 +44,9 @@ if TYPE_CHECKING:
     "--frozen-stages", type=int, metavar="N", help="1 freezes the stem, 2 res2 too, 5 the whole body."
 )
 @click.option("--flip/--no-flip", default=None, help="Mirror half of the images.")
+@click.option(
+    "--smallest-scale", type=float, metavar="X", help="Vary the image size down to this share of it."
+)
 @click.option("--val-every", type=int, metavar="N", help="Steps between evaluations.")
 @click.option("--save-every", type=int, metavar="N", help="Steps between saves. Default: about a minute's.")
 @click.option("--verify/--no-verify", default=True, help="Check the weights first (default).")
