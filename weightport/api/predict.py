@@ -205,8 +205,8 @@ def _skipped_images(errors: Sequence[WeightportError]) -> Iterator[Finding]:
 def _non_finite_outputs(images: Sequence[str], opened: Opened) -> Iterator[Finding]:
     """The detector gave NaN or infinity for an image, although its weights are finite.
 
-    Such boxes are left out, so an empty result does not mean an empty image. The activations overflow
-    somewhere; `verify` names the layer and the cause.
+    Such boxes are left out, so an empty result does not mean an empty image, and `evaluate` counts it as an
+    error. The activations overflow somewhere; `verify` names the layer and the cause.
     """
     if images:
         yield Finding.warning(

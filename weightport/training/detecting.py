@@ -14,7 +14,7 @@ from weightport.detector.masks import each_mask
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import as_image
 from weightport.detector.structures import Detections
-from weightport.model.findings import Finding, rule
+from weightport.model.findings import Finding
 from weightport.training.mesh_ap import ComparedImage, compare_shapes
 
 LOADERS = 2
@@ -64,7 +64,6 @@ def answers(
             )
 
 
-@rule("non-finite-outputs")
 def overflows(dataset: Dataset, found: Sequence[Answer]) -> Iterator[Finding]:
     """The network gave NaN or infinity on some images, so detections are missing from the AP."""
     if images := [dataset.describe_image(answer.index) for answer in found if answer.overflowed]:
