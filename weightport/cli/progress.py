@@ -43,14 +43,16 @@ class ProgressDisplay:
 
     def _move_bar(self, step: Step) -> None:
         from rich import progress
+        from rich.table import Column
 
         if self._bar is None:
             self._bar = progress.Progress(
                 progress.TextColumn("{task.description}", markup=False),
-                progress.BarColumn(bar_width=20),
-                progress.MofNCompleteColumn(),
-                progress.TimeRemainingColumn(),
-                progress.TextColumn("{task.fields[detail]}", markup=False),
+                progress.BarColumn(bar_width=20, table_column=Column(no_wrap=True)),
+                progress.MofNCompleteColumn(table_column=Column(no_wrap=True)),
+                progress.TimeRemainingColumn(table_column=Column(no_wrap=True)),
+                # The one column that may wrap, so that long losses do not squeeze out the others.
+                progress.TextColumn("{task.fields[detail]}", markup=False, table_column=Column()),
                 console=self._terminal.console,
                 transient=True,
                 redirect_stdout=False,
