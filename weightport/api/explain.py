@@ -33,11 +33,11 @@ def explain(rule: str | None = None) -> Explanation:
 
 def documented_rules() -> Iterator[tuple[str, str, str]]:
     """Each rule's name, docstring and package. The source is parsed, since importing it would load torch."""
-    for path in sorted(_PACKAGE.glob("*/*.py")):
+    for path in sorted(path for package in _PACKAGE.iterdir() for path in package.rglob("*.py")):
         source = path.read_text(encoding="utf-8")
         for node in ast.walk(ast.parse(source)) if "@rule(" in source else ():
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 for mark in node.decorator_list:
                     match mark:
                         case ast.Call(ast.Name("rule"), [ast.Constant(str() as name)]):
-                            yield name, ast.get_docstring(node) or "", path.parent.name
+                            yield name, ast.get_docstring(node) or "", path.relative_to(_PACKAGE).parts[0]
