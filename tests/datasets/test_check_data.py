@@ -9,8 +9,8 @@ from tests.datasets.scenes import SCENE, assert_reads_as_the_scene, coco_documen
 from tests.support.cli import rules_of, run, run_json
 from tests.support.places import shared
 from weightport import check_data
-from weightport.datasets.image_rules import in_parallel
 from weightport.datasets.loading import check_dataset, training_data
+from weightport.datasets.rules.images import in_parallel
 from weightport.model.results import Step, silent
 
 

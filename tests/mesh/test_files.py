@@ -10,9 +10,9 @@ from hypothesis.extra.numpy import arrays
 from matplotlib.path import Path as Outline
 from scipy.io import savemat
 
-from weightport.datasets.mesh_files import obj_text, read_mesh, read_voxels
-from weightport.datasets.raster import silhouette, visible_faces
-from weightport.datasets.voxels import voxel_points
+from weightport.datasets.meshes.files import obj_text, read_mesh, read_voxels
+from weightport.datasets.meshes.raster import silhouette, visible_faces
+from weightport.datasets.meshes.voxels import voxel_points
 from weightport.model.errors import WeightportError
 from weightport.model.shapes import Mesh, Pose
 

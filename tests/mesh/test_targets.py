@@ -6,9 +6,9 @@ import torch
 from scipy.io import savemat
 
 from tests.support.places import shared
-from weightport.datasets.mesh_files import obj_text
-from weightport.datasets.poses import read_pose
-from weightport.datasets.shape_targets import shape_target
+from weightport.datasets.meshes.files import obj_text
+from weightport.datasets.meshes.pose_fields import read_pose
+from weightport.datasets.meshes.targets import shape_target
 from weightport.detector.mesh_targets import depth_target, to_roi_frame, voxel_target
 from weightport.model.shapes import Mesh, PredictedShape
 

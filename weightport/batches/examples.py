@@ -9,7 +9,7 @@ from PIL import Image
 from weightport.batches.order import Order, Pick
 from weightport.datasets.dataset import Dataset, ImageRecord, Objects
 from weightport.datasets.masks import decode_mask
-from weightport.datasets.shape_targets import shape_target
+from weightport.datasets.meshes.targets import shape_target
 from weightport.detector.preprocessing import as_image, resize
 from weightport.detector.structures import Target
 from weightport.model.conventions import Conventions

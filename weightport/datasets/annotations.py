@@ -13,11 +13,11 @@ import numpy as np
 
 from weightport.datasets.dataset import UNSPLIT, Dataset, ImageRecord, Objects
 from weightport.datasets.discovery import Discovery
-from weightport.datasets.faults import counted
-from weightport.datasets.folder import Folder, base_name, stem
 from weightport.datasets.keypoints import Skeleton
-from weightport.datasets.source import Flaw, Source, in_order
-from weightport.datasets.splits import SPLIT_ORDER
+from weightport.datasets.reading.folder import Folder, base_name, stem
+from weightport.datasets.reading.source import Flaw, Source, in_order
+from weightport.datasets.reading.splits import SPLIT_ORDER
+from weightport.datasets.rules.faults import counted
 from weightport.images import is_image_name
 from weightport.model.errors import WeightportError
 from weightport.model.results import Progress, silent

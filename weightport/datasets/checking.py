@@ -5,21 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from weightport.datasets import (
-    box_rules,
-    class_rules,
-    frame_rules,
-    image_rules,
-    keypoint_rules,
-    mask_rules,
-    reading_rules,
-)
 from weightport.datasets.annotations import Annotations, collection_paused
-from weightport.datasets.convention_rule import box_convention
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.faults import Fault
-from weightport.datasets.pose_rules import pose_faults
-from weightport.datasets.reading_rules import flaw_items
+from weightport.datasets.rules import boxes, classes, frames, images, keypoints, masks, sources
+from weightport.datasets.rules.box_convention import box_convention
+from weightport.datasets.rules.faults import Fault
+from weightport.datasets.rules.poses import pose_faults
+from weightport.datasets.rules.sources import flaw_items
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
 
@@ -62,7 +54,7 @@ class Checked:
 
     annotations: Annotations
     dataset: Dataset
-    probes: image_rules.Probes = field(default_factory=dict)
+    probes: images.Probes = field(default_factory=dict)
     outcomes: list[Outcome] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
     halted: bool = False
@@ -74,18 +66,18 @@ class Checked:
     def apply(self, faults: Iterable[Fault]) -> bool:
         """Record one rule's faults, and make their repairs. True if one of them halts the checks."""
         found, before = list(faults), self.dataset
-        objects, images = np.ones(len(before.objects), bool), np.ones(len(before), bool)
+        kept_objects, kept_images = np.ones(len(before.objects), bool), np.ones(len(before), bool)
         for fault in found:
             repaired = bool(fault.change) and not fault.stands
             self.outcomes.append(Outcome(fault.finding, fault.change, repaired, _exhibits(before, fault)))
             if fault.mend:
                 self.dataset = fault.mend(self.dataset)
             if fault.drop:
-                objects[fault.objects] = images[fault.images] = False
-        if not objects.all():
-            self.dataset = self.dataset.with_objects(objects)
-        if not images.all():
-            self.dataset = self.dataset.with_images(np.flatnonzero(images))
+                kept_objects[fault.objects] = kept_images[fault.images] = False
+        if not kept_objects.all():
+            self.dataset = self.dataset.with_objects(kept_objects)
+        if not kept_images.all():
+            self.dataset = self.dataset.with_images(np.flatnonzero(kept_images))
         halts = any(fault.halts for fault in found)
         self.halted |= halts
         return halts
@@ -101,57 +93,55 @@ def check(
     checked = Checked(annotations, annotations.dataset)
     where = str(annotations.path)
     with collection_paused(), np.errstate(all="ignore"):  # NaN and infinity are what some rules look for
-        checked.apply(reading_rules.annotation_source(annotations))
-        checked.apply(reading_rules.unreadable_annotations(annotations))
-        checked.apply(reading_rules.unknown_id(annotations))
-        checked.apply(reading_rules.unlisted_image(annotations))
-        checked.apply(class_rules.annotation_ids(checked.dataset))
+        checked.apply(sources.annotation_source(annotations))
+        checked.apply(sources.unreadable_annotations(annotations))
+        checked.apply(sources.unknown_id(annotations))
+        checked.apply(sources.unlisted_image(annotations))
+        checked.apply(classes.annotation_ids(checked.dataset))
         repeated = flaw_items(annotations, "repeated-class")
-        checked.apply(class_rules.similar_class_names(checked.dataset, where, repeated))
+        checked.apply(classes.similar_class_names(checked.dataset, where, repeated))
         _check_images(checked, open_images, progress)
         counts = flaw_items(annotations, "keypoint-count"), flaw_items(annotations, "stated-keypoint-count")
-        checked.apply(keypoint_rules.keypoint_count(where, *counts))
+        checked.apply(keypoints.keypoint_count(where, *counts))
         _check_geometry(checked, image_size or DEFAULT_IMAGE_SIZE, progress)
-        checked.apply(class_rules.all_crowd(checked.dataset))
-        checked.apply(class_rules.empty_class(checked.dataset, where))
-        checked.apply(class_rules.no_objects(checked.dataset, where))
-        checked.apply(
-            keypoint_rules.flip_pairs(checked.dataset, where, flaw_items(annotations, "flip-order"))
-        )
+        checked.apply(classes.all_crowd(checked.dataset))
+        checked.apply(classes.empty_class(checked.dataset, where))
+        checked.apply(classes.no_objects(checked.dataset, where))
+        checked.apply(keypoints.flip_pairs(checked.dataset, where, flaw_items(annotations, "flip-order")))
     return checked
 
 
 def _check_images(checked: Checked, open_images: bool, progress: Progress) -> None:
-    checked.apply(image_rules.missing_image(checked.dataset))
+    checked.apply(images.missing_image(checked.dataset))
     if open_images:
-        checked.probes = image_rules.probe_images(checked.dataset, progress)
+        checked.probes = images.probe_images(checked.dataset, progress)
     if checked.probes:
-        checked.apply(image_rules.corrupt_image(checked.dataset, checked.probes))
-        checked.apply(frame_rules.exif_rotation(checked.dataset, checked.probes))
-        checked.dataset = frame_rules.with_real_sizes(checked.dataset, checked.probes)
-        checked.apply(frame_rules.image_size(checked.dataset, checked.probes))
+        checked.apply(images.corrupt_image(checked.dataset, checked.probes))
+        checked.apply(frames.exif_rotation(checked.dataset, checked.probes))
+        checked.dataset = frames.with_real_sizes(checked.dataset, checked.probes)
+        checked.apply(frames.image_size(checked.dataset, checked.probes))
     else:
         reason = "no image was found" if open_images else "the images were not opened"
         checked.not_checked.append(
             NotChecked("corrupt-image, exif-rotation, image-size, copies of images", reason)
         )
-    checked.apply(image_rules.duplicate_image(checked.dataset, checked.probes))
-    checked.apply(image_rules.split_leak(checked.dataset, checked.probes))
+    checked.apply(images.duplicate_image(checked.dataset, checked.probes))
+    checked.apply(images.split_leak(checked.dataset, checked.probes))
 
 
 def _check_geometry(checked: Checked, image_size: int, progress: Progress) -> None:
-    checked.dataset, defects = mask_rules.measure_masks(checked.dataset, progress)
-    checked.apply(mask_rules.bad_mask(checked.dataset, defects))
+    checked.dataset, defects = masks.measure_masks(checked.dataset, progress)
+    checked.apply(masks.bad_mask(checked.dataset, defects))
     rules: dict[str, Callable[[Dataset], Iterable[Fault]]] = {
-        "missing-box": box_rules.missing_box,
+        "missing-box": boxes.missing_box,
         "box-convention": box_convention,
         "box-mask-mismatch": _mismatch_with_consequences,
-        "degenerate-box": box_rules.degenerate_box,
-        "box-outside-image": box_rules.box_outside_image,
-        "bad-keypoint": keypoint_rules.bad_keypoint,
-        "duplicate-annotation": box_rules.duplicate_annotation,
-        "missing-mask": mask_rules.missing_mask,
-        "tiny-object": lambda dataset: box_rules.tiny_object(dataset, image_size),
+        "degenerate-box": boxes.degenerate_box,
+        "box-outside-image": boxes.box_outside_image,
+        "bad-keypoint": keypoints.bad_keypoint,
+        "duplicate-annotation": boxes.duplicate_annotation,
+        "missing-mask": masks.missing_mask,
+        "tiny-object": lambda dataset: boxes.tiny_object(dataset, image_size),
     }
     names = list(rules)
     for n, name in enumerate(names):
@@ -169,12 +159,12 @@ def _check_geometry(checked: Checked, image_size: int, progress: Progress) -> No
 
 def _mismatch_with_consequences(dataset: Dataset) -> Iterable[Fault]:
     """Wrong boxes that also lack area or leave the image are named as such, under their cause."""
-    for fault in mask_rules.box_mask_mismatch(dataset):
+    for fault in masks.box_mask_mismatch(dataset):
         if fault.finding.severity != "error":
             yield fault
             continue
         wrong = dataset.with_objects(fault.objects)
-        follow = (*box_rules.degenerate_box(wrong), *box_rules.box_outside_image(wrong))
+        follow = (*boxes.degenerate_box(wrong), *boxes.box_outside_image(wrong))
         consequences = tuple(
             replace(
                 f.finding, message=f.finding.message.partition(", and will")[0].rstrip(".") + ".", remedy=""

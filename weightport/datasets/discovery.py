@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
-from weightport.datasets.box_table import EXPECTED_COLUMNS, is_box_header, is_box_row, read_box_table
-from weightport.datasets.coco import is_coco, read_coco
-from weightport.datasets.cvat import is_cvat, read_cvat
-from weightport.datasets.folder import Folder
-from weightport.datasets.labelme import is_labelme, read_labelme
-from weightport.datasets.pix3d import as_coco
-from weightport.datasets.sheet import read_sheet
-from weightport.datasets.source import Flaw, Source
-from weightport.datasets.splits import split_in
-from weightport.datasets.text import UnreadableFile, quoted, read_json, read_lines, read_xml
-from weightport.datasets.via import is_via_header, read_via, via_entries, via_entries_of_sheet
-from weightport.datasets.voc import is_voc, read_voc
-from weightport.datasets.yolo import read_described, read_label_folder
-from weightport.datasets.yolo_config import YoloConfig, read_data_yaml
+from weightport.datasets.formats.box_table import EXPECTED_COLUMNS, is_box_header, is_box_row, read_box_table
+from weightport.datasets.formats.coco import is_coco, read_coco
+from weightport.datasets.formats.cvat import is_cvat, read_cvat
+from weightport.datasets.formats.labelme import is_labelme, read_labelme
+from weightport.datasets.formats.pix3d import as_coco
+from weightport.datasets.formats.via import is_via_header, read_via, via_entries, via_entries_of_sheet
+from weightport.datasets.formats.voc import is_voc, read_voc
+from weightport.datasets.formats.yolo import read_described, read_label_folder
+from weightport.datasets.formats.yolo_config import YoloConfig, read_data_yaml
+from weightport.datasets.reading.folder import Folder
+from weightport.datasets.reading.sheet import read_sheet
+from weightport.datasets.reading.source import Flaw, Source
+from weightport.datasets.reading.splits import split_in
+from weightport.datasets.reading.text import UnreadableFile, quoted, read_json, read_lines, read_xml
 from weightport.model.results import Progress, Step
 
 _SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".csv", ".tsv", ".txt")

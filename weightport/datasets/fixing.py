@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from weightport.datasets.coco import CLEANED_VERSION
 from weightport.datasets.dataset import UNSPLIT, Dataset, Place
-from weightport.datasets.faults import counted
+from weightport.datasets.formats.coco import CLEANED_VERSION
 from weightport.datasets.ground_truth import annotation_fields
-from weightport.datasets.poses import pose_fields
+from weightport.datasets.meshes.pose_fields import pose_fields
+from weightport.datasets.rules.faults import counted
 from weightport.files import write_text
 from weightport.model.shapes import Pose
 

@@ -13,11 +13,11 @@ import numpy as np
 from weightport.datasets.annotations import Annotations, read_annotations
 from weightport.datasets.checking import Checked, check
 from weightport.datasets.dataset import UNSPLIT, Dataset
-from weightport.datasets.faults import counted
-from weightport.datasets.folder import base_name
-from weightport.datasets.image_rules import picture_key
-from weightport.datasets.source import Source
-from weightport.datasets.splits import split_called, split_in
+from weightport.datasets.reading.folder import base_name
+from weightport.datasets.reading.source import Source
+from weightport.datasets.reading.splits import split_called, split_in
+from weightport.datasets.rules.faults import counted
+from weightport.datasets.rules.images import picture_key
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, NotChecked, rule
 from weightport.model.results import Progress, silent

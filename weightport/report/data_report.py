@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 from PIL import Image, ImageDraw
 
-from weightport.datasets.box_rules import training_scales
 from weightport.datasets.checking import Checked, Exhibit
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.faults import counted, verdict
-from weightport.datasets.geometry import sides
+from weightport.datasets.rules.boxes import training_scales
+from weightport.datasets.rules.faults import counted, verdict
+from weightport.datasets.rules.geometry import sides
 from weightport.datasets.summary import class_counts, split_summaries
 from weightport.images import UnreadableImage
 from weightport.model.findings import SEVERITIES

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.mesh_files import read_mesh
-from weightport.datasets.raster import visible_faces
+from weightport.datasets.meshes.files import read_mesh
+from weightport.datasets.meshes.raster import visible_faces
 from weightport.model.errors import WeightportError
 from weightport.model.shapes import Mesh, Pose, to_view
 from weightport.report.drawing import Colour, class_colour, contact_sheet, draw_objects

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from weightport.datasets.mesh_files import obj_text
+from weightport.datasets.meshes.files import obj_text
 from weightport.detector.structures import Detections
 from weightport.files import check_output, replacing, write_text
 from weightport.model.errors import WeightportError

@@ -11,8 +11,8 @@ import torch
 from torchvision.ops import box_iou
 
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.mesh_files import read_mesh
-from weightport.datasets.voxels import surface_points
+from weightport.datasets.meshes.files import read_mesh
+from weightport.datasets.meshes.voxels import surface_points
 from weightport.detector.structures import Detections
 from weightport.model.shapes import Mesh, Pose, PredictedShape
 

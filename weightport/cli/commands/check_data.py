@@ -48,7 +48,7 @@ def command(data: str, as_json: bool, strict: bool, **options: Any) -> None:
 
 
 def _show(terminal: "Terminal", result: "DataCheck") -> None:
-    from weightport.datasets.faults import counted, verdict
+    from weightport.datasets.rules.faults import counted, verdict
 
     totals = (
         counted(result.images, "image"),

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from weightport.datasets.dataset import ImageRecord, Place
-from weightport.datasets.folder import Folder
 from weightport.datasets.notations import CORNER_AND_SIZE, CORNERS, Notation
-from weightport.datasets.sheet import Sheet
-from weightport.datasets.source import UNNAMED_CLASS, Collector, Flaw, Source
-from weightport.datasets.splits import stated_split
-from weightport.datasets.text import UnreadableFile, is_true, pixel_count, quoted
+from weightport.datasets.reading.folder import Folder
+from weightport.datasets.reading.sheet import Sheet
+from weightport.datasets.reading.source import UNNAMED_CLASS, Collector, Flaw, Source
+from weightport.datasets.reading.splits import stated_split
+from weightport.datasets.reading.text import UnreadableFile, is_true, pixel_count, quoted
 from weightport.images import is_image_name
 
 # Each column's spellings, in lower case without punctuation, the likeliest first.

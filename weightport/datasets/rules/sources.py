@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 
 from weightport.datasets.annotations import UNREAD, Annotations
-from weightport.datasets.faults import Fault, counted
-from weightport.datasets.source import FlawKind, Source
+from weightport.datasets.reading.source import FlawKind, Source
+from weightport.datasets.rules.faults import Fault, counted
 from weightport.model.findings import Finding, Severity, rule
 
 

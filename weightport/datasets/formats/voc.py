@@ -7,12 +7,12 @@ from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 from weightport.datasets.dataset import UNSPLIT, ImageRecord, Place
-from weightport.datasets.drawn import point_array
-from weightport.datasets.folder import Folder, base_name, stem
+from weightport.datasets.formats.drawn import point_array
 from weightport.datasets.masks import Mask
-from weightport.datasets.source import NO_BOX, Collector, Flaw, Source
-from weightport.datasets.splits import split_called
-from weightport.datasets.text import number, pixel_count, read_lines
+from weightport.datasets.reading.folder import Folder, base_name, stem
+from weightport.datasets.reading.source import NO_BOX, Collector, Flaw, Source
+from weightport.datasets.reading.splits import split_called
+from weightport.datasets.reading.text import number, pixel_count, read_lines
 
 _LIST_FOLDERS = ("ImageSets/Main", "ImageSets", "")
 

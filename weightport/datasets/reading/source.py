@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, ImageRecord, Objects, object_column
-from weightport.datasets.folder import Folder, base_name, stem
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.masks import Mask
-from weightport.datasets.text import class_name
+from weightport.datasets.reading.folder import Folder, base_name, stem
+from weightport.datasets.reading.text import class_name
 from weightport.images import UnreadableImage, upright_size
 
 NO_BOX = (math.nan,) * 4

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from weightport.datasets.text import UnreadableFile, number, quoted, read_text
+from weightport.datasets.reading.text import UnreadableFile, number, quoted, read_text
 
 _DELIMITERS = ",;\t|"
 _ROWS_BEFORE_HEADER = 50

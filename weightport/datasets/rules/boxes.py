@@ -6,8 +6,8 @@ from typing import Unpack
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, Objects
-from weightport.datasets.faults import Fault, Repair, counted, object_fault, spelt
-from weightport.datasets.geometry import (
+from weightport.datasets.rules.faults import Fault, Repair, counted, object_fault, spelt
+from weightport.datasets.rules.geometry import (
     clipped,
     has_area,
     overhangs,

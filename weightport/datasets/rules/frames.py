@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, ImageRecord
-from weightport.datasets.faults import Fault, counted, image_fault
-from weightport.datasets.geometry import SLACK, extents_by_image, rescaled
-from weightport.datasets.image_rules import Probes
+from weightport.datasets.rules.faults import Fault, counted, image_fault
+from weightport.datasets.rules.geometry import SLACK, extents_by_image, rescaled
+from weightport.datasets.rules.images import Probes
 from weightport.images import ImageInfo
 from weightport.model.findings import Severity, rule
 

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, Objects
-from weightport.datasets.faults import Fault, object_fault, spelt
-from weightport.datasets.geometry import (
+from weightport.datasets.notations import NOTATIONS, Notation
+from weightport.datasets.rules.faults import Fault, object_fault, spelt
+from weightport.datasets.rules.geometry import (
     SLACK,
     clipped,
     has_area,
@@ -18,7 +19,6 @@ from weightport.datasets.geometry import (
     sides,
     with_boxes,
 )
-from weightport.datasets.notations import NOTATIONS, Notation
 from weightport.model.findings import rule
 
 

@@ -5,7 +5,7 @@ from itertools import permutations, product
 
 import numpy as np
 
-from weightport.datasets.voxels import normalised, occupied_cells, surface_points
+from weightport.datasets.meshes.voxels import normalised, occupied_cells, surface_points
 from weightport.model.shapes import Mesh
 
 _AGREES = 0.8

@@ -8,10 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, object_column
-from weightport.datasets.faults import Fault, counted, object_fault, spelt
-from weightport.datasets.geometry import SLACK, clipped, has_area, overhangs, overlap, rows_by_file, sides
-from weightport.datasets.image_rules import in_parallel
 from weightport.datasets.masks import BrokenMask, RunLengths, decode_mask, run_length_box
+from weightport.datasets.rules.faults import Fault, counted, object_fault, spelt
+from weightport.datasets.rules.geometry import (
+    SLACK,
+    clipped,
+    has_area,
+    overhangs,
+    overlap,
+    rows_by_file,
+    sides,
+)
+from weightport.datasets.rules.images import in_parallel
 from weightport.images import UnreadableImage
 from weightport.model.findings import rule
 from weightport.model.results import Progress

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, ImageRecord, Objects, Place, object_column
-from weightport.datasets.folder import Folder
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.masks import BrokenMask, Mask, RunLengths
+from weightport.datasets.meshes.pose_fields import read_pose
 from weightport.datasets.notations import CORNER_AND_SIZE
-from weightport.datasets.poses import read_pose
-from weightport.datasets.source import NO_BOX, Flaw, FlawKind, Source, distinct_classes
-from weightport.datasets.splits import stated_split
-from weightport.datasets.text import UnreadableFile, class_name, is_true, number, pixel_count, quoted
+from weightport.datasets.reading.folder import Folder
+from weightport.datasets.reading.source import NO_BOX, Flaw, FlawKind, Source, distinct_classes
+from weightport.datasets.reading.splits import stated_split
+from weightport.datasets.reading.text import UnreadableFile, class_name, is_true, number, pixel_count, quoted
 
 CLEANED_VERSION = 1  # of what `check-data --fix` adds under info.weightport
 

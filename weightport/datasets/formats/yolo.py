@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from weightport.datasets.dataset import ImageRecord, Place
-from weightport.datasets.folder import Folder, stem
+from weightport.datasets.formats.yolo_config import MAX_CLASSES, YoloConfig, config_near, is_name_list
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.notations import NORMALISED_CENTRE
-from weightport.datasets.source import NO_BOX, Collector, Flaw, Source
-from weightport.datasets.splits import split_called
-from weightport.datasets.text import UnreadableFile, number, read_lines
-from weightport.datasets.yolo_config import MAX_CLASSES, YoloConfig, config_near, is_name_list
+from weightport.datasets.reading.folder import Folder, stem
+from weightport.datasets.reading.source import NO_BOX, Collector, Flaw, Source
+from weightport.datasets.reading.splits import split_called
+from weightport.datasets.reading.text import UnreadableFile, number, read_lines
 from weightport.images import is_image_name, visible_files
 
 _LABEL_LINE = re.compile(r"\d+(\.0*(e\+00)?)?([\s,;]+[-+]?[\d.]+(e[-+]?\d+)?){4,}[\s,;]*", re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""Measuring what is wrong with each object's pose. `pose_rules` puts it into words."""
+"""Measuring what is wrong with each object's pose. `rules.poses` puts it into words."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from weightport.datasets import pose_mix_ups
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.masks import decode_mask
-from weightport.datasets.mesh_files import read_mesh, read_voxels
-from weightport.datasets.pose_fit import PLAUSIBLE, Fit, Sighting, rotation_fault
-from weightport.datasets.pose_mix_ups import Explanation
-from weightport.datasets.poses import BrokenPose
-from weightport.datasets.voxel_fit import VoxelFault, voxel_fault
-from weightport.datasets.voxels import surface_points, voxel_points
+from weightport.datasets.meshes import pose_mix_ups
+from weightport.datasets.meshes.files import read_mesh, read_voxels
+from weightport.datasets.meshes.pose_fields import BrokenPose
+from weightport.datasets.meshes.pose_fit import PLAUSIBLE, Fit, Sighting, rotation_fault
+from weightport.datasets.meshes.pose_mix_ups import Explanation
+from weightport.datasets.meshes.voxel_fit import VoxelFault, voxel_fault
+from weightport.datasets.meshes.voxels import surface_points, voxel_points
 from weightport.model.errors import WeightportError
 from weightport.model.results import Progress, Step
 from weightport.model.shapes import MAX_ROI_COORDINATE, Mesh, Pose, to_view

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from weightport.datasets.raster import silhouette
+from weightport.datasets.meshes.raster import silhouette
 from weightport.model.shapes import Mesh, Pose, to_view
 
 PLAUSIBLE = 0.85  # an overlap that a rough annotation can have; a bed upside down reaches 0.77

@@ -8,8 +8,8 @@ import numpy as np
 
 from weightport.datasets.dataset import Place
 from weightport.datasets.masks import BrokenMask, Mask, RunLengths, encode_mask
-from weightport.datasets.source import NO_BOX, Collector, Point
-from weightport.datasets.text import number
+from weightport.datasets.reading.source import NO_BOX, Collector, Point
+from weightport.datasets.reading.text import number
 from weightport.images import MAX_PIXELS
 
 _ELLIPSE_CORNERS = 48

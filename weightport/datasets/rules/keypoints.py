@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.faults import Fault, counted, object_fault, spelt
-from weightport.datasets.geometry import SLACK
+from weightport.datasets.rules.faults import Fault, counted, object_fault, spelt
+from weightport.datasets.rules.geometry import SLACK
 from weightport.model.findings import Finding, rule
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from weightport.datasets.dataset import UNSPLIT
-from weightport.datasets.splits import split_called, split_of
+from weightport.datasets.reading.splits import split_called, split_of
 from weightport.images import IMAGE_SUFFIXES, is_image_name, visible_files
 from weightport.model.errors import WeightportError
 

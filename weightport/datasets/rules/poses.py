@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, object_column
-from weightport.datasets.faults import Fault, Mend, counted, object_fault
-from weightport.datasets.pose_checks import PoseCheck, check_poses
-from weightport.datasets.pose_mix_ups import Explanation, agree, undone
+from weightport.datasets.meshes.pose_checks import PoseCheck, check_poses
+from weightport.datasets.meshes.pose_mix_ups import Explanation, agree, undone
+from weightport.datasets.rules.faults import Fault, Mend, counted, object_fault
 from weightport.model.findings import SEVERITIES, Severity, rule
 from weightport.model.results import Progress, silent
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from weightport.datasets.mesh_files import read_mesh
-from weightport.datasets.voxels import voxel_points
+from weightport.datasets.meshes.files import read_mesh
+from weightport.datasets.meshes.voxels import voxel_points
 from weightport.model.shapes import TARGET_SHIFT, Mesh, Pose, ShapeTarget, to_view
 
 

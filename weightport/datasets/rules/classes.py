@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.faults import Fault, counted, object_fault
+from weightport.datasets.reading.text import UNDECODED
+from weightport.datasets.rules.faults import Fault, counted, object_fault
 from weightport.datasets.summary import class_counts
-from weightport.datasets.text import UNDECODED
 from weightport.model.findings import Finding, rule
 
 

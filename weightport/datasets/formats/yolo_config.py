@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 from weightport.datasets.keypoints import COCO_KEYPOINTS, Skeleton
-from weightport.datasets.source import Flaw
-from weightport.datasets.splits import split_called
-from weightport.datasets.text import UnreadableFile, read_lines, read_text
+from weightport.datasets.reading.source import Flaw
+from weightport.datasets.reading.splits import split_called
+from weightport.datasets.reading.text import UnreadableFile, read_lines, read_text
 from weightport.images import visible_files
 
 MAX_CLASSES = 100_000

@@ -8,12 +8,20 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from weightport.datasets.dataset import ImageRecord
-from weightport.datasets.drawn import Shape, add_shapes, box_around, ellipse, pasted, point_array, turned
-from weightport.datasets.folder import Folder
+from weightport.datasets.formats.drawn import (
+    Shape,
+    add_shapes,
+    box_around,
+    ellipse,
+    pasted,
+    point_array,
+    turned,
+)
 from weightport.datasets.masks import Mask
-from weightport.datasets.source import Collector, Source
-from weightport.datasets.splits import stated_split
-from weightport.datasets.text import UnreadableFile, number, pixel_count
+from weightport.datasets.reading.folder import Folder
+from weightport.datasets.reading.source import Collector, Source
+from weightport.datasets.reading.splits import stated_split
+from weightport.datasets.reading.text import UnreadableFile, number, pixel_count
 from weightport.images import MAX_PIXELS
 
 

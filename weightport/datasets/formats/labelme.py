@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image
 
 from weightport.datasets.dataset import ImageRecord
-from weightport.datasets.drawn import Shape, add_shapes, box_around, ellipse, pasted, point_array
-from weightport.datasets.folder import Folder
-from weightport.datasets.source import Collector, Source
-from weightport.datasets.text import pixel_count
+from weightport.datasets.formats.drawn import Shape, add_shapes, box_around, ellipse, pasted, point_array
+from weightport.datasets.reading.folder import Folder
+from weightport.datasets.reading.source import Collector, Source
+from weightport.datasets.reading.text import pixel_count
 
 
 def is_labelme(document: Any) -> bool:

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from weightport.datasets.dataset import Dataset, ImageRecord
-from weightport.datasets.faults import Fault, counted, image_fault
-from weightport.datasets.folder import base_name
+from weightport.datasets.reading.folder import base_name
+from weightport.datasets.rules.faults import Fault, counted, image_fault
 from weightport.images import ImageInfo, UnreadableImage, is_image_name, probe_image
 from weightport.model.findings import rule
 from weightport.model.results import Progress, Step

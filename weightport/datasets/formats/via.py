@@ -6,11 +6,11 @@ from collections import Counter
 from typing import Any
 
 from weightport.datasets.dataset import ImageRecord
-from weightport.datasets.drawn import Shape, add_shapes, ellipse, point_array
-from weightport.datasets.folder import Folder
-from weightport.datasets.sheet import Sheet
-from weightport.datasets.source import UNNAMED_CLASS, Collector, Flaw, Source
-from weightport.datasets.text import UnreadableFile, number
+from weightport.datasets.formats.drawn import Shape, add_shapes, ellipse, point_array
+from weightport.datasets.reading.folder import Folder
+from weightport.datasets.reading.sheet import Sheet
+from weightport.datasets.reading.source import UNNAMED_CLASS, Collector, Flaw, Source
+from weightport.datasets.reading.text import UnreadableFile, number
 
 _CLASS_ATTRIBUTES = ("class", "classes", "label", "category", "name", "names", "type", "object")
 

@@ -1,0 +1,1 @@
+"""A reader for each annotation format. Each gives a `Source`."""

@@ -1,0 +1,1 @@
+"""What the formats' readers share: text, tables, finding images and splits, and collecting objects."""

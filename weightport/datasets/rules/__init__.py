@@ -1,0 +1,1 @@
+"""The rules on data. `datasets.checking` runs them in order."""
