@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from weightport.model.convention_values import did_you_mean
 from weightport.model.errors import WeightportError
 from weightport.model.results import Result
+from weightport.model.words import did_you_mean
 
 _PACKAGE = Path(__file__).parents[1]
 

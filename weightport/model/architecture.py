@@ -6,6 +6,7 @@ from typing import Literal
 
 from weightport.model import names
 from weightport.model.modules import Affine, BatchNorm, GroupNorm, Module, output_width
+from weightport.model.words import counted
 
 _NORM_KINDS: dict[type, Literal["batch", "affine", "group"]] = {
     BatchNorm: "batch",
@@ -83,7 +84,7 @@ class Architecture:
             return self.body_name
         kind = next((head for head in ("mesh", "keypoint", "mask") if head in self.heads), "faster").title()
         neck = "" if self.body == "vgg" else f" {self.neck.upper()}"
-        classes = f", {self.classes} class{'es' * (self.classes != 1)}" if self.classes else ""
+        classes = f", {counted(self.classes, 'class')}" if self.classes else ""
         return f"{kind} R-CNN, {self.body_name}{neck}{classes}"
 
 

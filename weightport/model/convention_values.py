@@ -1,10 +1,10 @@
 """Conventions as they are written in flags, tables and files: checked, and turned into the field's type."""
 
 import math
-from difflib import get_close_matches
 from typing import Any, Literal, get_args, get_origin
 
 from weightport.model.conventions import ALL_FIELDS, Conventions
+from weightport.model.words import did_you_mean
 
 _POSITIVE = {
     "range",
@@ -18,11 +18,6 @@ _POSITIVE = {
     "proposals_before_nms",
     "proposals_after_nms",
 }
-
-
-def did_you_mean(word: str, known: Any) -> str:
-    close = get_close_matches(word, list(known), n=1)
-    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known)}."
 
 
 def convention_value(name: str, value: Any) -> Any:

@@ -10,6 +10,7 @@ from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
 from weightport.model.tensors import TensorFile
+from weightport.model.words import counted
 from weightport.tables.matching import Match
 from weightport.tables.networks import Network, wrapper_rule
 from weightport.tables.table import EXTRA, Traits
@@ -75,10 +76,6 @@ def _block_prefixes(mapped: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(filter(None, map(commonprefix, paths.values())))
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 @rule("missing-tensors")
 def missing_tensors(source: str, traits: Traits, accounting: Accounting) -> Iterator[Finding]:
     """The file lacks tensors that its network needs.
@@ -91,7 +88,7 @@ def missing_tensors(source: str, traits: Traits, accounting: Accounting) -> Iter
     if not keys:
         return
     what = ("VGG" if "vgg" in traits else "ResNet") + " detector" * ("detector" in traits)
-    more = f" and {_count(len(keys) - 1, 'other tensor')} are" if len(keys) > 1 else " is"
+    more = f" and {counted(len(keys) - 1, 'other tensor')} are" if len(keys) > 1 else " is"
     remedy = f"To see how each key was read: weightport inspect {quote(source)} --keys"
     if "backbone" not in accounting.missing.values():
         remedy += "\nThe backbone is whole: convert with --only backbone to take it alone."
@@ -118,7 +115,7 @@ def unread_tensors(file: TensorFile, layout: str, accounting: Accounting) -> Ite
         yield Finding.warning(
             "unread-tensors",
             where=file.tensors[unread[0]].key,
-            message=f"The {layout} table does not read {_count(len(unread), 'tensor')} of {file.source}.",
+            message=f"The {layout} table does not read {counted(len(unread), 'tensor')} of {file.source}.",
             items=tuple(f"{file.tensors[path].key} {file.tensors[path].shape}" for path in unread),
             remedy="If the network needs them, describe it in your own table and pass --mapping.",
         )

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from weightport.model.convention_values import as_text, convention_value, did_you_mean, same_value
+from weightport.model.convention_values import as_text, convention_value, same_value
 from weightport.model.conventions import INPUT_FIELDS, INPUT_PRESETS, Conventions, InputConvention
 from weightport.model.errors import WeightportError
 from weightport.model.reading import Reading
+from weightport.model.words import did_you_mean
 
 
 def stated_conventions(reading: Reading) -> dict[str, Any]:

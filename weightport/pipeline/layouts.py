@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from weightport.model.convention_values import did_you_mean
 from weightport.model.errors import WeightportError
 from weightport.model.reading import PathArgument
+from weightport.model.words import did_you_mean
 from weightport.tables.loading import builtin_layouts, load_table
 from weightport.tables.table import Table, Traits
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from weightport.configs.config import nested
 from weightport.configs.framework import Delivery, framework_named
-from weightport.configs.hub_json import FOLDER_WEIGHTS
+from weightport.configs.frameworks.hub_json import FOLDER_WEIGHTS
 from weightport.configs.reading import STAMP_KEY
 from weightport.containers.writing import write_tensors
 from weightport.files import check_output, replacing

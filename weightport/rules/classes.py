@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
 from weightport.model.modules import output_width
+from weightport.model.words import counted
 
 
 @rule("class-count")
@@ -37,7 +38,7 @@ def class_count(
     yield Finding.error(
         "class-count",
         where=key,
-        message=f"The head predicts {found} class{'es' * (found != 1)}, but {holder} has {expected}.",
+        message=f"The head predicts {counted(found, 'class')}, but {holder} has {expected}.",
         evidence=tuple(evidence),
         remedy="To train on these classes the head's outputs must be replaced. `weightport finetune` does "
         "that, and keeps the rows of the classes that both have.",

@@ -10,6 +10,7 @@ from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
 from weightport.model.modules import Affine, BatchNorm
+from weightport.model.words import counted
 
 REPAIR = (
     "Convert again from the source checkpoint, with `weightport convert`.\n"
@@ -30,7 +31,7 @@ def swapped_statistics(checkpoint: Checkpoint) -> Iterator[Finding]:
         yield Finding.error(
             "swapped-statistics",
             where=first.var.key,
-            message=f"The mean and the variance are swapped in {_norms(len(swapped))}.",
+            message=f"The mean and the variance are swapped in {counted(len(swapped), 'batch norm')}.",
             evidence=(
                 f"{first.var.key} is negative in {negative} of {first.var.size} channels, "
                 f"and {first.mean.key} in none.",
@@ -56,7 +57,7 @@ def negative_variance(checkpoint: Checkpoint) -> Iterator[Finding]:
         yield Finding.error(
             "negative-variance",
             where=bad[0][0].var.key,
-            message=f"The variance is negative in {_norms(len(bad))}, which makes the output NaN.",
+            message=f"The variance is negative in {counted(len(bad), 'batch norm')}, which makes the output NaN.",
             items=tuple(f"{norm.var.key}: {count} of {norm.var.size} channels" for norm, count in bad),
             remedy=REPAIR,
         )
@@ -84,7 +85,7 @@ def lost_norm_statistics(checkpoint: Checkpoint) -> Iterator[Finding]:
     yield Finding.error(
         "lost-norm-statistics",
         where=keys[0],
-        message=f"The running mean and variance are {state} {'all ' * everywhere}{_norms(len(lost))}.",
+        message=f"The running mean and variance are {state} {'all ' * everywhere}{counted(len(lost), 'batch norm')}.",
         items=() if everywhere or not keys[1:] else keys,
         remedy=REPAIR + (otherwise if missing and everywhere else ""),
     )
@@ -139,7 +140,3 @@ def _is_swapped(norm: BatchNorm, checkpoint: Checkpoint) -> bool:
     return _negative_channels(norm, checkpoint) > 0.05 * norm.var.size and bool(
         norm.mean.float64().min() >= 0
     )
-
-
-def _norms(count: int) -> str:
-    return f"{count} batch norm{'s' * (count != 1)}"

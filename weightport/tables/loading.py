@@ -11,8 +11,8 @@ import yaml
 from weightport import mappings
 from weightport.documents import compose_yaml, read_text
 from weightport.model import names
-from weightport.model.convention_values import did_you_mean
 from weightport.model.errors import WeightportError
+from weightport.model.words import did_you_mean
 from weightport.tables.loading_facts import READERS, load_facts
 from weightport.tables.nodes import Entry
 from weightport.tables.patterns import Pattern

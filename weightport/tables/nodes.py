@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 import yaml
 
 from weightport.documents import line_of, scalar_of
-from weightport.model.convention_values import did_you_mean
 from weightport.model.errors import WeightportError
+from weightport.model.words import did_you_mean
 
 _MAX_NESTING = 3
 

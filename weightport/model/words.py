@@ -1,0 +1,18 @@
+"""Phrases that messages share."""
+
+from collections.abc import Iterable
+
+
+def counted(count: int, noun: str, verb: str = "") -> str:
+    """`counted(2, "box", "is/are")` is "2 boxes are"."""
+    plural = noun + ("es" if noun.endswith(("x", "ss", "sh", "ch")) else "s")
+    one, _, many = verb.partition("/")
+    return f"{count:,} {noun if count == 1 else plural} {one if count == 1 else many}".rstrip()
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    choices = list(known)
+    close = get_close_matches(word, choices, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
