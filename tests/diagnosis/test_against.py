@@ -8,8 +8,8 @@ import weightport
 from tests.support.networks import tiny_backbone, tiny_detector
 from tests.support.places import RESNET18, RESNET50
 from tests.support.trained import folded, saved, trained_arrays
+from weightport.diagnosis.against.comparison import compare
 from weightport.diagnosis.calibration import generated_calibration
-from weightport.diagnosis.comparison import compare
 from weightport.model.conventions import INPUT_PRESETS
 from weightport.model.modules import Affine
 from weightport.model.tensors import Tensor

@@ -12,10 +12,10 @@ from weightport.datasets.checking import Checked
 from weightport.datasets.loading import check_dataset
 from weightport.detector.devices import choose_device
 from weightport.detector.preprocessing import ImageSize, checked_size
+from weightport.diagnosis.against.comparison import compare
+from weightport.diagnosis.against.detections import DetectionComparison, compare_detections
 from weightport.diagnosis.calibration import Calibration
 from weightport.diagnosis.causes import first_bad_layer, under_causes
-from weightport.diagnosis.comparison import compare
-from weightport.diagnosis.detections import DetectionComparison, compare_detections
 from weightport.diagnosis.examination import Examination, addressed, examine
 from weightport.diagnosis.first_step import FirstStep, first_step, initial_loss
 from weightport.files import check_output, write_text

@@ -10,6 +10,7 @@ from weightport.configs.config import Config
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 
+_PACKAGE, _FOLDER = "weightport.configs.frameworks", Path(__file__).with_name("frameworks")
 STAMP_COMMENT = "# weightport: "
 # Those whose configs users write themselves, and give with --config.
 USER_FRAMEWORKS = ("meshrcnn", "detectron2", "detectron", "mmdet")
@@ -77,10 +78,10 @@ class Framework:
 
 
 def framework_named(name: str) -> Framework:
-    """Each framework is a module of this package with a FRAMEWORK. Tables without one get plain YAML."""
+    """Each framework is a module of `frameworks` with a FRAMEWORK. Tables without one get plain YAML."""
     name = name or "plain"
-    is_ours = name.isidentifier() and Path(__file__).with_name(f"{name}.py").is_file()
-    found = getattr(import_module(f"weightport.configs.{name}"), "FRAMEWORK", None) if is_ours else None
+    is_ours = name.isidentifier() and (_FOLDER / f"{name}.py").is_file()
+    found = getattr(import_module(f"{_PACKAGE}.{name}"), "FRAMEWORK", None) if is_ours else None
     if found is None:
         raise WeightportError(f"There is no kind of config named {name}.", "Correct `config` in the table.")
     return found

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from weightport.diagnosis.effective import kernel_of
-from weightport.diagnosis.outputs import Differences
+from weightport.diagnosis.against.effective import kernel_of
+from weightport.diagnosis.against.outputs import Differences
+from weightport.diagnosis.against.search import Explanation
 from weightport.diagnosis.running import layer_key
-from weightport.diagnosis.search import Explanation
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
 

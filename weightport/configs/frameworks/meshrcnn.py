@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from weightport.configs import anatomy, detectron2
 from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import Delivery, Obstacle
+from weightport.configs.frameworks import anatomy, detectron2
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.shapes import MAX_ROI_COORDINATE, MESH_POOLED_SIDE, OCCUPIED
 

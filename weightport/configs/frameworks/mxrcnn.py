@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from weightport.configs import anatomy
 from weightport.configs.framework import Delivery, Framework
-from weightport.configs.mxrcnn_symbol import symbol_json
-from weightport.configs.plain import dump_yaml
+from weightport.configs.frameworks import anatomy
+from weightport.configs.frameworks.mxrcnn_symbol import symbol_json
+from weightport.configs.frameworks.plain import dump_yaml
 from weightport.model.checkpoint import Checkpoint
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from weightport.configs import anatomy
 from weightport.configs.framework import Delivery, Framework
+from weightport.configs.frameworks import anatomy
 from weightport.model.checkpoint import Checkpoint
 
 

@@ -10,8 +10,8 @@ from weightport.detector.agreement import Agreement, agreement
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import ImageSize, as_image
 from weightport.detector.structures import Detections
+from weightport.diagnosis.against.outputs import BOX_COMPONENTS
 from weightport.diagnosis.calibration import Calibration
-from weightport.diagnosis.outputs import BOX_COMPONENTS
 from weightport.diagnosis.running import full_precision
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS

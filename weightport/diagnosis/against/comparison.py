@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
+from weightport.diagnosis.against.difference import SETTING_REASONS, differs_from_source, other_architecture
+from weightport.diagnosis.against.effective import input_differences
+from weightport.diagnosis.against.mistakes import DROPPED_STATISTICS
+from weightport.diagnosis.against.outputs import Differences, output_differences
+from weightport.diagnosis.against.search import Explanation, explain
 from weightport.diagnosis.causes import confirmed, with_consequences
-from weightport.diagnosis.difference import SETTING_REASONS, differs_from_source, other_architecture
-from weightport.diagnosis.effective import input_differences
-from weightport.diagnosis.mistakes import DROPPED_STATISTICS
-from weightport.diagnosis.outputs import Differences, output_differences
 from weightport.diagnosis.running import layer_key
-from weightport.diagnosis.search import Explanation, explain
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, NotChecked

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from weightport.diagnosis.effective import (
+from weightport.diagnosis.against.effective import (
     EXACT,
     Scaling,
     kernel_of,
@@ -17,7 +17,7 @@ from weightport.diagnosis.effective import (
     row_factors,
     tidied,
 )
-from weightport.diagnosis.mistakes import Mistake, layer_mistakes, norm_mistakes
+from weightport.diagnosis.against.mistakes import Mistake, layer_mistakes, norm_mistakes
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import InputConvention

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from weightport.configs.anatomy import box_resolution, width
+from weightport.configs.frameworks.anatomy import box_resolution, width
 from weightport.configs.settings import SINGLE_STRIDE
 from weightport.model.checkpoint import Checkpoint
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from weightport.configs import anatomy
 from weightport.configs.config import nested
 from weightport.configs.framework import Delivery
+from weightport.configs.frameworks import anatomy
 from weightport.configs.python_text import assignments
 from weightport.configs.settings import PYRAMID_STRIDES, SINGLE_STRIDE
 from weightport.model.checkpoint import Checkpoint

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from weightport.configs import anatomy
 from weightport.configs.config import Config, Line
 from weightport.configs.framework import Delivery, Framework, Obstacle
-from weightport.configs.hub_json import FOLDER_WEIGHTS, dump_json, json_paths
+from weightport.configs.frameworks import anatomy
+from weightport.configs.frameworks.hub_json import FOLDER_WEIGHTS, dump_json, json_paths
 from weightport.model.checkpoint import Checkpoint
 
 _PREPROCESSOR = {

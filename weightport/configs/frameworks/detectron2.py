@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from weightport.configs import anatomy
 from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import Delivery, Framework, Obstacle
-from weightport.configs.plain import dump_yaml
+from weightport.configs.frameworks import anatomy
+from weightport.configs.frameworks.plain import dump_yaml
 from weightport.model.checkpoint import Checkpoint
 
 _NORMS = {"": "", "batch": "FrozenBN", "group": "GN"}

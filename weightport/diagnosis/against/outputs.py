@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from weightport.detector.network import Detector
-from weightport.diagnosis.effective import relative_error
+from weightport.diagnosis.against.effective import relative_error
 from weightport.diagnosis.running import build_network, ends_layer, run_body, watching
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint

@@ -6,7 +6,7 @@ from typing import Any
 
 from weightport.configs.config import UNKNOWN, Config, Line
 from weightport.configs.framework import Framework, Obstacle
-from weightport.configs.mmdet_writing import render, structure
+from weightport.configs.frameworks.mmdet_writing import render, structure
 from weightport.configs.python_text import python_literal
 
 CHECKED = {

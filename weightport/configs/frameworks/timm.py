@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from weightport.configs import anatomy
 from weightport.configs.config import Config, nested
 from weightport.configs.framework import Delivery, Framework, Obstacle
-from weightport.configs.hub_json import dump_json, json_paths
+from weightport.configs.frameworks import anatomy
+from weightport.configs.frameworks.hub_json import dump_json, json_paths
 from weightport.model.checkpoint import Checkpoint
 
 # Variants with a plain ResNet's names and shapes, which only their config tells apart.

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from weightport.configs import anatomy
-from weightport.configs.builders import builder_framework
+from weightport.configs.frameworks import anatomy
+from weightport.configs.frameworks.builders import builder_framework
 from weightport.model.checkpoint import Checkpoint
 
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from weightport.configs import anatomy
 from weightport.configs.config import Config
 from weightport.configs.framework import Delivery, Framework
+from weightport.configs.frameworks import anatomy
 from weightport.configs.python_text import assignments
 from weightport.model.checkpoint import Checkpoint
 

@@ -1,0 +1,1 @@
+"""`verify --against`: a converted file beside its source."""
