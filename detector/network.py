@@ -14,10 +14,10 @@ from weightport.detector.anchors import anchors
 from weightport.detector.backbone import Backbone
 from weightport.detector.heads import BoxHead, KeypointHead, MaskHead
 from weightport.detector.keypoints import decode_keypoints
+from weightport.detector.mesh.heads import ShapeHeads
 from weightport.detector.pooling import Pooler
 from weightport.detector.preprocessing import ImageSize
 from weightport.detector.rpn import Pyramid, Rpn, RpnOutputs, best_proposals
-from weightport.detector.shape_heads import ShapeHeads
 from weightport.detector.structures import Batch, Detections, Regions, Size, constant
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError

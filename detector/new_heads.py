@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from weightport.detector.bodies import stage_widths
+from weightport.detector.mesh.heads import shape_plans
 from weightport.detector.rpn import PYRAMID_STAGES
-from weightport.detector.shape_heads import shape_plans
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, Conventions

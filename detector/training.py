@@ -11,11 +11,11 @@ from torchvision.ops import roi_align
 from weightport.detector import boxes as box_ops
 from weightport.detector.heads import of_class
 from weightport.detector.keypoints import encode_keypoints
+from weightport.detector.mesh.losses import shape_losses
 from weightport.detector.network import REGION_SIDE, Detector, Levels
 from weightport.detector.pooling import Pooler
 from weightport.detector.rpn import RPN_WEIGHTS, RpnOutputs, best_proposals
 from weightport.detector.sampling import FOREGROUND, IGNORED, Samples, draw, match
-from weightport.detector.shape_losses import shape_losses
 from weightport.detector.structures import Batch, LossTerm, Regions, Size, Target, constant
 
 _ANCHOR_THRESHOLDS = (0, 0.3, 0.7)

@@ -9,9 +9,9 @@ import torch
 import trimesh
 
 from tests.support.networks import scene, tiny_detector
+from weightport.detector.mesh.losses import shape_losses
 from weightport.detector.network import Detector
 from weightport.detector.new_heads import with_heads
-from weightport.detector.shape_losses import shape_losses
 from weightport.detector.structures import Regions
 from weightport.detector.training import LossOptions, Trainable
 from weightport.model.errors import WeightportError

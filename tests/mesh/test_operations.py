@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from tests.support.places import DATA
-from weightport.detector import mesh_ops
-from weightport.detector.mesh_ops import Graph, Meshes
-from weightport.detector.shape_heads import GraphConv
+from weightport.detector.mesh import operations
+from weightport.detector.mesh.heads import GraphConv
+from weightport.detector.mesh.operations import Graph, Meshes
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.modules import Linear
 from weightport.model.tensors import Tensor
@@ -28,7 +28,7 @@ def recorded(request):
 
 @pytest.fixture
 def meshes(recorded):
-    cubes = mesh_ops.cubify(recorded["cubify_probs"] >= 0.2)
+    cubes = operations.cubify(recorded["cubify_probs"] >= 0.2)
     return Meshes(recorded["verts"].requires_grad_(), cubes.faces, cubes.vertex_counts, cubes.face_counts)
 
 
@@ -42,7 +42,7 @@ def oriented(faces):
 
 
 def test_cubify_gives_pytorch3ds_vertices_and_triangles(recorded):
-    cubes = mesh_ops.cubify(recorded["cubify_probs"] >= 0.2)
+    cubes = operations.cubify(recorded["cubify_probs"] >= 0.2)
 
     assert cubes.vertex_counts == recorded["cubify_num_verts"].tolist()
     assert_close(cubes.vertices, recorded["cubify_verts"])
@@ -53,7 +53,7 @@ def test_cubify_gives_pytorch3ds_vertices_and_triangles(recorded):
 @given(arrays(bool, array_shapes(min_dims=4, max_dims=4, min_side=2, max_side=4)))
 def test_cubes_enclose_exactly_the_occupied_volume(grids):
     cell = np.prod([2 / (side - 1) for side in grids.shape[1:]])
-    for grid, (vertices, faces) in zip(grids, mesh_ops.cubify(torch.from_numpy(grids)), strict=True):
+    for grid, (vertices, faces) in zip(grids, operations.cubify(torch.from_numpy(grids)), strict=True):
         volume = torch.linalg.det(vertices[faces].double()).sum().item() / 6
         assert volume == pytest.approx(grid.sum() * cell, abs=1e-4)
 
@@ -65,7 +65,9 @@ def test_graph_has_each_recorded_edge_both_ways(recorded, meshes):
 
 
 def test_vertex_alignment_matches(recorded, meshes):
-    assert_close(mesh_ops.align_vertices(recorded["vert_align_features"], meshes), recorded["vert_align_out"])
+    assert_close(
+        operations.align_vertices(recorded["vert_align_features"], meshes), recorded["vert_align_out"]
+    )
 
 
 def test_neighbour_sums_have_the_gradient_of_the_adjacency_matrix(recorded, meshes):
@@ -80,7 +82,7 @@ def test_neighbour_sums_have_the_gradient_of_the_adjacency_matrix(recorded, mesh
 
 
 def test_edge_loss_and_its_gradient_match(recorded, meshes):
-    loss = mesh_ops.mean_squared_edges(meshes, Graph.of(meshes)).mean()
+    loss = operations.mean_squared_edges(meshes, Graph.of(meshes)).mean()
 
     assert_close(loss, recorded["edge_loss"])
     assert_close(torch.autograd.grad(loss, meshes.vertices)[0], recorded["edge_loss_grad"])
@@ -89,7 +91,7 @@ def test_edge_loss_and_its_gradient_match(recorded, meshes):
 def test_chamfer_and_normal_losses_and_their_gradients_match(recorded):
     x, x_normals = recorded["chamfer_x"].requires_grad_(), recorded["chamfer_x_normals"].requires_grad_()
     y, y_normals = recorded["chamfer_y"], recorded["chamfer_y_normals"]
-    pairs = [mesh_ops.surface_distances((x[i], x_normals[i]), (y[i], y_normals[i])) for i in (0, 2)]
+    pairs = [operations.surface_distances((x[i], x_normals[i]), (y[i], y_normals[i])) for i in (0, 2)]
     chamfer, normal = (sum(values) / 2 for values in zip(*pairs, strict=True))
 
     assert_close(chamfer, recorded["chamfer_loss"])
@@ -102,7 +104,7 @@ def test_points_are_spread_evenly_by_area():
     small, large = [[0.0, 0, 0], [1, 0, 0], [0, 1, 0]], [[0.0, 0, 5], [0, 3, 5], [1, 0, 5]]
     faces = torch.tensor([[0, 1, 2], [0, 0, 1], [3, 4, 5]])  # the second has no area
 
-    points, normals = mesh_ops.sample_surface(
+    points, normals = operations.sample_surface(
         torch.tensor(small + large), faces, 20_000, torch.Generator().manual_seed(0)
     )
 

@@ -9,7 +9,7 @@ from tests.support.places import shared
 from weightport.datasets.meshes.files import obj_text
 from weightport.datasets.meshes.pose_fields import read_pose
 from weightport.datasets.meshes.targets import shape_target
-from weightport.detector.mesh_targets import depth_target, to_roi_frame, voxel_target
+from weightport.detector.mesh.targets import depth_target, to_roi_frame, voxel_target
 from weightport.model.shapes import Mesh, PredictedShape
 
 

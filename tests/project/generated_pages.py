@@ -50,7 +50,7 @@ _RULE_GROUPS = {
     "Files and conversion": ("model", "containers", "pipeline", "api", "export"),
     "Weights and activations": ("rules", "diagnosis"),
     "Datasets": ("datasets",),
-    "Training and prediction": ("training", "batches", "report"),
+    "Training and prediction": ("training", "evaluation", "batches", "report"),
 }
 
 

@@ -35,7 +35,8 @@ def test_a_generated_page_is_current(name):
 
 def test_every_rule_that_can_fire_is_documented_once():
     documented = Counter(name for name, text, _ in documented_rules() if text)
-    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "weightport").glob("*/*.py"))
+    paths = (path for package in (ROOT / "weightport").iterdir() for path in package.rglob("*.py"))
+    source = "".join(path.read_text(encoding="utf-8") for path in paths)
     fired = set(re.findall(r'Finding(?:\.\w+)?\(\s*"([a-z0-9-]+)"', source))
     assert len(fired) > 40
     assert fired <= set(documented)

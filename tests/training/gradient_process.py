@@ -7,7 +7,7 @@ import torch
 
 from tests.support.runs import CPU, job_for
 from weightport.training.learner import Learner
-from weightport.training.ranks import joined_as_follower
+from weightport.training.processes import joined_as_follower
 
 STEPS = 2
 CASES = {

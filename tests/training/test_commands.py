@@ -18,8 +18,8 @@ from tests.support.networks import tiny_backbone, tiny_detector
 from tests.support.places import RESNET18, shared
 from tests.support.runs import KEYPOINTS, QUICK, write_dataset, write_detector
 from weightport import check_data, finetune
+from weightport.datasets.demo_shapes import write_shapes
 from weightport.pipeline.opening import open_checkpoint
-from weightport.training.shapes_example import write_shapes
 
 SMALL = ("--image-size", 64, "--rois", 16, "--no-verify", "--device", "cpu")
 

@@ -16,7 +16,7 @@ from tests.support.runs import CPU, QUICK, assert_same_weights, write_dataset
 from tests.training.gradient_process import CASES, computed
 from weightport import ChecksFailed, WeightportError, finetune
 from weightport.model.results import Step
-from weightport.training import ranks as ranks_module
+from weightport.training import processes as launching
 from weightport.training.ranks import Ranks
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -93,8 +93,8 @@ def test_two_processes_explain_a_divergence_and_do_not_hang(weights, data, tmp_p
 
 @pytest.mark.slow
 def test_a_lost_process_is_reported_and_the_run_resumes(weights, data, tmp_path, monkeypatch):
-    started, start = [], ranks_module._start_follower
-    monkeypatch.setattr(ranks_module, "_start_follower", lambda *a: started.append(start(*a)) or started[-1])
+    started, start = [], launching._start_follower
+    monkeypatch.setattr(launching, "_start_follower", lambda *a: started.append(start(*a)) or started[-1])
 
     def kill_the_other(event):
         if isinstance(event, Step) and (event.task, event.done) == ("training", 2):

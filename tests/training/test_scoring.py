@@ -5,11 +5,11 @@ import pytest
 from pycocotools import mask as coco_mask
 
 from tests.support.networks import tiny_detector
+from weightport.evaluation.detecting import Answer
+from weightport.evaluation.matching import in_detector_order
+from weightport.evaluation.scoring import score
 from weightport.model.errors import ChecksFailed
-from weightport.training.detecting import Answer
 from weightport.training.history import History
-from weightport.training.matching import in_detector_order
-from weightport.training.scoring import score
 
 TASKS = ("box", "mask", "keypoint")
 

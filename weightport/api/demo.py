@@ -7,13 +7,13 @@ from typing import Any
 from weightport.api.convert import convert
 from weightport.api.finetune import Finetuned, finetune
 from weightport.api.verify import verify
+from weightport.datasets.demo_shapes import write_shapes
 from weightport.files import new_folder
 from weightport.model.errors import stop_on_errors
 from weightport.model.reading import PathArgument
 from weightport.model.results import Progress, Result, silent
 from weightport.training.run_folder import RUNS, check_unused
 from weightport.training.settings import check_values
-from weightport.training.shapes_example import write_shapes
 
 SOURCE = "hf://timm/resnet18.a1_in1k"
 STEPS, SIDE = 100, 128

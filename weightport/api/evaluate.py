@@ -10,6 +10,10 @@ from weightport.datasets.dataset import Dataset
 from weightport.datasets.loading import evaluation_data
 from weightport.detector.devices import choose_device
 from weightport.detector.network import Detector
+from weightport.evaluation.detecting import answers, overflows
+from weightport.evaluation.matching import in_detector_order
+from weightport.evaluation.score_files import SCORE_FILES, write_scores
+from weightport.evaluation.scoring import Metrics, coco_results, images_without_masks, scorable_tasks, score
 from weightport.files import check_output, new_folder, write_text
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
@@ -19,11 +23,7 @@ from weightport.model.results import Progress, Result, Step, silent
 from weightport.pipeline.config_check import check_config
 from weightport.pipeline.opening import open_checkpoint
 from weightport.rules.weights import as_warnings, check_weights
-from weightport.training.detecting import answers, overflows
-from weightport.training.matching import in_detector_order
 from weightport.training.run_folder import RUNS
-from weightport.training.score_files import SCORE_FILES, write_scores
-from weightport.training.scoring import Metrics, coco_results, images_without_masks, scorable_tasks, score
 from weightport.training.settings import check_values
 from weightport.training.start import at_size
 

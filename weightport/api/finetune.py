@@ -10,6 +10,7 @@ from typing import Any, Unpack, cast
 import torch
 
 from weightport.detector.devices import choose_device
+from weightport.evaluation.scoring import Metrics
 from weightport.model.errors import ChecksFailed, WeightportError
 from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, Result, silent
@@ -17,16 +18,15 @@ from weightport.training.failures import skipped_steps
 from weightport.training.job import Job
 from weightport.training.loop import train
 from weightport.training.preparing import Prepared, new_run, resumed_run
-from weightport.training.ranks import (
-    Ranks,
+from weightport.training.processes import (
     check_devices,
     joined_by_torchrun,
     threads_shared,
     torchrun_processes,
     with_followers,
 )
+from weightport.training.ranks import Ranks
 from weightport.training.run_folder import find_run
-from weightport.training.scoring import Metrics
 from weightport.training.settings import Sources, Wishes, check_values, flag_of, read_yaml
 
 

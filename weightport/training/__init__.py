@@ -1,1 +1,1 @@
-"""The fine-tuning loop, its schedule, the run folder and evaluation."""
+"""The fine-tuning loop, its schedule and the run folder."""

@@ -11,7 +11,7 @@ import torch
 from weightport.model.errors import ChecksFailed
 from weightport.model.results import silent
 from weightport.training.loop import train
-from weightport.training.ranks import joined_as_follower
+from weightport.training.processes import joined_as_follower
 
 
 def _end_with_the_first() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from weightport.training.scoring import Metrics
+from weightport.evaluation.scoring import Metrics
 
 RECENT_STEPS = 20
 

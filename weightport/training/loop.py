@@ -13,17 +13,17 @@ from typing import Any
 import torch
 
 from weightport.batches.prefetch import prefetched
+from weightport.evaluation.detecting import answers
+from weightport.evaluation.scoring import scorable_tasks, score
 from weightport.model.errors import ChecksFailed
 from weightport.model.results import Progress, Step
 from weightport.training import failures
-from weightport.training.detecting import answers
 from weightport.training.history import History
 from weightport.training.interrupts import deferred_interrupts
 from weightport.training.job import Job
 from weightport.training.learner import Learner, Outcome, Share
 from weightport.training.ranks import Ranks
 from weightport.training.recorder import Recorder
-from weightport.training.scoring import scorable_tasks, score
 
 ROWS = 100  # of results.csv, about
 MOST_STEPS_PER_ROW = 100

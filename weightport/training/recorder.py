@@ -9,17 +9,18 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from weightport.batches.examples import Example
+from weightport.evaluation.detecting import Answer
+from weightport.evaluation.pictures import write_picture
+from weightport.evaluation.score_files import write_csv, write_scores
+from weightport.evaluation.scoring import Scores
 from weightport.files import write_text
 from weightport.pipeline.saving import save_checkpoint
 from weightport.report import plots
-from weightport.training.detecting import Answer
 from weightport.training.failures import Failure
 from weightport.training.history import History
 from weightport.training.job import Job
 from weightport.training.learner import Learner
-from weightport.training.pictures import batch_sheet, write_picture
-from weightport.training.score_files import write_csv, write_scores
-from weightport.training.scoring import Scores
+from weightport.training.pictures import batch_sheet
 from weightport.training.state import State, fingerprint, write_state
 
 LEAST_SECONDS_BETWEEN_SAVES = 60

@@ -12,9 +12,9 @@ from pycocotools.cocoeval import COCOeval
 
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.ground_truth import ground_truth, own_image_ids
+from weightport.evaluation.detecting import Answer
+from weightport.evaluation.mesh_ap import mesh_ap_by_class, mesh_metrics
 from weightport.model.checkpoint import Checkpoint
-from weightport.training.detecting import Answer
-from weightport.training.mesh_ap import mesh_ap_by_class, mesh_metrics
 
 Metrics = dict[str, dict[str, float | None]]
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from weightport.detector.mesh_ops import mean_squared_edges, sample_surface, surface_distances
-from weightport.detector.mesh_targets import depth_target, to_roi_frame, voxel_target
-from weightport.detector.shape_heads import ShapeHeads
+from weightport.detector.mesh.heads import ShapeHeads
+from weightport.detector.mesh.operations import mean_squared_edges, sample_surface, surface_distances
+from weightport.detector.mesh.targets import depth_target, to_roi_frame, voxel_target
 from weightport.detector.structures import LossTerm, Regions, Target, constant
 from weightport.model.shapes import MAX_ROI_COORDINATE, OCCUPIED, ShapeTarget
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from weightport.datasets.dataset import Dataset
+from weightport.evaluation.detecting import Answer
+from weightport.evaluation.pictures import comparison_sheet, write_picture
+from weightport.evaluation.scoring import Scores
 from weightport.files import write_text
 from weightport.report import plots
-from weightport.training.detecting import Answer
-from weightport.training.pictures import comparison_sheet, write_picture
-from weightport.training.scoring import Scores
 
 SCORE_FILES = ("per_class.csv", "per_class.png", "precision_recall.png", "predictions.jpg")
 

@@ -14,8 +14,8 @@ from weightport.detector.masks import each_mask
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import as_image
 from weightport.detector.structures import Detections
+from weightport.evaluation.mesh_ap import ComparedImage, compare_shapes
 from weightport.model.findings import Finding
-from weightport.training.mesh_ap import ComparedImage, compare_shapes
 
 LOADERS = 2
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from weightport.detector.heads import of_class
 from weightport.detector.layers import Conv, Deconv, Linear, Stack, build
-from weightport.detector.mesh_ops import Graph, Meshes, align_vertices, cubify
+from weightport.detector.mesh.operations import Graph, Meshes, align_vertices, cubify
 from weightport.detector.structures import Regions
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError

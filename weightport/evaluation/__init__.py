@@ -1,0 +1,1 @@
+"""Running a detector on labelled images, and scoring what it finds."""
