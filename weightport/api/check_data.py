@@ -1,7 +1,6 @@
 """Find what would break or weaken training on a dataset."""
 
 import shlex
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from weightport.datasets.checking import DEFAULT_IMAGE_SIZE, Checked, Outcome
 from weightport.datasets.fixing import Change, renumberings, write_coco
 from weightport.datasets.loading import check_dataset
-from weightport.datasets.summary import SplitSummary, class_counts, split_summaries
+from weightport.datasets.summary import SplitSummary, split_summaries
 from weightport.files import check_output, write_text
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding
@@ -84,7 +83,7 @@ def check_data(
 
     checked = check_dataset(data, image_size=image_size, progress=progress)
     for path in targets:
-        check_output(path, force=force, inputs=_inputs(checked))
+        check_output(path, force=force, inputs=checked.inputs)
     annotations = checked.annotations
     images, objects = annotations.counts()
     result = DataCheck(
@@ -94,7 +93,7 @@ def check_data(
         images=images,
         objects=objects,
         classes=annotations.dataset.classes,
-        class_counts=tuple(class_counts(annotations.dataset).tolist()),
+        class_counts=tuple(annotations.dataset.class_counts.tolist()),
         splits=split_summaries(annotations),
         tasks=checked.dataset.tasks if not checked.halted and len(checked.dataset.objects) else (),
     )
@@ -132,18 +131,6 @@ def _after_fix(outcome: Outcome, output: Path) -> Finding:
         return finding
     severity = "warning" if finding.severity == "error" else finding.severity
     return replace(finding, severity=severity, remedy=f"In {shlex.quote(str(output))}: {outcome.change}.")
-
-
-def _inputs(checked: Checked) -> Iterator[Path]:
-    annotations = checked.annotations
-    root = annotations.folder.root
-    for source in (*annotations.sources, *annotations.passed_over):
-        names = {
-            source.name,
-            *(name for image in source.dataset.images for name in (image.source, image.path)),
-        }
-        yield from (Path(root, name) for name in names if name)
-    yield from (Path(root, name) for name in annotations.unreadable)
 
 
 def _training_batch(checked: Checked, image_size: int) -> "list[Image.Image]":

@@ -1,7 +1,8 @@
 """Runs the rules on data in order. Each sees the dataset as the last left it, so a cause shows once."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from weightport.datasets.dataset import Dataset
 from weightport.datasets.rules import boxes, classes, frames, images, keypoints, masks, sources
 from weightport.datasets.rules.box_convention import box_convention
 from weightport.datasets.rules.faults import Fault
+from weightport.datasets.rules.mask_extents import measure_masks
 from weightport.datasets.rules.poses import pose_faults
+from weightport.datasets.rules.probes import Probes, probe_images
 from weightport.datasets.rules.sources import flaw_items
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
@@ -54,7 +57,7 @@ class Checked:
 
     annotations: Annotations
     dataset: Dataset
-    probes: images.Probes = field(default_factory=dict)
+    probes: Probes = field(default_factory=dict)
     outcomes: list[Outcome] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
     halted: bool = False
@@ -62,6 +65,11 @@ class Checked:
     @property
     def findings(self) -> list[Finding]:
         return [outcome.finding for outcome in self.outcomes]
+
+    @property
+    def inputs(self) -> Iterator[Path]:
+        """The dataset's files, which no output may replace."""
+        return self.annotations.files()
 
     def apply(self, faults: Iterable[Fault]) -> bool:
         """Record one rule's faults, and make their repairs. True if one of them halts the checks."""
@@ -114,7 +122,7 @@ def check(
 def _check_images(checked: Checked, open_images: bool, progress: Progress) -> None:
     checked.apply(images.missing_image(checked.dataset))
     if open_images:
-        checked.probes = images.probe_images(checked.dataset, progress)
+        checked.probes = probe_images(checked.dataset, progress)
     if checked.probes:
         checked.apply(images.corrupt_image(checked.dataset, checked.probes))
         checked.apply(frames.exif_rotation(checked.dataset, checked.probes))
@@ -130,12 +138,12 @@ def _check_images(checked: Checked, open_images: bool, progress: Progress) -> No
 
 
 def _check_geometry(checked: Checked, image_size: int, progress: Progress) -> None:
-    checked.dataset, defects = masks.measure_masks(checked.dataset, progress)
+    checked.dataset, defects = measure_masks(checked.dataset, progress)
     checked.apply(masks.bad_mask(checked.dataset, defects))
     rules: dict[str, Callable[[Dataset], Iterable[Fault]]] = {
         "missing-box": boxes.missing_box,
         "box-convention": box_convention,
-        "box-mask-mismatch": _mismatch_with_consequences,
+        "box-mask-mismatch": masks.box_mask_mismatch,
         "degenerate-box": boxes.degenerate_box,
         "box-outside-image": boxes.box_outside_image,
         "bad-keypoint": keypoints.bad_keypoint,
@@ -155,23 +163,6 @@ def _check_geometry(checked: Checked, image_size: int, progress: Progress) -> No
         checked.not_checked.append(NotChecked("box-convention, box-outside-image, tiny-object", reason))
     elif checked.dataset.objects.has_pose.any():
         checked.apply(pose_faults(checked.dataset, progress))
-
-
-def _mismatch_with_consequences(dataset: Dataset) -> Iterable[Fault]:
-    """Wrong boxes that also lack area or leave the image are named as such, under their cause."""
-    for fault in masks.box_mask_mismatch(dataset):
-        if fault.finding.severity != "error":
-            yield fault
-            continue
-        wrong = dataset.with_objects(fault.objects)
-        follow = (*boxes.degenerate_box(wrong), *boxes.box_outside_image(wrong))
-        consequences = tuple(
-            replace(
-                f.finding, message=f.finding.message.partition(", and will")[0].rstrip(".") + ".", remedy=""
-            )
-            for f in follow
-        )
-        yield replace(fault, finding=replace(fault.finding, consequences=consequences))
 
 
 def _exhibits(dataset: Dataset, fault: Fault) -> tuple[Exhibit, ...]:

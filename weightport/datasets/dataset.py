@@ -45,6 +45,11 @@ class ImageRecord:
     upright: bool = True
     notation: Notation = CORNERS
 
+    @property
+    def identity(self) -> object:
+        """Equal for records of one file. A file that was not found is known by its name and split."""
+        return self.path or (self.name, self.split)
+
     def open(self) -> Image.Image:
         """8-bit RGB, in the frame of the labels."""
         return open_image(self.path, upright=self.upright)
@@ -133,6 +138,10 @@ class Dataset:
         labelled = {"mask": objects.has_mask, "keypoint": objects.has_keypoints, "mesh": objects.has_pose}
         return ("box", *(task for task, has in labelled.items() if (has & ~objects.crowd).any()))
 
+    @property
+    def class_counts(self) -> np.ndarray:
+        return np.bincount(self.objects.labels, minlength=len(self.classes))
+
     def rows_of(self, image: int) -> slice:
         start, stop = np.searchsorted(self.objects.image, [image, image + 1])
         return slice(int(start), int(stop))
@@ -214,3 +223,36 @@ def _present(column: np.ndarray) -> np.ndarray:
 def object_column(values: Iterable[Any]) -> np.ndarray:
     """A (N,) array of Python objects, even where they are sequences."""
     return np.fromiter(values, object)
+
+
+def joined(parts: Sequence[Dataset], classes: Sequence[str]) -> Dataset:
+    """Classes and keypoints are matched by name, since ids can differ from file to file."""
+    if len(parts) == 1 and parts[0].classes == tuple(classes):
+        return parts[0]
+    own_ids: dict[str, int | str] = {}
+    for part in parts:
+        for name, own in zip(part.classes, part.class_ids, strict=True):
+            own_ids.setdefault(name, own)
+    class_ids = tuple(own_ids.get(name, -1) for name in classes)
+    if len(own_ids) < len(classes) or len(set(class_ids)) < len(classes):
+        class_ids = parts[0].with_classes(classes).class_ids
+
+    skeleton = Skeleton.union([part.skeleton for part in parts if part.skeleton])
+    position = {name: label for label, name in enumerate(classes)}
+    tables, first_image = [], 0
+    for part in parts:
+        keypoints = np.zeros((len(part.objects), len(skeleton.names), 3))
+        if part.skeleton:
+            keypoints[:, [skeleton.names.index(name) for name in part.skeleton.names]] = (
+                part.objects.keypoints
+            )
+        labels = np.array([position[name] for name in part.classes], np.int64)[part.objects.labels]
+        tables.append(
+            replace(part.objects, image=part.objects.image + first_image, labels=labels, keypoints=keypoints)
+        )
+        first_image += len(part)
+    columns = (
+        np.concatenate([getattr(table, column.name) for table in tables]) for column in fields(Objects)
+    )
+    images = tuple(image for part in parts for image in part.images)
+    return Dataset(images, Objects(*columns), tuple(classes), class_ids, skeleton if skeleton.names else None)

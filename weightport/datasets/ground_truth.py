@@ -10,6 +10,7 @@ from pycocotools.coco import COCO
 
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.masks import RunLengths, coco_rle
+from weightport.datasets.reading.folder import base_name
 
 
 def ground_truth(dataset: Dataset) -> COCO:
@@ -43,8 +44,7 @@ def ground_truth(dataset: Dataset) -> COCO:
 def own_image_ids(dataset: Dataset) -> list[int | str]:
     """For COCO results: the dataset's own id of each image, or its file's stem where the format has none."""
     return [
-        image.name.replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0] if image.id is None else image.id
-        for image in dataset.images
+        base_name(image.name).rsplit(".", 1)[0] if image.id is None else image.id for image in dataset.images
     ]
 
 

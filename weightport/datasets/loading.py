@@ -3,26 +3,21 @@
 These raise only when nothing usable can be read. Callers stop on errors among the findings.
 """
 
-import hashlib
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from weightport.datasets.annotations import Annotations, read_annotations
 from weightport.datasets.checking import Checked, check
 from weightport.datasets.dataset import UNSPLIT, Dataset
-from weightport.datasets.reading.folder import base_name
+from weightport.datasets.hold_out import hold_out
 from weightport.datasets.reading.source import Source
 from weightport.datasets.reading.splits import split_called, split_in
-from weightport.datasets.rules.faults import counted
-from weightport.datasets.rules.images import picture_key
 from weightport.model.errors import WeightportError
-from weightport.model.findings import Finding, NotChecked, rule
+from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
+from weightport.model.words import counted
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2000
 _TRAINABLE = ("train", "trainval", UNSPLIT)
 
 
@@ -115,57 +110,6 @@ def evaluation_data(
         )
     checked = check(whole.only(parts), image_size=image_size, progress=progress)
     return EvaluationData(checked.dataset, wanted, tuple(checked.findings), tuple(checked.not_checked))
-
-
-@rule("validation-split")
-def hold_out(checked: Checked, seed: int) -> tuple[Dataset, Dataset, Finding]:
-    """The dataset has no validation split, so 15% of its training images (at most 2,000) are held out.
-
-    The choice follows from `--seed` and the images' names, and `evaluate --split val` makes the same one.
-    Copies of a picture stay together, and every class keeps an example in train. To choose yourself, give
-    `--val`. The note also tells of images that belong to no split and are not used.
-    """
-    dataset = checked.dataset
-    objects = dataset.objects[~dataset.objects.crowd]
-    copies: dict[object, list[int]] = {}
-    for n, image in enumerate(dataset.images):
-        copies.setdefault(picture_key(image, checked.probes), []).append(n)
-
-    def lot(group: list[int]) -> bytes:
-        name = base_name(dataset.images[group[0]].path)
-        return hashlib.sha1(f"{seed} {name}".encode(errors="replace")).digest()
-
-    bounds = np.searchsorted(objects.image, np.arange(len(dataset) + 1))
-    left = np.bincount(objects.labels, minlength=len(dataset.classes))
-    wanted = min(_MOST_HELD_OUT, max(1, round(_HELD_OUT_SHARE * len(dataset))))
-    held: list[int] = []
-    for group in sorted(copies.values(), key=lot):
-        labels = np.concatenate([objects.labels[bounds[n] : bounds[n + 1]] for n in group])
-        taken = np.bincount(labels, minlength=len(left))
-        if (held or len(labels)) and (left > taken)[labels].all():  # the first must have something to score
-            held += group
-            left -= taken
-        if len(held) >= wanted:
-            break
-    where = str(checked.annotations.path)
-    if held:
-        message = (
-            f"There is no validation split, so {len(held):,} of {counted(len(dataset), 'training image')} "
-        )
-        message += f"{'is' if len(held) == 1 else 'are'} held out (seed {seed})."
-        finding = Finding.note(
-            "validation-split", where=where, message=message, remedy="Give --val to choose them."
-        )
-    else:
-        message = "There is no validation split, and too few labelled images to hold any out."
-        finding = Finding.warning(
-            "validation-split", where=where, message=message, remedy="Give one with --val."
-        )
-    return (
-        dataset.with_images(np.setdiff1d(np.arange(len(dataset)), held)),
-        dataset.with_images(held),
-        finding,
-    )
 
 
 def _training_split(annotations: Annotations) -> str:

@@ -67,6 +67,12 @@ def encode_mask(plane: np.ndarray) -> RunLengths:
     return _from_coco(rle | {"counts": rle["counts"].decode()})
 
 
+def plane_box(plane: np.ndarray) -> tuple[float, float, float, float]:
+    """x1, y1, x2, y2 around what is true in (height, width); NaN if nothing is."""
+    xs, ys = np.flatnonzero(plane.any(axis=0)), np.flatnonzero(plane.any(axis=1))
+    return (float(xs[0]), float(ys[0]), float(xs[-1] + 1), float(ys[-1] + 1)) if len(xs) else (np.nan,) * 4
+
+
 def run_length_box(runs: np.ndarray, height: int) -> tuple[float, float, float, float]:
     """x1, y1, x2, y2 around the foreground; NaN if there is none."""
     ends = np.cumsum(runs)

@@ -1,12 +1,14 @@
-"""A dataset in numbers."""
+"""A dataset in numbers and in a line, as the terminal and the report both give it."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from weightport.datasets.annotations import Annotations
-from weightport.datasets.dataset import Dataset
+from weightport.model.findings import Finding
+from weightport.model.words import counted
 
 
 @dataclass(frozen=True)
@@ -41,5 +43,12 @@ def split_summaries(annotations: Annotations) -> tuple[SplitSummary, ...]:
     return tuple(summaries)
 
 
-def class_counts(dataset: Dataset) -> np.ndarray:
-    return np.bincount(dataset.objects.labels, minlength=len(dataset.classes))
+def totals(images: int, objects: int, classes: int) -> str:
+    return f"{counted(images, 'image')}, {counted(objects, 'object')}, {counted(classes, 'class')}"
+
+
+def verdict(findings: Sequence[Finding]) -> str:
+    errors, warnings = (sum(f.severity == severity for f in findings) for severity in ("error", "warning"))
+    if errors:
+        return f"{counted(errors, 'error')} and {counted(warnings, 'warning')}. Errors stop training."
+    return f"No errors, {counted(warnings, 'warning')}." if warnings else "No errors or warnings."

@@ -9,10 +9,8 @@ from PIL import Image, ImageDraw
 
 from weightport.datasets.checking import Checked, Exhibit
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.rules.boxes import training_scales
-from weightport.datasets.rules.faults import counted, verdict
-from weightport.datasets.rules.geometry import sides
-from weightport.datasets.summary import class_counts, split_summaries
+from weightport.datasets.geometry import sides, sides_in_training
+from weightport.datasets.summary import split_summaries, totals, verdict
 from weightport.images import UnreadableImage
 from weightport.model.findings import SEVERITIES
 from weightport.report.drawing import class_colour, draw_objects
@@ -44,7 +42,7 @@ def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: int)
     annotations, dataset = checked.annotations, checked.dataset
     images, objects = annotations.counts()
     outcomes = sorted(checked.outcomes, key=lambda outcome: SEVERITIES.index(outcome.finding.severity))
-    scaled = sides(dataset.objects.boxes) * training_scales(dataset, image_size)[dataset.objects.image, None]
+    scaled = sides_in_training(dataset, image_size)
     measured = (scaled > 0).all(axis=1) & np.isfinite(scaled).all(axis=1) & ~dataset.objects.crowd
     scaled, labels = scaled[measured], dataset.objects.labels[measured]
     kept = len({image.path for image in dataset.images} - {""})
@@ -57,8 +55,8 @@ def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: int)
         facts=[
             ("Dataset", annotations.path),
             ("Format", annotations.format),
-            ("Annotated", _totals(images, objects, len(annotations.classes))),
-            ("After cleaning", _totals(kept, len(dataset.objects), len(dataset.classes))),
+            ("Annotated", totals(images, objects, len(annotations.classes))),
+            ("After cleaning", totals(kept, len(dataset.objects), len(dataset.classes))),
         ],
         splits=split_summaries(annotations),
         cards=[(o.finding, list(filter(None, map(_exhibit, o.exhibits)))) for o in outcomes],
@@ -81,17 +79,13 @@ def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: int)
     )
 
 
-def _totals(images: int, objects: int, classes: int) -> str:
-    return f"{counted(images, 'image')}, {counted(objects, 'object')}, {counted(classes, 'class')}"
-
-
 def _bars(names: Sequence[str], counts: np.ndarray) -> list[_Bar]:
     longest = counts.max(initial=1)
     return [_Bar(name, int(count), count / longest) for name, count in zip(names, counts, strict=True)]
 
 
 def _class_bars(dataset: Dataset, splits: Sequence[str]) -> list[_Bar]:
-    by_split = np.array([class_counts(dataset.split(split)) for split in splits])
+    by_split = np.array([dataset.split(split).class_counts for split in splits])
     bars = [
         replace(bar, by_split=by_split[:, label].tolist(), colour=_css(label))
         for label, bar in enumerate(_bars(dataset.classes, by_split.sum(axis=0)))

@@ -1,6 +1,7 @@
 """weightport check-data"""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -8,6 +9,7 @@ import click
 from weightport.cli.options import force_option, output_options
 from weightport.cli.running import run
 from weightport.model.results import Progress
+from weightport.model.words import counted
 
 if TYPE_CHECKING:
     from weightport.api.check_data import DataCheck
@@ -48,14 +50,9 @@ def command(data: str, as_json: bool, strict: bool, **options: Any) -> None:
 
 
 def _show(terminal: "Terminal", result: "DataCheck") -> None:
-    from weightport.datasets.rules.faults import counted, verdict
+    from weightport.datasets.summary import totals, verdict
 
-    totals = (
-        counted(result.images, "image"),
-        counted(result.objects, "object"),
-        counted(len(result.classes), "class"),
-    )
-    terminal.line(f"{result.format}: {', '.join(totals)}", "bold")
+    terminal.line(f"{result.format}: {totals(result.images, result.objects, len(result.classes))}", "bold")
     terminal.table(
         (
             (
@@ -96,5 +93,5 @@ def _show(terminal: "Terminal", result: "DataCheck") -> None:
     terminal.line(verdict(result.findings) + tasks, "bold green" if result.ok else "bold red")
 
 
-def _few(names: "list[str] | tuple[str, ...]", most: int = 2) -> str:
+def _few(names: Sequence[str], most: int = 2) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

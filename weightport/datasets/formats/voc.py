@@ -88,7 +88,7 @@ def _polygon(element: Element) -> Mask | None:
 
 def _split_lists(place: str, folder: Folder) -> dict[str, set[str]]:
     """The nearest train.txt, val.txt and so on, going up from the XML files."""
-    while len(place) >= len(folder.root):
+    while True:
         for below in _LIST_FOLDERS:
             home = os.path.normpath(os.path.join(place, below))
             lists: dict[str, set[str]] = defaultdict(set)
@@ -97,9 +97,9 @@ def _split_lists(place: str, folder: Folder) -> dict[str, set[str]]:
                     lists[split].update(_listed(line) for _, line in read_lines(os.path.join(home, name)))
             if lists:
                 return dict(lists)
-        if place == (place := os.path.dirname(place)):
-            break
-    return {}
+        if place == folder.root:
+            return {}
+        place = os.path.dirname(place)
 
 
 def _listed(line: str) -> str:

@@ -112,12 +112,9 @@ def check_poses(dataset: Dataset, progress: Progress) -> list[PoseCheck]:
     return list(checks.values())
 
 
-def _sighting(dataset: Dataset, row: int) -> Sighting | None:
-    """None where the image's size is unknown."""
+def _sighting(dataset: Dataset, row: int) -> Sighting:
     objects = dataset.objects
     image = dataset.images[objects.image[row]]
-    if not (image.width and image.height):
-        return None
     mask = None if objects.masks[row] is None else decode_mask(objects.masks[row], image.width, image.height)
     if mask is not None and not mask.any():
         mask = None
@@ -136,9 +133,9 @@ def _measure(check: PoseCheck, dataset: Dataset, model: _Model) -> None:
         check.behind = f"Z runs from {near:.3g} to {far:.3g}"
     if pose.focal <= 0:
         check.focal = f"the focal length is {pose.focal:.4g} pixels"
-    sighting = _sighting(dataset, check.row)
-    if check.behind or check.focal or sighting is None:
+    if check.behind or check.focal:
         return
+    sighting = _sighting(dataset, check.row)
     check.fit = sighting.fit(pose)
 
     def from_box_centre(points: np.ndarray) -> np.ndarray:
@@ -172,7 +169,8 @@ def _find_mix_ups(doubted: list[PoseCheck], dataset: Dataset, progress: Progress
     found: set[Explanation] = set()
     for done, check in enumerate(sorted(doubted, key=lambda check: check.row not in searched), 1):
         among = [one for one in pose_mix_ups.EXPLANATIONS if check.row in searched or one in found]
-        if among and (sighting := _sighting(dataset, check.row)):
+        if among:
+            sighting = _sighting(dataset, check.row)
             least = _EXPLAINS_PLAUSIBLE if check.is_plausible else _EXPLAINS_WRONG
             check.mix_ups = pose_mix_ups.search(sighting, dataset.objects.poses[check.row], least, among)
             found.update(check.mix_ups)
@@ -184,7 +182,8 @@ def _extend_habit(checks: list[PoseCheck], dataset: Dataset) -> None:
     chosen = Counter(filter(None, pose_mix_ups.agree([check.mix_ups for check in checks])))
     for habit in (explanation for explanation, count in chosen.items() if count > len(checks) / 2):
         for check in checks:
-            if check.fit and not check.mix_ups and (sighting := _sighting(dataset, check.row)):
+            if check.fit and not check.mix_ups:
+                sighting = _sighting(dataset, check.row)
                 least = max(PLAUSIBLE, check.fit.overlap)
                 check.mix_ups = pose_mix_ups.search(
                     sighting, dataset.objects.poses[check.row], least, [habit]

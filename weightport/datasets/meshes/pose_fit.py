@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from weightport.datasets import geometry
+from weightport.datasets.masks import plane_box
 from weightport.datasets.meshes.raster import silhouette
 from weightport.model.shapes import Mesh, Pose, to_view
 
@@ -63,10 +65,7 @@ class Sighting:
     @cached_property
     def extent(self) -> np.ndarray:
         """The box around the mask, or else the annotated one."""
-        if self.mask is None:
-            return self.box
-        columns, rows = np.flatnonzero(self.mask.any(0)), np.flatnonzero(self.mask.any(1))
-        return np.array([columns[0], rows[0], columns[-1] + 1, rows[-1] + 1], np.float64)
+        return self.box if self.mask is None else np.array(plane_box(self.mask))
 
     def fit(self, pose: Pose) -> Fit:
         from scipy.ndimage import binary_dilation, binary_erosion
@@ -118,6 +117,4 @@ class Sighting:
 
 
 def _box_overlap(first: np.ndarray, second: np.ndarray) -> float:
-    shared = (np.minimum(first, second)[2:] - np.maximum(first, second)[:2]).clip(0).prod()
-    union = (first[2:] - first[:2]).prod() + (second[2:] - second[:2]).prod() - shared
-    return float(shared / union) if union > 0 else 0.0
+    return float(geometry.overlap(first[None], second[None])[0])

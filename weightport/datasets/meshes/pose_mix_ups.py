@@ -1,6 +1,7 @@
 """The usual ways to get a pose wrong, and the search for those that explain a mesh which misses its mask."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
@@ -192,8 +193,5 @@ def search(
 
 def agree(candidates: Sequence[dict[Explanation, float]]) -> list[Explanation]:
     """One explanation for each object, or () for none: the one that most objects share, then the simplest."""
-    shared: dict[Explanation, int] = {}
-    for own in candidates:
-        for explanation in own:
-            shared[explanation] = shared.get(explanation, 0) + 1
+    shared = Counter(explanation for own in candidates for explanation in own)
     return [max(own, key=lambda explanation: shared[explanation], default=()) for own in candidates]

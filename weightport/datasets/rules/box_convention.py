@@ -6,9 +6,7 @@ from functools import partial
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, Objects
-from weightport.datasets.notations import NOTATIONS, Notation
-from weightport.datasets.rules.faults import Fault, object_fault, spelt
-from weightport.datasets.rules.geometry import (
+from weightport.datasets.geometry import (
     SLACK,
     clipped,
     has_area,
@@ -19,6 +17,8 @@ from weightport.datasets.rules.geometry import (
     sides,
     with_boxes,
 )
+from weightport.datasets.notations import NOTATIONS, Notation
+from weightport.datasets.rules.faults import Fault, object_fault, spelt
 from weightport.model.findings import rule
 
 

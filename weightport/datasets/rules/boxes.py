@@ -6,21 +6,22 @@ from typing import Unpack
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, Objects
-from weightport.datasets.rules.faults import Fault, Repair, counted, object_fault, spelt
-from weightport.datasets.rules.geometry import (
+from weightport.datasets.geometry import (
     clipped,
     has_area,
     overhangs,
     overlap,
     rows_by_file,
     sides,
+    sides_in_training,
     with_boxes,
 )
+from weightport.datasets.rules.faults import Fault, Repair, object_fault, spelt
 from weightport.model.findings import Severity, rule
+from weightport.model.words import counted
 
 # The usual smallest anchors are 32 pixels, and below an overlap of 0.3 an anchor counts as background.
 _SMALLEST_ANCHOR, _BACKGROUND_OVERLAP = 32, 0.3
-_LONG_OVER_SHORT = 1333 / 800
 _MANY_TINY = 1 / 3
 
 
@@ -159,7 +160,7 @@ def tiny_object(dataset: Dataset, image_size: int) -> Iterator[Fault]:
     datasets have some such objects, so this is a note until they are a third of all.
     """
     objects = dataset.objects
-    scaled = sides(objects.boxes) * training_scales(dataset, image_size)[objects.image, None]
+    scaled = sides_in_training(dataset, image_size)
     area = scaled.prod(axis=1)
     best = np.zeros(len(objects))
     for ratio in (0.5, 1, 2):
@@ -181,12 +182,6 @@ def tiny_object(dataset: Dataset, image_size: int) -> Iterator[Fault]:
         f"--image-size {32 * np.ceil(needed / 32):.0f} would reach half of them; or tile the images.",
         details=[f"{width:.1f}x{height:.1f} pixels in training" for width, height in scaled[rows].tolist()],
     )
-
-
-def training_scales(dataset: Dataset, image_size: int) -> np.ndarray:
-    """(images,) the factor by which each is resized for training."""
-    short, long = dataset.sizes.min(axis=1), dataset.sizes.max(axis=1)
-    return np.minimum(image_size / short, max(1333, image_size * _LONG_OVER_SHORT) / long)
 
 
 def _content(objects: Objects, row: int) -> object:

@@ -10,9 +10,9 @@ import numpy as np
 
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.reading.text import UNDECODED
-from weightport.datasets.rules.faults import Fault, counted, object_fault
-from weightport.datasets.summary import class_counts
+from weightport.datasets.rules.faults import Fault, object_fault
 from weightport.model.findings import Finding, rule
+from weightport.model.words import counted
 
 
 @rule("similar-class-names")
@@ -32,7 +32,7 @@ def similar_class_names(dataset: Dataset, where: str, repeated: tuple[str, ...])
         finding = report("warning", message=message, remedy="Keep one of each.", items=repeated)
         yield Fault(finding, change="merged")
     groups = defaultdict(list)
-    for name, count in zip(dataset.classes, class_counts(dataset).tolist(), strict=True):
+    for name, count in zip(dataset.classes, dataset.class_counts.tolist(), strict=True):
         key = re.sub(r"[\s_]|(?<=\w)\.$", "", unicodedata.normalize("NFKC", name).casefold())
         groups[key].append(f"{name!r} ({counted(count, 'object')})")
     if similar := tuple(" and ".join(group) for group in groups.values() if len(group) > 1):

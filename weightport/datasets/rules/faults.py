@@ -90,20 +90,6 @@ def image_fault(
     return Fault(finding, images=rows, **repair)
 
 
-def counted(count: int, noun: str, verb: str = "") -> str:
-    """`counted(2, "box", "is/are")` is "2 boxes are"."""
-    plural = noun + ("es" if noun.endswith(("x", "ss")) else "s")
-    one, _, many = verb.partition("/")
-    return f"{count:,} {noun if count == 1 else plural} {one if count == 1 else many}".rstrip()
-
-
-def verdict(findings: Sequence[Finding]) -> str:
-    errors, warnings = (sum(f.severity == severity for f in findings) for severity in ("error", "warning"))
-    if errors:
-        return f"{counted(errors, 'error')} and {counted(warnings, 'warning')}. Errors stop training."
-    return f"No errors, {counted(warnings, 'warning')}." if warnings else "No errors or warnings."
-
-
 def spelt(numbers: Sequence[float]) -> str:
     return "(" + ", ".join(f"{value:.5g}" for value in numbers) + ")"
 

@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, ImageRecord
-from weightport.datasets.rules.faults import Fault, counted, image_fault
-from weightport.datasets.rules.geometry import SLACK, extents_by_image, rescaled
-from weightport.datasets.rules.images import Probes
+from weightport.datasets.geometry import SLACK, extents_by_image, rescaled
+from weightport.datasets.rules.faults import Fault, image_fault
+from weightport.datasets.rules.probes import Probes
 from weightport.images import ImageInfo
 from weightport.model.findings import Severity, rule
+from weightport.model.words import counted
 
 
 def with_real_sizes(dataset: Dataset, probes: Probes) -> Dataset:

@@ -1,42 +1,15 @@
 """Rules on the image files: that they are there, decode, and are not copies of each other."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Iterator
 
-from weightport.datasets.dataset import Dataset, ImageRecord
+from weightport.datasets.dataset import Dataset
 from weightport.datasets.reading.folder import base_name
-from weightport.datasets.rules.faults import Fault, counted, image_fault
-from weightport.images import ImageInfo, UnreadableImage, is_image_name, probe_image
+from weightport.datasets.rules.faults import Fault, image_fault
+from weightport.datasets.rules.probes import Probes, picture_key
+from weightport.images import UnreadableImage, is_image_name
 from weightport.model.findings import rule
-from weightport.model.results import Progress, Step
-
-Probes = Mapping[str, ImageInfo | UnreadableImage]
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
-_CHUNK = 16
-
-
-def in_parallel(
-    work: Callable[[_In], _Out], items: Sequence[_In], task: str, progress: Progress
-) -> list[_Out]:
-    """On threads, since decoding and hashing release the interpreter."""
-    chunks = [items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK)]
-    results: list[_Out] = []
-    pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
-    try:
-        for done in pool.map(lambda chunk: list(map(work, chunk)), chunks):
-            results += done
-            progress(Step(task, len(results), len(items)))
-    finally:
-        pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for all that is queued
-    return results
-
-
-def probe_images(dataset: Dataset, progress: Progress) -> Probes:
-    paths = list(dict.fromkeys(image.path for image in dataset.images if image.path))
-    return dict(zip(paths, in_parallel(_probe, paths, "Checking images", progress), strict=True))
+from weightport.model.words import counted
 
 
 @rule("missing-image")
@@ -151,16 +124,3 @@ def split_leak(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
                 f"{counted(len(shared), f'{split} image', 'is/are')} also in train.",
                 "Remove them from one of the two splits.",
             )
-
-
-def picture_key(image: ImageRecord, probes: Probes) -> object:
-    """Equal for images that show the same picture."""
-    probe = probes.get(image.path)
-    return probe.digest if isinstance(probe, ImageInfo) else image.path or (image.name, image.split)
-
-
-def _probe(path: str) -> ImageInfo | UnreadableImage:
-    try:
-        return probe_image(path)
-    except UnreadableImage as error:
-        return UnreadableImage(path, error.cause)  # without the traceback, which holds the pixels

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.rules.faults import Fault, counted, object_fault, spelt
-from weightport.datasets.rules.geometry import SLACK
+from weightport.datasets.geometry import SLACK
+from weightport.datasets.rules.faults import Fault, object_fault, spelt
 from weightport.model.findings import Finding, rule
+from weightport.model.words import counted
 
 
 @rule("keypoint-count")

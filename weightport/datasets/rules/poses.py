@@ -9,9 +9,10 @@ import numpy as np
 from weightport.datasets.dataset import Dataset, object_column
 from weightport.datasets.meshes.pose_checks import PoseCheck, check_poses
 from weightport.datasets.meshes.pose_mix_ups import Explanation, agree, undone
-from weightport.datasets.rules.faults import Fault, Mend, counted, object_fault
+from weightport.datasets.rules.faults import Fault, Mend, object_fault
 from weightport.model.findings import SEVERITIES, Severity, rule
 from weightport.model.results import Progress, silent
+from weightport.model.words import counted
 
 _MISSES = 0.5  # an overlap under this cannot be a rough annotation
 _VOXELS_WRONG = 0.5

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from weightport.datasets.annotations import UNREAD, Annotations
 from weightport.datasets.reading.source import FlawKind, Source
-from weightport.datasets.rules.faults import Fault, counted
+from weightport.datasets.rules.faults import Fault
 from weightport.model.findings import Finding, Severity, rule
+from weightport.model.words import counted
 
 
 @rule("unreadable-annotations")

@@ -1,4 +1,4 @@
-"""Arithmetic on columns of boxes, (N, 4) as x1, y1, x2, y2, that several rules share."""
+"""Arithmetic on columns of boxes, (N, 4) as x1, y1, x2, y2."""
 
 import os
 from collections import Counter
@@ -11,6 +11,7 @@ from weightport.datasets.dataset import Dataset
 
 # Pixels by which a label may overhang its image: rounding, and tools that count from 1.
 SLACK = 1.5
+_SHORT_SIDE, _LONG_SIDE = 800, 1333  # the usual limits, which grow together
 
 
 def sides(boxes: np.ndarray) -> np.ndarray:
@@ -86,3 +87,10 @@ def rows_by_file(dataset: Dataset) -> Iterator[tuple[str, np.ndarray]]:
     found, starts = np.unique(of_object[order], return_index=True)
     for n, rows in zip(found, np.split(order, starts[1:]), strict=False):
         yield names[n], rows
+
+
+def sides_in_training(dataset: Dataset, image_size: int) -> np.ndarray:
+    """(N, 2) each box's width and height, once its image is resized to a short side of `image_size`."""
+    longest = _LONG_SIDE * max(1, image_size / _SHORT_SIDE)
+    scales = np.minimum(image_size / dataset.sizes.min(axis=1), longest / dataset.sizes.max(axis=1))
+    return sides(dataset.objects.boxes) * scales[dataset.objects.image, None]
