@@ -134,13 +134,30 @@ def test_an_error_that_fix_cannot_repair_still_fails(tmp_path):
     assert "was not written" in result.stdout
 
 
+def test_no_cleaned_copy_is_written_while_two_images_share_an_id(tmp_path):
+    document = coco_document()
+    document["images"][3]["id"] = 1
+    result = check_data(scenes.coco(tmp_path, document), fix=True, output=tmp_path / "clean.json")
+    assert (result.ok, result.fixed, (tmp_path / "clean.json").exists()) == (False, None, False)
+
+
+def test_poses_that_could_not_be_checked_are_said_not_to_be(tmp_path):
+    document = coco_document()
+    document["annotations"][0]["rot_mat"] = []
+    for image in document["images"]:
+        del image["width"]
+    result = check_data(write(tmp_path / "labels.json", document))
+    assert "poses" in result.not_checked[-1].check
+
+
 def test_outputs_never_replace_inputs_nor_anything_unasked(tmp_path):
     path = scenes.coco(tmp_path / "pets")
-    other = write(tmp_path / "mine.json", "mine")
+    other, names = write(tmp_path / "mine.json", "mine"), write(tmp_path / "pets" / "classes.txt", "cat")
     before = contents(tmp_path)
     for options in (
         ["--fix", "-o", path, "--force"],
         ["--report", tmp_path / "pets" / "images" / "a.jpg", "--force"],
+        ["--report", names, "--force"],
         ["--fix", "-o", other],
         ["--fix"],
     ):

@@ -234,3 +234,53 @@ def test_darknets_lists_outweigh_a_word_in_the_folders_name(tmp_path):
 def test_a_split_that_the_yaml_lists_in_vain(tmp_path, split, expected):
     scenes.yolo(tmp_path, config=f"train: images/train\n{split}: ../{split}/images\n")
     assert alarms(check_dataset(tmp_path)) == expected
+
+
+def test_bitmaps_of_one_name_and_size_in_two_folders_are_not_copies(tmp_path):
+    for video in ("morning", "evening"):
+        photo(tmp_path / video / "frame1.bmp")
+        write(tmp_path / video / "labels.csv", "frame1.bmp,10,20,60,80,cat\n")
+    checked = check_dataset(tmp_path)
+    assert (checked.annotations.counts(), checked.findings) == ((2, 2), [])
+
+
+def test_labels_that_a_second_file_gives_for_the_same_images_are_named(tmp_path):
+    photos(tmp_path / "images", part(0, 8))
+    write(tmp_path / "first.json", coco_document(part(0, 5)))
+    write(tmp_path / "second.json", coco_document(part(4, 8)))
+    checked = check_dataset(tmp_path)
+    assert checked.annotations.counts() == (8, 8)
+    assert finding(checked, "annotation-source").items == ("part of second.json (COCO, 1 object)",)
+
+
+def test_one_file_for_all_splits_finds_namesakes_in_the_folder_of_each(tmp_path):
+    listed = [("train", "1.jpg"), ("train", "2.jpg"), ("train", "3.jpg"), ("val", "1.jpg"), ("val", "2.jpg")]
+    for split, name in listed[:-1]:
+        photo(tmp_path / "images" / split / name)
+    rows = "".join(f"{split},{name},cat,10,20,60,80\n" for split, name in listed)
+    checked = check_dataset(write(tmp_path / "labels.csv", "split,file,class,xmin,ymin,xmax,ymax\n" + rows))
+    assert [tuple(image.path.split("/")[-2:]) for image in checked.dataset.images] == listed[:-1]
+    assert alarms(checked) == {"missing-image": "error"}
+
+
+def test_a_validation_split_may_be_drawn_from_the_training_folder(tmp_path):
+    for path in ("train/1.jpg", "train/2.jpg", "test/1.jpg", "test/2.jpg"):
+        photo(tmp_path / path)
+    text = "split,file,class,xmin,ymin,xmax,ymax\ntrain,1.jpg,cat,10,20,60,80\nval,2.jpg,cat,10,20,60,80\n"
+    write(tmp_path / "train.csv", text)
+    assert training_data(tmp_path).val.images[0].path.endswith("train/2.jpg")
+
+
+@pytest.mark.parametrize(
+    ("split", "load"), [("train", training_data), ("test", lambda data: evaluation_data(data, "test"))]
+)
+def test_a_split_whose_file_is_damaged_is_not_merely_called_absent(tmp_path, split, load):
+    write_splits(tmp_path, val=MANY)
+    write(tmp_path / "annotations" / f"instances_{split}.json", '{"images": [')
+    with pytest.raises(WeightportError, match=f"instances_{split}.json ends too early"):
+        load(tmp_path)
+
+
+def test_trainval_images_that_train_lacks_are_not_left_out_in_silence(tmp_path):
+    data = training_data(write_splits(tmp_path, train=part(0, 5), val=part(5, 10), trainval=part(10, 20)))
+    assert finding(data, "validation-split").items == tuple(part(10, 20))

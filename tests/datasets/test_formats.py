@@ -356,7 +356,9 @@ def test_what_is_not_a_dataset_is_named_for_what_it_is(tmp_path, name, content, 
         ("Käse", "cp1252", "Käse"),
         ("Ka\u0308se ", "utf-8", "Käse"),
         ("кошка", "cp1251", None),
+        ("Größe", "cp1252", "Größe"),
         ("熊猫", "gbk", None),
+        ("狗", "gbk", None),
     ],
 )
 def test_class_names_are_decoded_or_refused(tmp_path, name, encoding, read_as):
@@ -367,12 +369,13 @@ def test_class_names_are_decoded_or_refused(tmp_path, name, encoding, read_as):
     assert not read_as or read_as in checked.dataset.classes
 
 
-def test_an_xml_declaration_names_the_encoding(tmp_path):
+@pytest.mark.parametrize("saved_as", ["gbk", "utf-8"])
+@pytest.mark.parametrize("name", ["熊猫", "猫"])  # in GBK, the second is also valid UTF-8
+def test_an_xml_declaration_names_the_encoding_unless_it_is_stale(tmp_path, name, saved_as):
     path = scenes.voc(tmp_path)
-    path.write_bytes(
-        ('<?xml version="1.0" encoding="GBK"?>' + path.read_text().replace("cat", "熊猫")).encode("gbk")
-    )
-    assert check_dataset(path).dataset.classes == ("dog", "熊猫")
+    text = '<?xml version="1.0" encoding="GBK"?>' + path.read_text().replace("cat", name)
+    path.write_bytes(text.encode(saved_as))
+    assert check_dataset(path).dataset.classes == ("dog", name)
 
 
 def test_roboflows_parent_category_is_not_a_class(tmp_path):
@@ -398,3 +401,54 @@ def test_a_yolo_name_list_may_be_in_capitals_and_hold_a_hash(tmp_path):
     scenes.yolo(tmp_path, config=None)
     write(tmp_path / "classes.TXT", "#\n@\n")
     assert check_dataset(tmp_path).dataset.classes == ("#", "@")
+
+
+def test_a_quote_that_is_never_closed_does_not_swallow_the_table(tmp_path):
+    path = scenes.csv(tmp_path)
+    with pytest.raises(WeightportError, match="quote in line 4 that is never closed"):
+        check_dataset(write(path, path.read_text().replace("dog,110", '"dog,110')))
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between(tmp_path):
+    path = scenes.csv(tmp_path)
+    text = path.read_text().replace("dog,110", '"dog,110').replace("cat,140", 'cat",140')
+    (item,) = finding(check_dataset(write(path, text)), "unreadable-annotations").items
+    assert item.startswith("line 4 in labels.csv: a quote")
+
+
+def test_a_note_may_have_several_lines(tmp_path):
+    text = 'file,class,xmin,ymin,xmax,ymax,note\na.jpg,cat,10,20,60,80,"asleep\non the sofa"\n'
+    assert scene_of(check_dataset(write(scenes.csv(tmp_path), text)).dataset) == {
+        "a.jpg": [("cat", 10, 20, 60, 80)]
+    }
+
+
+@pytest.mark.parametrize("header", ["", "file,xmin,ymin,xmax,ymax,class\n"])
+def test_rows_above_the_first_that_is_recognised_are_not_taken_for_titles(tmp_path, header):
+    text = f"Pets\nempty.jpg,,,,,\nb.jpg,4,6,44,50,7\n{header}a.jpg,10,20,60,80,cat\n"
+    assert scene_of(check_dataset(write(scenes.csv(tmp_path), text)).dataset) == {
+        "empty.jpg": [],
+        "b.jpg": [("7", 4, 6, 44, 50)],
+        "a.jpg": [("cat", 10, 20, 60, 80)],
+    }
+
+
+def test_a_header_that_is_not_understood_is_not_taken_for_a_title(tmp_path):
+    text = "Datei,oben,links,unten,rechts,Tier\na.jpg,20,10,80,60,cat\n"
+    with pytest.raises(WeightportError, match="a table needs filename"):
+        check_dataset(write(scenes.csv(tmp_path), text))
+
+
+def test_yolo_labels_are_found_behind_many_negatives(tmp_path):
+    labels = scenes.yolo(tmp_path, config=None).parent
+    for n in range(201):
+        write(labels / f"{n}.txt", "")
+    assert check_dataset(tmp_path).annotations.counts() == (205, 5)
+
+
+def test_a_yaml_that_is_a_broken_link_is_named(tmp_path):
+    scenes.coco(tmp_path)
+    (tmp_path / "data.yaml").symlink_to("nowhere")
+    assert finding(check_dataset(tmp_path), "unreadable-annotations").items == (
+        "data.yaml is not a regular file",
+    )

@@ -135,11 +135,11 @@ def _after_fix(outcome: Outcome, output: Path) -> Finding:
 
 def _training_batch(checked: Checked, image_size: int) -> "list[Image.Image]":
     """Empty where training would not start."""
+    if any(o.finding.severity == "error" and not o.repaired for o in checked.outcomes):
+        return []
     from weightport.batches.examples import sample_examples
     from weightport.training.pictures import batch_pictures
 
-    if any(o.finding.severity == "error" and not o.repaired for o in checked.outcomes):
-        return []
     dataset = checked.dataset
     dataset = dataset.split("train") if "train" in dataset.split_names else dataset
     task = next(task for task in ("keypoint", "mask", "box") if task in dataset.tasks)

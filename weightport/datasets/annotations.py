@@ -15,7 +15,7 @@ from weightport.datasets.choosing import choose
 from weightport.datasets.dataset import Dataset, joined
 from weightport.datasets.discovery import Discovery
 from weightport.datasets.reading.folder import Folder
-from weightport.datasets.reading.source import Flaw, Source, in_order
+from weightport.datasets.reading.source import Flaw, FlawKind, Source, in_order
 from weightport.datasets.reading.splits import SPLIT_ORDER
 from weightport.images import is_image_name
 from weightport.model.errors import WeightportError
@@ -69,6 +69,9 @@ class Annotations:
         )
         unread = sum(flaw.kind in UNREAD for flaw in self.flaws)
         return len(first_split), int(own[self.dataset.objects.image].sum()) + unread
+
+    def flaw_items(self, kind: FlawKind) -> tuple[str, ...]:
+        return tuple(flaw.item for flaw in self.flaws if flaw.kind == kind)
 
     def files(self) -> Iterator[Path]:
         """Annotations, images, masks and meshes, and any file that may list the classes or a split."""

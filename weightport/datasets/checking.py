@@ -14,7 +14,6 @@ from weightport.datasets.rules.faults import Fault
 from weightport.datasets.rules.mask_extents import measure_masks
 from weightport.datasets.rules.poses import pose_faults
 from weightport.datasets.rules.probes import Probes, probe_images
-from weightport.datasets.rules.sources import flaw_items
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
 
@@ -106,16 +105,16 @@ def check(
         checked.apply(sources.unknown_id(annotations))
         checked.apply(sources.unlisted_image(annotations))
         checked.apply(classes.annotation_ids(checked.dataset))
-        repeated = flaw_items(annotations, "repeated-class")
+        repeated = annotations.flaw_items("repeated-class")
         checked.apply(classes.similar_class_names(checked.dataset, where, repeated))
         _check_images(checked, open_images, progress)
-        counts = flaw_items(annotations, "keypoint-count"), flaw_items(annotations, "stated-keypoint-count")
+        counts = annotations.flaw_items("keypoint-count"), annotations.flaw_items("stated-keypoint-count")
         checked.apply(keypoints.keypoint_count(where, *counts))
         _check_geometry(checked, image_size or DEFAULT_IMAGE_SIZE, progress)
         checked.apply(classes.all_crowd(checked.dataset))
         checked.apply(classes.empty_class(checked.dataset, where))
         checked.apply(classes.no_objects(checked.dataset, where))
-        checked.apply(keypoints.flip_pairs(checked.dataset, where, flaw_items(annotations, "flip-order")))
+        checked.apply(keypoints.flip_pairs(checked.dataset, where, annotations.flaw_items("flip-order")))
     return checked
 
 
@@ -151,17 +150,19 @@ def _check_geometry(checked: Checked, image_size: int, progress: Progress) -> No
         "missing-mask": masks.missing_mask,
         "tiny-object": lambda dataset: boxes.tiny_object(dataset, image_size),
     }
+    poses = ["the rules on poses"] if checked.dataset.objects.has_pose.any() else []
     names = list(rules)
     for n, name in enumerate(names):
         if checked.apply(rules[name](checked.dataset)):
-            checked.not_checked.append(
-                NotChecked(", ".join(names[n + 1 :]), f"{name} must be put right first")
-            )
+            later = ", ".join(names[n + 1 :] + poses)
+            checked.not_checked.append(NotChecked(later, f"{name} must be put right first"))
             return
     if np.isnan(checked.dataset.sizes).any():
-        reason = "the size of some images is neither stated nor measured"
-        checked.not_checked.append(NotChecked("box-convention, box-outside-image, tiny-object", reason))
-    elif checked.dataset.objects.has_pose.any():
+        needing_sizes = ", ".join(["box-convention", "box-outside-image", "tiny-object", *poses])
+        checked.not_checked.append(
+            NotChecked(needing_sizes, "the size of some images is neither stated nor measured")
+        )
+    else:
         checked.apply(pose_faults(checked.dataset, progress))
 
 

@@ -1,7 +1,12 @@
 """Which annotations to take, where several files or formats describe the same images."""
 
+import hashlib
 import os
+from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from itertools import chain
 
 import numpy as np
 
@@ -20,7 +25,7 @@ def choose(sources: list[Source], task: str | None) -> tuple[list[Source], list[
     """Each image is taken from one source, unless two splits of one format both claim it: that is a fault."""
     if len(sources) == 1:
         return sources, []
-    keys = {id(source): [_content_key(image) for image in source.dataset.images] for source in sources}
+    keys = dict(zip(map(id, sources), _content_keys(sources), strict=True))
     labelled: dict[str, set[object]] = {}
     for source in sources:
         own = keys[id(source)]
@@ -58,6 +63,8 @@ def choose(sources: list[Source], task: str | None) -> tuple[list[Source], list[
             if not fresh or (len(fresh) < len(images) / 2 and not (completes and broad)):
                 passed_over.append(source)
                 continue
+            repeated = np.setdiff1d(np.arange(len(images)), fresh)
+            passed_over.append(replace(source, dataset=source.dataset.with_images(repeated)))
         for n in fresh:
             claims.setdefault(own[n], (source.format, images[n].split))
         taken.append(replace(source, dataset=source.dataset.with_images(fresh)))
@@ -69,9 +76,27 @@ def _repeats(claim: tuple[str, str] | None, format: str, split: str) -> bool:
     return claim is not None and (claim[0] != format or claim[1] == split or split in _BROAD)
 
 
-def _content_key(image: ImageRecord) -> object:
-    """The same for the copies of an image that exports in different formats carry."""
+def _content_keys(sources: list[Source]) -> list[list[object]]:
+    """A key for each image, the same for the copies of it that exports in different formats carry.
+
+    Bytes are read only where name and size agree, as they also do for the bitmaps of two videos.
+    """
+    listed = [[(image.path, _name_and_size(image)) for image in source.dataset.images] for source in sources]
+    files = Counter(key for _, key in set(chain.from_iterable(listed)))
+    digest = cache(_digest)
+    return [[(key, digest(path)) if files[key] > 1 else key for path, key in own] for own in listed]
+
+
+def _name_and_size(image: ImageRecord) -> object:
     try:
         return stem(base_name(image.path)), os.path.getsize(image.path)
     except OSError:
         return stem(base_name(image.name))
+
+
+def _digest(path: str) -> bytes:
+    """Empty for a file that cannot be read, which the rules report."""
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha1").digest()
+    return b""

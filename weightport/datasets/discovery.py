@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from weightport.datasets.formats.box_table import EXPECTED_COLUMNS, is_box_header, is_box_row, read_box_table
@@ -23,6 +23,7 @@ from weightport.datasets.reading.text import UnreadableFile, quoted, read_json, 
 from weightport.model.results import Progress, Step
 
 _SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".csv", ".tsv", ".txt")
+_TEXTS_TRIED_AS_TABLES = 20
 _TELLING_NAME = re.compile(r"annot|label|instances|keypoints|coco|via_|^data(set)?\.", re.IGNORECASE)
 _TELLING_START = re.compile(rb'"(images|annotations|licenses|shapes|regions|imagePath)"|<annotations?\b')
 
@@ -102,7 +103,7 @@ class Discovery:
         if labels := read_label_folder(place, names, self._folder, config):
             self.sources.append(labels)
             return
-        for name in filter(lambda name: _TELLING_NAME.search(name) or split_in(name), names[:20]):
+        for name in islice(filter(_is_telling, names), _TEXTS_TRIED_AS_TABLES):
             if source := self._attempt(self._sheet, os.path.join(place, name)):
                 self.sources.append(source)
 
@@ -177,11 +178,15 @@ class Discovery:
     def _set_aside(self, error: UnreadableFile, *, among_annotations: bool = False) -> None:
         """A damaged settings file is no fault of the dataset, and a damaged val.json is."""
         name = os.path.basename(error.where)
-        telling = _TELLING_NAME.search(name) or split_in(name) or _TELLING_START.search(_start(error.where))
+        telling = _is_telling(name) or _TELLING_START.search(_start(error.where))
         if among_annotations or telling or not self._folder.whole:
             self.damaged.append(error)
         else:
             self.foreign[error.where] = f"a file that {error.cause}"
+
+
+def _is_telling(name: str) -> bool:
+    return bool(_TELLING_NAME.search(name) or split_in(name))
 
 
 def _ending(names: list[str], *suffixes: str) -> list[str]:
@@ -189,6 +194,7 @@ def _ending(names: list[str], *suffixes: str) -> list[str]:
 
 
 def _split_or_none(path: str, folder: Folder) -> str | None:
+    """A damaged test file concerns that split alone. Any other may hold training images."""
     return "test" if folder.split_of(path) == "test" else None
 
 

@@ -105,9 +105,7 @@ def evaluation_data(
             )
         return EvaluationData(held.val, wanted, held.findings, held.not_checked)
     else:
-        raise WeightportError(
-            f"{data} has no split {split!r}.", f"Choose among: {', '.join(names)}.", str(data)
-        )
+        raise _no_split(whole, f"split {split!r}", f"Choose among: {', '.join(names)}.")
     checked = check(whole.only(parts), image_size=image_size, progress=progress)
     return EvaluationData(checked.dataset, wanted, tuple(checked.findings), tuple(checked.not_checked))
 
@@ -120,10 +118,10 @@ def _training_split(annotations: Annotations) -> str:
     if pointed_at and len(names) == 1:
         return names[0]
     source = shlex.quote(str(Path(annotations.folder.root, annotations.sources[0].name)))
-    raise WeightportError(
-        f"{annotations.path} has no training split, only {' and '.join(names)}.",
+    raise _no_split(
+        annotations,
+        f"training split, only {' and '.join(names)}",
         f"Add a train split. To train on these images all the same, give --data {source}",
-        str(annotations.path),
     )
 
 
@@ -131,11 +129,19 @@ def _validation_split(annotations: Annotations) -> str:
     names = annotations.split_names
     if "val" in names or len(names) == 1:
         return "val" if "val" in names else names[0]
-    raise WeightportError(
-        f"{annotations.path} has no validation split, only {' and '.join(names)}.",
+    raise _no_split(
+        annotations,
+        f"validation split, only {' and '.join(names)}",
         "Give --val the annotation file or folder of one split.",
-        str(annotations.path),
     )
+
+
+def _no_split(annotations: Annotations, lacking: str, remedy: str) -> WeightportError:
+    """The split may be in a file that could not be read."""
+    message = f"{annotations.path} has no {lacking}."
+    if damaged := annotations.flaw_items("unreadable-file"):
+        message, remedy = f"{message}\n{damaged[0]}.", "Mend that file, or export it again."
+    return WeightportError(message, remedy, str(annotations.path))
 
 
 def _as_split(annotations: Annotations, own: str, name: str, prefix: str = "") -> Annotations:
@@ -161,9 +167,14 @@ def _together(first: Annotations, second: Annotations) -> Annotations:
 
 
 def _unused(annotations: Annotations) -> list[Finding]:
-    if UNSPLIT not in annotations.split_names or _training_split(annotations) == UNSPLIT:
+    images = [image for source in annotations.sources for image in source.dataset.images]
+    splits = (_training_split(annotations), "val", "test")
+    placed = {image.identity for image in images if image.split in splits}
+    names = tuple(image.name for image in images if image.identity not in placed)
+    if not names:
         return []
-    names = tuple(image.name for image in annotations.only([UNSPLIT]).dataset.images)
-    message = f"{counted(len(names), 'image', 'belongs/belong')} to no split, and will not be used."
+    message = (
+        f"{counted(len(names), 'image', 'is/are')} in none of train, val and test, and will not be used."
+    )
     where, remedy = str(annotations.path), "Add them to train to use them."
     return [Finding("validation-split", "warning", where, message, remedy, items=names)]

@@ -88,8 +88,9 @@ def read_box_table(sheet: Sheet, folder: Folder) -> Source:
         row = {role: padded[column] for role, column in columns.others.items()}
         name, split = row["image"], stated_split(row.get("split"), own_split)
         written = [padded[column] for column in columns.box]
-        if not name:
-            item = f"line {line} in {collector.name}: it names no image"
+        if not name or any("\n" in padded[column] for column in used):
+            cause = "a quote in it runs on into the next lines" if name else "it names no image"
+            item = f"line {line} in {collector.name}: {cause}"
             collector.flaws.append(Flaw("unreadable-object", item, split))
             continue
         if (name, split) not in images:
@@ -106,7 +107,7 @@ def read_box_table(sheet: Sheet, folder: Folder) -> Source:
             collector.add_object(image, row.get("class", UNNAMED_CLASS), box, place, crowd=crowd)
     if not collector.images:
         raise UnreadableFile(sheet.path, "has a header and no rows")
-    collector.set_paths(folder.find([image.name for image in collector.images], sheet.path).paths)
+    collector.find_images(sheet.path, folder)
     return collector.finish(as_written=True)
 
 

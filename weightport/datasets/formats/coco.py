@@ -268,7 +268,9 @@ class _Reader:
         if "sigmas" not in category:
             return skeleton
         sigmas = category["sigmas"]
-        valid = isinstance(sigmas, list) and all(isinstance(s, int | float) and s > 0 for s in sigmas)
+        valid = isinstance(sigmas, list) and all(
+            isinstance(s, int | float) and 0 < s < np.inf for s in sigmas
+        )
         if not valid or len(sigmas) != len(names):
             raise UnreadableFile(self.path, f"needs {len(names)} positive `sigmas` for {category['name']!r}")
         return replace(skeleton, sigmas=tuple(sigmas))

@@ -60,7 +60,7 @@ def read_cvat(root: Element, path: str, folder: Folder) -> Source:
                 with collector.reading(image, f"shape {n}"):
                     shapes.append(_shape(element, f"shape {n}", record))
         add_shapes(collector, image, shapes)
-    collector.set_paths(folder.find([image.name for image in collector.images], path).paths)
+    collector.find_images(path, folder)
     return collector.finish()
 
 

@@ -37,11 +37,11 @@ def via_entries_of_sheet(sheet: Sheet) -> list[dict[str, Any]]:
             raise UnreadableFile(sheet.path, f"has more cells in line {line} than in its header")
         row = dict(zip(sheet.header, cells, strict=False))
         try:
-            shape = _embedded_json(row["regionshapeattributes"])
+            name, shape = row["filename"], _embedded_json(row["regionshapeattributes"])
             attributes = _embedded_json(row.get("regionattributes", ""))
         except (KeyError, ValueError, RecursionError) as error:
             raise UnreadableFile(sheet.path, f"has no valid VIA region in line {line}") from error
-        own = regions.setdefault(row["filename"], [])
+        own = regions.setdefault(name, [])
         if shape:
             own.append({"shape_attributes": shape, "region_attributes": attributes})
     return [{"filename": name, "regions": own} for name, own in regions.items()]
@@ -62,7 +62,7 @@ def read_via(entries: list[dict[str, Any]], path: str, folder: Folder) -> Source
                     raise ValueError(f"it has no single value for `{attribute}`, which holds the class")
                 shapes.append(_shape(region["shape_attributes"], label, f"region {n}"))
         add_shapes(collector, image, shapes)
-    collector.set_paths(folder.find([image.name for image in collector.images], path).paths)
+    collector.find_images(path, folder)
     return collector.finish()
 
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -49,7 +50,8 @@ def read_label_folder(
 ) -> Source | None:
     """The .txt files `names` in the folder `place`, if they are YOLO's labels."""
     names = [name for name in names if _could_be_labels(name)]
-    if not any(_holds_labels(os.path.join(place, name)) for name in names[:_FILES_SNIFFED]):
+    filled = filter(_size, (os.path.join(place, name) for name in names))  # negatives may come first
+    if not any(map(_holds_labels, islice(filled, _FILES_SNIFFED))):
         return None
     stems = [name[:-4] for name in names]
     paths = folder.find(stems, place).paths
@@ -81,12 +83,14 @@ def _could_be_labels(name: str) -> bool:
     return name.lower().endswith(".txt") and not is_name_list(name) and not name.upper().startswith("README")
 
 
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0
+
+
 def _holds_labels(path: str) -> bool:
     try:
-        return os.path.getsize(path) < 2**24 and any(
-            _LABEL_LINE.fullmatch(line) for _, line in read_lines(path)
-        )
-    except (UnreadableFile, OSError):
+        return _size(path) < 2**24 and any(_LABEL_LINE.fullmatch(line) for _, line in read_lines(path))
+    except UnreadableFile:
         return False
 
 

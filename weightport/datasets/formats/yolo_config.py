@@ -36,7 +36,7 @@ class YoloConfig:
 
 def read_data_yaml(path: str) -> YoloConfig | None:
     """None for YAML of some other kind. Nothing in it is run, `download` included."""
-    if os.path.getsize(path) > _LARGEST_YAML:
+    if os.path.isfile(path) and os.path.getsize(path) > _LARGEST_YAML:
         return None
     text = read_text(path).replace("\t", "  ")
     try:

@@ -55,35 +55,50 @@ class Folder:
     def split_of(self, path: str) -> str:
         return split_of(self.relative(path)) if self.whole else UNSPLIT
 
-    def find(self, names: Sequence[str], listed_in: str, stated_folder: str | None = None) -> Found:
+    def splits_with_images(self) -> set[str]:
+        """Those that some folder of images is called after."""
+        places = (place for place, names in self.files.items() if any(map(is_image_name, names)))
+        return {split_of(self.relative(place)) for place in places} - {UNSPLIT}
+
+    def find(
+        self,
+        names: Sequence[str],
+        listed_in: str,
+        *,
+        stated_folder: str | None = None,
+        split: str | None = None,
+    ) -> Found:
         """The images that one annotation file, or one folder of them, names.
 
         The names vote on a home, so that a missing `train/1.jpg` is not replaced by `val/1.jpg`.
-        `stated_folder` is where the file itself says that they are, relative to it.
+        `stated_folder` is where the file itself says that they are, relative to it. `split` is theirs,
+        if not that of the file.
         """
+        split = split or split_of(self.relative(listed_in))
         near = listed_in if os.path.isdir(listed_in) else os.path.dirname(listed_in)
         parts = [name.strip().replace("\\", "/").split("/") for name in names]
         sample = parts[:: max(1, len(parts) // _NAMES_SAMPLED)]
         expected = os.path.normpath(os.path.join(near, stated_folder or ""))
         present = (os.path.isfile(os.path.join(expected, *name)) for name in sample)
-        if any(present) if stated_folder else not self.whole and len(sample) == len(parts) and all(present):
+        may_trust_sample = not self.whole and len(sample) == len(parts)
+        if any(present) if stated_folder else may_trust_sample and all(present):
             index, home = _Index({}), (expected, 0)  # nothing needs to be searched
         else:
-            index, home = self._home(sample, listed_in, near)
+            index, home = self._home(sample, listed_in, near, split)
         paths = [index.at(home, name) for name in parts]
         taken = set(paths)
         for n in [n for n, path in enumerate(paths) if not path]:
             strays = [
                 path
                 for path in index.called(parts[n][-1])
-                if path not in taken and self._plausibility(os.path.dirname(path), listed_in) >= 1
+                if path not in taken and self._plausibility(os.path.dirname(path), split) >= 1
             ]
             literal = (os.path.join(start, "/".join(parts[n])) for start in (home[0], near))
             paths[n] = next(filter(os.path.isfile, literal), strays[0] if len(strays) == 1 else "")
             paths[n] = paths[n] and os.path.normpath(paths[n])
         return Found(paths, home[0])
 
-    def _home(self, sample: list[list[str]], listed_in: str, near: str) -> tuple["_Index", _Home]:
+    def _home(self, sample: list[list[str]], listed_in: str, near: str, split: str) -> tuple["_Index", _Home]:
         index = self._inside
         votes = index.votes(sample)
         if not votes:
@@ -97,7 +112,7 @@ class Folder:
         def merit(home: _Home) -> tuple[float, int, int, bool]:
             base, left_out = home
             return (
-                round(votes[home] * self._plausibility(base, listed_in), 3),
+                round(votes[home] * self._plausibility(base, split), 3),
                 -left_out,
                 len(os.path.commonpath([base, near])),
                 base == near,
@@ -116,10 +131,10 @@ class Folder:
                 )
         return index, best
 
-    def _plausibility(self, folder: str, listed_in: str) -> float:
-        """Under 1 for a folder of masks or of another split, and a little over for a telling name."""
+    def _plausibility(self, folder: str, ours: str) -> float:
+        """Under 1 for a folder of masks or of a split that is not `ours`; over 1 for a telling name."""
         relative = self.relative(folder)
-        theirs, ours = split_of(relative), split_of(self.relative(listed_in))
+        theirs = split_of(relative)
         weight = 0.2 if _OF_MASKS.search(relative) else 1.0
         if ours not in (UNSPLIT, "trainval") and theirs not in (UNSPLIT, "trainval"):
             weight *= 1.1 if theirs == ours else 0.2

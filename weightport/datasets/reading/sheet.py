@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from weightport.datasets.reading.text import UnreadableFile, number, quoted, read_text
+from weightport.images import is_image_name
 
 _DELIMITERS = ",;\t|"
 _ROWS_BEFORE_HEADER = 50
-_LONGEST_CELL = 2**26
 _GROUPED = {mark: re.compile(rf"-?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _SPACES_IN_NUMBER = re.compile(r"(?<=\d)[ \u00a0\u202f'\u2019](?=\d{3}(\D|$))")
 
@@ -23,7 +23,7 @@ class Sheet:
     """
     Attributes:
         header: in lower case, letters and digits only; empty for a sheet without one.
-        rows: the line number and stripped cells of each row that is not blank.
+        rows: the first line's number and stripped cells of each row that is not blank.
     """
 
     path: str
@@ -43,8 +43,10 @@ class Sheet:
                 doubtful.setdefault(marks[0], (line, cell))
             elif marks and cell[-1].isdecimal():
                 decimal.add(marks[0])
-        if not decimal and (mark := "," if "," in doubtful else "." * (self.delimiter == ";")) in doubtful:
-            line, cell = doubtful[mark]
+        if self.delimiter != ";":  # only where cells are parted by semicolons do points mark thousands
+            doubtful.pop(".", None)
+        if doubtful and not decimal:
+            mark, (line, cell) = next(iter(doubtful.items()))
             raise UnreadableFile(
                 self.path,
                 f"has {quoted(cell)} in line {line}, where {mark!r} could mark thousands or decimals",
@@ -66,32 +68,55 @@ def read_sheet(
 ) -> Sheet | None:
     """None unless some delimiter shows a header, or a first row of data, near the top."""
     text = read_text(path).replace("\0", "")
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    for recognise in (lambda cells: is_header(_simplified(cells)), None):
-        for delimiter in _DELIMITERS:
-            for n, (_, cells) in enumerate(islice(_rows(text[:200_000], delimiter), _ROWS_BEFORE_HEADER)):
-                if (recognise or is_data)(cells):
-                    header = _simplified(cells) if recognise else []
-                    rows = islice(_rows(text, delimiter), n + bool(header), None)
-                    return Sheet(
-                        path, delimiter, header, [row for row in rows if _is_content(row[1], cells, header)]
-                    )
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
+    tops = {
+        delimiter: list(islice(_rows(text[:200_000], delimiter), _ROWS_BEFORE_HEADER))
+        for delimiter in _DELIMITERS
+    }
+    for delimiter, top in tops.items():
+        for line, cells in top:
+            if is_header(header := _simplified(cells)):
+                rows = _body(path, text, delimiter, line, len(cells))
+                # Files that were joined repeat their header.
+                return Sheet(path, delimiter, header, [row for row in rows if row[1] != cells])
+    for delimiter, top in tops.items():
+        for line, cells in top:
+            if is_data(cells):
+                # A title as wide as the data is a header in other words, and may give another order.
+                if any(at < line and len(row) == len(cells) and not _names_image(row) for at, row in top):
+                    return None
+                return Sheet(path, delimiter, [], _body(path, text, delimiter, line, len(cells)))
     return None
 
 
-def _is_content(cells: list[str], first: list[str], header: list[str]) -> bool:
-    """Not a comment, nor the header again, as in files that were joined."""
-    return not (header and cells == first) and not (cells[0].startswith("#") and len(cells) < len(first))
+def _body(path: str, text: str, delimiter: str, first_line: int, columns: int) -> list[Row]:
+    """Without comments, and without the titles above `first_line`."""
+    rows = list(_rows(text, delimiter))
+    last_line, last_cells = rows[-1]
+    if "\n" in last_cells[-1] and not text.rstrip(f"{delimiter} \r\n").endswith('"'):
+        raise UnreadableFile(path, f"has a quote in line {last_line} that is never closed")
+    return [
+        (line, cells)
+        for line, cells in rows
+        if (line >= first_line or _names_image(cells))
+        and not (cells[0].startswith("#") and len(cells) < columns)
+    ]
+
+
+def _names_image(cells: list[str]) -> bool:
+    return any(map(is_image_name, cells))
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    line = 1
     for row in reader:
         cells = [_plain(cell) for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield reader.line_num, cells
+            yield line, cells
+        line = reader.line_num + 1
 
 
 def _plain(cell: str) -> str:

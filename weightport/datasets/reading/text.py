@@ -29,6 +29,9 @@ _NOT_TEXT = (
     (b"\x1f\x8b", "is compressed with gzip; unpack it"),
     (b"version https://git-lfs", "is a Git LFS pointer; run `git lfs pull`"),
 )
+# Western accents come one or two at a time, within a word.
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|(?<![A-Za-z])[\x80-\xff]{2}(?![A-Za-z])")
+_EAST_ASIAN = re.compile("[\u3040-\ud7af]")
 _LINE_ENDS = re.compile("\r\n|\r|\n")
 
 
@@ -55,10 +58,7 @@ def read_text(path: str | Path) -> str:
     for start, cause in _NOT_TEXT:
         if data.startswith(start):
             raise UnreadableFile(path, cause, "Then point at the result.")
-    try:
-        return data.decode(_wide_encoding(data) or "utf-8-sig").rstrip("\x1a\x00")
-    except UnicodeDecodeError:
-        return _legacy_text(data.removeprefix(codecs.BOM_UTF8))
+    return _decoded(data).rstrip("\x1a\x00")
 
 
 def read_lines(path: str | Path) -> list[tuple[int, str]]:
@@ -146,16 +146,25 @@ def _wide_encoding(data: bytes) -> str | None:
     return None
 
 
-def _legacy_text(data: bytes) -> str:
-    """Western Windows text has lone accents. Runs of high bytes are some other code page.
+def _decoded(data: bytes) -> str:
+    """Text in an unknown code page becomes UNDECODED, which is reported where a class name holds it."""
+    declared = _as_declared(data)
+    try:
+        text = data.decode(_wide_encoding(data) or "utf-8-sig")
+    except UnicodeDecodeError:
+        data = data.removeprefix(codecs.BOM_UTF8)
+        return declared or data.decode("utf-8" if _NOT_WESTERN.search(data) else "cp1252", "replace")
+    # A declaration outlives a resave as UTF-8, but a short name in GBK can be valid UTF-8 by chance.
+    return declared if _EAST_ASIAN.search(declared) and not _EAST_ASIAN.search(text) else text
 
-    Those become UNDECODED, which does no harm in a field that is not used and is reported in one that is.
-    """
-    if declared := re.match(rb"\s*<\?xml[^>]*encoding=.([\w-]+)", data):
+
+def _as_declared(data: bytes) -> str:
+    """XML in the encoding that it declares; empty if there is none, or it does not fit."""
+    if declaration := re.match(rb"\s*<\?xml[^>]*encoding=.(?!(?i:utf))([\w-]+)", data):
         with suppress(LookupError, ValueError):
-            if (text := data.decode(declared[1].decode())).lstrip().startswith("<"):
+            if (text := data.decode(declaration[1].decode())).lstrip().startswith("<"):
                 return text
-    return data.decode("utf-8" if re.search(rb"[\x80-\xff]{3}", data) else "cp1252", "replace")
+    return ""
 
 
 def _json_fault(text: str, error: json.JSONDecodeError) -> str:

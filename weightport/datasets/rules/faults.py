@@ -25,7 +25,7 @@ class Fault:
         drop: these objects or images are left out.
         mend: returns the dataset put right, with every row in its place. Only for an unambiguous repair.
         change: what dropping or mending does to each item, such as "clipped to the image".
-        halts: the boxes cannot be trusted, so the rules that measure them would only echo this one.
+        halts: it is open what the labels mean. Later rules on geometry would only echo a fault in it.
         stands: the change loses labels, so an error remains one after it.
     """
 

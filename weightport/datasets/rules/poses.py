@@ -11,7 +11,7 @@ from weightport.datasets.meshes.pose_checks import PoseCheck, check_poses
 from weightport.datasets.meshes.pose_mix_ups import Explanation, agree, undone
 from weightport.datasets.rules.faults import Fault, Mend, object_fault
 from weightport.model.findings import SEVERITIES, Severity, rule
-from weightport.model.results import Progress, silent
+from weightport.model.results import Progress
 from weightport.model.words import counted
 
 _MISSES = 0.5  # an overlap under this cannot be a rough annotation
@@ -166,7 +166,7 @@ _POSE_JUDGES: tuple[Callable[[PoseCheck], _Judged], ...] = (
 )
 
 
-def pose_faults(dataset: Dataset, progress: Progress = silent) -> Iterator[Fault]:
+def pose_faults(dataset: Dataset, progress: Progress) -> Iterator[Fault]:
     """Every rule on poses. Images must have been probed, and unusable boxes and masks removed."""
     if "mesh" not in dataset.tasks:
         return

@@ -105,7 +105,11 @@ def annotation_source(annotations: Annotations) -> Iterator[Fault]:
         message = (
             f"Took {', '.join(taken[:3])}{' and more' * (len(taken) > 3)}. These describe the same images:"
         )
-        items = tuple(map(_described, annotations.passed_over))
+        used = {(source.format, source.name) for source in annotations.sources}
+        items = tuple(
+            "part of " * ((source.format, source.name) in used) + _described(source)
+            for source in annotations.passed_over
+        )
         remedy = "To use one of them instead, give that file rather than the folder."
         yield Fault(
             Finding.note("annotation-source", where=where, message=message, remedy=remedy, items=items)
@@ -155,18 +159,16 @@ def unlisted_image(annotations: Annotations) -> Iterator[Fault]:
         yield Fault(Finding.note("unlisted-image", where=str(annotations.path), message=message, items=items))
 
 
-def flaw_items(annotations: Annotations, kind: FlawKind) -> tuple[str, ...]:
-    return tuple(flaw.item for flaw in annotations.flaws if flaw.kind == kind)
-
-
 def _flawed(
     annotations: Annotations, kind: FlawKind, name: str, severity: Severity, noun: str, rest: str, remedy: str
 ) -> Iterator[Fault]:
-    if items := flaw_items(annotations, kind):
+    if items := annotations.flaw_items(kind):
         message = f"{counted(len(items), noun)} {rest}"
         finding = Finding(name, severity, str(annotations.path), message, remedy, items=items)
         lost = kind in (*UNREAD, "unreadable-file")
-        yield Fault(finding, change="left out" if lost else "", stands=True)
+        yield Fault(
+            finding, change="left out" if lost else "", stands=True, halts=kind == "repeated-image-id"
+        )
 
 
 def _described(source: Source) -> str:
