@@ -13,7 +13,8 @@ from torch.nn import functional
 import weightport
 from tests.support.cli import rules_of, run, run_json
 from tests.support.places import DETR, RESNET18, RESNET50, TRANSFORMERS_RESNET50
-from tests.support.resnets import calibrated, picture, pretrained, relative_error, res5
+from tests.support.recordings import relative_error
+from tests.support.resnets import calibrated, picture, pretrained, res5
 
 FORMATS = [
     "detectron-pkl",

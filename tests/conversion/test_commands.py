@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from tests.support.cli import rules_of, run, run_json
 from tests.support.places import DATA, RESNET18
@@ -50,6 +50,28 @@ def test_nothing_is_overwritten_unasked_and_an_input_never(here):
     for output in ("out.pkl", "out.pth"):  # the second would replace the config that was read
         result = run("convert", "out.pkl", "--to", "detectron2-pth", "-o", output, "--force")
         assert (result.exit_code, "is an input" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("options", [("--keep-names",), ()])
+def test_a_shard_is_an_input_too(here, options):
+    state, shard = pretrained_state(18), "model-00001-of-00001.safetensors"
+    save_file(state, shard)
+    index = {"weight_map": dict.fromkeys(state, shard)}
+    (here / "model.safetensors.index.json").write_text(json.dumps(index))
+    result = run("convert", here, "--to", "safetensors", "-o", shard, "--force", *options)
+    assert (result.exit_code, "is an input" in result.stderr) == (2, True)
+
+
+def test_folding_a_negative_variance_writes_no_nan(here):
+    state = pretrained_state(18)
+    variance = state["layer2.0.bn1.running_var"].clone()
+    variance[3] = -1
+    torch.save(state | {"layer2.0.bn1.running_var": variance}, "r18.pth")
+    (here / "folded.yaml").write_text("version: 1\nextends: torchvision\nstorage: {statistics: folded}\n")
+    status, report = run_json("convert", "r18.pth", "--mapping", "folded.yaml", "--to", "folded")
+    assert (status, rules_of(report)) == (1, {"negative-variance", "non-finite-weights"})
+    assert listed(here) == ["folded.yaml", "r18.pth"]
+    assert run("convert", "r18.pth", "--to", "safetensors").exit_code == 0
 
 
 def test_a_failure_while_writing_leaves_the_old_pair_whole(here, monkeypatch):

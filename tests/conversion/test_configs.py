@@ -132,12 +132,29 @@ def test_mmdet_2_keeps_its_input_in_img_norm_cfg(tmp_path):
         ("with read_base():\n    from .base import *\nmodel.update(dict(backbone=dict(depth=18)))", 18),
         ("_base_ = 'base.py'\nmodel = dict(backbone=dict(depth=int(os.environ['DEPTH'])))", UNKNOWN),
         ("_base_ = 'base.py'\nif big:\n    _base_.model.backbone.depth = 101", UNKNOWN),
+        ("_base_ = 'base.py'\nif big:\n    _base_.model.backbone.update(depth=101)", UNKNOWN),
+        ("_base_ = 'base.py'\n_base_.model.backbone.pop('depth')", None),
+        ("_base_ = 'base.py'\ndel _base_.model.backbone['depth']", None),
+        ("_base_ = 'base.py'\n_base_.model.backbone.clear()", UNKNOWN),
+        ("depth = 50\ndepth, width = 101, 64\nmodel = dict(backbone=dict(depth=depth))", UNKNOWN),
+        ("from my_settings import DEPTH\nmodel = dict(backbone=dict(depth=DEPTH))", UNKNOWN),
         ("_base_ = 'mmdet::faster_rcnn/r50.py'", UNKNOWN),
     ],
 )
 def test_python_configs_give_what_running_them_would_or_say_that_they_cannot(tmp_path, text, depth):
     write(tmp_path, "base.py", MMDET_BASE)
     assert python_config(text, tmp_path).get("model.backbone.depth") == depth
+
+
+def test_a_frameworks_class_stands_for_its_name():
+    text = "from mmdet.models import ResNet as Body\nmodel = dict(backbone=dict(type=Body))"
+    assert python_config(text).get("model.backbone.type") == "ResNet"
+
+
+@pytest.mark.parametrize("base", ["~no-such-user/base", "x" * 300])
+def test_a_base_that_is_no_usable_path_is_absent(tmp_path, base):
+    for text, ending in ("_BASE_: {}.yaml", ".yaml"), ("_base_ = '{}.py'", ".py"):
+        assert parse_config(text.format(base), "my", ending, tmp_path).absent_bases == (base + ending,)
 
 
 def test_a_config_is_never_run(tmp_path):

@@ -15,8 +15,15 @@ import weightport
 from tests.support.frameworks import SCRIPTS, detect_in, run_config
 from tests.support.peers import HOME, python_of, run_in
 from tests.support.places import RESNET18, RESNET50, shared
-from tests.support.recordings import PROBE, Recording, as_arrays, assert_same_detections, probe
-from tests.support.resnets import calibrated, picture, pretrained, relative_error, res5
+from tests.support.recordings import (
+    PROBE,
+    Recording,
+    as_arrays,
+    assert_same_detections,
+    probe,
+    relative_error,
+)
+from tests.support.resnets import calibrated, picture, pretrained, res5
 from weightport.datasets.ground_truth import ground_truth
 from weightport.datasets.loading import evaluation_data
 from weightport.detector.network import Detector

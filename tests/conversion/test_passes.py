@@ -1,5 +1,7 @@
 """Arithmetic and reordering, against torch and against cases worked out by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -59,6 +61,15 @@ def test_folding_unfolding_and_changing_eps_keep_the_output(seed, eps):
     assert isinstance(folded.modules["stem.norm"], Affine)
     for changed in (folded, norms.unfold_affines(folded), norms.change_eps(original, 1e-5)):
         assert_same_output(original, changed)
+
+
+def test_a_variance_that_only_the_old_eps_kept_positive_survives_a_smaller_eps():
+    original = stem(0, norm_eps=1e-3)
+    norm = replace(original.modules["stem.norm"], var=Tensor.of(np.array([1.0, 0.0, -9e-4])))
+    original = original.with_modules({"stem.norm": norm})
+    changed = norms.change_eps(original, 1e-5)
+    assert torch.isfinite(output(changed)).all()
+    assert_same_output(original, changed)
 
 
 @given(st.integers(0, 99), st.booleans(), st.booleans())

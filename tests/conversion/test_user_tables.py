@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import weightport
 from tests.support.places import RESNET18, ROOT
-from tests.support.resnets import pretrained, relative_error, res5
+from tests.support.recordings import relative_error
+from tests.support.resnets import pretrained, res5
 from weightport.tables.loading import load_table
 from weightport.tables.patterns import Pattern
 

@@ -1,79 +1,47 @@
 """`convert`: read, match, plan, apply, write."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from shlex import quote
 from typing import Any, Literal, Unpack
 
+from weightport.api.description import Description
+from weightport.containers.locating import without_suffixes
 from weightport.containers.reading import read_tensors
 from weightport.files import replacing
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.conventions import Conventions
 from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
-from weightport.model.findings import Finding
+from weightport.model.findings import Finding, addressed
 from weightport.model.modules import Affine
 from weightport.model.reading import PathArgument, Reading
-from weightport.model.results import Progress, Result, silent
+from weightport.model.results import Progress, silent
 from weightport.pipeline import saving
 from weightport.pipeline.config_check import check_config
 from weightport.pipeline.layouts import ONNX, available_layouts, extension_of, find_container, find_target
 from weightport.pipeline.opening import Opened, open_checkpoint
-from weightport.pipeline.planning import Difference, not_expressible, plan_conversion, relevant_conventions
+from weightport.pipeline.planning import Difference, plan_conversion
 from weightport.pipeline.repacking import repack, repacked_tensors
+from weightport.pipeline.shortfalls import shortfalls
 from weightport.rules.values import non_finite_weights
 from weightport.rules.weights import as_warnings, check_weights
 
-_EXTENSIONS = {
-    ".tar",
-    ".pth",
-    ".pt",
-    ".bin",
-    ".ckpt",
-    ".pkl",
-    ".safetensors",
-    ".npz",
-    ".npy",
-    ".params",
-    ".h5",
-}
-_EXTENSIONS |= {".hdf5", ".keras", ".weights", ".onnx", ".index", ".th", ".json", ".pyth", ".pickle"}
-
 
 @dataclass(frozen=True, kw_only=True)
-class Conversion(Result):
-    """
-    Attributes:
-        outputs: the weights first. After a dry run, the paths that would be written.
-        components: tensors found and needed in the source, for each component that was written.
-        dropped: how many tensors each rule left out.
-        conventions: the source's, each with where it came from.
-    """
+class Conversion(Description):
+    """`outputs` has the weights first; after a dry run, it has the paths that would be written."""
 
-    source: str
     format: str
     outputs: tuple[Path, ...]
     written: bool
-    layout: str | None = None
-    architecture: str | None = None
-    components: Mapping[str, tuple[int, int]] = field(default_factory=dict)
-    dropped: Mapping[str, int] = field(default_factory=dict)
-    conventions: Conventions | None = None
-    shown_conventions: tuple[str, ...] = ()
     differences: tuple[Difference, ...] = ()
 
     def json_fields(self) -> dict[str, Any]:
         return {
             "outputs": [str(path) for path in self.outputs],
             "written": self.written,
-            "layout": self.layout,
-            "architecture": self.architecture,
-            "components": {
-                name: {"found": found, "needed": n} for name, (found, n) in self.components.items()
-            },
-            "dropped": dict(self.dropped),
-            "conventions": self.conventions.described(self.shown_conventions) if self.conventions else {},
+            **super().json_fields(),
             "differences": [asdict(difference) for difference in self.differences],
         }
 
@@ -128,8 +96,8 @@ def convert(
         outputs = saving.output_paths(
             target, output if output and saving.takes_folder(target, output) else named
         )
-        findings += not_expressible(plan, quote(opened.file.source), quote(str(outputs[0])))
-    _stop_if_strict(findings, strict)
+        findings += shortfalls(plan, quote(opened.file.source), quote(str(outputs[0])))
+    _stop_if_failed(findings, strict)
     saving.check_outputs(outputs, force=force, inputs=[*opened.inputs, *([Path(mapping)] if mapping else [])])
     if plan and not dry_run:
         saving.write_plan(plan, outputs, {})
@@ -148,7 +116,7 @@ def convert(
         components={name: counts for name, counts in components.items() if name not in dropped},
         dropped={name: components[name][0] for name in dropped} | opened.accounting.dropped_counts(),
         conventions=source.conventions,
-        shown_conventions=tuple(relevant_conventions(source)),
+        shown_conventions=source.relevant_conventions(),
         differences=plan.differences if plan else (),
     )
 
@@ -157,14 +125,11 @@ def _checked(opened: Opened) -> list[Finding]:
     if not opened.complete:
         raise ChecksFailed(opened.findings)
     measured = as_warnings(check_weights(opened.checkpoint, opened.advice).findings)
-    measured = [
-        replace(f, remedy=f.remedy.replace(" CKPT ", f" {quote(opened.file.source)} ")) for f in measured
-    ]
     findings = [
         *as_warnings(opened.findings),
         *_missing_statistics(opened),
         *as_warnings(check_config(opened)),
-        *measured,
+        *addressed(measured, opened.file.source),
     ]
     stop_on_errors(findings)
     return findings
@@ -186,7 +151,8 @@ def _missing_statistics(opened: Opened) -> Iterator[Finding]:
         )
 
 
-def _stop_if_strict(findings: list[Finding], strict: bool) -> None:
+def _stop_if_failed(findings: list[Finding], strict: bool) -> None:
+    stop_on_errors(findings)
     if strict and any(finding.severity == "warning" for finding in findings):
         raise ChecksFailed(findings)
 
@@ -214,8 +180,8 @@ def _keep_names(
     tensors, findings = repacked_tensors(file, container)
     # An optimizer's state or a best score may well be infinite, so this does not stop a plain copy.
     findings += [replace(found, severity="warning") for found in non_finite_weights(tensors.values())]
-    _stop_if_strict(findings, strict)
-    saving.check_outputs([path], force=force, inputs=[file.path])
+    _stop_if_failed(findings, strict)
+    saving.check_outputs([path], force=force, inputs=[file.path, *file.parts])
     if not dry_run:
         repack(file, tensors, container, path)
     left = len(file.tensors) - len(tensors)
@@ -234,7 +200,6 @@ def _output(output: PathArgument | None, source: str, layout: str, extension: st
     """`<stem>.<layout>.<ext>`, in the current folder or the one given."""
     if output is not None and not saving.is_folder(output):
         return Path(output)
-    stem = Path(source if source.startswith("hf://") else Path(source).absolute()).name.partition("@")[0]
-    while Path(stem).suffix.lower() in _EXTENSIONS:
-        stem = Path(stem).stem
+    name = Path(source if source.startswith("hf://") else Path(source).absolute()).name
+    stem = without_suffixes(name.partition("@")[0])
     return Path(output or "") / (".".join(filter(None, (stem, layout))) + extension)

@@ -1,6 +1,6 @@
 """`formats`: the layouts that can be read and written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from weightport.model.results import Result
@@ -32,8 +32,5 @@ def formats() -> Formats:
         name: Layout(name, table.format or None, table.title, str(table.facts(Traits()).defaults.input))
         for name, table in available_layouts().items()
     }
-    read = layouts.get(ONNX)
-    layouts[ONNX] = Layout(
-        ONNX, ONNX, read.description if read else "ONNX", read.assumed_input if read else ""
-    )
+    layouts[ONNX] = replace(layouts[ONNX], format=ONNX)  # its table only reads; the exporter writes
     return Formats(layouts=tuple(layouts.values()))

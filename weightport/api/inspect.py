@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
+from weightport.api.description import Description
 from weightport.containers.reading import read_tensors
-from weightport.model.conventions import Conventions
-from weightport.model.findings import Finding, rule
+from weightport.model.findings import Finding, addressed, rule
 from weightport.model.reading import PathArgument, Reading
-from weightport.model.results import Result
 from weightport.model.tensors import TensorFile
 from weightport.pipeline.config_check import check_config
 from weightport.pipeline.opening import Opened, open_tensors
-from weightport.pipeline.planning import relevant_conventions
 from weightport.pipeline.refusals import UnknownNetwork
 from weightport.rules.channel_order import first_kernel, measure_channel_order
 from weightport.rules.measurement import Measurement
@@ -34,45 +32,41 @@ class KeyReading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inspection(Result):
+class Inspection(Description):
     """
     Attributes:
-        layout: None for a network that no table describes; `closest_layout` may then name a near miss.
         tensors, parameters: all that the file holds, training state included.
+        closest_layout: a near miss, for a network that no table describes.
         measured: what the weights themselves say of the input's scale and channel order.
         keys: how each key was read, if asked for.
     """
 
-    source: str
     container: str
     tensors: int
     parameters: int
     notes: tuple[str, ...]
-    layout: str | None = None
     closest_layout: str | None = None
     wrapper: str = ""
     networks: tuple[str, ...] = ()
-    architecture: str | None = None
     classes: int | None = None
     class_names: tuple[str, ...] = ()
-    components: Mapping[str, tuple[int, int]] = field(default_factory=dict)
-    dropped: Mapping[str, int] = field(default_factory=dict)
     config: str | None = None
-    conventions: Conventions | None = None
-    shown_conventions: tuple[str, ...] = ()
     measured: Mapping[str, Measurement] = field(default_factory=dict)
     keys: tuple[KeyReading, ...] = ()
 
     def json_fields(self) -> dict[str, Any]:
-        plain = ("container", "layout", "tensors", "parameters", "closest_layout", "wrapper", "networks")
-        plain_too = ("architecture", "classes", "class_names", "config", "notes")
         return {
-            **{name: getattr(self, name) for name in plain + plain_too},
-            "components": {
-                name: {"found": found, "needed": n} for name, (found, n) in self.components.items()
-            },
-            "dropped": dict(self.dropped),
-            "conventions": self.conventions.described(self.shown_conventions) if self.conventions else {},
+            "container": self.container,
+            "tensors": self.tensors,
+            "parameters": self.parameters,
+            "notes": self.notes,
+            **super().json_fields(),
+            "closest_layout": self.closest_layout,
+            "wrapper": self.wrapper,
+            "networks": self.networks,
+            "classes": self.classes,
+            "class_names": self.class_names,
+            "config": self.config,
             "measured": {name: measurement.to_json() for name, measurement in self.measured.items()},
             **({"keys": [vars(key) for key in self.keys]} if self.keys else {}),
         }
@@ -135,13 +129,13 @@ def _known(bare: Inspection, opened: Opened) -> Inspection:
     checks, classifier = check_weights(checkpoint, opened.advice), checkpoint.modules.get("classifier")
     return replace(
         described,
-        findings=(*opened.findings, *check_config(opened), *checks.findings),
+        findings=(*opened.findings, *check_config(opened), *addressed(checks.findings, opened.file.source)),
         not_checked=checks.not_checked,
         architecture=str(checkpoint.architecture),
         classes=checkpoint.architecture.classes or (classifier.weight.shape[0] if classifier else None),
         class_names=checkpoint.class_names,
         conventions=checkpoint.conventions,
-        shown_conventions=tuple(relevant_conventions(checkpoint)),
+        shown_conventions=checkpoint.relevant_conventions(),
         measured={"scale": checks.scale, "order": checks.order},
     )
 

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from weightport.model import names
 from weightport.model.architecture import Architecture
-from weightport.model.conventions import Conventions
-from weightport.model.modules import Affine, BatchNorm, Module, tensors_of
+from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, Conventions
+from weightport.model.modules import Affine, BatchNorm, GroupNorm, Module, tensors_of
 from weightport.model.tensors import Tensor
 
 
@@ -41,6 +41,27 @@ class Checkpoint:
         """Whether the body's norms only scale and shift, so that training statistics would undo them."""
         norm = self.modules.get(f"{self.first_conv}.norm")
         return isinstance(norm, Affine) or (isinstance(norm, BatchNorm) and norm.has_placeholder_statistics)
+
+    def relevant_conventions(self) -> tuple[str, ...]:
+        """Those that change what this network computes."""
+        architecture = self.architecture
+        kinds = {type(module) for module in self.modules.values()}
+        matters = {
+            "norm": False,
+            "stride_in": architecture.block == "bottleneck",
+            "padding": architecture.body != "vgg",
+            "norm_eps": bool(kinds & {BatchNorm, GroupNorm}),
+            "norm_groups": GroupNorm in kinds,
+            "anchor_stride": architecture.neck == "fpn",
+            "pooling_samples": self.conventions.pooling != "max",
+            "head_order": any(
+                names.is_norm(n) and names.component_of(n) in names.HEADS for n in self.modules
+            ),
+            "mask_pasting": "mask" in architecture.heads,
+            "keypoint_upsampling": "keypoint" in architecture.heads,
+        }
+        candidates = ALL_FIELDS if architecture.neck else BODY_FIELDS
+        return tuple(name for name in candidates if matters.get(name, True))
 
     def batch_norms(self) -> Iterator[tuple[str, BatchNorm]]:
         return ((name, module) for name, module in self.modules.items() if isinstance(module, BatchNorm))

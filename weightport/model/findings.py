@@ -1,7 +1,9 @@
 """What a check found, as values that render as text, JSON or HTML."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 Severity = Literal["error", "warning", "note"]
@@ -65,6 +67,18 @@ class Finding:
         }
         for consequence in self.consequences:
             yield from consequence.json_objects(self.rule)
+
+
+def addressed(findings: Iterable[Finding], source: str) -> tuple[Finding, ...]:
+    """With the user's file for CKPT in the commands that remedies suggest. Rules do not know its name."""
+
+    def named(remedy: str) -> str:
+        return re.sub(r"(weightport \w+ )CKPT(?= --)", lambda start: start[1] + shlex.quote(source), remedy)
+
+    return tuple(
+        replace(finding, remedy=named(finding.remedy), consequences=addressed(finding.consequences, source))
+        for finding in findings
+    )
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,7 @@ class TensorFile:
         tensors: by full path, in file order. Nested dictionaries are joined with dots, so
             `state_dict.module.conv1.weight` holds the tensor whose key is `module.conv1.weight`.
         metadata: every other plain value (text, numbers, lists of them), by the same kind of path.
+        parts: the shards and data files that hold its tensors.
         beside: the config files that belong to this checkpoint.
         conventions: those that the file itself proves, such as a graph's eps, by field of `Conventions`.
         notes: what the reader passed over or did, a sentence each.
@@ -85,3 +86,4 @@ class TensorFile:
     conventions: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     graph: tuple[Operation, ...] = ()
+    parts: tuple[Path, ...] = ()

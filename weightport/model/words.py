@@ -1,5 +1,6 @@
 """Phrases that messages share."""
 
+import math
 from collections.abc import Iterable
 
 
@@ -16,3 +17,9 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     choices = list(known)
     close = get_close_matches(word, choices, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
+
+
+def number(value: float | None, style: str = ".3g") -> str:
+    if value is None:
+        return "-"
+    return format(value, style) if math.isfinite(value) else "not finite"

@@ -12,7 +12,7 @@ def computed(like: Tensor, formula: Callable[[], np.ndarray], shape: tuple[int, 
     dtype = np.dtype(np.float64 if like.dtype == np.float64 else np.float32)
 
     def load() -> np.ndarray:
-        with np.errstate(all="ignore"):  # the caller checks the result for non-finite values
+        with np.errstate(all="ignore"):  # the rules report a result that is not finite
             return formula().astype(dtype)
 
     return Tensor(like.key, like.shape if shape is None else shape, dtype, load)

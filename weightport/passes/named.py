@@ -1,7 +1,8 @@
 """The passes that a table can ask for by name, for oddities that renaming cannot express."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,7 @@ from weightport.model.tensors import Tensor
 from weightport.passes import mxrcnn
 
 
-@dataclass(frozen=True)
-class NamedPass:
+class NamedPass(NamedTuple):
     """`read` runs before shapes are checked and must remove its `extra.` modules; `write` runs last."""
 
     read: Callable[[Checkpoint], Checkpoint]

@@ -44,15 +44,19 @@ def unfold_affines(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def change_eps(checkpoint: Checkpoint, eps: float) -> Checkpoint:
-    """Rescale each batch norm's weight. Shifting the variance instead could make it negative."""
+    """Rescale each batch norm's weight. Shifting every variance instead could make one negative."""
     old = checkpoint.conventions.norm_eps
 
     def rescaled(norm: BatchNorm) -> BatchNorm:
-        def weight() -> np.ndarray:
-            variance = norm.var.float64()
-            return norm.weight.float64() * np.sqrt((variance + eps) / (variance + old))
+        def variance() -> np.ndarray:
+            # Exporters subtract eps from the variance, and a smaller eps would not make up for that.
+            stored = norm.var.float64()
+            return stored + (stored < 0) * max(old - eps, 0)
 
-        return replace(norm, weight=computed(norm.weight, weight))
+        def weight() -> np.ndarray:
+            return norm.weight.float64() * np.sqrt((variance() + eps) / (norm.var.float64() + old))
+
+        return replace(norm, weight=computed(norm.weight, weight), var=computed(norm.var, variance))
 
     changed = checkpoint.with_modules({name: rescaled(norm) for name, norm in checkpoint.batch_norms()})
     return replace(changed, conventions=checkpoint.conventions.updated({"norm_eps": eps}))

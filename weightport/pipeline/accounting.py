@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from os.path import commonprefix
 from shlex import quote
+from typing import NamedTuple
 
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
@@ -16,8 +16,7 @@ from weightport.tables.networks import Network, wrapper_rule
 from weightport.tables.table import EXTRA, Traits
 
 
-@dataclass(frozen=True)
-class Accounting:
+class Accounting(NamedTuple):
     """Each path of the file is in exactly one of `mapped`, `dropped` and `unread`.
 
     Attributes:

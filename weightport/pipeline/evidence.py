@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import USER_FRAMEWORKS, framework_named
@@ -20,8 +20,7 @@ from weightport.tables.table import Table, Traits
 _SCALE = ("range", "mean", "std")
 
 
-@dataclass(frozen=True)
-class Statement:
+class Statement(NamedTuple):
     """Conventions from one place. Those in `assumed` were only a default where they came from."""
 
     values: Mapping[str, Any]

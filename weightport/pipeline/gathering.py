@@ -1,18 +1,18 @@
 """Finds the configs and stamps that speak about a file."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from weightport.configs.config import Config
-from weightport.configs.framework import USER_FRAMEWORKS, framework_named
-from weightport.configs.reading import STAMP_KEY, parse_config, read_config, recognised
+from weightport.configs.framework import STAMP_KEY, USER_FRAMEWORKS, framework_named
+from weightport.configs.reading import parse_config, read_config, recognised
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.tensors import TensorFile
 from weightport.pipeline.evidence import Evidence
-from weightport.pipeline.stamps import Stamp, fingerprint
+from weightport.pipeline.stamps import Stamp
 from weightport.tables.matching import Match
 from weightport.tables.table import Table, Traits
 
@@ -53,24 +53,6 @@ def config_beside(file: TensorFile, table: Table) -> Config | None:
         return None
     is_for_another = config.stamp and Stamp.parse(config.stamp, config.origin).layout != table.name
     return None if is_for_another else config
-
-
-@rule("stale-config")
-def stale_config(evidence: Evidence) -> Iterator[Finding]:
-    """A config that weightport wrote lies beside other weights than it was written for.
-
-    Each config records the SHA-256 of its weights file. They part when the weights are replaced or edited,
-    or when a conversion is killed between its two files. The config is still read, but its input convention
-    and stride placement may belong to the old weights.
-    """
-    stamp, config = evidence.beside_stamp, evidence.beside
-    if config and stamp and stamp.sha256 and stamp.sha256 != fingerprint(evidence.file.path):
-        yield Finding.warning(
-            "stale-config",
-            where=config.origin,
-            message=f"{config.origin} was written for other weights than {evidence.file.source} holds.",
-            remedy="Convert again with --force. If the config is right, remove its `weightport` line.",
-        )
 
 
 def gather(

@@ -1,7 +1,7 @@
 """The layouts and formats that one job can use: the built-in ones, and the user's table."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from weightport.model.errors import WeightportError
 from weightport.model.reading import PathArgument
@@ -25,8 +25,7 @@ _EXTENSIONS = {container: f".{ending.removesuffix('-legacy')}" for ending, conta
 }
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """A layout in a container."""
 
     format: str

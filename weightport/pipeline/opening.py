@@ -1,9 +1,7 @@
 """From a file to a canonical checkpoint, with an account of every tensor."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from shlex import quote
 from typing import Any
 
 from weightport.configs.config import Config
@@ -12,26 +10,24 @@ from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
 from weightport.model.errors import WeightportError
-from weightport.model.findings import Finding, rule
-from weightport.model.modules import GroupNorm
+from weightport.model.findings import Finding
 from weightport.model.reading import PathArgument, Reading
 from weightport.model.tensors import TensorFile
-from weightport.passes.mxrcnn import INPUT_NORM
 from weightport.passes.named import NAMED_PASSES
 from weightport.pipeline import accounting as accounts
 from weightport.pipeline import refusals
 from weightport.pipeline.advice import advice
+from weightport.pipeline.cautions import cautions
 from weightport.pipeline.evidence import Evidence
 from weightport.pipeline.flags import stated_conventions
-from weightport.pipeline.gathering import gather, given_config, signs_of, stale_config
+from weightport.pipeline.gathering import gather, given_config, signs_of
 from weightport.pipeline.layouts import available_layouts, layout_named, own_format
+from weightport.pipeline.missing import missing_keys
 from weightport.pipeline.naming import prepared_for_tables, symbol_beside
 from weightport.tables.assembling import Assembly, assemble
-from weightport.tables.holes import Hole, find_holes, short_heads, stage_lengths
 from weightport.tables.matching import Match
 from weightport.tables.networks import Network, choose_network, find_networks, unwrapped
 from weightport.tables.shapes import misshapen
-from weightport.tables.spelling import Speller
 from weightport.tables.storage import to_canonical
 from weightport.tables.table import traits_of
 
@@ -73,7 +69,8 @@ class Opened:
     def inputs(self) -> list[Path]:
         """The files that were read, which no output may replace."""
         configs = (Path(config.origin) for config in self.evidence.configs)
-        return [self.file.path, *configs, *filter(None, [symbol_beside(self.file)])]
+        optional = (symbol_beside(self.file), self.evidence.match.table.path)
+        return [self.file.path, *self.file.parts, *configs, *filter(None, optional)]
 
     def advice(self, **conventions: Any) -> str:
         """The flag, and the config lines or the conversion, that give the conventions these values."""
@@ -104,7 +101,7 @@ def open_tensors(file: TensorFile, reading: Reading, *, only_backbone: bool = Fa
     conventions = evidence.conventions()
     stated_norm = None if conventions.source_of("norm") == "assumed" else conventions.norm
     assembly = assemble(file, match, stated_norm).only(kept)
-    missing = _missing_keys(evidence, assembly)
+    missing = missing_keys(evidence, assembly)
     checkpoint = _canonical(evidence, assembly, conventions, is_whole=not missing)
     refusals.refuse_by_shapes(evidence, checkpoint.modules)
     problems = [(b, f"{a} and {b} name one tensor, and differ") for a, b in assembly.conflicts]
@@ -124,10 +121,7 @@ def open_tensors(file: TensorFile, reading: Reading, *, only_backbone: bool = Fa
         *accounts.unread_tensors(file, match.table.name, accounting),
         *accounts.ambiguous_layout(file.source, network),
         *accounts.several_networks(file.source, network, networks),
-        *_short_heads(evidence, assembly),
-        *stale_config(evidence),
-        *_ignored_statistics(evidence, checkpoint),
-        *_cautions(evidence, checkpoint.conventions),
+        *cautions(evidence, assembly, checkpoint),
     ]
     return Opened(
         _with_names(checkpoint, evidence) if is_complete else checkpoint,
@@ -166,34 +160,6 @@ def _wrapper(match: Match) -> str:
     return next((path.removesuffix(tail) for tail in tails if unwrapped(tail) == key), match.prefix)
 
 
-def _missing_keys(evidence: Evidence, assembly: Assembly) -> dict[str, str]:
-    """The component of each key that the file lacks, spelt as its neighbours are."""
-    match, suffix = evidence.match, evidence.match.table.suffix
-    blocks = stage_lengths(assembly.found, evidence.traits, evidence.stated_blocks())
-    speller = Speller(match.table, match.traits, blocks)
-    path, slot = next(iter(match.slots.items()))
-    key = evidence.file.tensors[path].key
-    # Their key and ours for one tensor show what stands around, or instead of, the table's first spelling.
-    ours = (speller.key(slot.module, min(slot.kinds), slot.field) or key).removesuffix(suffix)
-    before, found, after = key.rpartition(ours)
-    missing = {}
-    holes = find_holes(assembly, evidence.traits, blocks)
-    if (
-        "input-norm" in match.table.passes
-        and "preact" in evidence.traits
-        and INPUT_NORM not in assembly.found
-    ):
-        holes += [Hole(INPUT_NORM, "batchnorm", field) for field in ("weight", "bias", "mean", "var")]
-    for hole in holes:
-        norm = assembly.modules.get(f"{hole.module}.norm")
-        is_grouped = hole.kind == "groupnorm" or isinstance(norm, GroupNorm)
-        spelt = speller.key(hole.module, hole.kind, hole.field, grouped=is_grouped)
-        if spelt and found:
-            spelt = before + spelt.removesuffix(suffix) + after
-        missing[spelt or f"{hole.module}.{hole.field}"] = names.component_of(hole.module)
-    return missing
-
-
 def _canonical(
     evidence: Evidence, assembly: Assembly, conventions: Conventions, *, is_whole: bool
 ) -> Checkpoint:
@@ -220,43 +186,3 @@ def _with_names(checkpoint: Checkpoint, evidence: Evidence) -> Checkpoint:
         class_names=class_names if len(class_names) == architecture.classes else (),
         keypoint_names=keypoint_names if len(keypoint_names) == architecture.keypoints else (),
     )
-
-
-def _short_heads(evidence: Evidence, assembly: Assembly) -> Iterator[Finding]:
-    for run, length, usual in () if evidence.stamp or evidence.configs else short_heads(assembly.found):
-        yield Finding.warning(
-            "missing-tensors",
-            where=evidence.file.source,
-            message=f"{evidence.file.source} has {length} {run} layers where such models have {usual}. "
-            "If the last was lost, the shapes would not show it.",
-            remedy="Give the model's --config to settle it.",
-        )
-
-
-@rule("assumed-convention")
-def _cautions(evidence: Evidence, conventions: Conventions) -> Iterator[Finding]:
-    """Files of this layout differ in a convention that neither their names nor their values show."""
-    source = evidence.file.source
-    for name, text in evidence.match.table.facts(evidence.match.traits).cautions.items():
-        if conventions.source_of(name) == "assumed" and evidence.stamp is None:
-            yield Finding.note("assumed-convention", where=source, message=f"{source}: {text}")
-
-
-@rule("ignored-statistics")
-def _ignored_statistics(evidence: Evidence, checkpoint: Checkpoint) -> Iterator[Finding]:
-    """The file holds batch statistics that its own framework never applies.
-
-    Raw Caffe2 classifiers have `_bn_rm` and `_bn_riv`. weightport and Detectron2 use them. Detectron does
-    not, and its activations then explode, so this is an error when the config is one of Detectron's.
-    """
-    table, source = evidence.match.table, evidence.file.source
-    first = next((norm for _, norm in checkpoint.batch_norms() if not norm.has_placeholder_statistics), None)
-    if first and table.facts(evidence.traits).storage.get("statistics") == "folded":
-        is_its_own = evidence.given is not None and evidence.given.framework == table.config
-        yield Finding(
-            "ignored-statistics",
-            "error" if is_its_own else "note",
-            where=first.mean.key,
-            message=f"{source} holds unfolded batch statistics, which {table.title or table.name} ignores.",
-            remedy=f"To fold them in: weightport convert {quote(source)} --to {table.format or table.name}",
-        )

@@ -1,6 +1,6 @@
 """What it takes to express a checkpoint in a target: the plan, as data, and the checkpoint it leads to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -10,10 +10,9 @@ from weightport.configs.settings import can_spell, value_of, write_settings
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.convention_values import as_text, same_value
-from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, INPUT_FIELDS, InputConvention
+from weightport.model.conventions import INPUT_FIELDS, InputConvention
 from weightport.model.errors import Unrepresentable, WeightportError
-from weightport.model.findings import Finding, rule
-from weightport.model.modules import Affine, BatchNorm, GroupNorm
+from weightport.model.modules import Affine, GroupNorm
 from weightport.model.tensors import Tensor
 from weightport.passes import norms
 from weightport.passes.boxes import change_box_weights
@@ -27,8 +26,6 @@ Treatment = Literal["converted", "configured", "not expressible"]
 CANONICAL = "canonical"
 # Without these the target computes another network, not a slightly different result.
 _ESSENTIAL = ("head_order", "norm_groups")
-# These change which pixels or proposals the network sees, not how it treats them.
-_SLIGHT = ("resize", "size_rounding", "delta_cap", "proposal_min_size", "max_size", "keypoint_upsampling")
 
 
 @dataclass(frozen=True)
@@ -47,6 +44,7 @@ class Plan:
     Attributes:
         checkpoint: after every pass, with the conventions that the target will run it under.
         tensors: under the target's names, not yet computed.
+        computed: the checkpoint's tensors that a pass made, under the source's keys.
         config_values: what the target's config must say.
         dropped: components that the target has no use for.
     """
@@ -54,6 +52,7 @@ class Plan:
     target: Target
     checkpoint: Checkpoint
     tensors: Mapping[str, Tensor]
+    computed: tuple[Tensor, ...]
     config_values: Mapping[str, Any]
     differences: tuple[Difference, ...]
     dropped: tuple[str, ...]
@@ -78,27 +77,6 @@ def _holds_its_backbone(checkpoint: Checkpoint, target: Target) -> bool:
     return True
 
 
-def relevant_conventions(checkpoint: Checkpoint) -> list[str]:
-    """Those that change what this network computes."""
-    architecture = checkpoint.architecture
-    kinds = {type(module) for module in checkpoint.modules.values()}
-    matters = {
-        "norm": False,
-        "stride_in": architecture.block == "bottleneck",
-        "padding": architecture.body != "vgg",
-        "norm_eps": bool(kinds & {BatchNorm, GroupNorm}),
-        "norm_groups": GroupNorm in kinds,
-        "anchor_stride": architecture.neck == "fpn",
-        "pooling_samples": checkpoint.conventions.pooling != "max",
-        "head_order": any(
-            names.is_norm(n) and names.component_of(n) in names.HEADS for n in checkpoint.modules
-        ),
-        "mask_pasting": "mask" in architecture.heads,
-        "keypoint_upsampling": "keypoint" in architecture.heads,
-    }
-    return [name for name in (ALL_FIELDS if architecture.neck else BODY_FIELDS) if matters.get(name, True)]
-
-
 class _Planner:
     def __init__(self, checkpoint: Checkpoint, target: Target) -> None:
         self.target, self.table = target, target.table
@@ -113,6 +91,7 @@ class _Planner:
 
     def plan(self, fold_all_input: bool) -> Plan:
         check_accepted(self.checkpoint, self.table)
+        given = {tensor for _, tensor in self.checkpoint.tensors()}
         structure = framework_named(self.table.config).structure(self.checkpoint)
         if self.table.name == CANONICAL:
             if fold_all_input:
@@ -123,7 +102,7 @@ class _Planner:
             self._norms()
             self._other_conventions()
         wanted = [
-            *relevant_conventions(self.checkpoint),
+            *self.checkpoint.relevant_conventions(),
             "norm_eps",
             "pooling_samples" * bool(self.checkpoint.architecture.neck),
         ]
@@ -134,7 +113,10 @@ class _Planner:
         for name in reversed(self.table.passes):
             stored = NAMED_PASSES[name].write(stored)
         tensors = to_tensors(stored, self.table)
-        return Plan(self.target, self.checkpoint, tensors, values, tuple(self.differences), self.dropped)
+        computed = tuple(tensor for _, tensor in self.checkpoint.tensors() if tensor not in given)
+        return Plan(
+            self.target, self.checkpoint, tensors, computed, values, tuple(self.differences), self.dropped
+        )
 
     def _record(self, name: str, treatment: Treatment, detail: str, *, exact: bool = True) -> None:
         self.differences.append(Difference(name, treatment, detail, exact))
@@ -223,7 +205,7 @@ class _Planner:
         self.checkpoint = replace(self.checkpoint, conventions=conventions)
 
     def _other_conventions(self) -> None:
-        for name in relevant_conventions(self.checkpoint):
+        for name in self.checkpoint.relevant_conventions():
             value, stock = getattr(self.checkpoint.conventions, name), getattr(self.defaults, name)
             if name in INPUT_FIELDS or same_value(value, stock):
                 continue
@@ -246,34 +228,3 @@ class _Planner:
                     self._record(
                         name, "not expressible", f"{as_text(value)} becomes {as_text(stock)}", exact=False
                     )
-
-
-@rule("not-expressible")
-def not_expressible(plan: Plan, source: str, output: str) -> Iterator[Finding]:
-    """The target computes something otherwise than the source did, and has no setting for it.
-
-    The weights are written, and will give somewhat different results there. Differences in resizing are a
-    note. Those in boxes, anchors or pooling move detections by about a pixel, and fine-tuning soon removes
-    the loss. The wrong stride placement or padding changes every feature: choose another target, or
-    fine-tune. `verify --against` measures the effect.
-    """
-    stock_model = framework_named(plan.target.table.config).stock_model
-    if stock_model and any((d.name, d.treatment) == ("stride_in", "configured") for d in plan.differences):
-        yield Finding.warning(
-            "stride-placement",
-            where=output,
-            message=f"These weights stride in the {plan.checkpoint.conventions.stride_in} convolution. The "
-            f"ResNet of {stock_model} does not: it would load them without a word and give wrong features.",
-            remedy="Build the model with build_model() from the Python file beside the weights.",
-        )
-    lost = [difference for difference in plan.differences if not difference.exact]
-    if lost:
-        yield Finding(
-            "not-expressible",
-            "note" if all(difference.name in _SLIGHT for difference in lost) else "warning",
-            where=output,
-            message=f"{plan.target.format} cannot reproduce {source} exactly: "
-            f"{', '.join(d.name for d in lost)}.",
-            items=tuple(f"{difference.name}: {difference.detail}" for difference in lost),
-            remedy=f"To measure the effect: weightport verify {output} --against {source}",
-        )

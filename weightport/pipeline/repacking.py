@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from weightport.configs.reading import STAMP_KEY
+from weightport.configs.framework import STAMP_KEY
 from weightport.containers.writing import stored_dtype, write_tensors
-from weightport.files import replacing
+from weightport.files import flushing, replacing
 from weightport.model.findings import Finding, rule
 from weightport.model.tensors import Tensor, TensorFile
 from weightport.tables.networks import TRAINING_STATE, wrapper_rule
@@ -38,5 +38,5 @@ def _widened(tensors: Mapping[str, Tensor], container: str) -> Iterator[Finding]
 def repack(file: TensorFile, tensors: Mapping[str, Tensor], container: str, path: Path) -> None:
     metadata = {"format": "pt"} if container == "safetensors" and file.container.startswith("torch") else {}
     metadata |= {STAMP_KEY: str(file.metadata[STAMP_KEY])} if STAMP_KEY in file.metadata else {}
-    with replacing(path) as temporary:
+    with replacing(path) as temporary, flushing(temporary):
         write_tensors(container, temporary, tensors, metadata=metadata)

@@ -3,31 +3,30 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from shlex import quote
-from typing import Any
+from typing import Any, NamedTuple
 
 from weightport.configs.config import nested
-from weightport.configs.framework import Delivery, framework_named
+from weightport.configs.framework import STAMP_KEY, Delivery, framework_named
 from weightport.configs.frameworks.hub_json import FOLDER_WEIGHTS
-from weightport.configs.reading import STAMP_KEY
 from weightport.containers.writing import write_tensors
-from weightport.files import check_output, replacing
+from weightport.files import check_output, flushing, replacing
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.errors import WeightportError
+from weightport.model.errors import WeightportError, stop_on_errors
 from weightport.model.findings import Finding
 from weightport.model.reading import PathArgument
 from weightport.pipeline.layouts import Target, available_layouts, find_target
-from weightport.pipeline.planning import CANONICAL, Plan, not_expressible, plan_conversion
+from weightport.pipeline.planning import CANONICAL, Plan, plan_conversion
+from weightport.pipeline.shortfalls import shortfalls
 from weightport.pipeline.stamps import Stamp, fingerprint
 from weightport.tables.table import traits_of
 
 _NESTING_CONTAINERS = ("torch", "torch-legacy", "pickle", "pickle-py3")
 
 
-@dataclass(frozen=True)
-class Saved:
+class Saved(NamedTuple):
     outputs: tuple[Path, ...]
     findings: tuple[Finding, ...]
 
@@ -46,8 +45,10 @@ def save_checkpoint(
     plan = plan_conversion(checkpoint, find_target(format, available_layouts(mapping)))
     outputs = output_paths(plan.target, path)
     check_outputs(outputs, force=force, inputs=inputs)
+    findings = shortfalls(plan, "the source", quote(str(outputs[0])))
+    stop_on_errors(findings)
     write_plan(plan, outputs, metadata or {})
-    return Saved(outputs, tuple(not_expressible(plan, "the source", quote(str(outputs[0])))))
+    return Saved(outputs, tuple(findings))
 
 
 def is_folder(path: PathArgument) -> bool:
@@ -92,6 +93,7 @@ def write_plan(plan: Plan, outputs: tuple[Path, ...], metadata: Mapping[str, str
     with ExitStack() as stack:
         config_files = [stack.enter_context(replacing(path)) for path in configs]
         weights_file = stack.enter_context(replacing(weights))
+        stack.enter_context(flushing(weights_file))
         write_tensors(
             plan.target.container,
             weights_file,

@@ -1,0 +1,77 @@
+"""Doubts about a file that reads without a fault."""
+
+from collections.abc import Iterator
+from shlex import quote
+
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import Conventions
+from weightport.model.findings import Finding, rule
+from weightport.pipeline.evidence import Evidence
+from weightport.pipeline.stamps import fingerprint
+from weightport.tables.assembling import Assembly
+from weightport.tables.holes import short_heads
+
+
+def cautions(evidence: Evidence, assembly: Assembly, checkpoint: Checkpoint) -> Iterator[Finding]:
+    yield from _short_heads(evidence, assembly)
+    yield from _stale_config(evidence)
+    yield from _ignored_statistics(evidence, checkpoint)
+    yield from _assumed_conventions(evidence, checkpoint.conventions)
+
+
+@rule("stale-config")
+def _stale_config(evidence: Evidence) -> Iterator[Finding]:
+    """A config that weightport wrote lies beside other weights than it was written for.
+
+    Each config records the SHA-256 of its weights file. They part when the weights are replaced or edited,
+    or when a conversion is killed between its two files. The config is still read, but its input convention
+    and stride placement may belong to the old weights.
+    """
+    stamp, config = evidence.beside_stamp, evidence.beside
+    if config and stamp and stamp.sha256 and stamp.sha256 != fingerprint(evidence.file.path):
+        yield Finding.warning(
+            "stale-config",
+            where=config.origin,
+            message=f"{config.origin} was written for other weights than {evidence.file.source} holds.",
+            remedy="Convert again with --force. If the config is right, remove its `weightport` line.",
+        )
+
+
+def _short_heads(evidence: Evidence, assembly: Assembly) -> Iterator[Finding]:
+    for run, length, usual in () if evidence.stamp or evidence.configs else short_heads(assembly.found):
+        yield Finding.warning(
+            "missing-tensors",
+            where=evidence.file.source,
+            message=f"{evidence.file.source} has {length} {run} layers where such models have {usual}. "
+            "If the last was lost, the shapes would not show it.",
+            remedy="Give the model's --config to settle it.",
+        )
+
+
+@rule("assumed-convention")
+def _assumed_conventions(evidence: Evidence, conventions: Conventions) -> Iterator[Finding]:
+    """Files of this layout differ in a convention that neither their names nor their values show."""
+    source = evidence.file.source
+    for name, text in evidence.match.table.facts(evidence.match.traits).cautions.items():
+        if conventions.source_of(name) == "assumed" and evidence.stamp is None:
+            yield Finding.note("assumed-convention", where=source, message=f"{source}: {text}")
+
+
+@rule("ignored-statistics")
+def _ignored_statistics(evidence: Evidence, checkpoint: Checkpoint) -> Iterator[Finding]:
+    """The file holds batch statistics that its own framework never applies.
+
+    Raw Caffe2 classifiers have `_bn_rm` and `_bn_riv`. weightport and Detectron2 use them. Detectron does
+    not, and its activations then explode, so this is an error when the config is one of Detectron's.
+    """
+    table, source = evidence.match.table, evidence.file.source
+    first = next((norm for _, norm in checkpoint.batch_norms() if not norm.has_placeholder_statistics), None)
+    if first and table.facts(evidence.traits).storage.get("statistics") == "folded":
+        is_its_own = evidence.given is not None and evidence.given.framework == table.config
+        yield Finding(
+            "ignored-statistics",
+            "error" if is_its_own else "note",
+            where=first.mean.key,
+            message=f"{source} holds unfolded batch statistics, which {table.title or table.name} ignores.",
+            remedy=f"To fold them in: weightport convert {quote(source)} --to {table.format or table.name}",
+        )
