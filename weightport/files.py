@@ -1,12 +1,14 @@
 """Writing files so that nothing is lost: never partly, never over an input, never over anything unasked."""
 
 import os
-import secrets
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from weightport.model.errors import WeightportError
+
+_SECONDS_BETWEEN_FLUSHES = 0.005
 
 
 def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> None:
@@ -34,12 +36,11 @@ def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> Non
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name in the same folder, which becomes `path` if the block ends well."""
-    temporary = path.parent / f".{path.name[:80]}.{secrets.token_hex(4)}.part"
+    temporary = path.parent / f".{path.name[:80]}.{os.urandom(4).hex()}.part"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
-        with temporary.open("rb+") as written:
-            os.fsync(written.fileno())
+        _flush(temporary)
         temporary.replace(path)
     except OSError as error:
         raise WeightportError(
@@ -50,6 +51,36 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+@contextmanager
+def flushing(temporary: Path) -> Iterator[None]:
+    """Send a large file to the disk while the block writes it, so that `replacing` has little to wait for."""
+    done = threading.Event()
+    failures: list[OSError] = []
+
+    def keep_flushing() -> None:
+        try:
+            while not done.wait(_SECONDS_BETWEEN_FLUSHES):
+                _flush(temporary)
+        except OSError as error:  # the system reports a failed write once only
+            failures.append(error)
+
+    temporary.touch()
+    thread = threading.Thread(target=keep_flushing, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    if failures:
+        raise failures[0]
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 def write_text(path: Path, text: str) -> None:

@@ -65,3 +65,5 @@ def main() -> None:
         sys.exit(2)
     except click.Abort:
         sys.exit(130)
+    finally:
+        gc.freeze()  # spares the interpreter a last search for garbage among them

@@ -2,13 +2,15 @@
 
 import time
 from datetime import timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from weightport.cli.terminal import Terminal, printable
+from weightport.cli.terminal import Terminal, printable, to_stderr
 from weightport.model.findings import Finding
 from weightport.model.results import Step
 
 if TYPE_CHECKING:
+    import rich.console
     import rich.progress
 
 SECONDS_BETWEEN_LINES = 10
@@ -17,7 +19,7 @@ SECONDS_BETWEEN_LINES = 10
 class ProgressDisplay:
     def __init__(self) -> None:
         self.findings_shown: list[Finding] = []
-        self._terminal = Terminal(stderr=True)
+        self._terminal = Terminal(self._write)
         self._bar: rich.progress.Progress | None = None
         self._bar_rows: dict[str, rich.progress.TaskID] = {}
         self._starts: dict[str, tuple[float, int]] = {}
@@ -36,10 +38,25 @@ class ProgressDisplay:
         elif isinstance(event, Finding):
             self._terminal.findings([event])
             self.findings_shown.append(event)
-        elif self._terminal.console.is_terminal:
+        elif self._console.is_terminal:
             self._move_bar(event)
         else:
             self._print_line(event)
+
+    @cached_property
+    def _console(self) -> "rich.console.Console":
+        """Made on the first step, because the quick commands have none and rich is slow to import."""
+        from rich.console import Console
+
+        return Console(stderr=True, highlight=False, markup=False, emoji=False)
+
+    def _write(self, text: str) -> None:
+        if self._bar is None:
+            to_stderr(text)
+            return
+        from rich.text import Text
+
+        self._console.print(Text.from_ansi(text), soft_wrap=True)  # above the bar
 
     def _move_bar(self, step: Step) -> None:
         from rich import progress
@@ -53,7 +70,7 @@ class ProgressDisplay:
                 progress.TimeRemainingColumn(table_column=Column(no_wrap=True)),
                 # The one column that may wrap, so that long losses do not squeeze out the others.
                 progress.TextColumn("{task.fields[detail]}", markup=False, table_column=Column()),
-                console=self._terminal.console,
+                console=self._console,
                 transient=True,
                 redirect_stdout=False,
                 redirect_stderr=False,

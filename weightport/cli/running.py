@@ -6,28 +6,25 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import click
 
+from weightport.cli.progress import ProgressDisplay
+from weightport.cli.terminal import Terminal, to_stderr, to_stdout
 from weightport.model.errors import ChecksFailed, WeightportError
 from weightport.model.results import Progress, Result
-
-if TYPE_CHECKING:
-    from weightport.cli.terminal import Terminal
 
 _Result = TypeVar("_Result", bound=Result)
 
 
 def run(
     job: Callable[[Progress], _Result],
-    show: Callable[["Terminal", _Result], None],
+    show: Callable[[Terminal, _Result], None],
     *,
     as_json: bool,
     strict: bool,
 ) -> NoReturn:
-    from weightport.cli.progress import ProgressDisplay
-    from weightport.cli.terminal import Terminal
 
     try:
         # Libraries print too, and standard output is kept for the result.
@@ -46,11 +43,17 @@ def run(
     if as_json:
         _print_json(result.to_json() | {"ok": ok})
     else:
-        terminal = Terminal(already_shown=progress.findings_shown)
+        terminal = Terminal(to_stdout, already_shown=progress.findings_shown)
         show(terminal, result)
         if result.ok and not ok:
             terminal.line("Failed: --strict counts warnings as errors.", "red")
     sys.exit(0 if ok else 1)
+
+
+def without_blas_threads() -> None:
+    """Call before NumPy is imported. Its threads spin while they wait, which slows a quick command."""
+    if "numpy" not in sys.modules:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def report_usage_error(error: click.ClickException, *, as_json: bool) -> None:
@@ -75,12 +78,11 @@ def _unforeseen(error: Exception) -> WeightportError:
 
 
 def _fail(error: WeightportError, status: int, as_json: bool) -> NoReturn:
-    from weightport.cli.terminal import Terminal
 
     if as_json:
         _print_json(Result(findings=error.findings).to_json() | {"ok": False})
     else:
-        Terminal(stderr=True).findings(error.findings)
+        Terminal(to_stderr).findings(error.findings)
     sys.exit(status)
 
 

@@ -1,10 +1,11 @@
 """Text for people. Whatever comes from a user's file is shown as text: never markup, never an escape code."""
 
+import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from rich.console import Console
-from rich.text import Text
+import click
 
 from weightport.model.findings import SEVERITIES, Finding, NotChecked
 
@@ -17,14 +18,37 @@ def printable(text: object) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
+def to_stdout(text: str) -> None:
+    click.echo(text, sys.stdout, color=_wants_colour())
+
+
+def to_stderr(text: str) -> None:
+    click.echo(text, sys.stderr, color=_wants_colour())
+
+
+def _wants_colour() -> bool | None:
+    """None leaves it to whether the stream is a terminal."""
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return False
+    return bool(os.environ.get("FORCE_COLOR")) or None
+
+
+def _styled(text: str, style: str) -> str:
+    """`style` is a colour, bold or dim, or several of them."""
+    words = set(style.split())
+    colour = next(iter(words - {"bold", "dim"}), None)
+    bold, dim = ("bold" in words) or None, ("dim" in words) or None
+    return click.style(printable(text), fg=colour, bold=bold, dim=dim, reset=bool(words))
+
+
 class Terminal:
-    def __init__(self, *, stderr: bool = False, already_shown: Collection[Finding] = ()) -> None:
-        # Soft wrapping leaves commands and paths in one piece, ready to copy.
-        self.console = Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
-        self._already_shown = already_shown
+    """Lines are never wrapped, which leaves commands and paths in one piece, ready to copy."""
+
+    def __init__(self, write: Callable[[str], None], already_shown: Collection[Finding] = ()) -> None:
+        self._write, self._already_shown = write, already_shown
 
     def line(self, text: str = "", style: str = "") -> None:
-        self.console.print(Text(printable(text), style))
+        self._write(_styled(text, style))
 
     def heading(self, text: str) -> None:
         self.line()
@@ -52,7 +76,7 @@ class Terminal:
     def _finding(self, finding: Finding) -> None:
         label = finding.severity if finding.rule == "cannot-run" else f"{finding.severity}[{finding.rule}]"
         message = printable(finding.message).replace("\n", "\n  ")
-        self.console.print(Text.assemble((f"{label}: ", _COLOURS[finding.severity]), message))
+        self._write(_styled(f"{label}: ", _COLOURS[finding.severity]) + message)
         if finding.where and finding.where not in finding.message:
             self._indented(f"at {finding.where}")
         for line in finding.evidence:

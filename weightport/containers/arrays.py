@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class Contents:
     conventions: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     graph: list[Operation] = field(default_factory=list)
-    other_bytes: int = 0  # on disk, in shards and data files
+    parts: dict[Path, int] = field(default_factory=dict)  # its shards and data files, with their sizes
 
     def add(self, owner: str, tensor: Tensor) -> None:
         """Add a tensor of a container without nesting, in which a name can stand only once."""

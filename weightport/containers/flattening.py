@@ -1,8 +1,7 @@
 """From an unpickled tree of inert records to tensors and plain values by dotted path."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from weightport.containers import pickled_numpy, pickled_torch, refusals
 from weightport.containers.arrays import Contents
@@ -19,8 +18,7 @@ _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 _RECONSTRUCTORS = {"copy_reg._reconstructor", "copyreg._reconstructor"}
 
 
-@dataclass(frozen=True, slots=True)
-class _Place:
+class _Place(NamedTuple):
     """The full path, and the part of it from the innermost dictionary on."""
 
     path: str = ""

@@ -16,8 +16,8 @@ STANDARD_WEIGHTS = (
 )
 FOLDER_CONFIGS = ("config.json", "preprocessor_config.json")
 _WEIGHT_SUFFIXES = (
-    *(".safetensors", ".index.json", ".pth", ".pt", ".bin", ".ckpt", ".th", ".pth.tar", ".pkl", ".pyth"),
-    *(".npz", ".npy", ".params", ".h5", ".hdf5", ".keras", ".onnx", ".index"),
+    *(".safetensors", ".index.json", ".pth", ".pt", ".bin", ".ckpt", ".th", ".pth.tar", ".pkl", ".pickle"),
+    *(".pyth", ".npz", ".npy", ".params", ".h5", ".hdf5", ".keras", ".onnx", ".index"),
 )
 _TENSORFLOW_PART = re.compile(r"\.(data-\d{5}-of-\d{5}|meta)$")
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.\w+$)")
@@ -26,6 +26,13 @@ _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.\w+$)")
 def looks_like_weights(name: str) -> bool:
     parts = name.split("/")
     return name.endswith(_WEIGHT_SUFFIXES) and not any(part.startswith((".", "__MACOSX")) for part in parts)
+
+
+def without_suffixes(name: str) -> str:
+    """`r50` for `r50.pth.tar`; `resnet50.a1_in1k` stays whole."""
+    while (suffix := Path(name).suffix).lower() in (*_WEIGHT_SUFFIXES, ".tar", ".json", ".weights"):
+        name = name.removesuffix(suffix)
+    return name
 
 
 def choose_weights(owner: str, names: Iterable[str]) -> str:

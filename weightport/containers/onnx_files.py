@@ -127,5 +127,5 @@ class _Reader:
         if not any(path.resolve().is_relative_to(home) for home in homes):
             raise refusals.past_limit(self._owner, f"its data file {location} links outside its own folder")
         file = Source.open(path)
-        self.contents.other_bytes += file.size
+        self.contents.parts[path] = file.size
         return file

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,8 +64,7 @@ class Storage:
         return None
 
 
-@dataclass(frozen=True)
-class Storages:
+class Storages(NamedTuple):
     """Where a file keeps its storages: `find` gives the bytes of a key."""
 
     find: Callable[[str], Source]

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from pickle import BINBYTES8, BINUNICODE, BUILD, SHORT_BINSTRING
 from typing import Any
@@ -55,15 +56,24 @@ def _write(
 
 
 def _array(tensor: Tensor, data: Encoded) -> Pieces:
-    order, code = tensor.dtype.str[0], tensor.dtype.str[1:]
-    dtype = _built(
-        called(named("numpy", "dtype"), _native(code), 0, 1), (3, _native(order), *[None] * 3, -1, -1, 0)
-    )
+    return _built(_empty_array(), (1, tuple(tensor.shape), _dtype(tensor.dtype.str), False, data))
+
+
+@cache
+def _empty_array() -> Encoded:
     # NumPy 2 calls this module numpy._core, which NumPy 1 lacks; both accept the old name in a pickle.
-    empty = called(
-        named("numpy.core.multiarray", "_reconstruct"), named("numpy", "ndarray"), (0,), _native("b")
-    )
-    return _built(empty, (1, tuple(tensor.shape), Encoded(dtype), False, data))
+    rebuild = named("numpy.core.multiarray", "_reconstruct")
+    return _joined(called(rebuild, named("numpy", "ndarray"), (0,), _native("b")).pieces)
+
+
+@cache
+def _dtype(spelling: str) -> Encoded:
+    order, code = _native(spelling[0]), _native(spelling[1:])
+    return _joined(_built(called(named("numpy", "dtype"), code, 0, 1), (3, order, *[None] * 3, -1, -1, 0)))
+
+
+def _joined(pieces: Pieces) -> Encoded:
+    return Encoded([b"".join(pieces)])
 
 
 def _built(instance: Encoded, state: tuple[Any, ...]) -> Iterator[bytes | memoryview]:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from weightport.containers import refusals, strangers
 from weightport.containers.arrays import Contents, byte_count
-from weightport.containers.hub import Repository
 from weightport.containers.locating import files_beside, is_shard, locate
 from weightport.containers.source import Source, check_inside, companion
 from weightport.model.errors import WeightportError
@@ -38,7 +37,11 @@ def read_tensors(source: PathArgument) -> TensorFile:
             it too, for damage that shows only in the data.
     """
     typed = os.fspath(source)
-    repository = Repository.at(typed) if typed.startswith("hf://") else None
+    repository = None
+    if typed.startswith("hf://"):
+        from weightport.containers.hub import Repository
+
+        repository = Repository.at(typed)
     path = repository.weights() if repository else locate(typed)
 
     def find_shard(name: str) -> Path:
@@ -59,6 +62,7 @@ def read_tensors(source: PathArgument) -> TensorFile:
         container=contents.container,
         tensors=contents.tensors,
         metadata=contents.metadata,
+        parts=tuple(contents.parts),
         beside=files_beside(path, is_model_folder=repository is not None or os.path.isdir(typed)),
         conventions=contents.conventions,
         notes=tuple(contents.notes),
@@ -76,7 +80,7 @@ def read_contents(file: Source, path: Path) -> Contents:
             file.name,
         )
     declared = sum(map(byte_count, contents.tensors.values()))
-    refusals.check_expansion(file.name, declared, file.size + contents.other_bytes)
+    refusals.check_expansion(file.name, declared, file.size + sum(contents.parts.values()))
     return contents
 
 
@@ -129,7 +133,8 @@ def _read_shards(index: Source, find_shard: Callable[[str], Path]) -> Contents:
     paths = [find_shard(name) for name in dict.fromkeys(homes.values())]
     whole = Contents("")
     for path in paths:
-        shard = read_contents(Source.open(path), path)
+        shard = read_contents(file := Source.open(path), path)
+        whole.parts |= {path: file.size} | shard.parts
         whole.container = shard.container
         whole.metadata |= shard.metadata
         whole.notes += shard.notes

@@ -63,8 +63,8 @@ def _read_index(
     @cache
     def data_file(shard: int) -> Source:
         name = f"{path.name.removesuffix('.index')}.data-{shard:05d}-of-{shards:05d}"
-        file = Source.open(companion(path, name, "data file"))
-        contents.other_bytes += file.size
+        file = Source.open(data_path := companion(path, name, "data file"))
+        contents.parts[data_path] = file.size
         return file
 
     unread = []

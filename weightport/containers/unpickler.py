@@ -1,7 +1,7 @@
 """A pickle machine that imports nothing and calls nothing.
 
 Where Python's would import a name, this one keeps the name; where Python's would call it, this one
-keeps the arguments. `pickled_arrays` then recognises the records that describe arrays. Long strings stay in
+keeps the arguments. `flattening` then recognises the records that describe arrays. Long strings stay in
 the file until they are needed. The `pickle` module is not used: even with `find_class` overridden, it
 allocates whatever a length or a memo index asks for, and it cannot leave data in the file.
 """

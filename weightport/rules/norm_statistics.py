@@ -57,7 +57,8 @@ def negative_variance(checkpoint: Checkpoint) -> Iterator[Finding]:
         yield Finding.error(
             "negative-variance",
             where=bad[0][0].var.key,
-            message=f"The variance is negative in {counted(len(bad), 'batch norm')}, which makes the output NaN.",
+            message=f"The variance is negative in {counted(len(bad), 'batch norm')}, "
+            "which makes the output NaN.",
             items=tuple(f"{norm.var.key}: {count} of {norm.var.size} channels" for norm, count in bad),
             remedy=REPAIR,
         )
@@ -85,7 +86,8 @@ def lost_norm_statistics(checkpoint: Checkpoint) -> Iterator[Finding]:
     yield Finding.error(
         "lost-norm-statistics",
         where=keys[0],
-        message=f"The running mean and variance are {state} {'all ' * everywhere}{counted(len(lost), 'batch norm')}.",
+        message=f"The running mean and variance are {state} {'all ' * everywhere}"
+        f"{counted(len(lost), 'batch norm')}.",
         items=() if everywhere or not keys[1:] else keys,
         remedy=REPAIR + (otherwise if missing and everywhere else ""),
     )

@@ -1,7 +1,7 @@
 """Telling trained weights from freshly drawn ones."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,7 @@ _ROWS, _COLUMNS = 64, 1152  # of a weight matrix: enough to tell, and quick
 _STANDARD_ERRORS = 5
 
 
-@dataclass(frozen=True)
-class Texture:
+class Texture(NamedTuple):
     """How far filters are from independent noise. Neither measure depends on a filter's scale.
 
     Attributes:

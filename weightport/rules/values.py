@@ -1,7 +1,7 @@
 """Rules on the values of tensors, whatever they are for."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,7 @@ FLOAT16_MAX = 65504.0
 _CHUNK = 1 << 18  # values; small enough to stay in the cache between the minimum and the maximum
 
 
-@dataclass(frozen=True)
-class Extent:
+class Extent(NamedTuple):
     """`peak` is the largest finite magnitude in the tensor."""
 
     tensor: Tensor

@@ -1,7 +1,7 @@
 """What a complete network of this shape would hold, and the file does not."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from weightport.model import names
 from weightport.model.modules import GroupNorm
@@ -35,8 +35,7 @@ _RUNS = {
 _USUAL_RUNS = {"box.fc": 2, "box.conv": 4, "mask.conv": 4, "keypoint.conv": 8}
 
 
-@dataclass(frozen=True)
-class Hole:
+class Hole(NamedTuple):
     module: str
     kind: str
     field: str

@@ -1,8 +1,8 @@
 """Tables from YAML: the built-in ones, and a user's own."""
 
 from dataclasses import replace
-from functools import cache
-from itertools import combinations, product
+from functools import cache, lru_cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +76,7 @@ def load_table(path: Path) -> Table:
     if not table.rows:
         document.fail("The table has no rows: give `modules`, `include` or `extends`.")
     _refuse_overlaps(table)
-    return table
+    return replace(table, path=path)
 
 
 def _document(path: Path, *, trusted: bool) -> Entry:
@@ -161,7 +161,7 @@ def _row(entry: Entry, when: Traits) -> Row:
         ours, theirs = Pattern.parse(entry.key), tuple(map(Pattern.parse, entry.alternatives()))
     except ValueError as error:
         entry.fail(str(error))
-    if "last_block" in entry.key or not any(map(is_canonical, _examples(ours, (2,)))):
+    if "last_block" in entry.key or not is_canonical(ours.fill(dict.fromkeys(ours.variables, 2))):
         known = [*names.LAYERS, *(f"{layer}.norm" for layer in ("stem", "res{s}.{b}.conv{i}"))]
         entry.fail(
             f"{entry.key} is not a canonical module; ours go on the left. {did_you_mean(entry.key, known)}"
@@ -174,6 +174,7 @@ def _row(entry: Entry, when: Traits) -> Row:
     return Row(ours, theirs, when, entry.where)
 
 
+@lru_cache(maxsize=4096)
 def is_canonical(name: str) -> bool:
     if name.startswith(EXTRA) or name == names.FINAL_NORM:
         return True
@@ -207,7 +208,8 @@ def _refuse_overlaps(table: Table) -> None:
                 theirs = row.theirs[0].fill({"last_block": 0} | numbers)
                 spelt.setdefault((theirs, names.is_norm(name), row.when), {})[name] = row
     for (theirs, _, _), users in spelt.items():
-        for (first, earlier), (second, later) in combinations(users.items(), 2):
+        if len(users) > 1:
+            (first, earlier), (second, later), *_ = users.items()
             raise WeightportError(
                 f"{later.where}: {theirs} would be both {second} and {first} ({earlier.where}).",
                 "Give each module a name of its own.",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import translate
 from functools import cache
+from typing import NamedTuple
 
 from weightport.model import names
 from weightport.model.modules import Conv
@@ -19,8 +20,7 @@ COUNTERS = "batch counters"
 _NORM_KINDS = ("batchnorm", "affine", "groupnorm")
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     """A canonical tensor, and the kinds of module that its key allows."""
 
     module: str
@@ -103,8 +103,7 @@ def match_table(table: Table, prefix: str, keys: Mapping[str, str]) -> Match:
     return match
 
 
-@dataclass(frozen=True)
-class _Reading:
+class _Reading(NamedTuple):
     module: str
     leaf: Leaf
     row: Row

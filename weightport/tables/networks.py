@@ -1,8 +1,8 @@
 """Finds the networks in a file: their wrappers, their layout, and which one to take."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from weightport.model.errors import WeightportError
 from weightport.model.tensors import TensorFile
@@ -14,8 +14,7 @@ MAX_NETWORKS = 64
 TRAINING_STATE = "training state"
 
 
-@dataclass(frozen=True)
-class Wrappers:
+class Wrappers(NamedTuple):
     transparent: tuple[str, ...]
     preferred: tuple[str, ...]
     avoided: tuple[str, ...]
@@ -31,8 +30,7 @@ def wrappers() -> Wrappers:
     )
 
 
-@dataclass(frozen=True)
-class Network:
+class Network(NamedTuple):
     """`rivals` are other layouts that explain the same keys equally well."""
 
     match: Match

@@ -1,8 +1,7 @@
 """A table's YAML, read strictly: every mistake is reported with its line."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
@@ -13,8 +12,7 @@ from weightport.model.words import did_you_mean
 _MAX_NESTING = 3
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """A value in a table, and the key under which it stands."""
 
     origin: str

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 # Numbers that follow from the architecture. They are written, and passed over on reading.
 DERIVED = ("last_block",)
 _SLOT = re.compile(r"(?:(\d{1,3})\*)?([a-z_]+)(?:\*(\d{1,3}))?([+-]\d{1,3})?(?::(\w+))?")
 
 
-@dataclass(frozen=True)
-class _Codec:
+class _Codec(NamedTuple):
     regex: str
     write: Callable[[int, Mapping[str, int]], str]
     read: Callable[[str], int]
@@ -35,8 +35,7 @@ _CODECS = {
 }
 
 
-@dataclass(frozen=True)
-class _Slot:
+class _Slot(NamedTuple):
     variable: str
     factor: int
     offset: int
@@ -48,13 +47,19 @@ class Pattern:
     text: str
     parts: tuple[str | _Slot, ...]
 
-    @classmethod
-    def parse(cls, text: str) -> "Pattern":
+    @staticmethod
+    @lru_cache(maxsize=1024)  # the tables have most of their canonical names in common
+    def parse(text: str) -> "Pattern":
         """Raises ValueError with a sentence that names the mistake."""
         pieces = re.split(r"\{([^{}]*)\}", text)
         if any("{" in piece or "}" in piece for piece in pieces[::2]):
             raise ValueError(f"{text} has an unmatched brace.")
-        return cls(text, tuple(_slot(piece) if at % 2 else piece for at, piece in enumerate(pieces)))
+        return Pattern(text, tuple(_slot(piece) if at % 2 else piece for at, piece in enumerate(pieces)))
+
+    @cached_property
+    def start(self) -> str:
+        """The text before the first number."""
+        return str(self.parts[0])
 
     @cached_property
     def _slots(self) -> tuple[_Slot, ...]:
@@ -81,10 +86,11 @@ class Pattern:
 
     def read(self, name: str) -> dict[str, int] | None:
         """The variables for which the pattern gives `name`, whole."""
+        if not name.startswith(self.start):  # this spares most patterns their compilation
+            return None
         if not self._slots:
             return {} if name == self.text else None
-        # The cheap test spares most patterns their compilation.
-        if not name.startswith(str(self.parts[0])) or not (match := self._regex.fullmatch(name)):
+        if not (match := self._regex.fullmatch(name)):
             return None
         numbers: dict[str, int] = {}
         for slot, text in zip(self._slots, match.groups(), strict=True):

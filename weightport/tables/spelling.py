@@ -1,8 +1,8 @@
 """Canonical names to a layout's keys."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from weightport.model import names
 from weightport.model.modules import Affine, BatchNorm, Conv, Deconv, GroupNorm, Linear
@@ -18,8 +18,7 @@ KINDS: dict[type, str] = {
 }
 
 
-@dataclass(frozen=True)
-class Speller:
+class Speller(NamedTuple):
     """Spells the names of one architecture, whose `blocks` per stage some layouts put in their names."""
 
     table: Table

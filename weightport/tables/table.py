@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from weightport.model import names
 from weightport.model.conventions import Conventions
@@ -66,8 +67,7 @@ class Row:
         return not self.included, len(self.when), -len(self.ours.variables)
 
 
-@dataclass(frozen=True)
-class Leaf:
+class Leaf(NamedTuple):
     """The text around a module's name that makes the key of one of its tensors."""
 
     kind: str
@@ -115,6 +115,7 @@ class Table:
     group_norm_signs: tuple[str, ...] = ()
     drops: tuple[str, ...] = ()
     passes: tuple[str, ...] = ()
+    path: Path | None = None  # of a user's own table
 
     def facts(self, traits: Traits) -> Facts:
         """The blocks that apply, the more specific over the less."""

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from weightport.cli.options import force_option, output_options, reading_options
-from weightport.cli.running import run
+from weightport.cli.running import run, without_blas_threads
 
 if TYPE_CHECKING:
     from weightport.api.convert import Conversion
@@ -43,6 +43,8 @@ def command(as_json: bool, **options: Any) -> None:
       weightport convert model_final.pkl --config my.yaml --to mmdet-pth
       weightport convert anything.pth --keep-names --to safetensors
     """
+    if options["to"] != "onnx":  # which runs the network
+        without_blas_threads()
     from weightport.api.convert import convert
 
     run(

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from weightport.cli.options import output_options, reading_options
-from weightport.cli.running import run
+from weightport.cli.running import run, without_blas_threads
 
 if TYPE_CHECKING:
     from weightport.api.inspect import Inspection
@@ -25,6 +25,7 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
       weightport inspect hf://facebook/detr-resnet-50
       weightport inspect model_final.pkl --keys
     """
+    without_blas_threads()
     from weightport.api.inspect import inspect
 
     run(lambda progress: inspect(**options), _show, as_json=as_json, strict=strict)
