@@ -36,6 +36,11 @@ from weightport.training.precision import autocast, choose_precision
 MODELS = {"Faster R-CNN": ("box",), "Mask R-CNN": ("box", "mask")}
 GOALS = {"train": 1.3, "predict": 1.15}
 IMAGES, OBJECTS, ROIS = 2, 8, 512
+# A GPU needs full-sized images to be busy, and several rounds to choose its kernels and fill its memory pool.
+DEFAULTS = {
+    "cpu": {"warm_up": 1, "rounds": 3, "train_size": 320, "predict_size": 480},
+    "gpu": {"warm_up": 10, "rounds": 30, "train_size": 800, "predict_size": 800},
+}
 RATE = 1e-9  # the step is taken, and the weights stay comparable
 
 
@@ -59,8 +64,10 @@ class InThisProcess:
         else:
             with torch.no_grad():
                 self.found = self.predict(self.work["photo"].to(self.device))
-        if self.device.type != "cpu":
-            getattr(torch, self.device.type).synchronize()
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        elif self.device.type == "mps":
+            torch.mps.synchronize()
         return {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
 
 
@@ -137,16 +144,16 @@ def make_work(arguments):
 
 
 def compare(name, job, runners, arguments):
-    """Prints one row, and returns whether it reaches its goal. The first round only warms up."""
+    """Prints one row, and returns whether it reaches its goal."""
     rounds = [
         {who: runner.run(job)[arguments.clock] for who, runner in runners.items()}
-        for _ in range(arguments.rounds + 1)
-    ][1:]
+        for _ in range(arguments.warm_up + arguments.rounds)
+    ][arguments.warm_up :]
     medians = {who: statistics.median(times[who] for times in rounds) for who in runners}
     peers = [who for who in runners if who != "weightport"]
     ratios = [times[min(peers, key=medians.get)] / times["weightport"] for times in rounds]
     ratio = statistics.median(ratios)
-    seconds = ", ".join(f"{who} {median:.2f} s" for who, median in medians.items())
+    seconds = ", ".join(f"{who} {median:.3g} s" for who, median in medians.items())
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
     print(f"{name} {job}: {ratio:.2f}x ({spread}; goal {GOALS[job]}x); {seconds}", flush=True)
     is_same = True
@@ -163,14 +170,20 @@ def compare(name, job, runners, arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--train-size", type=int, default=320, help="the short side")
-    parser.add_argument("--predict-size", type=int, default=480, help="the short side")
+    parser.add_argument("--rounds", type=int)
+    parser.add_argument("--train-size", type=int, help="the short side")
+    parser.add_argument("--predict-size", type=int, help="the short side")
     parser.add_argument("--clock", choices=["wall", "cpu"], default="wall", help="cpu suits a busy machine")
     parser.add_argument("--jobs", nargs="+", choices=list(GOALS), default=list(GOALS))
+    device = choose_device(parser.parse_args().device)
+    parser.set_defaults(**DEFAULTS["cpu" if device.type == "cpu" else "gpu"])
     arguments = parser.parse_args()
-    device, work, reached = choose_device(arguments.device), make_work(arguments), []
-    print(f"{device}, {work['threads']} thread(s), {arguments.clock} time, {arguments.rounds} rounds")
+    torch.backends.cudnn.allow_tf32 = False  # it would round away the agreement that is checked
+    work, reached = make_work(arguments), []
+    print(
+        f"{device}, training in {choose_precision(device)[0]}, "
+        f"{work['threads']} thread(s), {arguments.clock} time, {arguments.rounds} rounds"
+    )
     for name, heads in MODELS.items():
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchvision.ops import nms
+from torchvision.ops import batched_nms
 
 from weightport.detector import boxes as box_ops
 from weightport.detector.anchors import anchors
@@ -21,6 +21,7 @@ from weightport.detector.rpn import Pyramid, Rpn, RpnOutputs, best_proposals
 from weightport.detector.structures import Batch, Detections, Regions, Size, constant
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
+from weightport.model.words import counted
 
 Levels = Mapping[str, Tensor]
 MIN_SCORE = 0.05
@@ -36,7 +37,7 @@ class Detector(Backbone):
         if "box" not in architecture.heads:
             raise WeightportError(
                 f"These weights are a {architecture.body_name} with no box head, so they detect nothing.",
-                "Train a detector from them: weightport finetune CKPT --data DATASET",
+                "Train a detector from them with `weightport finetune`.",
             )
         super()._build(checkpoint)
         self.fpn = Pyramid(checkpoint) if architecture.neck == "fpn" else None
@@ -65,7 +66,7 @@ class Detector(Backbone):
         if sizes % levels or sizes * ratios != scored * levels:
             key = checkpoint.key_of("rpn.objectness")
             raise WeightportError(
-                f"{key} scores {scored} anchors per cell on {levels} level{'s' * (levels > 1)}, "
+                f"{key} scores {scored} anchors per cell on {counted(levels, 'level')}, "
                 f"which {sizes} anchor sizes and {ratios} ratios do not give.",
                 "Give the model's --config, or --set anchor_sizes=... and --set anchor_ratios=...",
                 key,
@@ -169,13 +170,14 @@ class Detector(Backbone):
             per_class[rows, classes], proposals[rows], conventions.box_weights, conventions.delta_cap
         )
         boxes, scores = box_ops.clip(boxes[None], [size], conventions)[0], probabilities[rows, classes]
-        kept = torch.zeros_like(scores, dtype=torch.bool)
-        has_area = (box_ops.sides(boxes) > 0).all(1)
-        for label in classes.unique().tolist():
-            members = (has_area & (classes == label)).nonzero()[:, 0]
-            kept[members[nms(boxes[members], scores[members], conventions.detection_nms)]] = True
-        order = scores.argsort(descending=True, stable=True)
-        best = order[kept[order]][: conventions.max_detections or None]
+        # Classes are set apart by offsets, which would cost float32 its fractions of a pixel.
+        exact = torch.float32 if boxes.is_mps else torch.float64
+        rows = (box_ops.sides(boxes) > 0).all(1).nonzero()[:, 0]
+        kept = batched_nms(
+            boxes[rows].to(exact), scores[rows].to(exact), classes[rows], conventions.detection_nms
+        )
+        rows = rows[kept.sort().values]  # so that equal scores keep their order
+        best = rows[scores[rows].argsort(descending=True, stable=True)][: conventions.max_detections or None]
         overflowed = not (logits.isfinite().all() and deltas.isfinite().all())
         return Detections(boxes[best], scores[best], classes[best], size, overflowed=overflowed)
 

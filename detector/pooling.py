@@ -31,6 +31,12 @@ class Pooler:
     def cells(self) -> Cells:
         return Cells(self.maps)
 
+    @cached_property
+    def _plain_maps(self) -> list[Tensor]:
+        """As torchvision's kernels read them. Otherwise each head's call would copy every map twice."""
+        pooled = self.maps[: self.level_count]
+        return [level.to(torch.float32, memory_format=torch.contiguous_format) for level in pooled]
+
     def __call__(self, boxes: Tensor, images: Tensor, side: int) -> Tensor:
         """(R, 4) in resized pixels and (R,) places in the batch, to (R, C, side, side)."""
         rois = torch.cat([images[:, None].float(), box_ops.as_written(boxes, self.conventions)], 1)
@@ -53,7 +59,7 @@ class Pooler:
         return (CANONICAL_LEVEL + (relative + 1e-6).log2()).floor().clamp(0, self.level_count - 1).long()
 
     def _from_level(self, level: int, rois: Tensor, side: int) -> Tensor:
-        features, scale = self.maps[level].float(), 1 / self.strides[level]
+        features, scale = self._plain_maps[level], 1 / self.strides[level]
         kind = self.conventions.pooling
         if kind == "max":
             return roi_pool(features, rois, side, scale)

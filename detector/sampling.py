@@ -45,22 +45,22 @@ class Samples:
 
 
 def match(
-    candidates: Tensor, target: Target, thresholds: tuple[float, float, float], *, keep_best: bool = False
+    candidates: Tensor, target: Target, thresholds: tuple[float, float], *, keep_best: bool = False
 ) -> tuple[Tensor, Tensor]:
     """Each candidate's label, and the object that it overlaps most.
 
     Args:
-        thresholds: IoU from the first up to the second is background, and from the third is foreground.
+        thresholds: an IoU below the first is background, and one from the second is foreground.
         keep_best: the candidates that fit an object best are foreground, however poor the fit.
     """
-    lowest, background, foreground = thresholds
+    background, foreground = thresholds
     overlaps = (
         box_ops.iou(target.boxes, candidates)
         if len(target.boxes)
         else candidates.new_zeros(1, len(candidates))
     )
     best, objects = overlaps.max(0)
-    is_background = (best >= lowest) & (best < background)
+    is_background = best < background
     if target.ignored is not None and len(target.ignored):
         inside = box_ops.intersections(target.ignored, candidates).amax(0)
         is_background &= inside <= _INSIDE_IGNORED * box_ops.areas(candidates)

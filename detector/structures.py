@@ -51,7 +51,7 @@ class Target:
     extras: Mapping[str, Any] = field(default_factory=dict)
 
     def to(self, device: torch.device | str) -> "Target":
-        return _with_tensors(self, lambda tensor: tensor.to(device, non_blocking=tensor.is_pinned()))
+        return _with_tensors(self, lambda tensor: sent(tensor, device))
 
     def pin_memory(self) -> "Target":
         return _with_tensors(self, Tensor.pin_memory)
@@ -138,7 +138,13 @@ class LossTerm:
 
 def constant(values: Any, like: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Plain numbers on the device of `like`, sent without waiting for that device."""
-    return torch.as_tensor(values, dtype=dtype).to(like.device, non_blocking=like.is_cuda)
+    tensor = torch.as_tensor(values, dtype=dtype)
+    return sent(tensor.pin_memory() if like.is_cuda else tensor, like.device)
+
+
+def sent(tensor: Tensor, device: torch.device | str) -> Tensor:
+    """Only a copy from pinned memory can be queued behind the device's work."""
+    return tensor.to(device, non_blocking=tensor.is_pinned())
 
 
 def _with_tensors(value: _Value, change: Callable[[Tensor], Tensor]) -> _Value:

@@ -18,27 +18,23 @@ from weightport.detector.rpn import RPN_WEIGHTS, RpnOutputs, best_proposals
 from weightport.detector.sampling import FOREGROUND, IGNORED, Samples, draw, match
 from weightport.detector.structures import Batch, LossTerm, Regions, Size, Target, constant
 
-_ANCHOR_THRESHOLDS = (0, 0.3, 0.7)
-_HEATMAP_SIDE = 4 * REGION_SIDE
+# The IoU below which a candidate is background, and the one from which it is foreground.
+_ANCHOR_THRESHOLDS, _REGION_THRESHOLDS = (0.3, 0.7), (0.5, 0.5)
+_ANCHOR_FOREGROUND = 0.5  # the most of an image's sampled anchors that may be objects
+HEATMAP_SIDE = 4 * REGION_SIDE
 
 
 @dataclass(frozen=True)
 class LossOptions:
     """
     Attributes:
-        proposals_before_nms: per level. None is 2000 with an FPN and 12000 without.
-        ignore_below, background_below: the IoUs between which a proposal is background.
         rpn_beta, box_beta: of the smooth L1 losses; 0 is L1.
     """
 
     anchors_per_image: int = 256
-    anchor_foreground: float = 0.5
-    proposals_before_nms: int | None = None
     proposals_after_nms: int = 1000
     rois_per_image: int = 512
     roi_foreground: float = 0.25
-    ignore_below: float = 0
-    background_below: float = 0.5
     rpn_beta: float = 0
     box_beta: float = 0
 
@@ -117,7 +113,7 @@ class Trainable(nn.Module):
         options, drawn = self.options, []
         for target, generator in zip(targets, generators, strict=True):
             labels, objects = match(anchors, target, _ANCHOR_THRESHOLDS, keep_best=True)
-            rows, labels = draw(labels, options.anchors_per_image, options.anchor_foreground, generator)
+            rows, labels = draw(labels, options.anchors_per_image, _ANCHOR_FOREGROUND, generator)
             drawn.append((rows, labels, objects[rows]))
         samples = Samples.of(drawn, targets)
 
@@ -151,18 +147,17 @@ class Trainable(nn.Module):
     ) -> tuple[Tensor, Samples]:
         """(N, S, 4) boxes, drawn from the proposals and the true boxes."""
         options, detector = self.options, self.detector
-        before_nms = options.proposals_before_nms or (2000 if detector.fpn else 12000)
+        before_nms = 2000 if detector.fpn else 12000  # per level
         proposals, usable = best_proposals(
             outputs, anchors, batch.sizes, detector.conventions, before_nms, options.proposals_after_nms
         )
-        thresholds = (options.ignore_below, options.background_below, options.background_below)
         count = options.rois_per_image
         missing = max(count - proposals.shape[1], 0)  # every image fills the same number of places
         proposals, usable = F.pad(proposals, (0, 0, 0, missing)), F.pad(usable, (0, missing))
         boxes, drawn = [], []
         for image, (target, generator) in enumerate(zip(targets, generators, strict=True)):
             candidates = torch.cat([proposals[image], target.boxes])
-            labels, objects = match(candidates, target, thresholds)
+            labels, objects = match(candidates, target, _REGION_THRESHOLDS)
             labels = labels.where(F.pad(usable[image], (0, len(target.boxes)), value=True), IGNORED)
             rows, labels = draw(labels, count, options.roi_foreground, generator)
             boxes.append(candidates[rows])
@@ -215,7 +210,7 @@ class Trainable(nn.Module):
         keypoints = torch.cat([part for part in every if len(part)] or [unlabelled])
         keypoints = keypoints[firsts[regions.images] + regions.objects]
         boxes = box_ops.as_written(regions.boxes, self.detector.conventions)
-        cells, counts = encode_keypoints(keypoints, boxes, _HEATMAP_SIDE)
+        cells, counts = encode_keypoints(keypoints, boxes, HEATMAP_SIDE)
         rows = counts.any(1).nonzero()[:, 0]
         logits = head(regions.select(rows).pool(REGION_SIDE)).float().flatten(2).flatten(0, 1)
         each = F.cross_entropy(logits, cells[rows].flatten(), reduction="none")

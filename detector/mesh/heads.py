@@ -119,7 +119,7 @@ class ShapeHeads:
             raise WeightportError(
                 f"These weights have a {present[-1]} head but no {missing[0]} head, so they give no shape. "
                 "Variants of Mesh R-CNN that deform a sphere can be converted, but not run.",
-                "Train the absent head: weightport finetune CKPT --data DATASET --task mesh",
+                "Train the absent head with `weightport finetune --task mesh`.",
             )
         mesh = MeshHead(checkpoint) if "mesh" in present else None
         heads = cls(DepthHead(checkpoint), VoxelHead(checkpoint), mesh)

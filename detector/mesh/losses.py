@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -25,7 +26,7 @@ class _Object:
 
     image: int
     shape: ShapeTarget
-    rows: list[int]
+    rows: range
 
 
 def shape_losses(
@@ -39,10 +40,10 @@ def shape_losses(
     depth = F.smooth_l1_loss(heads.log_depths(regions), depth_target(thickness, boxes), reduction="sum")
 
     logits = heads.voxel_logits(regions)
-    wanted = torch.zeros_like(logits)
+    wanted, corners = torch.zeros_like(logits), boxes.tolist()
     for one in objects:
-        points = constant(one.shape.voxel_points, boxes)
-        wanted[one.rows] = voxel_target(points, boxes[one.rows], *logits.shape[1:3]).float()
+        points, own = constant(one.shape.voxel_points, boxes), slice(one.rows.start, one.rows.stop)
+        wanted[own] = voxel_target(points, corners[own], *logits.shape[1:3])
     voxel = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").mean((1, 2, 3)).sum()
 
     count = constant(len(regions), boxes, torch.long)
@@ -63,7 +64,7 @@ def _with_shapes(foreground: Regions, targets: Sequence[Target]) -> tuple[Region
     for (image, index), rows in rows_of.items():
         shapes = targets[image].extras.get("shapes")
         if shapes and shapes[index] is not None:
-            objects.append(_Object(image, shapes[index], list(range(len(order), len(order) + len(rows)))))
+            objects.append(_Object(image, shapes[index], range(len(order), len(order) + len(rows))))
             order += rows
     return foreground.select(constant(order, foreground.boxes, torch.long)), objects
 
@@ -71,21 +72,15 @@ def _with_shapes(foreground: Regions, targets: Sequence[Target]) -> tuple[Region
 def _mesh_losses(
     heads: ShapeHeads, regions: Regions, occupied: Tensor, objects: Sequence[_Object], seeds: Sequence[int]
 ) -> dict[str, LossTerm]:
-    """Each is summed over the stages. A region with no cube, or with a target far outside it, is left out."""
+    """Each is summed over the stages."""
     if heads.mesh is None:
         return {}
     generators = [torch.Generator().manual_seed(int(seed)) for seed in seeds]
-    has_cubes = occupied.flatten(1).any(1).tolist()
     rows, surfaces = [], []
-    for one in objects:
-        mesh, generator = one.shape.mesh, generators[one.image]
-        faces = constant(mesh.faces, regions.boxes, torch.long)
-        own = [row for row in one.rows if has_cubes[row]][:_REFINED_PER_OBJECT]
-        in_rois = to_roi_frame(constant(mesh.vertices, regions.boxes), regions.boxes[own])
-        for row, vertices in zip(own, in_rois, strict=True):
-            if vertices.abs().max() <= MAX_ROI_COORDINATE:
-                rows.append(row)
-                surfaces.append((sample_surface(vertices, faces, _POINTS, generator), generator))
+    for row, one, vertices in _refinable(regions.boxes, occupied, objects):
+        faces, generator = constant(one.shape.mesh.faces, vertices, torch.long), generators[one.image]
+        rows.append(row)
+        surfaces.append((sample_surface(vertices, faces, _POINTS, generator), generator))
 
     chamfer = normal = edge = regions.boxes.new_zeros(())
     if rows:
@@ -104,3 +99,24 @@ def _mesh_losses(
         "normal": LossTerm(NORMAL_WEIGHT * normal, count),
         "edge": LossTerm(edge, count),
     }
+
+
+def _refinable(
+    boxes: Tensor, occupied: Tensor, objects: Sequence[_Object]
+) -> list[tuple[int, _Object, Tensor]]:
+    """The row, object and (V, 3) target vertices in the RoI frame, of each region that is to be refined.
+
+    A region with no cube, or with a target far outside it, is left out.
+    """
+    has_cubes = occupied.flatten(1).any(1).tolist()
+    candidates = []
+    for one in objects:
+        rows = [row for row in one.rows if has_cubes[row]][:_REFINED_PER_OBJECT]
+        in_rois = to_roi_frame(
+            constant(one.shape.mesh.vertices, boxes), boxes[constant(rows, boxes, torch.long)]
+        )
+        candidates += [(row, one, vertices) for row, vertices in zip(rows, in_rois, strict=True)]
+    if not candidates:
+        return []
+    reaches = torch.stack([vertices.abs().max() for *_, vertices in candidates])
+    return list(compress(candidates, (reaches <= MAX_ROI_COORDINATE).tolist()))

@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from weightport.detector.structures import constant
+
 # The sides of a cube: the step (x, y, z) to the neighbour that would hide it, and its corners, which run
 # anticlockwise seen from outside. It is cut from the first corner to the third. That diagonal is an edge
 # of the graph, so trained weights depend on it.
@@ -102,22 +104,22 @@ def cubify(occupied: Tensor) -> Meshes:
         so the far side passes 1.
     """
     count, depth, height, width = occupied.shape
-    device = occupied.device
     padded = F.pad(occupied, (1, 1, 1, 1, 1, 1))
     # A corner's key is its place in a (N, height + 1, width + 1, depth + 1) grid.
-    strides = torch.tensor([depth + 1, (width + 1) * (depth + 1), 1], device=device)
+    strides = constant([depth + 1, (width + 1) * (depth + 1), 1], occupied, torch.long)
     corners_per_grid = (height + 1) * (width + 1) * (depth + 1)
     quads = []
     for (x, y, z), corners in _SIDES:
         hidden = padded[:, 1 + z : 1 + z + depth, 1 + y : 1 + y + height, 1 + x : 1 + x + width]
         cells = (occupied & ~hidden).nonzero()
-        origins = cells[:, 0] * corners_per_grid + (cells[:, [3, 2, 1]] * strides).sum(1)
-        quads.append(origins[:, None] + (torch.tensor(corners, device=device) * strides).sum(1))
+        origins = cells[:, 0] * corners_per_grid + (cells[:, 1:].flip(1) * strides).sum(1)
+        quads.append(origins[:, None] + (constant(corners, occupied, torch.long) * strides).sum(1))
     sides = torch.cat(quads)
     sides = sides[sides[:, 0].argsort(stable=True)]
-    keys, faces = sides[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3).unique(return_inverse=True)
+    triangles = sides[:, constant([[0, 1, 2], [0, 2, 3]], occupied, torch.long)]
+    keys, faces = triangles.flatten(0, 1).unique(return_inverse=True)
 
-    cells_along = torch.tensor([width, height, depth], device=device)
+    cells_along = constant([width, height, depth], occupied, torch.long)
     places = keys[:, None] // strides % (cells_along + 1)
     owners = keys // corners_per_grid
     return Meshes(
@@ -150,7 +152,7 @@ def sample_surface(
 
     The generator is on the CPU, so that a seed gives the same points on any device.
     """
-    pick, across, along = torch.rand(3, count, generator=generator).to(vertices)
+    pick, across, along = constant(torch.rand(3, count, generator=generator), vertices)
     with torch.no_grad():
         area_so_far = _area_normals(vertices[faces]).norm(dim=1).cumsum(0)
         chosen = torch.searchsorted(area_so_far, pick * area_so_far[-1], right=True).clamp(max=len(faces) - 1)
@@ -168,7 +170,7 @@ def _area_normals(triangles: Tensor) -> Tensor:
 def nearest(points: Tensor, among: Tensor) -> Tensor:
     """(S,) the index of the row of `among` that is closest to each row of `points`."""
     points, among = points.detach().float(), among.detach().float()
-    if points.device.type != "cpu":
+    if not points.is_cpu:
         return torch.cat([torch.cdist(part, among).argmin(1) for part in points.split(4096)])
     from scipy.spatial import KDTree
 
@@ -194,11 +196,11 @@ def surface_distances(first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor
 
 def mean_squared_edges(meshes: Meshes, graph: Graph) -> Tensor:
     """(N,) each mesh's mean squared edge length; 0 for an empty mesh."""
-    once = graph.starts < graph.ends
+    once = (graph.starts < graph.ends).nonzero()[:, 0]
     starts, ends = graph.starts[once], graph.ends[once]
     lengths = (
         (meshes.vertices.index_select(0, starts) - meshes.vertices.index_select(0, ends)).square().sum(1)
     )
-    limits = torch.tensor([0, *meshes.vertex_counts], device=starts.device).cumsum(0)
+    limits = constant([0, *meshes.vertex_counts], starts, torch.long).cumsum(0)
     edge_counts = torch.searchsorted(starts, limits).diff().tolist()
     return torch.stack([own.sum() / max(len(own), 1) for own in lengths.split(edge_counts)])

@@ -1,5 +1,7 @@
 """What the depth, voxel and mesh heads should output for a box. The frames are those of `model.shapes`."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -29,7 +31,7 @@ def depth_target(thickness: Tensor, boxes: Tensor) -> Tensor:
     return torch.log(thickness / (boxes[:, 3] - boxes[:, 1]))
 
 
-def voxel_target(points: Tensor, boxes: Tensor, depth: int, side: int) -> Tensor:
+def voxel_target(points: Tensor, boxes: Sequence[Sequence[float]], depth: int, side: int) -> Tensor:
     """The cells of each box's frustum that hold a point.
 
     Mesh R-CNN counts cells from the right and from the bottom, scales by one less than their number, and
@@ -37,7 +39,7 @@ def voxel_target(points: Tensor, boxes: Tensor, depth: int, side: int) -> Tensor
 
     Args:
         points: (P, 3), the centres of one object's occupied cells in the view frame.
-        boxes: (R, 4).
+        boxes: (R, 4) as plain numbers.
 
     Returns:
         (R, depth, side, side) booleans, with y down and x right.
@@ -51,6 +53,6 @@ def voxel_target(points: Tensor, boxes: Tensor, depth: int, side: int) -> Tensor
         return side - ((high - values) * ((side - 1) / (high - low))).clamp(-1, side).int()
 
     grids = torch.zeros(len(boxes), depth * bordered**2, dtype=torch.bool, device=points.device)
-    for grid, (x1, y1, x2, y2) in zip(grids, boxes.tolist(), strict=True):
-        grid[slices + cells(vs, y1, y2) * bordered + cells(us, x1, x2)] = True
+    for grid, (x1, y1, x2, y2) in zip(grids, boxes, strict=True):
+        grid.index_fill_(0, (slices + cells(vs, y1, y2) * bordered + cells(us, x1, x2)).long(), True)
     return grids.view(-1, depth, bordered, bordered)[:, :, 1:-1, 1:-1]

@@ -1,11 +1,7 @@
-"""Choosing a device, and computing the same on each."""
-
-from collections import Counter
+"""Choosing a device, and computing the same on each. See also tests/training/test_gpu_path.py."""
 
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.support.networks import scene, tiny_detector
 from weightport.detector.agreement import agreement
@@ -64,41 +60,6 @@ def step(count, device="cpu"):
     terms = model([image.to(device) for image in images], [t.to(device) for t in targets], range(count))
     sum(term.mean for term in terms.values()).backward()
     return torch.stack([term.mean for term in terms.values()]).detach().cpu()
-
-
-@pytest.fixture
-def as_if_on_a_gpu(monkeypatch):
-    """Makes the CPU take the branches that are meant for other devices."""
-    return lambda: monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
-
-
-def test_the_branches_for_a_gpu_give_the_losses_of_those_for_the_cpu(as_if_on_a_gpu):
-    expected = step(3)
-    as_if_on_a_gpu()
-    torch.testing.assert_close(step(3), expected)
-
-
-def test_a_step_waits_for_the_device_no_more_often_with_more_images(as_if_on_a_gpu):
-    waiting = {"nonzero", "nms", "_local_scalar_dense", "masked_select", "_unique2", "repeat_interleave"}
-    waits = Counter()
-
-    class Operators(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, arguments=(), options=None):
-            name = function.__name__.partition(".")[0]
-            indices = arguments[1] if name in ("index", "index_put", "index_put_") else ()
-            waits[count] += name in waiting or any(i is not None and i.dtype == torch.bool for i in indices)
-            return function(*arguments, **(options or {}))
-
-    class Methods(TorchFunctionMode):
-        def __torch_function__(self, function, types, arguments=(), options=None):
-            waits[count] += getattr(function, "__name__", "") in ("tolist", "numpy")
-            return function(*arguments, **(options or {}))
-
-    as_if_on_a_gpu()
-    for count in (1, 5):
-        with Operators(), Methods():
-            step(count)
-    assert 0 < waits[1] == waits[5]
 
 
 @pytest.mark.parametrize("device", ACCELERATORS)

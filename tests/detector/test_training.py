@@ -129,10 +129,10 @@ def test_matching_by_hand():
             [92, 110, 102, 120],
         ]
     )
-    labels, objects = match(candidates, target, (0, 0.3, 0.7), keep_best=True)
+    labels, objects = match(candidates, target, (0.3, 0.7), keep_best=True)
     assert labels.tolist() == [FOREGROUND, IGNORED, BACKGROUND, FOREGROUND, IGNORED, BACKGROUND]
     assert objects[[0, 3]].tolist() == [0, 1]
-    assert match(candidates, target, (0.1, 0.5, 0.5))[0].tolist() == [1, 1, 0, -1, -1, -1]
+    assert match(candidates, target, (0.5, 0.5))[0].tolist() == [1, 1, 0, 0, -1, 0]
 
 
 @given(

@@ -39,7 +39,7 @@ def test_targets_match_mesh_rcnns(recorded, pose, view):
     assert depth.item() == pytest.approx(recorded[f"{view}z_target"], abs=1e-5)
     vertices = to_roi_frame(torch.from_numpy(target.mesh.vertices), box)[0]
     np.testing.assert_allclose(vertices, recorded[f"{view}mesh_target"], atol=1e-4)
-    voxels = voxel_target(torch.from_numpy(target.voxel_points), box, 24, 24)[0]
+    voxels = voxel_target(torch.from_numpy(target.voxel_points), box.tolist(), 24, 24)[0]
     assert np.count_nonzero(voxels.numpy() != recorded[f"{view}voxel_target"]) <= 1
 
 

@@ -7,8 +7,6 @@ import torch
 
 from tests.support.networks import tiny_detector
 from tests.support.runs import CPU, job_for, write_dataset
-from weightport.detector.network import Detector
-from weightport.detector.training import Trainable
 from weightport.model.tensors import Tensor
 from weightport.training.learner import Learner
 from weightport.training.ranks import Ranks
@@ -98,18 +96,6 @@ def test_accumulated_passes_give_the_gradient_of_one_pass(data):
         gradients.append(gradient_of(learner))
 
     assert (gradients[1] - gradients[0]).norm() < 1e-5 * gradients[0].norm()
-
-
-def test_proposals_carry_no_gradient(data):
-    job = job_for(data, task="mask")
-    examples = job.share(0, ALONE).passes[0]
-    model = Trainable(Detector(job.checkpoint, tuned=True))
-
-    terms = model([e.image for e in examples], [e.target for e in examples], [0, 1])
-    sum(terms[name].mean for name in ("class", "box", "mask")).backward()
-
-    assert model.detector.rpn.deltas.weight.grad is None
-    assert model.detector.box.deltas.weight.grad.any()
 
 
 @pytest.mark.parametrize("task", ["mask", "keypoint"])

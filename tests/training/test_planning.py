@@ -171,7 +171,6 @@ def test_the_command_offers_the_choices_that_exist():
 )
 def test_precision_follows_the_gpu_s_generation(monkeypatch, capability, expected):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda: True)  # torch counts emulation as support
 
     assert choose_precision(torch.device("cuda"))[0] == expected
     assert choose_precision(torch.device("cpu"))[0] == "float32"

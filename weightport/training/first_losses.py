@@ -6,13 +6,12 @@ import torch
 
 from weightport.batches.examples import load_example, order_of
 from weightport.datasets.dataset import Dataset
+from weightport.detector.training import HEATMAP_SIDE
 from weightport.model.checkpoint import Checkpoint
 from weightport.training.learner import Learner
 from weightport.training.planning import plan
 from weightport.training.ranks import Ranks
 from weightport.training.start import starting_weights
-
-_HEATMAP_CELLS = 56 * 56
 
 
 def first_losses(
@@ -39,6 +38,6 @@ def first_losses(
         "rpn_score": math.log(2),
         "class": math.log(len(dataset.classes) + 1),
         "mask": math.log(2),
-        "keypoint": math.log(_HEATMAP_CELLS),
+        "keypoint": math.log(HEATMAP_SIDE**2),
     }
     return {name: (value, by_chance.get(name)) for name, value in losses.items()}

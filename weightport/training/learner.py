@@ -13,7 +13,7 @@ from weightport.batches.examples import Example
 from weightport.batches.order import canvas_of
 from weightport.detector.freezing import freeze
 from weightport.detector.network import Detector
-from weightport.detector.structures import LossTerm
+from weightport.detector.structures import LossTerm, sent
 from weightport.detector.training import LossOptions, Trainable
 from weightport.model.checkpoint import Checkpoint
 from weightport.training.optimizer import Optimizer
@@ -71,7 +71,8 @@ class Learner:
 
     def compute_gradient(self, share: Share, stop_asked: bool = False) -> Outcome:
         """Leaves the gradient of the whole step on the parameters, times the loss scale."""
-        self._model.train()
+        if not self.detector.training:  # a change of mode drops the kernels that frozen layers keep
+            self._model.train()
         self.optimizer.zero_grad()
         parts = []
         for number, (examples, weight) in enumerate(zip(share.passes, share.weights, strict=True), 1):
@@ -81,7 +82,7 @@ class Learner:
         norm = torch.stack(torch._foreach_norm(self.optimizer.gradients())).norm() / self.loss_scale.value
         own = torch.stack([torch.stack(list(part.values())) for part in parts]).sum(0)
         own = torch.cat([own, own.new_full((1,), stop_asked)])
-        # The step's one wait for the device.
+        # One wait for the device brings all three.
         *losses, stops, gradient_norm = torch.cat([self._ranks.total(own), norm[None]]).tolist()
         return Outcome(dict(zip(parts[0], losses, strict=True)), gradient_norm, stops > 0)
 
@@ -117,10 +118,8 @@ class Learner:
 
         self.detector.load_state_dict(under("weights/"))
         self.optimizer.restore(under("optimizer/"))
-        self.loss_scale.value, self.loss_scale.good_steps = (
-            float(state["loss_scale"][0]),
-            int(state["loss_scale"][1]),
-        )
+        value, good_steps = state["loss_scale"].tolist()
+        self.loss_scale.value, self.loss_scale.good_steps = value, int(good_steps)
 
     def _one_pass(
         self, examples: Sequence[Example], canvas: tuple[int, int], weight: float
@@ -134,14 +133,13 @@ class Learner:
         }
         weights = self._settings.method.loss_weights
         total = torch.stack([loss * weights.get(name, 1) for name, loss in losses.items()]).sum()
-        (
-            total * (self._ranks.count * self.loss_scale.value)
-        ).backward()  # the processes' gradients are averaged
+        # Times the count, as the processes' gradients are averaged.
+        (total * (self._ranks.count * self.loss_scale.value)).backward()
         return {name: loss.detach() for name, loss in losses.items()}
 
     def _forward(self, examples: Sequence[Example], canvas: tuple[int, int]) -> dict[str, LossTerm]:
         device = self._ranks.device
-        images = [example.image.to(device, non_blocking=device.type == "cuda") for example in examples]
+        images = [sent(example.image, device) for example in examples]
         targets = [example.target.to(device) for example in examples]
         with autocast(self._settings.precision, device):
             return self._model(images, targets, [example.pick.seed for example in examples], canvas)

@@ -14,7 +14,7 @@ def choose_precision(device: torch.device) -> tuple[str, str]:
     """The format and the reason. A 16-bit format that the hardware only emulates is many times slower."""
     if device.type == "cuda":
         major = torch.cuda.get_device_capability(device)[0]
-        if major >= 8 and torch.cuda.is_bf16_supported():
+        if major >= 8:
             return "bfloat16", "the GPU computes in it natively"
         if major >= 7:
             return "float16", "the GPU has tensor cores for it, and none for bfloat16"

@@ -28,9 +28,8 @@ def torchrun_processes() -> int:
 
 @contextmanager
 def joined_by_torchrun(device: torch.device) -> Iterator[Ranks]:
-    ranks = Ranks(
-        _device_of(device, int(os.environ["LOCAL_RANK"])), int(os.environ["RANK"]), torchrun_processes()
-    )
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))  # launchers that start one on each machine omit it
+    ranks = Ranks(_device_of(device, local_rank), int(os.environ["RANK"]), torchrun_processes())
     with _joined(ranks, "env://"):
         yield ranks
 
