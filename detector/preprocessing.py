@@ -1,6 +1,7 @@
 """From RGB pixels to what the first layer expects."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from weightport.detector.structures import Size, constant
+from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
 from weightport.model.errors import WeightportError
 
@@ -39,13 +41,22 @@ def resized_shape(height: int, width: int, short: int, max_size: int, rounding: 
     return max(int(height * scale + half), 1), max(int(width * scale + half), 1)
 
 
-def input_shape(original: Size, size: ImageSize, conventions: Conventions) -> Size:
+def longest_side(short: int, conventions: Conventions) -> int:
     """The cap on the long side grows with a short side above the checkpoint's own."""
+    return max(conventions.max_size, round(conventions.max_size * short / conventions.min_size))
+
+
+def at_size(checkpoint: Checkpoint, short: int) -> Checkpoint:
+    """With this short side as its own. It is saved with trained weights, for evaluate and predict."""
+    sizes = {"min_size": short, "max_size": longest_side(short, checkpoint.conventions)}
+    return replace(checkpoint, conventions=checkpoint.conventions.updated(sizes, "flag"))
+
+
+def input_shape(original: Size, size: ImageSize, conventions: Conventions) -> Size:
     if size == "native":
         return original
     short = conventions.min_size if size is None else int(size)
-    cap = max(conventions.max_size, round(conventions.max_size * short / conventions.min_size))
-    return resized_shape(*original, short, cap, conventions.size_rounding)
+    return resized_shape(*original, short, longest_side(short, conventions), conventions.size_rounding)
 
 
 def resize(image: Tensor, shape: Size, method: str) -> Tensor:

@@ -19,6 +19,7 @@ from tests.support.places import RESNET18, shared
 from tests.support.runs import KEYPOINTS, QUICK, write_dataset, write_detector
 from weightport import check_data, finetune
 from weightport.datasets.demo_shapes import write_shapes
+from weightport.detector.network import Detector
 from weightport.pipeline.opening import open_checkpoint
 
 SMALL = ("--image-size", 64, "--rois", 16, "--no-verify", "--device", "cpu")
@@ -32,23 +33,8 @@ def rows_of(path):
 @pytest.fixture(scope="module")
 def trained(weights, data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "run"
-    status, report = run_json(
-        "finetune",
-        weights,
-        "--data",
-        data,
-        "--steps",
-        80,
-        "--lr",
-        0.004,
-        "--recipe",
-        "adamw",
-        "--val-every",
-        40,
-        "-o",
-        folder,
-        *SMALL,
-    )
+    schedule = ("--steps", 80, "--lr", 0.004, "--recipe", "adamw", "--val-every", 40)
+    status, report = run_json("finetune", weights, "--data", data, "-o", folder, *schedule, *SMALL)
     assert status == 0
     return folder, report
 
@@ -134,6 +120,29 @@ class TestWithoutPlots:
 
         assert result.exit_code == 2
         assert "weightport finetune" in result.stderr
+
+    @pytest.mark.parametrize("inside", ["", "scores"])
+    def test_evaluate_refuses_a_file_as_its_folder_before_any_work(self, weights, inside):
+        result = run("evaluate", weights, "--data", "absent", "-o", weights / inside)
+
+        assert (result.exit_code, "tiny.safetensors is not a folder" in result.stderr) == (2, True)
+
+    def test_numpy_values_are_taken_and_the_weights_keep_their_longest_side(self, data, tmp_path):
+        weights = write_detector(tmp_path / "capped.safetensors", tiny_detector(min_size=64, max_size=80))
+        numbers = {"steps": np.int64(1), "lr": np.float64(1e-4), "mean": np.full(3, 0.5)}
+
+        result = finetune(weights, data, output=tmp_path / "run", task="box", **QUICK | numbers)
+
+        conventions = open_checkpoint(result.last).checkpoint.conventions
+        assert (result.settings["lr"], conventions.mean, conventions.max_size) == (1e-4, (0.5, 0.5, 0.5), 80)
+
+    def test_an_overflow_on_validation_images_is_told(self, weights, data, tmp_path, monkeypatch):
+        detect, news = Detector.detect, []
+        monkeypatch.setattr(Detector, "detect", lambda *a: [replace(detect(*a)[0], overflowed=True)])
+
+        finetune(weights, data, output=tmp_path / "run", progress=news.append, **QUICK | {"steps": 1})
+
+        assert "non-finite-outputs" in {getattr(event, "rule", None) for event in news}
 
     def test_runs_are_never_overwritten(self, weights, data, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)

@@ -8,6 +8,7 @@ from weightport.api.convert import convert
 from weightport.api.finetune import Finetuned, finetune
 from weightport.api.verify import verify
 from weightport.datasets.demo_shapes import write_shapes
+from weightport.detector.devices import choose_device
 from weightport.files import new_folder
 from weightport.model.errors import stop_on_errors
 from weightport.model.reading import PathArgument
@@ -38,6 +39,7 @@ def demo(
 ) -> Demo:
     """Convert ResNet-18 from the hub, verify it against its source, and fine-tune it on generated shapes."""
     check_values({"steps": steps})
+    choose_device(device)  # a wrong one is refused before the download
     if output is not None:
         check_unused(Path(output))
     folder = new_folder(RUNS, "demo") if output is None else Path(output)

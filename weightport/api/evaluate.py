@@ -10,24 +10,31 @@ from weightport.datasets.dataset import Dataset
 from weightport.datasets.loading import evaluation_data
 from weightport.detector.devices import choose_device
 from weightport.detector.network import Detector
+from weightport.detector.preprocessing import at_size
+from weightport.evaluation.checks import checked_folder, weight_findings
 from weightport.evaluation.detecting import answers, overflows
 from weightport.evaluation.matching import in_detector_order
 from weightport.evaluation.score_files import SCORE_FILES, write_scores
-from weightport.evaluation.scoring import Metrics, coco_results, images_without_masks, scorable_tasks, score
-from weightport.files import check_output, new_folder, write_text
+from weightport.evaluation.scoring import (
+    Metrics,
+    coco_results,
+    images_without_masks,
+    scorable_tasks,
+    score,
+    tasks_of,
+)
+from weightport.files import new_folder, write_text
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
 from weightport.model.findings import NotChecked
 from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, Result, Step, silent
-from weightport.pipeline.config_check import check_config
 from weightport.pipeline.opening import open_checkpoint
-from weightport.rules.weights import as_warnings, check_weights
 from weightport.training.run_folder import RUNS
 from weightport.training.settings import check_values
-from weightport.training.start import at_size
 
 RESULTS_FILE = "coco_results.json"
+_OUTPUTS = (RESULTS_FILE, *SCORE_FILES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +59,7 @@ class Evaluation(Result):
             "split": self.split,
             "images": self.images,
             "image_size": self.image_size,
-            "outputs": [str(self.folder / name) for name in (RESULTS_FILE, *SCORE_FILES)],
+            "outputs": [str(self.folder / name) for name in _OUTPUTS],
         }
 
 
@@ -78,21 +85,14 @@ def evaluate(
     """
     check_values({"image_size": image_size, "seed": seed})
     chosen = choose_device(device)
-    if output is not None:
-        for name in (RESULTS_FILE, *SCORE_FILES):
-            check_output(Path(output, name), force=force, inputs=[Path(checkpoint), Path(data)])
+    inputs = [Path(checkpoint), Path(data)]
+    folder = None if output is None else checked_folder(Path(output), _OUTPUTS, inputs, force)
     opened = open_checkpoint(checkpoint, reading)
-    findings = list(opened.findings)
-    stop_on_errors(findings)
-    findings += as_warnings(
-        [*check_config(opened), *check_weights(opened.checkpoint, opened.advice).findings]
-    )
-    stop_on_errors(findings)
+    findings = weight_findings(opened)
     weights = opened.checkpoint if image_size is None else at_size(opened.checkpoint, image_size)
     detector = Detector(weights, tuned=True).to(chosen)
 
-    heads, short_side = weights.architecture.heads, weights.conventions.min_size
-    richest = next(task for task in ("mesh", "keypoint", "mask", "box") if task in heads)
+    richest, short_side = tasks_of(weights)[-1], weights.conventions.min_size
     loaded = evaluation_data(
         Path(data), split, task=richest, seed=seed, image_size=short_side, progress=progress
     )
@@ -105,7 +105,7 @@ def evaluate(
         progress(Step("scoring", len(found), len(dataset)))
     scores = score(dataset, found, tasks)
 
-    folder = new_folder(RUNS, "evaluate") if output is None else Path(output)
+    folder = folder or new_folder(RUNS, "evaluate")
     write_text(folder / RESULTS_FILE, json.dumps(coco_results(dataset, found, loaded.dataset.classes)))
     write_scores(folder, dataset, found, scores)
     return Evaluation(
@@ -122,8 +122,8 @@ def evaluate(
 
 def _not_scored(weights: Checkpoint, dataset: Dataset, tasks: Sequence[str]) -> Iterator[NotChecked]:
     architecture = weights.architecture
-    for task in ("mask", "keypoint", "mesh"):
-        if task not in architecture.heads or task in tasks:
+    for task in tasks_of(weights):
+        if task in tasks:
             continue
         if task in dataset.tasks and dataset.skeleton:
             reason = (

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack, cast
 
+import numpy as np
 import torch
 
 from weightport.detector.devices import choose_device
@@ -91,7 +92,9 @@ def finetune(
     """
     if unknown := options.keys() - _Options.__optional_keys__:
         raise TypeError(f"finetune() got an unexpected keyword argument {min(unknown)!r}")
-    given = {name: value for name, value in options.items() if value is not None and value != {}}
+    # A sweep's values often come from NumPy, whose numbers args.yaml cannot hold.
+    plain = {name: v.tolist() if isinstance(v, np.generic | np.ndarray) else v for name, v in options.items()}
+    given = {name: value for name, value in plain.items() if value is not None and value != {}}
     check_values(given | {"devices": devices})
     if resume is not None:
         _check_only_resuming({"CKPT": checkpoint, "--data": data, "--val": val, "-o": output}, given)
@@ -144,10 +147,7 @@ def finetune(
 
 
 def _check_only_resuming(places: Mapping[str, object], options: Mapping[str, object]) -> None:
-    extra = [name for name, value in places.items() if value is not None] + [
-        flag_of(name) for name in options
-    ]
-    if extra:
+    if extra := [*(name for name, value in places.items() if value is not None), *map(flag_of, options)]:
         raise WeightportError(
             f"--resume continues a run exactly as it was set up, so it cannot take {', '.join(extra)}.",
             "For other settings, start a new run from RUN/weights/last.safetensors.",

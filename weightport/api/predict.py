@@ -13,6 +13,8 @@ from weightport.detector.devices import choose_device
 from weightport.detector.network import MIN_SCORE, Detector
 from weightport.detector.preprocessing import ImageSize, as_image, checked_size
 from weightport.detector.structures import Detections
+from weightport.evaluation.checks import checked_folder, weight_findings
+from weightport.evaluation.pictures import write_picture
 from weightport.export.predictions import (
     Detection,
     Prediction,
@@ -20,18 +22,17 @@ from weightport.export.predictions import (
     predictions_json,
     write_predictions,
 )
-from weightport.files import check_output, new_folder, replacing
+from weightport.files import new_folder
 from weightport.images import find_images, open_image
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.errors import WeightportError, stop_on_errors
+from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, Result, Step, silent
-from weightport.pipeline.config_check import check_config
 from weightport.pipeline.opening import Opened, open_checkpoint
 from weightport.report.drawing import draw_objects
 from weightport.report.predicted_shapes import DEFAULT_FOCAL_MM, ShapeWriter
-from weightport.rules.weights import as_warnings, check_weights
+from weightport.training.run_folder import RUNS
 
 JSON_NAME = "predictions.json"
 _LONGEST_PICTURE_SIDE = 2000
@@ -82,11 +83,11 @@ def predict(
     if not paths:
         raise WeightportError("No images were given.", "Name images, or folders that hold some.")
     pictures = _picture_names(paths)
-    folder = None if output is None else _checked_folder(Path(output), [JSON_NAME, *pictures], paths, force)
+    folder = None if output is None else checked_folder(Path(output), [JSON_NAME, *pictures], paths, force)
     shapes = ShapeWriter(focal_length, force, paths)
 
     opened = open_checkpoint(source, reading)
-    findings = _checked_weights(opened)
+    findings = weight_findings(opened)
     checkpoint = opened.checkpoint
     detector = Detector(checkpoint, tuned=True).to(place)
     for finding in findings:
@@ -103,12 +104,11 @@ def predict(
         if found.overflowed:
             overflowed.append(str(path))
         detections = plain_detections(found, checkpoint)
-        folder = folder or new_folder(Path("runs"), "predict")
-        with replacing(folder / picture) as temporary:
-            _drawn(photo, [d for d in detections if d.score >= min_score]).save(temporary, "JPEG", quality=90)
+        folder = folder or new_folder(RUNS, "predict")
+        shown = [detection for detection in detections if detection.score >= min_score]
+        write_picture(folder / picture, _drawn(photo, shown))
         if "shapes" in found.extras:
-            shown = sum(detection.score >= min_score for detection in detections)
-            meshes = shapes.write(found, shown, photo, folder / picture)
+            meshes = shapes.write(found, len(shown), photo, folder / picture)
             detections = tuple(replace(one, mesh=meshes.get(n)) for n, one in enumerate(detections))
         predictions.append(Prediction(path, *photo.size, folder / picture, detections))
     progress(Step("Detecting", len(paths), len(paths)))
@@ -140,15 +140,6 @@ def _detected(
         raise WeightportError(f"{path}: {error.message}", error.remedy, str(path)) from error
 
 
-def _checked_weights(opened: Opened) -> list[Finding]:
-    """Only missing, misshapen and non-finite tensors stop the job."""
-    stop_on_errors(opened.findings)
-    checks = check_weights(opened.checkpoint, opened.advice)
-    findings = [*opened.findings, *as_warnings([*check_config(opened), *checks.findings])]
-    stop_on_errors(findings)
-    return findings
-
-
 def _picture_names(paths: Sequence[Path]) -> list[str]:
     """Images from different folders may share a stem, and some file systems ignore case."""
     names, uses = [], dict[str, int]()
@@ -160,16 +151,6 @@ def _picture_names(paths: Sequence[Path]) -> list[str]:
         uses[name.casefold()] = 1
         names.append(f"{name}.jpg")
     return names
-
-
-def _checked_folder(folder: Path, names: Sequence[str], inputs: Sequence[Path], force: bool) -> Path:
-    if os.path.lexists(folder) and not folder.is_dir():
-        raise WeightportError(f"{folder} is not a folder.", "Give -o a folder.", str(folder))
-    by_place = {path.resolve(): path for path in inputs}
-    outputs = [(folder / name, by_place.get((folder / name).resolve())) for name in names]
-    for path, same in sorted(outputs, key=lambda pair: pair[1] is None):  # what --force cannot help is first
-        check_output(path, force=force, inputs=[same] if same else [])
-    return folder
 
 
 def _drawn(photo: Image.Image, detections: Sequence[Detection]) -> Image.Image:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as coco_mask
 
 from weightport.batches.prefetch import prefetched
 from weightport.datasets.dataset import Dataset
+from weightport.datasets.masks import coco_rle, encode_mask
 from weightport.detector.masks import each_mask
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import as_image
@@ -50,15 +50,14 @@ def answers(
     with closing(images):
         for index, image in zip(indices, images, strict=True):
             found = detector.detect([image])[0].cpu()
+            keypoints = found.keypoints if "keypoint" in tasks else None
             yield Answer(
                 index,
                 found.boxes.numpy(),
                 found.scores.numpy(),
                 found.classes.numpy(),
                 masks=_run_lengths(found, detector) if "mask" in tasks else None,
-                keypoints=found.keypoints.numpy()
-                if "keypoint" in tasks and found.keypoints is not None
-                else None,
+                keypoints=None if keypoints is None else keypoints.numpy(),
                 shapes=compare_shapes(dataset, index, found) if "mesh" in tasks else None,
                 overflowed=found.overflowed,
             )
@@ -77,8 +76,7 @@ def overflows(dataset: Dataset, found: Sequence[Answer]) -> Iterator[Finding]:
 
 
 def _run_lengths(found: Detections, detector: Detector) -> list[dict[str, Any]]:
-    codes = (
-        coco_mask.encode(np.asfortranarray(mask.numpy(), np.uint8))
-        for mask in each_mask(found, detector.conventions)
-    )
-    return [{"size": code["size"], "counts": code["counts"].decode()} for code in codes]
+    height, width = found.image_size
+    return [
+        coco_rle(encode_mask(mask.numpy()), width, height) for mask in each_mask(found, detector.conventions)
+    ]

@@ -40,24 +40,25 @@ class Scores:
     @property
     def headline(self) -> str:
         return "  ".join(
-            f"{task} {name} {shown(value)}"
+            f"{task} {name} {'-' if value is None else format(value, '.1f')}"
             for task, values in self.metrics.items()
             for name, value in values.items()
             if name in ("AP", "AP50")
         )
 
 
-def shown(metric: float | None) -> str:
-    return "-" if metric is None else f"{metric:.1f}"
+def tasks_of(checkpoint: Checkpoint) -> tuple[str, ...]:
+    """What a detector can do, the richest last. Voxels give a mesh even without a head to refine it."""
+    needed = {"box": "box", "mask": "mask", "keypoint": "keypoint", "mesh": "voxel"}
+    return tuple(task for task, head in needed.items() if head in checkpoint.architecture.heads)
 
 
 def scorable_tasks(checkpoint: Checkpoint, dataset: Dataset) -> tuple[str, ...]:
     """Those that the detector has a head for and the dataset has labels for."""
-    architecture = checkpoint.architecture
-    fits = dataset.skeleton is not None and len(dataset.skeleton.names) == architecture.keypoints
-    heads = architecture.heads
-    able = {"box": True, "mask": "mask" in heads, "keypoint": fits, "mesh": "voxel" in heads}
-    return tuple(task for task in dataset.tasks if able[task])
+    fits = dataset.skeleton is not None and len(dataset.skeleton.names) == checkpoint.architecture.keypoints
+    return tuple(
+        task for task in tasks_of(checkpoint) if task in dataset.tasks and (fits or task != "keypoint")
+    )
 
 
 def score(dataset: Dataset, answers: Sequence[Answer], tasks: Sequence[str]) -> Scores:
@@ -68,10 +69,8 @@ def score(dataset: Dataset, answers: Sequence[Answer], tasks: Sequence[str]) -> 
     for task in tasks:
         if task == "mesh":
             compared = [answer.shapes for answer in answers if answer.shapes]
-            metrics[task], per_class[task] = (
-                mesh_metrics(dataset, compared),
-                mesh_ap_by_class(dataset, compared),
-            )
+            metrics[task] = mesh_metrics(dataset, compared)
+            per_class[task] = mesh_ap_by_class(dataset, compared)
             continue
         with redirect_stdout(io.StringIO()):
             evaluation = _evaluated(dataset, answers, task)

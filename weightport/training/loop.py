@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from weightport.batches.prefetch import prefetched
-from weightport.evaluation.detecting import answers
+from weightport.evaluation.detecting import answers, overflows
 from weightport.evaluation.scoring import scorable_tasks, score
 from weightport.model.errors import ChecksFailed
 from weightport.model.results import Progress, Step
@@ -137,6 +137,8 @@ class _Loop:
         found = sorted((answer for part in ranks.of_all(own) for answer in part), key=lambda a: a.index)
         if len(found) < len(job.val):
             self._save_and_stop()
+        for finding in overflows(job.val, found):  # later weights may do better, so the run goes on
+            self.progress(replace(finding, severity="warning"))
         scores = ranks.of_first(score(job.val, found, tasks) if ranks.is_first else None)
         if not job.has_val:  # AP on training images cannot tell which weights are better
             self.history.best_step = 0
@@ -174,7 +176,8 @@ def _loaders(ranks: Ranks) -> int:
     """On a CPU the network needs the cores, and one loader keeps well ahead of it."""
     if ranks.device.type == "cpu":
         return 1
-    return min(max((os.cpu_count() or 1) // ranks.count - 1, 1), MOST_LOADERS)
+    on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", ranks.count))
+    return min(max((os.cpu_count() or 1) // on_this_machine - 1, 1), MOST_LOADERS)
 
 
 @contextmanager

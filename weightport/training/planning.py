@@ -11,6 +11,7 @@ from weightport.datasets.dataset import Dataset
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
+from weightport.model.words import counted
 from weightport.training.precision import check_precision, choose_precision
 from weightport.training.recipes import RECIPES, Recipe
 from weightport.training.settings import Settings, Wishes, flag_of
@@ -28,7 +29,7 @@ LR_TOO_HIGH, LR_TOO_LOW = 5, 1 / 20  # as multiples of the rule
 Choice = tuple[Any, str]  # a value, and the reason for it
 
 
-def choose_task(wished: str | None, dataset: Dataset) -> Choice:
+def _task(wished: str | None, dataset: Dataset) -> Choice:
     available = dataset.tasks
     if wished is None:
         others = f"; --task also takes {', '.join(available[:-1])}" if len(available) > 1 else ""
@@ -60,7 +61,7 @@ def plan(
         )
         return values[name]
 
-    task = settle("task", *choose_task(given.get("task"), train))
+    task = settle("task", *_task(given.get("task"), train))
     accumulate = settle("accumulate", 1)
     passes, per_pass = devices * accumulate, 4 if device.type == "cuda" else 2
     batch = settle("batch_size", per_pass * passes, f"{per_pass} images for each device and pass")
@@ -215,6 +216,5 @@ def _flip(task: str, train: Dataset) -> Choice:
 def _val_every(steps: int, batch: int, val_images: int) -> Choice:
     # Scoring an image costs about half as much as training on one.
     evaluations = min(max(steps * batch // (3 * val_images), 1), MOST_EVALUATIONS)
-    return math.ceil(
-        steps / evaluations
-    ), f"{evaluations} evaluation(s), to keep most of the time for training"
+    reason = f"{counted(evaluations, 'evaluation')}, to keep most of the time for training"
+    return math.ceil(steps / evaluations), reason

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypedDict, get_origin, get_type_hints
 
 import yaml
 
+from weightport.detector.preprocessing import SHORT_SIDES
 from weightport.model.errors import WeightportError
 from weightport.training.precision import PRECISIONS
 from weightport.training.recipes import RECIPES, Recipe
@@ -34,7 +35,7 @@ LIMITS = {
     "accumulate": (1, 2**16),
     "devices": (1, 2**10),
     "warmup": (0, 10**9),
-    "image_size": (32, 8192),
+    "image_size": (SHORT_SIDES[0], SHORT_SIDES[-1]),
     "rois": (4, 2**14),
     "frozen_stages": (1, 5),
     "seed": (0, 2**63 - 1),

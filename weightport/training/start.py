@@ -10,6 +10,7 @@ from weightport.batches.examples import load_example, order_of
 from weightport.datasets.dataset import Dataset
 from weightport.detector.network import Detector
 from weightport.detector.new_heads import with_heads
+from weightport.detector.preprocessing import at_size
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
@@ -39,13 +40,6 @@ def starting_weights(source: Checkpoint, train: Dataset, settings: Settings, dev
     return Start(
         checkpoint, tuple(new_layers(source, checkpoint, heads.new, heads.carried_classes, heads.dropped))
     )
-
-
-def at_size(checkpoint: Checkpoint, short_side: int) -> Checkpoint:
-    """The size travels with the trained weights, so that evaluate and predict use it too."""
-    conventions = checkpoint.conventions
-    sizes = {"min_size": short_side, "max_size": max(conventions.max_size, short_side * 1333 // 800)}
-    return replace(checkpoint, conventions=conventions.updated(sizes, "flag"))
 
 
 @rule("new-layers")

@@ -5,6 +5,7 @@ import click
 
 from weightport.cli.options import device_option, force_option, output_options, reading_options
 from weightport.cli.running import run
+from weightport.model.words import counted
 
 if TYPE_CHECKING:
     from weightport.api.predict import Predictions
@@ -71,7 +72,7 @@ def _show(terminal: "Terminal", result: "Predictions") -> None:
         terminal.line(f"  and {len(result.predictions) - _IMAGES_SHOWN} more")
     terminal.line()
     meshes = sum(d.mesh is not None for p in result.predictions for d in p.detections)
-    also = f", {meshes} OBJ file{'s' * (meshes > 1)}" if meshes else ""
+    also = f", {counted(meshes, 'OBJ file')}" if meshes else ""
     terminal.line(f"Wrote the pictures{also} and predictions.json to {result.folder}")
 
 
