@@ -223,6 +223,7 @@ def test_a_bad_yolo_line_is_named(tmp_path, line, rule, cause):
         'sep=,\nimage,label,x,y,width,height\na.jpg,cat,10,20,"50,5",60\n',
         "image_id\twidth\theight\tbbox\tlabel\na\t200\t160\t[10, 20, 50.5, 60]\tcat\n",
         "C:\\pets\\a.jpg,10,20,60.5,80,cat\n",
+        "a.jpg,1.0E+01,20,6.05e1,80,cat\n",
         "label_name|cx|cy|w|h|image_name\ncat | 35.25 | 50 | 50.5 | 60 | a.jpg\n",
         ",path,x0,y0,x1,y1,name\n0,a.jpg,10,20,60.5,80,cat\n,path,x0,y0,x1,y1,name\n",
         "ImageID,LabelName,XMin,XMax,YMin,YMax,IsGroupOf\na,cat,0.05,0.3025,0.125,0.5,0\n",
@@ -337,6 +338,7 @@ def test_via_1_regions_and_the_attribute_taken_for_the_class(tmp_path):
         ("r.json", '[{"image_id": 1, "score": 0.5}]', "COCO results"),
         ("c.json", '{"images": [], "annotations": [{"image_id": 1, "caption": "a cat"}]}', "captions"),
         ("e.json", "", "is empty"),
+        ("p.json", '[{"img": "a.jpg", "rot_mat": [], "category": ""}]', "entry 1 has no `category`"),
         ("t.json", '{"images": [1, ]}', "line 1.*comma"),
         ("n.json", "[" * 100_000, "nested too deeply"),
         ("t.csv", "name,age\nTom,3\n", "a table needs filename"),
@@ -452,3 +454,12 @@ def test_a_yaml_that_is_a_broken_link_is_named(tmp_path):
     assert finding(check_dataset(tmp_path), "unreadable-annotations").items == (
         "data.yaml is not a regular file",
     )
+
+
+def test_keypoints_are_matched_across_classes_however_an_accent_is_stored(tmp_path):
+    document = scenes.coco_document()
+    for category, name in zip(document["categories"], ("t\u00eate", "te\u0302te "), strict=True):
+        category["keypoints"] = [name]
+    for entry in document["annotations"]:
+        entry["keypoints"] = [*entry["bbox"][:2], 2]
+    assert check_dataset(scenes.coco(tmp_path, document)).dataset.skeleton.names == ("t\u00eate",)

@@ -176,9 +176,8 @@ def test_a_principal_point_off_the_centre_is_named(generated):
 
 def test_a_mix_up_in_most_objects_is_also_named_where_it_leaves_the_outline_alone(generated):
     generated.plant(POSE_FAULTS["transposed"][0], generated.entries[:2])
-    entry = generated.entries[
-        2
-    ]  # the same view, from a model that is turned so that its rotation is symmetric
+    # The same view, from a model that is turned so that its rotation is symmetric.
+    entry = generated.entries[2]
     turn = np.eye(4)
     turn[:3, :3] = entry["rot_mat"]
     trimesh.load(generated.folder / entry["model"]).apply_transform(turn).export(generated.folder / "a.obj")
@@ -251,6 +250,14 @@ def test_a_malformed_field_is_named(data, field, value, cause):
     finding = data.only_finding()
     assert finding["rule"] == "unreadable-pose"
     assert "annotation 1" in finding["items"][0] and cause in finding["items"][0]
+
+
+def test_the_report_is_written_when_no_photo_of_a_pose_opens(generated, tmp_path):
+    for image in generated.document["images"]:
+        (generated.folder / image["file_name"]).write_bytes(b"")
+    status, _ = generated.check("--report", tmp_path / "r.html")
+    assert status == 1
+    assert "corrupt-image" in (tmp_path / "r.html").read_text()
 
 
 def test_an_object_without_a_pose_is_a_warning(generated):

@@ -1,1 +1,5 @@
-"""Dataset readers and the rules on data."""
+"""Datasets: read from any format into one `Dataset`, checked, cleaned and divided.
+
+Jobs call `loading`. It has `annotations` read (`discovery` finds the files, `formats` reads them, and
+`choosing` takes one source for each image), then has `checking` run the `rules`.
+"""

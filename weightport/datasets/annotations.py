@@ -113,7 +113,7 @@ def read_annotations(
         )
     folder = Folder(path)
     found = Discovery(folder, progress)
-    with collection_paused():
+    with collection_paused(), np.errstate(all="ignore"):  # NaN and infinity are left for the rules
         if folder.whole:
             found.read_folder()
         else:

@@ -24,7 +24,7 @@ from weightport.model.results import Progress, Step
 
 _SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".csv", ".tsv", ".txt")
 _TEXTS_TRIED_AS_TABLES = 20
-_TELLING_NAME = re.compile(r"annot|label|instances|keypoints|coco|via_|^data(set)?\.", re.IGNORECASE)
+_TELLING_NAME = re.compile(r"annot|label|instances|keypoints|coco|pix3d|via_|^data(set)?\.", re.IGNORECASE)
 _TELLING_START = re.compile(rb'"(images|annotations|licenses|shapes|regions|imagePath)"|<annotations?\b')
 
 

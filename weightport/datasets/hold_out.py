@@ -7,9 +7,9 @@ import numpy as np
 from weightport.datasets.checking import Checked
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.reading.folder import base_name
+from weightport.datasets.rules.faults import share
 from weightport.datasets.rules.probes import picture_key
 from weightport.model.findings import Finding, rule
-from weightport.model.words import counted
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2000
 
@@ -20,14 +20,12 @@ def hold_out(checked: Checked, seed: int) -> tuple[Dataset, Dataset, Finding]:
 
     The choice follows from `--seed` and the images' names, and `evaluate --split val` makes the same one.
     Copies of a picture stay together, and every class keeps an example in train. To choose yourself, give
-    `--val`. The note also tells of images that belong to no split and are not used.
+    `--val`. The note also tells of images that are in none of train, val and test, and are not used.
     """
     dataset, where = checked.dataset, str(checked.annotations.path)
     if held := _held_images(checked, seed):
-        share = (
-            f"{len(held):,} of {counted(len(dataset), 'training image')} {'is' if len(held) == 1 else 'are'}"
-        )
-        message = f"There is no validation split, so {share} held out (seed {seed})."
+        taken = share(len(held), len(dataset), "training image", "is/are")
+        message = f"There is no validation split, so {taken} held out (seed {seed})."
         finding = Finding("validation-split", "note", where, message, "Give --val to choose them.")
     else:
         message = "There is no validation split, and too few labelled images to hold any out."

@@ -11,7 +11,7 @@ from weightport.datasets.checking import Checked, Exhibit
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.geometry import sides, sides_in_training
 from weightport.datasets.summary import split_summaries, totals, verdict
-from weightport.images import UnreadableImage
+from weightport.images import ImageInfo, UnreadableImage
 from weightport.model.findings import SEVERITIES
 from weightport.report.drawing import class_colour, draw_objects
 from weightport.report.mesh_drawing import pose_picture
@@ -46,7 +46,10 @@ def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: int)
     measured = (scaled > 0).all(axis=1) & np.isfinite(scaled).all(axis=1) & ~dataset.objects.crowd
     scaled, labels = scaled[measured], dataset.objects.labels[measured]
     kept = len({image.path for image in dataset.images} - {""})
-    posed = np.flatnonzero(dataset.objects.has_pose)[:_POSES_SHOWN] if checked.probes else ()
+    opens = np.array(
+        [isinstance(checked.probes.get(image.path), ImageInfo) for image in dataset.images], bool
+    )
+    posed = np.flatnonzero(dataset.objects.has_pose & opens[dataset.objects.image])[:_POSES_SHOWN]
     return render_page(
         "data.html",
         name=annotations.path.resolve().name,
@@ -110,6 +113,7 @@ def _css(label: int) -> str:
     return "#{:02x}{:02x}{:02x}".format(*class_colour(label))
 
 
+@np.errstate(all="ignore")  # culprits may hold NaN and infinity
 def _exhibit(exhibit: Exhibit) -> Picture | None:
     """The culprits in red and their polygons in blue. Grey is what lies beyond the image."""
     dataset, culprits = exhibit.dataset, exhibit.culprits

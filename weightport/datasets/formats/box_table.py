@@ -42,7 +42,7 @@ _BOXES = (
     (("bbox",), CORNER_AND_SIZE),
 )
 _WITHOUT_HEADER = ["filename", "xmin", "ymin", "xmax", "ymax", "class"]
-_NUMERIC = re.compile(r"-?[\d.,]+")
+_NUMERIC = re.compile(r"-?[\d.,]+([eE][-+]?\d+)?")
 EXPECTED_COLUMNS = "filename, class, and either xmin, ymin, xmax, ymax or x, y, width, height"
 
 

@@ -17,7 +17,7 @@ from weightport.datasets.notations import CORNER_AND_SIZE
 from weightport.datasets.reading.folder import Folder
 from weightport.datasets.reading.source import NO_BOX, Flaw, FlawKind, Source, distinct_classes
 from weightport.datasets.reading.splits import stated_split
-from weightport.datasets.reading.text import UnreadableFile, class_name, is_true, number, pixel_count, quoted
+from weightport.datasets.reading.text import UnreadableFile, is_true, number, pixel_count, plain_name, quoted
 
 CLEANED_VERSION = 1  # of what `check-data --fix` adds under info.weightport
 
@@ -59,7 +59,7 @@ class _Reader:
         self.flaws += repeated
         position = {name: label for label, name in enumerate(class_ids)}
         labels = self._look_up(
-            "category_id", {key: position[class_name(c["name"])] for key, c in categories.items()}
+            "category_id", {key: position[plain_name(c["name"])] for key, c in categories.items()}
         )
         for row in np.flatnonzero(self.image < 0).tolist():
             self._leave_out("unknown-image", row, f"its image_id is {quoted(entries[row].get('image_id'))}")
@@ -256,7 +256,7 @@ class _Reader:
         if not isinstance(names, list) or not names:
             lengths = Counter(np.size(np.array(self.entries[row]["keypoints"], object)) for row in rows)
             return Skeleton.numbered(lengths.most_common(1)[0][0] // 3)
-        names = [str(name) for name in names]
+        names = [plain_name(str(name)) for name in names]
         if len(set(names)) < len(names):
             raise UnreadableFile(self.path, f"names a keypoint of {category['name']!r} twice")
         skeleton = Skeleton.named(names, _edges(category.get("skeleton"), len(names)))

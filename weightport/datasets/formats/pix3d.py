@@ -15,7 +15,7 @@ def as_coco(entries: list[Any]) -> dict[str, Any]:
     """
     for number, entry in enumerate(entries, 1):
         for field in ("img", "category"):
-            if not isinstance(entry, dict) or not isinstance(entry.get(field), str):
+            if not isinstance(entry, dict) or not isinstance(entry.get(field), str) or not entry[field]:
                 raise ValueError(f"entry {number} has no `{field}`")
     class_ids = {name: own for own, name in enumerate(sorted({entry["category"] for entry in entries}), 1)}
 

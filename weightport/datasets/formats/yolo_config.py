@@ -9,7 +9,7 @@ import yaml
 from weightport.datasets.keypoints import COCO_KEYPOINTS, Skeleton
 from weightport.datasets.reading.source import Flaw
 from weightport.datasets.reading.splits import split_called
-from weightport.datasets.reading.text import UnreadableFile, read_lines, read_text
+from weightport.datasets.reading.text import UnreadableFile, plain_name, read_lines, read_text
 from weightport.images import visible_files
 
 MAX_CLASSES = 100_000
@@ -127,6 +127,7 @@ def _skeleton(document: dict[str, Any], path: str, flaws: list[Flaw]) -> tuple[S
     names = document.get("kpt_names")
     if names:
         names = _texts(next(iter(names.values())) if isinstance(names, dict) else names, "kpt_names", path)
+        names = [plain_name(name) for name in names]
         if len(set(names)) != len(names) or len(names) != int(count):
             raise UnreadableFile(path, f"needs {count} different `kpt_names`, as `kpt_shape` says")
         skeleton = Skeleton.named(names)

@@ -12,7 +12,7 @@ from weightport.datasets.dataset import Dataset, ImageRecord, Objects, object_co
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.masks import Mask
 from weightport.datasets.reading.folder import Folder, base_name, stem
-from weightport.datasets.reading.text import class_name
+from weightport.datasets.reading.text import plain_name
 from weightport.images import UnreadableImage, upright_size
 
 NO_BOX = (math.nan,) * 4
@@ -100,7 +100,8 @@ class Collector:
         """`box` is x1, y1, x2, y2, or NO_BOX to take it from the mask."""
         if not name.strip():
             raise KeyError("class")
-        self._rows.append(_Row(image, name, box, id, mask, crowd, keypoints or {}))
+        points = {plain_name(own): point for own, point in (keypoints or {}).items()}
+        self._rows.append(_Row(image, name, box, id, mask, crowd, points))
 
     def add_flaw(self, kind: FlawKind, image: int, place: str, cause: str) -> None:
         record = self.images[image]
@@ -151,8 +152,9 @@ class Collector:
         spellings = [*self.classes, *in_order({row.name for row in rows} - set(self.classes))]
         own_ids, repeated = distinct_classes(enumerate(spellings, first_class_id), self.name)
         position = {name: label for label, name in enumerate(own_ids)}
-        labels = {spelling: position[class_name(spelling)] for spelling in spellings}
-        names = list(dict.fromkeys([*self.keypoint_names, *(name for row in rows for name in row.keypoints)]))
+        labels = {spelling: position[plain_name(spelling)] for spelling in spellings}
+        placed = (name for row in rows for name in row.keypoints)
+        names = list(dict.fromkeys([*map(plain_name, self.keypoint_names), *placed]))
         columns = {name: k for k, name in enumerate(names)}
         keypoints = np.zeros((len(rows), len(names), 3))
         for n, row in enumerate(rows):
@@ -184,7 +186,7 @@ def distinct_classes(
     first: dict[str, tuple[int | str, str]] = {}
     flaws = []
     for own, spelling in listed:
-        earlier_id, earlier = first.setdefault(class_name(spelling), (own, spelling))
+        earlier_id, earlier = first.setdefault(plain_name(spelling), (own, spelling))
         if earlier_id != own:
             flaws.append(Flaw("repeated-class", f"{earlier!r} and {spelling!r} in {source}"))
     return {name: own for name, (own, _) in first.items()}, flaws

@@ -127,8 +127,8 @@ def is_true(value: Any) -> bool:
     raise ValueError(f"{quoted(value)} is neither 0 nor 1")
 
 
-def class_name(written: str) -> str:
-    """Without the spaces around it, and with accents composed: macOS writes them apart."""
+def plain_name(written: str) -> str:
+    """Of a class or a keypoint: without spaces around it, and with accents composed (macOS parts them)."""
     return unicodedata.normalize("NFC", written.strip())
 
 

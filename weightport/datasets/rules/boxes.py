@@ -16,7 +16,7 @@ from weightport.datasets.geometry import (
     sides_in_training,
     with_boxes,
 )
-from weightport.datasets.rules.faults import Fault, Repair, object_fault, spelt
+from weightport.datasets.rules.faults import Fault, Repair, object_fault, share, spelt
 from weightport.model.findings import Severity, rule
 from weightport.model.words import counted
 
@@ -38,15 +38,15 @@ def missing_box(dataset: Dataset) -> Iterator[Fault]:
         return
     most = len(rows) > len(objects) / 2
     points = np.count_nonzero(objects.keypoints[rows, :, 2], axis=1)
-    message = f"{len(rows):,} of {counted(len(objects), 'object')} {'has' if len(rows) == 1 else 'have'} "
-    message += "points only and no box" if points.all() else "no box"
+    message = share(len(rows), len(objects), "object", "has/have")
+    message += " points only and no box" if points.all() else " no box"
+    message += ", so a detector cannot be trained on this dataset." if most else ", and will be dropped."
     yield object_fault(
         dataset,
         "missing-box",
         "error" if most else "warning",
         rows,
-        message
-        + (", so a detector cannot be trained on this dataset." if most else ", and will be dropped."),
+        message,
         "Draw a box around each object, and group it with the object's points if it has any.",
         details=[counted(count, "point") if count else "no usable box or mask" for count in points.tolist()],
         drop=not most,
@@ -177,7 +177,7 @@ def tiny_object(dataset: Dataset, image_size: int) -> Iterator[Fault]:
         "tiny-object",
         "warning" if many else "note",
         rows,
-        f"{len(rows):,} of {counted(len(objects), 'object')} {'is' if len(rows) == 1 else 'are'} "
+        f"{share(len(rows), len(objects), 'object', 'is/are')} "
         f"too small for any anchor at image size {image_size}.",
         f"--image-size {32 * np.ceil(needed / 32):.0f} would reach half of them; or tile the images.",
         details=[f"{width:.1f}x{height:.1f} pixels in training" for width, height in scaled[rows].tolist()],

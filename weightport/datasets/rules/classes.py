@@ -10,7 +10,7 @@ import numpy as np
 
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.reading.text import UNDECODED
-from weightport.datasets.rules.faults import Fault, object_fault
+from weightport.datasets.rules.faults import Fault, object_fault, share
 from weightport.model.findings import Finding, rule
 from weightport.model.words import counted
 
@@ -58,7 +58,7 @@ def empty_class(dataset: Dataset, where: str) -> Iterator[Fault]:
     if not everywhere.any():
         return
     if unused := tuple(dataset.classes[label] for label in np.flatnonzero(everywhere == 0)):
-        message = f"{len(unused):,} of {counted(len(dataset.classes), 'class')} {_has(unused)} no examples."
+        message = f"{share(len(unused), len(dataset.classes), 'class', 'has/have')} no examples."
         yield Fault(Finding.note("empty-class", where=where, message=message, items=unused))
     untrained = np.flatnonzero((everywhere > 0) & (trained == 0) & trained.any())
     if items := tuple(
@@ -149,7 +149,3 @@ def annotation_ids(dataset: Dataset) -> Iterator[Fault]:
     if len(zeros := np.setdiff1d(rows[numbers == 0], repeats)):
         message = "Annotation ids start at 0, which pycocotools scores as a miss. weightport is not affected."
         yield report("note", zeros, message, remedy)
-
-
-def _has(items: tuple[str, ...]) -> str:
-    return "has" if len(items) == 1 else "have"

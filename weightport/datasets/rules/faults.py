@@ -8,6 +8,7 @@ import numpy as np
 
 from weightport.datasets.dataset import Dataset
 from weightport.model.findings import Finding, Severity
+from weightport.model.words import counted
 
 Rows = Sequence[int] | np.ndarray
 Mend = Callable[[Dataset], Dataset]
@@ -88,6 +89,11 @@ def image_fault(
         repair["change"] = "dropped, with its objects"
     finding = Finding(rule, severity, _sources(dataset, rows), message, remedy, items=items)
     return Fault(finding, images=rows, **repair)
+
+
+def share(count: int, total: int, noun: str, verb: str) -> str:
+    """`share(1, 5, "box", "is/are")` is "1 of 5 boxes is"."""
+    return f"{count:,} of {counted(total, noun)} {verb.split('/')[count != 1]}"
 
 
 def spelt(numbers: Sequence[float]) -> str:
