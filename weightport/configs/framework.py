@@ -11,7 +11,8 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 
 _PACKAGE, _FOLDER = "weightport.configs.frameworks", Path(__file__).with_name("frameworks")
-STAMP_COMMENT = "# weightport: "
+STAMP_KEY = "weightport"
+STAMP_COMMENT = f"# {STAMP_KEY}: "
 # Those whose configs users write themselves, and give with --config.
 USER_FRAMEWORKS = ("meshrcnn", "detectron2", "detectron", "mmdet")
 # A key that asks for something weightport cannot compute, what it asks for, and the part concerned.

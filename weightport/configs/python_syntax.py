@@ -2,9 +2,11 @@
 
 import ast
 import operator
+import os
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,9 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
 }
+_MUTATORS = {"update", "merge", "pop", "clear", "setdefault", "append", "extend", "insert", "remove"}
+# Newer configs put a class of these packages where older ones put its name.
+_CLASS_PACKAGES = ("mm", "torch")
 _BASE_REFERENCE = re.compile(r"\{\{\s*(_base_[\w.]*)\s*\}\}")
 
 
@@ -42,13 +47,18 @@ def parse_python(text: str, origin: str, folder: Path | None) -> Config:
 def _flatten(key: str, value: _Value, lines: dict[str, Line], budget: Budget) -> None:
     budget.spend()
     content = value.content
-    if isinstance(content, list) and any(isinstance(item.content, dict) for item in content):
+    if _is_steps(content):
         content = dict(enumerate(content))
     if isinstance(content, dict):
         for name, item in content.items():
             _flatten(f"{key}.{name}", item, lines, budget)
     else:
         lines[key] = Line(_plain(value, budget), value.where)
+
+
+def _is_steps(content: Any) -> bool:
+    """A list of dictionaries, such as a data pipeline."""
+    return isinstance(content, list) and any(isinstance(item.content, dict) for item in content)
 
 
 def _plain(value: _Value, budget: Budget) -> Any:
@@ -92,7 +102,7 @@ class _File:
 
     def _base(self, name: str) -> dict[str, _Value]:
         path = self.folder / name.replace("\\", "/") if self.folder else None
-        if path is None or path.suffix != ".py" or not path.is_file():
+        if path is None or path.suffix != ".py" or not os.path.isfile(path):
             self.absent.append(name)
             return {}
         return _File(str(path), path.parent, self.budget, self.absent).read(read_text(path))
@@ -113,22 +123,48 @@ class _File:
                 for line in (line for line in body if isinstance(line, ast.ImportFrom)):
                     name = "../" * (line.level - 1) + str(line.module).replace(".", "/") + ".py"
                     self.names |= self._base(name)
-            case ast.ImportFrom(_, imported):  # a class stands where older configs put its name
-                self.names |= {
-                    alias.asname or alias.name: self._at(alias.name, statement) for alias in imported
-                }
+            case ast.ImportFrom(module, imported):
+                are_classes = str(module).startswith(_CLASS_PACKAGES)
+                for alias in imported:
+                    content = alias.name if are_classes else UNKNOWN
+                    self.names[alias.asname or alias.name] = self._at(content, statement)
             case ast.Expr(ast.Call(ast.Attribute(owner, "update" | "merge"), arguments, keywords)):
                 target_value, changes = self._evaluate(owner), self._dict_call(arguments, keywords)
                 if isinstance(target_value.content, dict) and isinstance(changes, dict):
                     target_value.content.update(self._merged(target_value.content, changes))
                 else:
                     target_value.content = UNKNOWN
-            case ast.Expr() | ast.Import() | ast.FunctionDef() | ast.ClassDef():
+            case ast.Expr(ast.Call(ast.Attribute(owner, "pop"), [key, *_])):
+                self._delete(ast.Subscript(owner, key, ast.Del()))
+            case ast.Delete(targets):
+                for target in targets:
+                    self._delete(target)
+            case ast.Import() | ast.FunctionDef() | ast.ClassDef():
                 pass
-            case _:  # a loop or a branch: whatever it may assign is no longer known
-                for node in ast.walk(statement):
-                    if isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", None), ast.Store):
+            case _:
+                self._forget(statement)
+
+    def _forget(self, code: ast.AST) -> None:
+        """What a loop, a branch or other code that is not followed may change is no longer known."""
+        for node in ast.walk(code):
+            match node:
+                case ast.Name(ctx=ctx) | ast.Attribute(ctx=ctx) | ast.Subscript(ctx=ctx):
+                    if not isinstance(ctx, ast.Load):
                         self._assign(node, self._at(UNKNOWN, node))
+                case ast.Call(ast.Attribute(owner, method)) if method in _MUTATORS:
+                    # A step that is added to a pipeline leaves the other steps as they were.
+                    if not _is_steps((value := self._evaluate(owner)).content):
+                        value.content = UNKNOWN
+
+    def _delete(self, target: ast.expr) -> None:
+        if isinstance(target, ast.Name):
+            self.names.pop(target.id, None)
+        elif isinstance(target, ast.Attribute | ast.Subscript):
+            owner, key = self._evaluate(target.value), self._key(target)
+            if key is UNKNOWN:
+                owner.content = UNKNOWN
+            with suppress(LookupError, TypeError):
+                del owner.content[key]
 
     def _at(self, content: Any, node: ast.expr | ast.stmt) -> _Value:
         return _Value(content, f"{self.origin}:{node.lineno}")
@@ -140,6 +176,8 @@ class _File:
             owner, key = self._evaluate(target.value).content, self._key(target)
             if isinstance(owner, dict) or (isinstance(owner, list) and key in range(-len(owner), len(owner))):
                 owner[key] = value
+        else:
+            self._forget(target)
 
     def _key(self, node: ast.Attribute | ast.Subscript) -> Any:
         key = node.attr if isinstance(node, ast.Attribute) else self._evaluate(node.slice).content

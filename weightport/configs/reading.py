@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from weightport.configs.config import Budget, Config, Line
-from weightport.configs.framework import STAMP_COMMENT, framework_named
+from weightport.configs.framework import STAMP_COMMENT, STAMP_KEY, framework_named
 from weightport.documents import read_text
 from weightport.model.errors import WeightportError
-
-STAMP_KEY = "weightport"
 
 
 def read_config(paths: Sequence[Path], frameworks: Iterable[str]) -> Config:

@@ -36,10 +36,13 @@ def spell(setting: Setting, value: Any, *, pyramid: bool) -> Any:
 
 
 def can_spell(setting: Setting | None, value: Any, *, pyramid: bool) -> bool:
+    if setting is None:
+        return False
     try:
-        return setting is not None and spell(setting, value, pyramid=pyramid) is not UNKNOWN
+        spell(setting, value, pyramid=pyramid)
     except Inexpressible:
         return False
+    return True
 
 
 def _spell(spelling: str, value: Any, pyramid: bool) -> Any:

@@ -2,6 +2,7 @@
 
 import ast
 import base64
+import os
 import struct
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,8 @@ def parse_yaml(text: str, origin: str, folder: Path | None, budget: Budget | Non
     if "_BASE_" not in lines:
         return Config(origin, lines)
     name = str(lines.pop("_BASE_").value)
-    path = folder / Path(name.replace("\\", "/")).expanduser() if folder else None
-    if path is None or not path.is_file():
+    path = folder / os.path.expanduser(name.replace("\\", "/")) if folder else None
+    if path is None or not os.path.isfile(path):
         return Config(origin, lines, absent_bases=(name,))
     base = parse_yaml(read_text(path), str(path), path.parent, budget)
     return Config(origin, {**base.lines, **lines}, absent_bases=base.absent_bases)

@@ -35,6 +35,11 @@ def widths(checkpoint: Checkpoint, run: str) -> list[int]:
     ]
 
 
+def classifier_width(checkpoint: Checkpoint) -> int:
+    """0 without a classifier."""
+    return sum(widths(checkpoint, "classifier"))
+
+
 def one_width(checkpoint: Checkpoint, *runs: str, default: int) -> int:
     found = {value for run in runs for value in widths(checkpoint, run)}
     if len(found) > 1:
@@ -67,7 +72,7 @@ def require_regular_body(checkpoint: Checkpoint, *, stock_widths: bool) -> None:
 
 
 def norm_of(checkpoint: Checkpoint, component: str) -> str:
-    """ "group", "batch" (folded ones too) or "" for none."""
+    """The kind: "group", "batch" (folded ones too), or empty for none."""
     kinds = {
         "group" if isinstance(module, GroupNorm) else "batch"
         for name, module in checkpoint.modules.items()

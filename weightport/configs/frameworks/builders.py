@@ -1,4 +1,4 @@
-"""Configs that are a Python file with constants, `build_model()` and `preprocess()`."""
+"""Configs that are a Python file with constants and a `build_model()`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,21 +8,31 @@ from weightport.configs.framework import Delivery, Framework
 from weightport.configs.python_text import assignments
 from weightport.model.checkpoint import Checkpoint
 
+_ADVICE = "build_model() returns it, for RGB images from 0 to 255 that went through preprocess()."
+
+
+def render_builder(template: str, delivery: Delivery, advice: str = _ADVICE) -> list[str]:
+    """The template gets the `constants` as Python source, the same as `values`, and the `checkpoint`."""
+    import jinja2
+
+    values = {"WEIGHTS": delivery.weights.name, **delivery.values}
+    source = Path(__file__).with_name(template).read_text(encoding="utf-8")
+    body = jinja2.Template(source, trim_blocks=True, keep_trailing_newline=True).render(
+        constants=assignments(values),
+        values=values,
+        checkpoint=delivery.checkpoint,
+        architecture=delivery.checkpoint.architecture,
+    )
+    return [delivery.header(advice) + body + delivery.footer]
+
 
 def builder_framework(
-    title: str, template: str, structure: Callable[[Checkpoint], dict[str, Any]], *, stock_model: str
+    title: str,
+    render: Callable[[Delivery], list[str]],
+    structure: Callable[[Checkpoint], dict[str, Any]],
+    *,
+    stock_model: str = "",
 ) -> Framework:
-    def render(delivery: Delivery) -> list[str]:
-        import jinja2
-
-        source = Path(__file__).with_name(template).read_text(encoding="utf-8")
-        body = jinja2.Template(source, trim_blocks=True, keep_trailing_newline=True).render(
-            constants=assignments({"WEIGHTS": delivery.weights.name, **delivery.values}),
-            architecture=delivery.checkpoint.architecture,
-        )
-        advice = "build_model() returns it, for RGB images from 0 to 255 that went through preprocess()."
-        return [delivery.header(advice) + body + delivery.footer]
-
     return Framework(
         title,
         ".py",

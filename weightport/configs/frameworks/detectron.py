@@ -6,7 +6,7 @@ from typing import Any
 from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import Delivery, Framework, Obstacle
 from weightport.configs.frameworks import anatomy
-from weightport.configs.frameworks.plain import dump_yaml
+from weightport.configs.yaml_text import dump_yaml
 from weightport.model.checkpoint import Checkpoint
 
 _DETECTOR = {"MODEL.TYPE": "generalized_rcnn", "MODEL.FASTER_RCNN": True}
@@ -39,7 +39,7 @@ _SOLVER = {
     "TRAIN.MAX_SIZE": 1333,
     "TRAIN.BATCH_SIZE_PER_IM": 512,
 }
-CHECKED = {
+_CHECKED = {
     "MODEL.CONV_BODY": "",
     "RESNETS.NUM_GROUPS": 1,
     "RESNETS.WIDTH_PER_GROUP": 64,
@@ -93,10 +93,7 @@ def _heads(checkpoint: Checkpoint) -> dict[str, Any]:
         anatomy.require(
             anatomy.norm_of(checkpoint, component) != "batch", "its FPN and heads have no batch norms"
         )
-    hidden, (inputs, *_) = (
-        anatomy.widths(checkpoint, "rpn.conv"),
-        checkpoint.modules["rpn.conv1"].weight.shape[1:],
-    )
+    hidden, inputs = anatomy.widths(checkpoint, "rpn.conv"), checkpoint.modules["rpn.conv1"].weight.shape[1]
     anatomy.require(hidden == [inputs], "its RPN has one convolution, as wide as its input")
     values: dict[str, Any] = {
         "MODEL.NUM_CLASSES": (architecture.classes or 0) + 1,
@@ -147,18 +144,18 @@ def _box_head(checkpoint: Checkpoint) -> str:
 
 
 def _mask_head(checkpoint: Checkpoint) -> dict[str, Any]:
-    shape = checkpoint.architecture.neck, len(anatomy.widths(checkpoint, "mask.conv"))
+    neck, convs = str(checkpoint.architecture.neck), len(anatomy.widths(checkpoint, "mask.conv"))
     heads = {
         ("c4", 0, ""): "v0upshare",
         ("fpn", 2, ""): "v1up",
         ("fpn", 4, ""): "v1up4convs",
         ("fpn", 4, "group"): "v1up4convs_gn",
     }
-    head = heads.get((*shape, anatomy.norm_of(checkpoint, "mask")))  # type: ignore[arg-type]
-    anatomy.require(head is not None, f"it has no mask head with {shape[1]} such convolutions")
+    head = heads.get((neck, convs, anatomy.norm_of(checkpoint, "mask")))
+    anatomy.require(head is not None, f"it has no mask head with {convs} such convolutions")
     return {
         "MRCNN.ROI_MASK_HEAD": f"mask_rcnn_heads.mask_rcnn_fcn_head_{head}",
-        "MRCNN.RESOLUTION": 14 if shape[0] == "c4" else 28,
+        "MRCNN.RESOLUTION": 14 if neck == "c4" else 28,
         "MRCNN.ROI_XFORM_RESOLUTION": 14,
         "MRCNN.DIM_REDUCED": anatomy.one_width(checkpoint, "mask.conv", "mask.deconv", default=256),
         "MRCNN.CLS_SPECIFIC_MASK": not anatomy.has_agnostic_masks(checkpoint),
@@ -207,6 +204,6 @@ FRAMEWORK = Framework(
     _render,
     structure,
     recognises=lambda config: "MODEL.TYPE" in config.lines or "MODEL.CONV_BODY" in config.lines,
-    checked=CHECKED,
+    checked=_CHECKED,
     obstacles=_obstacles,
 )

@@ -6,10 +6,10 @@ from typing import Any
 from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import Delivery, Framework, Obstacle
 from weightport.configs.frameworks import anatomy
-from weightport.configs.frameworks.plain import dump_yaml
+from weightport.configs.yaml_text import dump_yaml
 from weightport.model.checkpoint import Checkpoint
 
-_NORMS = {"": "", "batch": "FrozenBN", "group": "GN"}
+NORMS = {"": "", "batch": "FrozenBN", "group": "GN"}
 _STAGES = ["res2", "res3", "res4", "res5"]
 _PYRAMID = {
     "MODEL.BACKBONE.NAME": "build_resnet_fpn_backbone",
@@ -71,7 +71,7 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
         "MODEL.RESNETS.WIDTH_PER_GROUP": architecture.width_per_group,
         "MODEL.RESNETS.STEM_OUT_CHANNELS": anatomy.width(checkpoint, "stem"),
         "MODEL.RESNETS.RES2_OUT_CHANNELS": anatomy.stage_widths(checkpoint)[0],
-        "MODEL.RESNETS.NORM": _NORMS[anatomy.norm_of(checkpoint, "backbone")],
+        "MODEL.RESNETS.NORM": NORMS[anatomy.norm_of(checkpoint, "backbone")],
     }
     return values | _heads(checkpoint) if architecture.neck else values
 
@@ -96,12 +96,12 @@ def _heads(checkpoint: Checkpoint) -> dict[str, Any]:
         values |= {
             "MODEL.BACKBONE.NAME": _PYRAMID["MODEL.BACKBONE.NAME"],
             "MODEL.FPN.OUT_CHANNELS": anatomy.width(checkpoint, "fpn.output2"),
-            "MODEL.FPN.NORM": _NORMS[anatomy.norm_of(checkpoint, "fpn")],
+            "MODEL.FPN.NORM": NORMS[anatomy.norm_of(checkpoint, "fpn")],
             "MODEL.ROI_BOX_HEAD.NUM_FC": len(anatomy.widths(checkpoint, "box.fc")),
             "MODEL.ROI_BOX_HEAD.FC_DIM": anatomy.one_width(checkpoint, "box.fc", default=1024),
             "MODEL.ROI_BOX_HEAD.NUM_CONV": len(anatomy.widths(checkpoint, "box.conv")),
             "MODEL.ROI_BOX_HEAD.CONV_DIM": anatomy.one_width(checkpoint, "box.conv", default=256),
-            "MODEL.ROI_BOX_HEAD.NORM": _NORMS[anatomy.norm_of(checkpoint, "box")],
+            "MODEL.ROI_BOX_HEAD.NORM": NORMS[anatomy.norm_of(checkpoint, "box")],
         }
     if "mask" in architecture.heads:
         values |= {
@@ -109,7 +109,7 @@ def _heads(checkpoint: Checkpoint) -> dict[str, Any]:
             "MODEL.ROI_MASK_HEAD.CONV_DIM": anatomy.one_width(
                 checkpoint, "mask.conv", "mask.deconv", default=256
             ),
-            "MODEL.ROI_MASK_HEAD.NORM": _NORMS[anatomy.norm_of(checkpoint, "mask")],
+            "MODEL.ROI_MASK_HEAD.NORM": NORMS[anatomy.norm_of(checkpoint, "mask")],
             "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": 14,
             "MODEL.ROI_MASK_HEAD.CLS_AGNOSTIC_MASK": anatomy.has_agnostic_masks(checkpoint),
         }

@@ -1,9 +1,10 @@
 """Gluon keeps a network as code, so a short Python file builds the model. Its constants are the settings."""
 
+from functools import partial
 from typing import Any
 
 from weightport.configs.frameworks import anatomy
-from weightport.configs.frameworks.builders import builder_framework
+from weightport.configs.frameworks.builders import builder_framework, render_builder
 from weightport.model.checkpoint import Checkpoint
 
 
@@ -17,8 +18,10 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
     return {
         "BOTTLENECK": architecture.block == "bottleneck",
         "BLOCKS": list(architecture.blocks),
-        "NUM_CLASSES": sum(anatomy.widths(checkpoint, "classifier")),
+        "NUM_CLASSES": anatomy.classifier_width(checkpoint),
     }
 
 
-FRAMEWORK = builder_framework("Gluon", "gluon.py.template", _structure, stock_model="Gluon's model zoo")
+FRAMEWORK = builder_framework(
+    "Gluon", partial(render_builder, "gluon.py.template"), _structure, stock_model="Gluon's model zoo"
+)

@@ -1,9 +1,10 @@
 """Keras keeps a network as code, so a short Python file builds the model. Its constants are the settings."""
 
+from functools import partial
 from typing import Any
 
 from weightport.configs.frameworks import anatomy
-from weightport.configs.frameworks.builders import builder_framework
+from weightport.configs.frameworks.builders import builder_framework, render_builder
 from weightport.model.checkpoint import Checkpoint
 
 
@@ -11,7 +12,7 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
     architecture = checkpoint.architecture
     values: dict[str, Any] = {
         "BLOCKS": list(architecture.blocks),
-        "NUM_CLASSES": sum(anatomy.widths(checkpoint, "classifier")),
+        "NUM_CLASSES": anatomy.classifier_width(checkpoint),
     }
     if architecture.body == "resnet":
         anatomy.require_regular_body(checkpoint, stock_widths=True)
@@ -23,4 +24,6 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
     }
 
 
-FRAMEWORK = builder_framework("Keras", "keras.py.template", _structure, stock_model="keras.applications")
+FRAMEWORK = builder_framework(
+    "Keras", partial(render_builder, "keras.py.template"), _structure, stock_model="keras.applications"
+)

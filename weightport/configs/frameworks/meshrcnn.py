@@ -66,9 +66,7 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
         values |= {
             f"{_VOXEL}.NUM_CONV": len(anatomy.widths(checkpoint, "voxel.conv")),
             f"{_VOXEL}.CONV_DIM": anatomy.one_width(checkpoint, "voxel.conv", "voxel.deconv", default=256),
-            f"{_VOXEL}.NORM": {"": "", "batch": "FrozenBN", "group": "GN"}[
-                anatomy.norm_of(checkpoint, "voxel")
-            ],
+            f"{_VOXEL}.NORM": detectron2.NORMS[anatomy.norm_of(checkpoint, "voxel")],
             f"{_VOXEL}.NUM_DEPTH": slices,
             f"{_VOXEL}.POOLER_RESOLUTION": slices // 2,
             f"{_VOXEL}.CLS_AGNOSTIC_VOXEL": True,

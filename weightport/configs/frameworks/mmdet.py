@@ -9,7 +9,7 @@ from weightport.configs.framework import Framework, Obstacle
 from weightport.configs.frameworks.mmdet_writing import render, structure
 from weightport.configs.python_text import python_literal
 
-CHECKED = {
+_CHECKED = {
     "model.backbone.depth": None,
     "model.backbone.type": None,
     "model.backbone.groups": 1,
@@ -74,7 +74,7 @@ FRAMEWORK = Framework(
         config.has_section("model.", "train_dataloader.", "img_norm_cfg.")
         or bool(config.absent_bases and config.origin.endswith(".py"))
     ),
-    checked=CHECKED,
+    checked=_CHECKED,
     tidy=_tidy,
     facts=_facts,
     obstacles=_obstacles,

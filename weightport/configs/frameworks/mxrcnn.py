@@ -7,7 +7,7 @@ from typing import Any
 from weightport.configs.framework import Delivery, Framework
 from weightport.configs.frameworks import anatomy
 from weightport.configs.frameworks.mxrcnn_symbol import symbol_json
-from weightport.configs.frameworks.plain import dump_yaml
+from weightport.configs.yaml_text import dump_yaml
 from weightport.model.checkpoint import Checkpoint
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from weightport.configs.config import Config, nested
-from weightport.configs.framework import Delivery, Framework, Obstacle
+from weightport.configs.framework import STAMP_KEY, Delivery, Framework, Obstacle
 from weightport.configs.frameworks import anatomy
 from weightport.configs.frameworks.hub_json import dump_json, json_paths
 from weightport.model.checkpoint import Checkpoint
@@ -27,7 +27,7 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
         "base_width": architecture.width_per_group if architecture.width_per_group != 64 else None,
         "norm_layer": "groupnorm" if anatomy.norm_of(checkpoint, "backbone") == "group" else None,
     }
-    classes = anatomy.width(checkpoint, "classifier") if "classifier" in checkpoint.modules else 0
+    classes = anatomy.classifier_width(checkpoint)
     return {
         "architecture": f"resnet{depth or (18 if architecture.block == 'basic' else 50)}",
         "num_classes": classes,
@@ -40,7 +40,7 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _render(delivery: Delivery) -> list[str]:
-    return [dump_json(nested(delivery.values) | {"weightport": delivery.stamp})]
+    return [dump_json(nested(delivery.values) | {STAMP_KEY: delivery.stamp})]
 
 
 def _facts(config: Config) -> dict[str, Any]:

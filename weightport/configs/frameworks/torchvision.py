@@ -1,18 +1,18 @@
 """torchvision has no configs, so a short Python file builds the model. Its constants are the settings."""
 
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from weightport.configs.config import Config
-from weightport.configs.framework import Delivery, Framework
+from weightport.configs.framework import Delivery
 from weightport.configs.frameworks import anatomy
-from weightport.configs.python_text import assignments
+from weightport.configs.frameworks.builders import builder_framework, render_builder
 from weightport.model.checkpoint import Checkpoint
 
 
 def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
     architecture = checkpoint.architecture
-    outputs = anatomy.width(checkpoint, "classifier") if "classifier" in checkpoint.modules else 0
+    outputs = anatomy.classifier_width(checkpoint)
     if architecture.body == "vgg":
         anatomy.require(
             architecture.depth == 16 and architecture.norm == "none", "its table holds plain VGG16 only"
@@ -61,37 +61,21 @@ def _heads(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _render(delivery: Delivery) -> list[str]:
-    import jinja2
-
     checkpoint = delivery.checkpoint
-    constants = {"WEIGHTS": delivery.weights.name, **delivery.values}
     if checkpoint.class_names:
-        constants["CLASS_NAMES"] = ["__background__", *checkpoint.class_names]
-    source = Path(__file__).with_name("torchvision.py.template").read_text(encoding="utf-8")
-    template = jinja2.Template(source, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
-    body = template.render(
-        constants=assignments(constants),
-        architecture=checkpoint.architecture,
-        is_folded=checkpoint.has_folded_norms,
-        values=constants,
-        is_safetensors=delivery.weights.suffix == ".safetensors",
-    )
+        names = ["__background__", *checkpoint.class_names]
+        delivery = replace(delivery, values={**delivery.values, "CLASS_NAMES": names})
     advice = "build_model() returns it, ready for RGB images with values from 0 to 1"
     advice += "." if checkpoint.architecture.neck else ", once `normalize` has been applied."
-    return [delivery.header(advice) + body + delivery.footer]
+    return render_builder("torchvision.py.template", delivery, advice)
 
 
 def _facts(config: Config) -> dict[str, Any]:
     return {"norm": "group" if config.get("NORM") == "group" else "batch"}
 
 
-FRAMEWORK = Framework(
-    "torchvision",
-    ".py",
-    _render,
-    _structure,
-    recognises=lambda config: config.stamp is not None and "WEIGHTS" in config.lines,
+FRAMEWORK = replace(
+    builder_framework("torchvision", _render, _structure),
     facts=_facts,
     blocks=lambda config: config.get("LAYERS"),
-    line=lambda key, value: f"{key} = {value!r}",
 )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from weightport.configs.config import Config, Line
-from weightport.configs.framework import Delivery, Framework, Obstacle
+from weightport.configs.framework import STAMP_KEY, Delivery, Framework, Obstacle
 from weightport.configs.frameworks import anatomy
 from weightport.configs.frameworks.hub_json import FOLDER_WEIGHTS, dump_json, json_paths
 from weightport.model.checkpoint import Checkpoint
@@ -34,7 +34,7 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _render(delivery: Delivery) -> list[str]:
-    model = {**delivery.values, "weightport": delivery.stamp}
+    model = {**delivery.values, STAMP_KEY: delivery.stamp}
     preprocessor = _PREPROCESSOR | {key: model.pop(key) for key in ("image_mean", "image_std")}
     if delivery.weights.name == FOLDER_WEIGHTS:
         return [dump_json(model), dump_json(preprocessor)]
