@@ -1,6 +1,7 @@
 """An exported file computes what the network does, or is not delivered."""
 
 import json
+from dataclasses import replace
 
 import onnx
 import onnxruntime
@@ -97,3 +98,12 @@ def test_a_wrong_graph_is_caught(checkpoint, module, name, wrong, tmp_path, monk
     monkeypatch.setattr(module, name, wrong)
     with pytest.raises(ChecksFailed, match="does not compute"):
         export_onnx(checkpoint, tmp_path / "model.onnx")
+
+
+def test_a_detector_that_overflows_does_not_pass_by_finding_nothing(tmp_path):
+    detector = tiny_detector(max_size=200)
+    scores = detector.modules["box.scores"]
+    broken = replace(scores, weight=scores.weight.then(lambda weight: weight * 0 + 3e38))
+    with pytest.raises(ChecksFailed) as failure:
+        export_onnx(detector.with_modules({"box.scores": broken}), tmp_path / "model.onnx")
+    assert "overflows" in failure.value.findings[0].evidence[0]

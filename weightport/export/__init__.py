@@ -1,1 +1,1 @@
-"""ONNX export."""
+"""What leaves weightport for other programs: ONNX files, and predictions as JSON."""

@@ -54,7 +54,10 @@ def detector_trials(detector: Detector, path: Path, progress: Progress) -> Itera
         theirs = _detections(detector, path, image, min_score)
         agreeing, compared = _agreeing(ours, theirs)
         measured = f"{agreeing} of the {compared} best detections agree" if compared else "both find nothing"
-        yield agreeing >= _SHARE * compared, f"{size[1]}x{size[0]}, scores above {min_score:g}: {measured}"
+        # An overflow leaves both sides empty, which would pass for agreement.
+        measured += ", and the network overflows" if ours.overflowed else ""
+        agreed = agreeing >= _SHARE * compared and not ours.overflowed
+        yield agreed, f"{size[1]}x{size[0]}, scores above {min_score:g}: {measured}"
     progress(Step(_TASK, 2, 3))
     blank = torch.full((3, 40, 400), 128.0)
     min_score = 1.0 if len(detector.detect([blank], min_score=0.9 * MIN_SCORE)[0]) else MIN_SCORE
