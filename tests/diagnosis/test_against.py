@@ -128,6 +128,23 @@ def test_another_network_is_said_to_be_one(compared):
     assert "different networks" in found.message
 
 
+@pytest.mark.parametrize("side", ["this file", "the source"])
+def test_a_head_layer_that_one_side_lacks_is_named(compared, side):
+    short = tiny_detector(heads=("keypoint",))
+    long = short.with_modules({"keypoint.conv2": short.modules["keypoint.conv1"]})
+    (found,) = compared(*((long, short) if side == "this file" else (short, long))).difference
+    assert (found.severity, found.where) == ("error", "keypoint.conv2.weight")
+    assert f"only in {side}" in found.message
+
+
+def test_a_detector_with_another_neck_is_said_to_be_another_network(files, photos):
+    ours, source = files(tiny_detector(neck="c4"))
+    result = weightport.verify(ours, against=source, calib=photos, images=2)
+    (found,) = (found for found in result.findings if found.rule == "differs-from-source")
+    assert "different networks" in found.message
+    assert result.detections is None
+
+
 def test_rescaled_box_deltas_are_no_difference(compared):
     divisors = np.tile(np.float32([10, 10, 5, 5]), 3)
     ours = edited(SOURCE, "box.deltas", weight=lambda w: w / divisors[:, None], bias=lambda b: b / divisors)

@@ -12,6 +12,7 @@ from tests.support.networks import tiny_backbone, tiny_detector
 from tests.support.places import DETR, RESNET18, RESNET50, shared
 from tests.support.runs import write_dataset
 from tests.support.trained import folded, saved, trained_arrays, without_statistics
+from weightport.detector.new_heads import with_heads
 from weightport.pipeline.saving import save_checkpoint
 
 
@@ -159,6 +160,12 @@ def test_every_kind_of_network_is_run_to_its_last_head(tmp_path, photos, checkpo
     result = weightport.verify(path, calib=photos, images=2, against=path, image_size=64)
     assert [stage.name for stage in result.stages][-4:] == stages
     assert set(result.errors.values()) == {0}
+
+
+def test_a_mesh_head_that_cannot_be_run_does_not_stop_the_rest(tmp_path, photos):
+    from_a_sphere = with_heads(tiny_detector(), classes=3, heads=("mesh",)).checkpoint
+    path = save_checkpoint(from_a_sphere, "safetensors", tmp_path / "net.safetensors").outputs[0]
+    assert weightport.verify(path, calib=photos, images=2).stages[-1].name == "box"
 
 
 def test_data_adds_the_first_losses_beside_their_expected_values(tmp_path):

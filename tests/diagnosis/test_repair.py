@@ -6,7 +6,12 @@ from PIL import Image
 
 import weightport
 from tests.support.cli import run
+from tests.support.networks import tiny_detector
 from tests.support.trained import folded, saved, trained_arrays, without_statistics, write_photos
+from weightport.detector.new_heads import with_heads
+from weightport.model.modules import BatchNorm
+from weightport.model.tensors import Tensor
+from weightport.pipeline.saving import save_checkpoint
 
 
 def features(state, folder):
@@ -54,6 +59,26 @@ def test_healthy_folded_norms_are_not_ruined(tmp_path, photos):
     path = saved(without_statistics(folded(trained_arrays())), tmp_path / "folded.pth")
     with pytest.raises(weightport.WeightportError, match="has not lost any norm statistics"):
         weightport.repair(path, calib=photos, output=tmp_path / "out.pth")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_statistics_are_not_measured_on_an_input_known_to_be_wrong(tmp_path, photos):
+    healthy, var = trained_arrays(), "layer2.0.bn2.running_var"
+    path = saved(healthy | {var: -healthy[var]}, tmp_path / "broken.pth")
+    with pytest.raises(weightport.ChecksFailed, match="--input imagenet"):
+        weightport.repair(path, calib=photos, output=tmp_path / "out.pth", input="raw")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_norm_that_is_never_run_is_not_passed_off_as_repaired(tmp_path, photos):
+    detector = with_heads(tiny_detector(), classes=3, heads=("depth", "voxel")).checkpoint
+    ones = np.ones(256, np.float32)
+    negative = BatchNorm(*map(Tensor.of, (ones, ones, -ones, -ones)))
+    damaged = {f"voxel.conv{number}.norm": negative for number in range(1, 5)}
+    path = tmp_path / "broken.safetensors"
+    save_checkpoint(detector.with_modules(damaged), "safetensors", path)
+    with pytest.raises(weightport.WeightportError, match=r"voxel\.conv1\.norm.* cannot be measured"):
+        weightport.repair(path, calib=photos, output=tmp_path / "out.safetensors")
     assert list(tmp_path.iterdir()) == [path]
 
 

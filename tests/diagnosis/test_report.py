@@ -7,6 +7,7 @@ import pytest
 import weightport
 from tests.support.cli import run
 from tests.support.places import RESNET18
+from tests.support.runs import write_dataset
 from tests.support.trained import saved, trained_arrays, without_statistics
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -58,3 +59,9 @@ def test_an_existing_page_is_kept_unless_forced(report):
     result = run("verify", RESNET18, "--report", report)
     assert (result.exit_code, report.read_bytes()) == (2, before)
     assert "--force" in result.output
+
+
+def test_the_page_never_replaces_a_file_of_the_dataset(tmp_path):
+    labels = write_dataset(tmp_path / "data") / "train.json"
+    with pytest.raises(weightport.WeightportError, match="inputs are never changed"):
+        weightport.verify(RESNET18, data=labels.parent, report=labels, force=True, images=1, image_size=32)

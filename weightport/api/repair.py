@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from weightport.detector.devices import choose_device
 from weightport.diagnosis.activations import symptoms
 from weightport.diagnosis.calibration import calibration_images, choose_calibration
+from weightport.diagnosis.causes import without
 from weightport.diagnosis.examination import Examination, examine
 from weightport.diagnosis.probes import probe
 from weightport.diagnosis.rebuilding import norms_to_rebuild, rebuilt
@@ -28,6 +29,8 @@ from weightport.rules.weights import as_warnings
 _FEW_IMAGES = 16
 # What new statistics cannot mend, and would only hide.
 _OBSTACLES = ("missing-tensors", "misshapen-tensors", "untrained-weights")
+# Statistics measured under a wrong one of these would be wrong for good.
+_MEASURING_CONDITIONS = ("input-scale", "stride-placement")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,10 +101,12 @@ def repair(
             opened.file.source,
         )
     if norms:
+        stop_on_errors([finding for finding in found.findings if finding.rule in _MEASURING_CONDITIONS])
         mended = rebuilt(mended, norms, calibration, place, progress)
     after = probe(mended.only("backbone"), found.calibration.squares, place)
+    # A few similar images look like a collapse too, so that symptom proves nothing here.
     remaining = [*non_finite_weights(tensor for _, tensor in mended.tensors())]
-    stop_on_errors(remaining or [s for s in symptoms(mended, after.layers) if "collapsed" not in s.rule])
+    stop_on_errors(remaining or without(symptoms(mended, after.layers), "collapsed-activations"))
 
     saved = save_checkpoint(mended, opened.format, output, force=force, mapping=mapping, inputs=inputs)
     used = len(calibration.paths) if norms else 0

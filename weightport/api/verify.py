@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -16,13 +17,13 @@ from weightport.diagnosis.against.comparison import compare
 from weightport.diagnosis.against.detections import DetectionComparison, compare_detections
 from weightport.diagnosis.calibration import Calibration
 from weightport.diagnosis.causes import first_bad_layer, under_causes
-from weightport.diagnosis.examination import Examination, addressed, examine
+from weightport.diagnosis.examination import Examination, examine
 from weightport.diagnosis.first_step import FirstStep, first_step, initial_loss
 from weightport.files import check_output, write_text
 from weightport.images import find_images
 from weightport.model.activity import Activity
 from weightport.model.errors import WeightportError
-from weightport.model.findings import Finding, NotChecked
+from weightport.model.findings import Finding, NotChecked, addressed
 from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, Result, silent
 from weightport.pipeline.opening import Opened, open_checkpoint
@@ -118,10 +119,10 @@ def verify(
     paths = find_images([Path(calib)]) if calib is not None else []
     opened = open_checkpoint(checkpoint, reading)
     original = _open_source(against, against_reading or {}, opened)
-    if report is not None:
-        inputs = [*opened.inputs, *(original.inputs if original else ()), *paths]
-        check_output(Path(report), force=force, inputs=inputs)
     checked = check_dataset(Path(data), progress=progress) if data is not None else None
+    if report is not None:
+        inputs = chain(paths, *(read.inputs for read in (opened, original, checked) if read))
+        check_output(Path(report), force=force, inputs=inputs)
     if checked and not paths:
         paths = [Path(image.path) for image in checked.dataset.images if image.path]
 
@@ -142,7 +143,7 @@ def verify(
         result = _with_comparison(result, opened, original, found.calibration, count, size, place, progress)
     if checked:
         result = _with_data(result, opened, checked, str(data), size, place)
-    findings = addressed(under_causes(result.findings), opened)
+    findings = addressed(under_causes(result.findings), opened.file.source)
     result = replace(result, findings=findings, first_bad_layer=first_bad_layer(findings, opened.checkpoint))
     return result if report is None else _with_report(result, found, Path(report))
 
@@ -192,7 +193,7 @@ def _with_comparison(
     comparison = compare(opened, original, calibration.squares, device)
     findings, detections = comparison.merged_with(result.findings, result.not_checked), None
     classes = opened.checkpoint.architecture.classes
-    if classes and classes == comparison.source.architecture.classes:
+    if comparison.differences.layers and classes and classes == comparison.source.architecture.classes:
         ours, source = opened.checkpoint, comparison.source
         detections = compare_detections(ours, source, calibration, count, size, device, progress)
         if all(finding.severity != "error" for finding in comparison.difference):
@@ -210,12 +211,12 @@ def _with_data(
     result: Verification, opened: Opened, checked: Checked, name: str, size: ImageSize, device: torch.device
 ) -> Verification:
     dataset = checked.dataset
+    faults = [finding for finding in checked.findings if finding.severity != "note"]
     findings = [
         *result.findings,
         *class_count(opened.checkpoint, len(dataset.classes), name, dataset.classes),
+        *faults,
     ]
-    faults = [finding for finding in checked.findings if finding.severity != "note"]
-    findings += faults
     result = replace(
         result,
         findings=tuple(findings),

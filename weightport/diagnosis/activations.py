@@ -26,10 +26,6 @@ def symptoms(checkpoint: Checkpoint, layers: Sequence[Activity]) -> list[Finding
     return []
 
 
-def unusual_rms(checkpoint: Checkpoint) -> float:
-    return _UNUSUAL * _allowance(checkpoint)
-
-
 @rule("exploding-activations")
 def exploding_activations(checkpoint: Checkpoint, layers: Sequence[Activity]) -> Iterator[Finding]:
     """Activations grow far beyond those of any trained network, or become NaN or infinite.
@@ -38,10 +34,11 @@ def exploding_activations(checkpoint: Checkpoint, layers: Sequence[Activity]) ->
     without norms. The place given is the first layer above 30. Training from such weights starts with a huge
     or NaN loss, whatever the learning rate.
     """
-    largest = max(layer.rms for layer in layers) / _allowance(checkpoint)
+    allowance = _WITHOUT_NORMS if checkpoint.architecture.body == "vgg" else 1
+    largest = max(layer.rms for layer in layers) / allowance
     if largest < _SUSPECT:
         return
-    first = next(layer for layer in layers if layer.rms > unusual_rms(checkpoint))
+    first = next(layer for layer in layers if layer.rms > _UNUSUAL * allowance)
     if math.isinf(first.rms):
         message = f"Activations become NaN or infinite at {first.key}."
     else:
@@ -91,7 +88,3 @@ def _overflow(layers: Sequence[Activity]) -> Iterator[Finding]:
             message=f"The output of {first.key} reaches {first.peak:.3g}, which is infinite in float16.",
             remedy="Run and train this network in float32 or bfloat16.",
         )
-
-
-def _allowance(checkpoint: Checkpoint) -> float:
-    return _WITHOUT_NORMS if checkpoint.architecture.body == "vgg" else 1

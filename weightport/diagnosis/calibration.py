@@ -12,10 +12,11 @@ from weightport.diagnosis.generated import generated_image
 from weightport.images import UnreadableImage, open_image
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
+from weightport.model.words import counted
 
 # Stored statistics depend on the scale of the images, and nearly all were measured at this one.
 SIDE = 224
-MOST_IMAGES = 2000
+_MOST_IMAGES = 2000
 _GENERATED = 8
 _FAILURES_ALLOWED = 200
 
@@ -49,14 +50,14 @@ class Calibration:
         if not self.paths:
             return f"{count} built-in generated images"
         if count == self.available:
-            return f"{count} image{'s' * (count != 1)}"
+            return counted(count, "image")
         return f"{count} of {self.available:,} images"
 
 
 def choose_calibration(paths: Sequence[Path], count: int) -> Calibration:
     """The same random `count` of these images every time, or generated ones if there are none."""
-    if not 1 <= count <= MOST_IMAGES:
-        raise WeightportError(f"Cannot use {count} images.", f"Give --images from 1 to {MOST_IMAGES}.")
+    if not 1 <= count <= _MOST_IMAGES:
+        raise WeightportError(f"Cannot use {count} images.", f"Give --images from 1 to {_MOST_IMAGES}.")
     if not paths:
         return generated_calibration()
     squares, chosen, failures = [], [], []
@@ -90,11 +91,10 @@ def calibration_images(calibration: Calibration, other_domain: str = "") -> Iter
     those use built-in generated images instead.
     """
     if calibration.unreadable:
-        count = len(calibration.unreadable)
         yield Finding.note(
             "calibration-images",
             where="",
-            message=f"Skipped {count} file{'s' * (count != 1)} that could not be read.",
+            message=f"Skipped {counted(len(calibration.unreadable), 'file')} that could not be read.",
             items=calibration.unreadable,
         )
     if other_domain:

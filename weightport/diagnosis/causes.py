@@ -40,7 +40,7 @@ def under_causes(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         remaining = [
             with_consequences(f, explained) if f is cause else f for f in remaining if f not in explained
         ]
-    return tuple(sorted(remaining, key=_rank))
+    return tuple(sorted(remaining, key=lambda finding: SEVERITIES.index(finding.severity)))
 
 
 def first_bad_layer(findings: Iterable[Finding], checkpoint: Checkpoint) -> str | None:
@@ -74,7 +74,3 @@ def is_damaged(findings: Iterable[Finding]) -> bool:
 
 def without(findings: Iterable[Finding], rule: str) -> list[Finding]:
     return [finding for finding in findings if finding.rule != rule]
-
-
-def _rank(finding: Finding) -> int:
-    return SEVERITIES.index(finding.severity)

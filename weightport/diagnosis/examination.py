@@ -1,7 +1,6 @@
 """Everything that can be learnt about a checkpoint by itself, as `verify` and `finetune` run it."""
 
-import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from weightport.diagnosis.mismatch import other_spread, statistics_mismatch
 from weightport.diagnosis.probes import Run, probe
 from weightport.diagnosis.stride import measure_stride, stride_placement
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.findings import Finding, NotChecked
+from weightport.model.findings import Finding, NotChecked, addressed
 from weightport.model.results import Progress, silent
 from weightport.pipeline.config_check import check_config
 from weightport.pipeline.opening import Opened
@@ -74,21 +73,8 @@ def examine(
     untold = [NotChecked(rule, m.evidence) for rule, m in found.measurements.items() if m.verdict is None]
     return replace(
         found,
-        findings=addressed(under_causes(findings), opened),
+        findings=addressed(under_causes(findings), opened.file.source),
         not_checked=(*untold, *found.not_checked),
-    )
-
-
-def addressed(findings: Iterable[Finding], opened: Opened) -> tuple[Finding, ...]:
-    """With the user's file in the commands that the remedies suggest."""
-    source = f" {shlex.quote(opened.file.source)} --"
-    return tuple(
-        replace(
-            finding,
-            remedy=finding.remedy.replace(" CKPT --", source),
-            consequences=addressed(finding.consequences, opened),
-        )
-        for finding in findings
     )
 
 

@@ -66,7 +66,7 @@ def first_step(
     ):
         objects = dataset.objects_of(index)
         truth = objects.boxes[~objects.crowd] * np.tile(np.divide(shape, original)[::-1], 2)
-        covered += (iou(torch.from_numpy(truth).float(), boxes.cpu()) >= _COVERING_IOU).any(1).tolist()
+        covered += (iou(torch.tensor(truth).float(), boxes.cpu()) >= _COVERING_IOU).any(1).tolist()
     return FirstStep(
         losses={name: value for name, (value, _) in losses.items()},
         expected={name: expected for name, (_, expected) in losses.items()},

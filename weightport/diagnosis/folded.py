@@ -36,10 +36,9 @@ def judge_folded(
     if score is not None and score >= _CENTRED:
         if symptoms:
             return findings, scale
-        is_misfed = any(finding.rule == "input-scale" for finding in findings)
-        return list(map(_given_a_normal_run, findings)), replace(
-            scale, confidence="confident"
-        ) if is_misfed else scale
+        if any(finding.rule == "input-scale" for finding in findings):
+            scale = replace(scale, confidence="confident")
+        return list(map(_given_a_normal_run, findings)), scale
 
     rules = {finding.rule for finding in findings}
     # An untrained network with room for statistics has simply not measured any yet.

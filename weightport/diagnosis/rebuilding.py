@@ -19,6 +19,7 @@ from weightport.diagnosis.tallies import Moments
 from weightport.images import open_image
 from weightport.model import names, tensors
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding
 from weightport.model.modules import BatchNorm
 from weightport.model.results import Progress, Step
@@ -69,8 +70,9 @@ def rebuilt(
         norm.get_buffer("mean").copy_(torch.from_numpy(moments[name].mean.astype(np.float32)))
         norm.get_buffer("var").copy_(torch.from_numpy(moments[name].var.astype(np.float32)))
 
-    for name in norms:
-        network.get_submodule(name).register_forward_pre_hook(partial(measure, name))
+    for name, module in network.named_modules():
+        if name in norms:
+            module.register_forward_pre_hook(partial(measure, name))
     batches = -(-max(_FEWEST_VIEWS, len(calibration.paths)) // _BATCH)
     views = _views(calibration)
     with torch.no_grad():
@@ -79,8 +81,15 @@ def rebuilt(
             if isinstance(network, Detector):
                 run_heads(network, batch, stages)
             progress(Step("Measuring statistics", done, batches))
+    if unreached := [checkpoint.key_of(name) for name in norms if name not in moments]:
+        raise WeightportError(
+            f"The statistics of {unreached[0]} cannot be measured: the images do not reach that norm. "
+            "Nothing was written.",
+            "Convert again from the source checkpoint.",
+            unreached[0],
+        )
     return checkpoint.with_modules(
-        {name: _with_statistics(checkpoint, name, moments[name]) for name in moments}
+        {name: _with_statistics(checkpoint, name, moments[name]) for name in norms}
     )
 
 
@@ -100,10 +109,8 @@ def _views(calibration: Calibration) -> Iterator[np.ndarray]:
     rng = np.random.default_rng(0)
     for path in cycle(calibration.paths):
         image = open_image(path)
-        area, aspect = (
-            rng.uniform(_SMALLEST_AREA, 1) * image.width * image.height,
-            (4 / 3) ** rng.uniform(-1, 1),
-        )
+        area = rng.uniform(_SMALLEST_AREA, 1) * image.width * image.height
+        aspect = (4 / 3) ** rng.uniform(-1, 1)
         width, height = min((area * aspect) ** 0.5, image.width), min((area / aspect) ** 0.5, image.height)
         left, top = rng.uniform(0, image.width - width), rng.uniform(0, image.height - height)
         view = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, (left, top, left + width, top + height))

@@ -14,15 +14,16 @@ from weightport.detector.structures import Batch, Regions
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 
+BOX_COMPONENTS = ("backbone", "fpn", "rpn", "box")
 # Per image. res5 as a box head costs fifty times as much for each region as two linear layers.
 _REGIONS, _REGIONS_THROUGH_RES5, _REGIONS_FOR_LATER_HEADS = 32, 4, 1
 Watcher = Callable[[str, Tensor, Tensor], None]  # a module's name, its input and its output
 
 
 def build_network(checkpoint: Checkpoint, device: torch.device) -> Backbone:
-    """A `Detector` if there is a box head."""
+    """A `Detector` if there is a box head. The depth, voxel and mesh heads are not run, so not built."""
     kind = Detector if "box" in checkpoint.architecture.heads else Backbone
-    return kind(checkpoint).to(device)
+    return kind(checkpoint.only(*BOX_COMPONENTS, "mask", "keypoint")).to(device)
 
 
 @contextmanager

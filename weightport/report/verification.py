@@ -10,6 +10,7 @@ from PIL import Image
 
 from weightport.model.activity import PERCENTILES, Activity
 from weightport.model.results import Result
+from weightport.model.words import number
 from weightport.report.drawing import draw_objects
 from weightport.report.page import render_page
 
@@ -61,13 +62,13 @@ def verification_page(
         dependence=_dependence_chart(body) if body else None,
         pictures=[(name, _drawn(pixels, boxes)) for name, pixels, boxes in pictures],
         percentiles=PERCENTILES,
-        number=_number,
+        number=number,
     )
 
 
 def _size_chart(layers: Sequence[Activity]) -> _Chart:
     exponents = [math.log10(layer.rms) for layer in layers if 0 < layer.rms < math.inf]
-    low, high = math.floor(min(-2, *exponents, -2)), math.ceil(max(2, *exponents, 2))
+    low, high = math.floor(min([-2, *exponents])), math.ceil(max([2, *exponents]))
     step = math.ceil((high - low) / 6)
     ticks = {
         float(e): f"{10.0**e:g}" if abs(e) < 4 else f"1e{e}" for e in range(low, high + 1) if e % step == 0
@@ -114,9 +115,3 @@ def _chart(
 def _drawn(pixels: np.ndarray, proposals: np.ndarray) -> Image.Image:
     boxes = proposals[:_PROPOSALS_DRAWN]
     return draw_objects(Image.fromarray(pixels), boxes, labels=range(len(boxes)), longest_side=_PICTURE_SIDE)
-
-
-def _number(value: float | None, style: str = ".3g") -> str:
-    if value is None:
-        return ""
-    return format(value, style) if math.isfinite(value) else "not finite"

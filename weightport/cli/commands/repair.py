@@ -6,6 +6,7 @@ from weightport.cli.activity import size_and_dependence
 from weightport.cli.options import device_option, force_option, output_options, reading_options
 from weightport.cli.running import run
 from weightport.model.results import Progress
+from weightport.model.words import counted
 
 if TYPE_CHECKING:
     from weightport.api.repair import Repair
@@ -42,10 +43,8 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
 
 
 def _show(terminal: "Terminal", result: "Repair") -> None:
-    how = f"Measured on {result.images} images:" if result.images else "Swapped back:"
-    terminal.line(
-        f"{how} the statistics of {len(result.norms)} batch norm{'s' * (len(result.norms) != 1)}.", "bold"
-    )
+    how = f"Measured on {counted(result.images, 'image')}:" if result.images else "Swapped back:"
+    terminal.line(f"{how} the statistics of {counted(len(result.norms), 'batch norm')}.", "bold")
     terminal.line()
     rows = []
     for before, after in zip(result.before, result.after, strict=True):

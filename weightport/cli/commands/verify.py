@@ -3,11 +3,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from weightport.cli.activity import number, size_and_dependence
+from weightport.cli.activity import size_and_dependence
 from weightport.cli.options import device_option, force_option, output_options, pairs, reading_options
 from weightport.cli.running import run
 from weightport.model.conventions import INPUT_PRESETS
 from weightport.model.results import Progress
+from weightport.model.words import number
 
 if TYPE_CHECKING:
     from weightport.api.verify import Verification

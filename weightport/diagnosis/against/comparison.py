@@ -33,6 +33,7 @@ class Comparison:
         source: as it was compared: the components that both have, with its input as measured if need be.
         difference: the differs-from-source finding, if there is one.
         causes: mistakes that have a rule of their own, such as channel-order.
+        differences: empty if the two could not be run side by side.
         is_settled: the causes account for the whole difference.
         about_source: what its weights say about its own input.
     """
@@ -73,7 +74,7 @@ def compare(
     ours, source = (side.checkpoint.only(*here & there) for side in (opened, original))
     lone = [name for name in names.COMPONENTS if name in (here ^ there) - {"classifier"}]
     skipped = (NotChecked("differs-from-source", f"only one file has: {', '.join(lone)}"),) if lone else ()
-    if unlike := tuple(other_architecture(ours, source)):
+    if unlike := tuple(other_architecture(opened.checkpoint, original.checkpoint)):
         return Comparison(source, unlike, not_checked=skipped)
 
     source, about_source = _with_measured_input(ours, source)
@@ -125,10 +126,10 @@ def _causes(
             message=f"The running statistics were dropped, not folded in, in {len(layers)} of the norms.",
             remedy=REPAIR,
         )
-    given, needed = ours.conventions.input, explanation.needed
+    given = ours.conventions.input
+    needed = explanation.needed or given
     stem = ours.key_of(ours.first_conv)
-    for kind in input_differences(given, needed, explanation.tolerance) if needed else ():
-        assert needed is not None
+    for kind in input_differences(given, needed, explanation.tolerance):
         excess = float(np.mean(needed.pixel_std) / np.mean(given.pixel_std))
         yield Finding.error(
             "channel-order" if kind == "order" else "input-scale",

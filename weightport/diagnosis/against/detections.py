@@ -10,13 +10,13 @@ from weightport.detector.agreement import Agreement, agreement
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import ImageSize, as_image
 from weightport.detector.structures import Detections
-from weightport.diagnosis.against.outputs import BOX_COMPONENTS
 from weightport.diagnosis.calibration import Calibration
-from weightport.diagnosis.running import full_precision
+from weightport.diagnosis.running import BOX_COMPONENTS, full_precision
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS
 from weightport.model.findings import Finding
 from weightport.model.results import Progress, Step
+from weightport.model.words import counted
 
 _DEFAULT_SIZE = 400  # at most; a detector's own 800 takes four times as long
 _GOOD_SHARE = 0.8
@@ -36,7 +36,7 @@ class DetectionComparison:
 
     def __str__(self) -> str:
         found = self.agreement
-        where = f"{self.images} image{'s' * (self.images != 1)} at size {self.size}"
+        where = f"{counted(self.images, 'image')} at size {self.size}"
         if not found.total:
             return f"neither detector finds anything in {where}"
         return (
@@ -47,15 +47,14 @@ class DetectionComparison:
     def findings(self) -> Iterator[Finding]:
         """differs-from-source, for two detectors whose weights match."""
         if self.settings:
+            agrees = self.agreement.share >= _GOOD_SHARE
             yield Finding(
                 "differs-from-source",
-                "note" if self.agreement.share >= _GOOD_SHARE else "warning",
+                "note" if agrees else "warning",
                 where="",
                 message=f"The two detectors compute differently: {self}.",
                 items=self.settings,
-                remedy=""
-                if self.agreement.share >= _GOOD_SHARE
-                else "Fine-tune briefly in the target framework.",
+                remedy="" if agrees else "Fine-tune briefly in the target framework.",
             )
 
 

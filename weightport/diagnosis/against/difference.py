@@ -8,11 +8,14 @@ from weightport.diagnosis.against.effective import kernel_of
 from weightport.diagnosis.against.outputs import Differences
 from weightport.diagnosis.against.search import Explanation
 from weightport.diagnosis.running import layer_key
+from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
+from weightport.model.words import counted
 
 # Relative L2 errors. Below the second, a difference counts only if the weights show a reason for it.
 _NOISE, _AGREES, _HARMLESS = 5e-5, 1e-3, 0.05
+_CONVERT_AGAIN = "Convert again from the source, with `weightport convert`."
 SETTING_REASONS = {
     "channel-order": "the channel order is flipped",
     "input-scale": "the input has another scale or mean",
@@ -76,19 +79,35 @@ def differs_from_source(
         message=message,
         evidence=tuple(evidence),
         items=tuple(layer_key(ours, name) for name in explanation.layers) if explanation.layers[1:] else (),
-        remedy="Convert again from the source, with `weightport convert`.",
+        remedy=_CONVERT_AGAIN,
     )
 
 
 def other_architecture(ours: Checkpoint, source: Checkpoint) -> Iterator[Finding]:
-    kinds = [(c.architecture.body_name, c.architecture.blocks) for c in (ours, source)]
-    if kinds[0] != kinds[1]:
+    """differs-from-source, for networks that cannot be compared layer by layer."""
+    here, there = ours.architecture, source.architecture
+    has_other_neck = here.neck and there.neck and here.neck != there.neck
+    if has_other_neck or (here.body_name, here.blocks) != (there.body_name, there.blocks):
+        kinds = (here, there) if has_other_neck else (here.body_name, there.body_name)
         yield Finding.error(
             "differs-from-source",
             where=ours.key_of(ours.first_conv),
-            message=f"This is a {kinds[0][0]}, and the source a {kinds[1][0]}: they are different networks.",
+            message=f"This is a {kinds[0]}, and the source a {kinds[1]}: they are different networks.",
             remedy="Give --against the checkpoint that this file was converted from.",
         )
+        return
+    # The shapes of a head that lost its last layer still fit, so only the source can show the loss.
+    for side, one, other in ("the source", source, ours), ("this file", ours, source):
+        shared = set(map(names.component_of, other.modules)) - {"backbone"}
+        layers = (name for name in one.only(*shared).modules if not names.is_norm(name))
+        if keys := [one.key_of(name) for name in layers if name not in other.modules]:
+            yield Finding.error(
+                "differs-from-source",
+                where=keys[0],
+                message=f"{counted(len(keys), 'layer', 'is/are')} only in {side}, in a part that both have.",
+                items=tuple(keys) if keys[1:] else (),
+                remedy=_CONVERT_AGAIN,
+            )
 
 
 def _lesser_difference(

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from weightport.model.conventions import INPUT_PRESETS, InputConvention, Order
-from weightport.model.modules import BatchNorm, Deconv, Module
+from weightport.model.modules import BatchNorm, Deconv, Module, output_width
 
 # Relative errors that storing a value in each type causes, with room for a fold.
 EXACT = 5e-5
@@ -25,7 +25,7 @@ class Scaling:
         """Either may be None, but not both."""
         sized = norm or layer
         assert sized is not None
-        width = sized.weight.shape[1 if isinstance(sized, Deconv) else 0]
+        width = output_width(sized)
         shift = layer.bias.float64() if layer and layer.bias else np.zeros(width)
         if norm is None:
             return cls(np.ones(width), shift)

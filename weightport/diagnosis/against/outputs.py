@@ -9,11 +9,9 @@ from torch import Tensor
 
 from weightport.detector.network import Detector
 from weightport.diagnosis.against.effective import relative_error
-from weightport.diagnosis.running import build_network, ends_layer, run_body, watching
+from weightport.diagnosis.running import BOX_COMPONENTS, build_network, ends_layer, run_body, watching
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
-
-BOX_COMPONENTS = ("backbone", "fpn", "rpn", "box")
 
 
 @dataclass(frozen=True)
