@@ -47,8 +47,3 @@ def calibrated(model, mean=IMAGENET[0], std=IMAGENET[1]):
             module.bias.data.normal_(0, 0.1, generator=generator)
     res5(model.train(), mean, std)
     return model.eval()
-
-
-def relative_error(ours, theirs):
-    ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
-    return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
