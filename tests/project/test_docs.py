@@ -10,13 +10,18 @@ import pytest
 from tests.project.generated_pages import PAGES, current_text
 from tests.support.cli import run
 from tests.support.places import ROOT
-from tests.support.runs import write_dataset
+from tests.support.runs import torchrun, write_dataset, write_detector
+from tests.support.solids import write_solids
+from tests.support.trained import saved, trained_arrays, without_statistics, write_photos
 from weightport.api.explain import documented_rules
 from weightport.cli.main import COMMANDS, cli
 
 MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Added to the manual's training commands, which would otherwise take an hour.
-BRIEFLY = ["--steps", "2", "--image-size", "64", "--rois", "8", "--task", "box"]
+BRIEFLY = shlex.split(
+    "--steps 2 --image-size 64 --rois 8 --task box --device cpu"
+    " --set max_detections=2 --set proposals_after_nms=20"
+)
 
 
 def blocks(page, language):
@@ -24,8 +29,10 @@ def blocks(page, language):
 
 
 def commands_in(text):
-    lines = (line.strip() for line in text.replace("\\\n", " ").splitlines())
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("weightport ")]
+    """For each: torchrun's arguments, if that starts it, and weightport's."""
+    pattern = r"^ *(?:torchrun (.*) -m )?weightport (.*)"
+    found = re.findall(pattern, text.replace("\\\n", " "), re.MULTILINE)
+    return [(launcher.split(), shlex.split(arguments, comments=True)) for launcher, arguments in found]
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -52,13 +59,37 @@ def test_every_link_leads_to_a_file():
 def test_every_command_shown_has_only_options_that_exist():
     helps = {name: run(name, "--help").stdout for name in COMMANDS}
     assert all(commands_in(text) for text in helps.values()), "each command's --help has an example"
-    shown = [*helps.values(), *(block for page in MANUAL for block in blocks(page, "(?:sh|text|console)"))]
-    for name, *arguments in (command for text in shown for command in commands_in(text)):
+    shown = [*helps.values(), *(block for page in MANUAL for block in blocks(page, "sh"))]
+    for _, (name, *arguments) in (command for text in shown for command in commands_in(text)):
         parameters = cli.get_command(click.Context(cli), name).params
         known = {
             option for parameter in parameters for option in (*parameter.opts, *parameter.secondary_opts)
         }
         assert {word.strip("[]") for word in arguments if re.match(r"\[?--?[a-z]", word)} <= known, arguments
+
+
+def test_every_command_shown_is_in_a_block_that_is_run():
+    for page in MANUAL:
+        everywhere = commands_in("".join(blocks(page, r"\w+")))
+        assert everywhere == commands_in("".join(blocks(page, "sh"))), page.name
+
+
+def write_inputs(page, folder):
+    """The files that the page's commands take for granted."""
+    text = "".join(blocks(page, "sh"))
+    write_dataset(folder / "my-dataset", {"train": 5, "val": 2, "test": 2})
+    (folder / "photo.jpg").write_bytes(min(write_photos(folder / "photos", 4).iterdir()).read_bytes())
+    write_detector(folder / "model.safetensors")
+    if "my-shapes" in text:
+        for seed, split in enumerate(("train", "val")):
+            write_solids(folder / "my-shapes", split, 2, seed=seed, classes=("block", "cone"))
+    if "broken.pkl" in text:
+        lost = saved(without_statistics(trained_arrays()), folder / "lost.pth")
+        run("convert", lost, "--keep-names", "--to", "pkl", "-o", "broken.pkl")
+    if "mynet.yaml" in text:
+        (folder / "mynet.yaml").write_text(blocks(page, "yaml")[0])
+        saved(trained_arrays(), folder / "r18.pth")
+        run("convert", "r18.pth", "--mapping", "mynet.yaml", "--to", "mynet", "-o", "mine.npz")
 
 
 @pytest.mark.slow
@@ -67,11 +98,14 @@ def test_every_command_shown_has_only_options_that_exist():
 )
 def test_the_commands_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_dataset(tmp_path / "my-dataset", {"train": 5, "val": 2, "test": 2})
-    (tmp_path / "photos").symlink_to("my-dataset")
-    for command in (command for block in blocks(page, "sh") for command in commands_in(block)):
-        trains = command[0] == "finetune" and "--resume" not in command
-        result = run(*command, *(BRIEFLY if trains else []))
-        assert result.exit_code == 0, (command, result.output)
+    write_inputs(page, tmp_path)
+    for launcher, (name, *arguments) in commands_in("".join(blocks(page, "sh"))):
+        # Of an option that is given twice, the page's own value comes last and counts.
+        command = [name, *(BRIEFLY if name == "finetune" and "--resume" not in arguments else []), *arguments]
+        if launcher:
+            torchrun(*launcher, "-m", "weightport", *command)
+        else:
+            result = run(*command)
+            assert result.exit_code == 0, (command, result.output)
     for program in blocks(page, "python"):
         exec(program.replace("steps=300, image_size=240", "steps=2, image_size=64, task='box'"), {})

@@ -1,6 +1,10 @@
 """Small datasets and jobs for training tests. The networks come from `networks`."""
 
 import json
+import os
+import socket
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +26,7 @@ KEYPOINTS = ("nose", "left_eye", "right_eye", "left_ear", "right_ear")
 # Where each lies in its box.
 _PLACES = np.array([(0.5, 0.7), (0.7, 0.4), (0.3, 0.4), (0.9, 0.1), (0.1, 0.1)])
 FIRST_IMAGE_ID = 500
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 # Keywords of `finetune` under which a step of a tiny network takes milliseconds.
 QUICK = {"steps": 6, "batch_size": 2, "image_size": 64, "rois": 16, "device": "cpu", "verify": False}
 
@@ -84,6 +89,19 @@ def job_for(data, checkpoint=None, devices=1, **wishes):
     settings = settings_for(opened.train, checkpoint, devices, **{"image_size": 64, "rois": 16, **wishes})
     start = starting_weights(checkpoint, opened.train, settings, CPU).checkpoint
     return Job(settings, RunFolder(data / "run"), start, opened.train, opened.val, True)
+
+
+def torchrun(*arguments, cwd=None):
+    """On a free port of the loopback. Returns what was printed."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", f"--master-port={port}", *arguments]
+    done = subprocess.run(
+        command, cwd=cwd, env=os.environ | LOOPBACK, capture_output=True, text=True, timeout=900
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def assert_same_weights(ours, theirs):

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 
@@ -12,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support.places import ROOT
-from tests.support.runs import CPU, QUICK, assert_same_weights, write_dataset
+from tests.support.runs import CPU, LOOPBACK, QUICK, assert_same_weights, torchrun, write_dataset
 from tests.training.gradient_process import CASES, computed
 from weightport import ChecksFailed, WeightportError, finetune
 from weightport.model.results import Step
@@ -20,7 +19,6 @@ from weightport.training import processes as launching
 from weightport.training.ranks import Ranks
 
 pytestmark = pytest.mark.usefixtures("no_plots")
-LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 OPTIONS = QUICK | {"task": "mask", "recipe": "sgd", "steps": 4}
 
 
@@ -30,7 +28,10 @@ def of_two(tmp_path_factory):
     write_dataset(folder / "full")
     write_dataset(folder / "sparse", {"train": 2, "val": 2}, empty=(0,))
     command = [sys.executable, "-m", "tests.training.gradient_process"]
-    processes = [subprocess.Popen([*command, str(rank), folder], cwd=ROOT, env=LOOPBACK) for rank in (0, 1)]
+    processes = [
+        subprocess.Popen([*command, str(rank), folder], cwd=ROOT, env=os.environ | LOOPBACK)
+        for rank in (0, 1)
+    ]
     try:
         assert [process.wait(600) for process in processes] == [0, 0]
     finally:
@@ -59,6 +60,7 @@ def assert_close_to_one_process(run, weights, data, tmp_path):
     )
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_devices_2_ends_where_one_process_does_and_leaves_the_environment_alone(weights, data, tmp_path):
     visible = {name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "GLOO_SOCKET_IFNAME")}
 
@@ -108,29 +110,11 @@ def test_a_lost_process_is_reported_and_the_run_resumes(weights, data, tmp_path,
 
 @pytest.mark.slow
 def test_torchrun_makes_one_run_and_prints_one_result(weights, data, tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    torchrun = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items() if name != "verify"]
     job = ["-m", "weightport", "finetune", weights, "--data", data, "--no-verify", "--json", *flags]
 
-    done = subprocess.run(
-        [sys.executable, *torchrun, *job],
-        cwd=tmp_path,
-        env=LOOPBACK,
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
+    printed = torchrun("--nproc-per-node=2", "--master-addr=127.0.0.1", *job, cwd=tmp_path)
 
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["settings"]["devices"] == 2
+    assert json.loads(printed)["settings"]["devices"] == 2
     assert [path.name for path in (tmp_path / "runs").iterdir()] == ["finetune"]
     assert_close_to_one_process(tmp_path / "runs/finetune", weights, data, tmp_path)

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from copy import deepcopy
@@ -34,7 +35,9 @@ def train(job: Job, ranks: Ranks, progress: Progress) -> History:
     """Raises KeyboardInterrupt after saving, if interrupted, and ChecksFailed if the loss goes wrong."""
     if job.state and job.state.history.evaluated_step == job.settings.steps:
         return job.state.history
-    with _repeatable(ranks.device), deferred_interrupts() as stop:
+    with _repeatable(ranks.device), deferred_interrupts() as stop, warnings.catch_warnings():
+        # Those of a channels-last 1x1 kernel differ only along axes of length 1, which costs nothing.
+        warnings.filterwarnings("ignore", "Grad strides do not match")
         loop = _Loop(job, ranks, progress, stop)
         try:
             loop.run()
