@@ -2,7 +2,10 @@
 
 import re
 import shlex
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import click
 import pytest
@@ -72,6 +75,14 @@ def test_every_command_shown_is_in_a_block_that_is_run():
     for page in MANUAL:
         everywhere = commands_in("".join(blocks(page, r"\w+")))
         assert everywhere == commands_in("".join(blocks(page, "sh"))), page.name
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_the_completion_scripts_that_the_manual_names_are_printed(shell):
+    program, asking = Path(sys.executable).with_name("weightport"), f"_WEIGHTPORT_COMPLETE={shell}_source"
+    assert f"_WEIGHTPORT_COMPLETE={shell}_complete" in subprocess.check_output(
+        ["env", asking, program], text=True
+    )
 
 
 def write_inputs(page, folder):

@@ -5,9 +5,10 @@ import pytest
 from pycocotools import mask as coco_mask
 
 from tests.support.networks import tiny_detector
+from weightport.detector.new_heads import with_heads
 from weightport.evaluation.detecting import Answer
 from weightport.evaluation.matching import in_detector_order
-from weightport.evaluation.scoring import score
+from weightport.evaluation.scoring import score, tasks_of
 from weightport.model.errors import ChecksFailed
 from weightport.training.history import History
 
@@ -55,6 +56,12 @@ def test_keypoints_are_judged_by_the_dataset_s_own_sigmas(train):
     )
 
     assert (strict.metrics["keypoint"]["AP"], lenient.metrics["keypoint"]["AP"]) == (0, 100)
+
+
+def test_a_detector_with_voxels_and_no_mesh_head_gives_meshes_too():
+    cubes_only = with_heads(tiny_detector(), classes=3, heads=("depth", "voxel")).checkpoint
+
+    assert tasks_of(cubes_only) == ("box", "mesh")
 
 
 def test_finding_nothing_scores_0(train):
