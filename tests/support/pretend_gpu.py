@@ -23,8 +23,11 @@ _WAITING = {
 
 @contextmanager
 def pretend_gpu():
-    """Inside, a tensor is on the GPU unless it was made without a device. Yields the waits, by operation."""
-    waits = Counter()
+    """Inside, a tensor is on the GPU unless it was made without a device. Yields the waits, by operation.
+
+    Every device that is named counts as the GPU, so what follows `Tensor.cpu` belongs outside the block.
+    """
+    waits, from_numpy = Counter(), torch.from_numpy
     with pytest.MonkeyPatch.context() as patch, _Operators(waits), _Functions(waits):
         for name, value in {
             "is_cpu": property(is_on_host),
@@ -33,6 +36,7 @@ def pretend_gpu():
             "is_pinned": lambda tensor: getattr(tensor, "pinned", False),
         }.items():
             patch.setattr(torch.Tensor, name, value, raising=False)
+        patch.setattr(torch, "from_numpy", lambda array: on_host(from_numpy(array)))
         yield waits
 
 
