@@ -1,6 +1,7 @@
 """convert, inspect and --help as whole processes, against a rename script and against importing torch.
 
 The commands take turns. Each ratio is taken within one round, and shown as median (least to greatest).
+Every run writes a new file, and starts with nothing of the run before still on its way to the disk.
 """
 
 import argparse
@@ -25,8 +26,11 @@ for name, width in (("small", 118), ("large", 444)):
 LARGEST_TENSOR_MIB = (444 * 8) ** 2 * 9 * 4 / 2**20
 
 
-def measure(command: list[str]) -> tuple[float, float]:
+def measure(command: list[str], outputs: Path) -> tuple[float, float]:
     """Seconds and peak MiB."""
+    for earlier in outputs.iterdir():
+        earlier.unlink()
+    os.sync()
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -38,8 +42,12 @@ def spread(values: list[float], unit: str = "x") -> str:
     return f"{statistics.median(values):.2f}{unit} ({min(values):.2f} to {max(values):.2f})"
 
 
-def in_turns(commands: dict[str, list[str]], rounds: int) -> dict[str, list[tuple[float, float]]]:
-    turns = [{name: measure(command) for name, command in commands.items()} for _ in range(rounds + 1)]
+def in_turns(
+    commands: dict[str, list[str]], rounds: int, outputs: Path
+) -> dict[str, list[tuple[float, float]]]:
+    turns = [
+        {name: measure(command, outputs) for name, command in commands.items()} for _ in range(rounds + 1)
+    ]
     return {name: [turn[name] for turn in turns[1:]] for name in commands}  # the first fills the disk cache
 
 
@@ -53,7 +61,7 @@ def row(work: str, ours: list[tuple[float, float]], theirs: list[tuple[float, fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     rounds = parser.parse_args().rounds
     # An installed package has its bytecode, as torch does; a checkout may not.
     subprocess.run(
@@ -61,20 +69,29 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([sys.executable, "-c", MAKE_INPUTS.format(folder=folder)], check=True)
+        (outputs := Path(folder, "outputs")).mkdir()
 
         def convert(name: str) -> list[str]:
-            source, output = f"{folder}/{name}.pth", f"{folder}/out.pkl"
-            return [WEIGHTPORT, "convert", source, "--to", "detectron2-pkl", "-o", output, "--force"]
+            return [
+                WEIGHTPORT,
+                "convert",
+                f"{folder}/{name}.pth",
+                "--to",
+                "detectron2-pkl",
+                "-o",
+                str(outputs),
+            ]
 
         taken = in_turns(
             {
                 "convert": convert("r50"),
-                "script": [sys.executable, SCRIPT, f"{folder}/r50.pth", f"{folder}/theirs.pkl"],
+                "script": [sys.executable, SCRIPT, f"{folder}/r50.pth", f"{outputs}/theirs.pkl"],
                 "inspect": [WEIGHTPORT, "inspect", f"{folder}/r50.pth"],
                 "help": [WEIGHTPORT, "--help"],
                 "torch": [sys.executable, "-c", "import torch"],
             },
             rounds,
+            outputs,
         )
         print("| Work; its peer | weightport | Peer | Speed-up | Memory ratio |\n|---|---|---|---|---|")
         print(
@@ -83,7 +100,7 @@ def main() -> None:
         print(row("inspect ResNet-50; `import torch`", taken["inspect"], taken["torch"]))
         print(row("`--help`; `import torch`", taken["help"], taken["torch"]), flush=True)
 
-        sized = in_turns({name: convert(name) for name in ("small", "large")}, max(rounds // 2, 1))
+        sized = in_turns({name: convert(name) for name in ("small", "large")}, max(rounds // 2, 1), outputs)
         small, large = (Path(folder, f"{name}.pth").stat().st_size / 1e6 for name in sized)
         growth = [big[0] / little[0] for little, big in zip(*sized.values(), strict=True)]
         print(

@@ -7,6 +7,8 @@ import zipfile
 import zlib
 from collections.abc import Iterable
 
+from isal.isal_zlib import crc32  # several times as fast as zlib's
+
 from weightport.containers import refusals
 from weightport.containers.source import Source
 
@@ -83,7 +85,7 @@ class _Checksum:
         if offset <= done < offset + len(buffer):
             done, checksum = self._progress = (
                 offset + len(buffer),
-                zlib.crc32(buffer[done - offset :], checksum),
+                crc32(buffer[done - offset :], checksum),
             )
         if done == self._data.size and checksum != self._expected:
             raise refusals.damaged(self._data.name, f"{self._what} does not match its checksum")

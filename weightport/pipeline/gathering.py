@@ -96,7 +96,7 @@ def signs_of(file: TensorFile, tables: Iterable[Table]) -> list[str]:
     signs = list(file.metadata)
     for table in (table for table in tables if table.signs):
         try:
-            if stamp.layout == table.name if stamp else config_beside(file, table):
+            if stamp.layout == table.name if stamp else file.beside and config_beside(file, table):
                 signs.append(f"config:{table.config}")
         except WeightportError:
             continue  # reported later, if this turns out to be the layout

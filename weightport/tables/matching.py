@@ -113,6 +113,7 @@ class _KeyReader:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._beside_conv = {kind for kind in _NORM_KINDS if table.norm_shares_name(kind)}
+        self._spellings = [(pattern.start, pattern, row) for row in table.rows for pattern in row.theirs]
         self._modules = cache(self._find_modules)
 
     def readings(self, key: str) -> list[_Reading]:
@@ -127,9 +128,8 @@ class _KeyReader:
     def _find_modules(self, theirs: str) -> list[tuple[str, Row]]:
         found = (
             (row.ours.fill(numbers), row)
-            for row in self._table.rows
-            for pattern in row.theirs
-            if (numbers := pattern.read(theirs)) is not None
+            for start, pattern, row in self._spellings
+            if theirs.startswith(start) and (numbers := pattern.read(theirs)) is not None
         )
         return [(name, row) for name, row in found if is_canonical(name)]
 
