@@ -88,6 +88,16 @@ def test_a_failure_while_writing_leaves_the_old_pair_whole(here, monkeypatch):
     assert {name: (here / name).read_bytes() for name in listed(here)} == before
 
 
+def test_weights_that_fail_their_checks_replace_nothing(here):
+    arguments = "--to", "detectron2-pkl", "-o", "out.pkl", "--force"
+    run("convert", RESNET18, *arguments)
+    torch.save(pretrained_state(18) | {"bn1.bias": torch.full((64,), torch.nan)}, "nan.pth")
+    before = {name: (here / name).read_bytes() for name in listed(here)}
+    status, report = run_json("convert", "nan.pth", *arguments)
+    assert (status, [found["rule"] for found in report["findings"]]) == (1, ["non-finite-weights"])
+    assert {name: (here / name).read_bytes() for name in listed(here)} == before
+
+
 def test_keep_names_moves_any_state_dict_unchanged(here):
     source = DATA / "containers" / "detectron2-checkpoint.pth"
     assert (

@@ -1,6 +1,7 @@
 """`convert`: read, match, plan, apply, write."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from shlex import quote
@@ -19,7 +20,14 @@ from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, silent
 from weightport.pipeline import saving
 from weightport.pipeline.config_check import check_config
-from weightport.pipeline.layouts import ONNX, available_layouts, extension_of, find_container, find_target
+from weightport.pipeline.layouts import (
+    ONNX,
+    Target,
+    available_layouts,
+    extension_of,
+    find_container,
+    find_target,
+)
 from weightport.pipeline.opening import Opened, open_checkpoint
 from weightport.pipeline.planning import Difference, plan_conversion
 from weightport.pipeline.repacking import repack, repacked_tensors
@@ -83,27 +91,21 @@ def convert(
     if writes_with_mapping and reading.get("layout") != Path(mapping or "").stem:
         reading = reading | {"mapping": None}
     opened = open_checkpoint(checkpoint, reading, only_backbone=only == "backbone")
-    findings = _checked(opened)
-    source = opened.checkpoint
-    dropped: tuple[str, ...] = ()
-    if target is None:
-        plan = None
-        outputs: tuple[Path, ...] = (_output(output, opened.file.source, "", ".onnx"),)
-    else:
-        plan = plan_conversion(source, target, fold_all_input=fold_input)
-        dropped = plan.dropped
-        named = _output(output, opened.file.source, target.table.name, target.extension)
-        outputs = saving.output_paths(
-            target, output if output and saving.takes_folder(target, output) else named
-        )
-        findings += shortfalls(plan, quote(opened.file.source), quote(str(outputs[0])))
-    _stop_if_failed(findings, strict)
+    findings, source = _checked_structure(opened), opened.checkpoint
+    plan = plan_conversion(source, target, fold_all_input=fold_input) if target else None
+    outputs = _outputs(output, opened.file.source, target)
     saving.check_outputs(outputs, force=force, inputs=[*opened.inputs, *([Path(mapping)] if mapping else [])])
-    if plan and not dry_run:
-        saving.write_plan(plan, outputs, {})
-    elif not dry_run:
+
+    # Checking the values takes as long as the disk does, so the two overlap.
+    with saving.writing(plan, outputs, {}) if plan and not dry_run else nullcontext():
+        findings += _value_findings(opened)
+        stop_on_errors(findings)
+        findings += shortfalls(plan, quote(opened.file.source), quote(str(outputs[0]))) if plan else []
+        _stop_if_failed(findings, strict)
+    if not plan and not dry_run:
         findings += _export(source, outputs[0], progress)
 
+    dropped = plan.dropped if plan else ()
     components = opened.accounting.components()
     return Conversion(
         findings=tuple(findings),
@@ -121,18 +123,19 @@ def convert(
     )
 
 
-def _checked(opened: Opened) -> list[Finding]:
+def _checked_structure(opened: Opened) -> list[Finding]:
     if not opened.complete:
         raise ChecksFailed(opened.findings)
-    measured = as_warnings(check_weights(opened.checkpoint, opened.advice).findings)
-    findings = [
-        *as_warnings(opened.findings),
-        *_missing_statistics(opened),
-        *as_warnings(check_config(opened)),
-        *addressed(measured, opened.file.source),
-    ]
-    stop_on_errors(findings)
+    missing = list(_missing_statistics(opened))
+    findings = [*as_warnings(opened.findings), *missing, *as_warnings(check_config(opened))]
+    if missing:
+        raise ChecksFailed([*findings, *_value_findings(opened)])
     return findings
+
+
+def _value_findings(opened: Opened) -> tuple[Finding, ...]:
+    found = check_weights(opened.checkpoint, opened.advice).findings
+    return addressed(as_warnings(found), opened.file.source)
 
 
 def _missing_statistics(opened: Opened) -> Iterator[Finding]:
@@ -194,6 +197,15 @@ def _keep_names(
         components={"tensors": (len(tensors), len(tensors))},
         dropped={"training state": left} if left else {},
     )
+
+
+def _outputs(output: PathArgument | None, source: str, target: Target | None) -> tuple[Path, ...]:
+    """`target` is None for ONNX."""
+    if target is None:
+        return (_output(output, source, "", ".onnx"),)
+    if output and saving.takes_folder(target, output):
+        return saving.output_paths(target, output)
+    return saving.output_paths(target, _output(output, source, target.table.name, target.extension))
 
 
 def _output(output: PathArgument | None, source: str, layout: str, extension: str) -> Path:

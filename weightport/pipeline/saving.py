@@ -1,8 +1,9 @@
 """Writes a plan's weights, and beside them the target's config."""
 
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from shlex import quote
@@ -45,9 +46,9 @@ def save_checkpoint(
     plan = plan_conversion(checkpoint, find_target(format, available_layouts(mapping)))
     outputs = output_paths(plan.target, path)
     check_outputs(outputs, force=force, inputs=inputs)
-    findings = shortfalls(plan, "the source", quote(str(outputs[0])))
-    stop_on_errors(findings)
-    write_plan(plan, outputs, metadata or {})
+    with writing(plan, outputs, metadata or {}):
+        findings = shortfalls(plan, "the source", quote(str(outputs[0])))
+        stop_on_errors(findings)
     return Saved(outputs, tuple(findings))
 
 
@@ -81,8 +82,12 @@ def check_outputs(outputs: Iterable[Path], *, force: bool, inputs: Iterable[Path
         check_output(output, force=force, inputs=protected)
 
 
-def write_plan(plan: Plan, outputs: tuple[Path, ...], metadata: Mapping[str, str]) -> None:
-    """No output takes its name until all are whole."""
+@contextmanager
+def writing(plan: Plan, outputs: tuple[Path, ...], metadata: Mapping[str, str]) -> Iterator[None]:
+    """The block runs while the weights are hashed and reach the disk.
+
+    No output takes its name unless the block ends well and all are whole.
+    """
     table, (weights, *configs) = plan.target.table, outputs
     stamp = Stamp.of(plan.checkpoint, table.name)
     container = table.facts(traits_of(plan.checkpoint.modules)).container
@@ -101,10 +106,15 @@ def write_plan(plan: Plan, outputs: tuple[Path, ...], metadata: Mapping[str, str
             root=container.get("root", "") if nests else "",
             metadata=stored if nests else {key: str(value) for key, value in stored.items()},
         )
-        if configs:
-            sealed = replace(stamp, sha256=fingerprint(weights_file)).to_text()
-            texts = framework_named(table.config).render(
-                Delivery(plan.checkpoint, plan.config_values, weights, sealed)
-            )
-            for path, text in zip(config_files, texts, strict=True):
-                path.write_text(text, encoding="utf-8", errors="backslashreplace")
+        if not configs:
+            yield
+            return
+        with ThreadPoolExecutor(1) as background:
+            digest = background.submit(fingerprint, weights_file)
+            yield
+        sealed = replace(stamp, sha256=digest.result()).to_text()
+        texts = framework_named(table.config).render(
+            Delivery(plan.checkpoint, plan.config_values, weights, sealed)
+        )
+        for path, text in zip(config_files, texts, strict=True):
+            path.write_text(text, encoding="utf-8", errors="backslashreplace")
