@@ -71,7 +71,7 @@ benchmark-accuracy: $(INSTALLED)
 	$(BIN)/python -m benchmarks.accuracy keypoint $(DATA)/glue_tubes
 	$(BIN)/python -m benchmarks.accuracy mask $(DATA)/coco_person
 
-# These read third-party photos from $WEIGHTPORT_SHARED/data.
+# These read third-party photos from $WEIGHTPORT_SHARED/data. The first can do without.
 .PHONY: benchmark-verify benchmark-diagnosis
 benchmark-verify: $(INSTALLED)
 	$(BIN)/python -m benchmarks.verify_speed

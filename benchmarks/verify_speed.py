@@ -1,6 +1,7 @@
 """verify against one bare pass of torchvision's Faster R-CNN over the same photos, at the same size.
 
 Each measurement is a fresh process, timed without its imports. Memory is the process's peak, on Linux.
+Without the third-party photos, generated ones stand in.
 
 python -m benchmarks.verify_speed [ROUNDS]
 """
@@ -15,6 +16,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from benchmarks.diagnosis import MODELS, PHOTOS
+from weightport.diagnosis.generated import generated_image
 
 VERIFY = (
     "from weightport.api.verify import verify",
@@ -42,8 +44,16 @@ print(json.dumps(dict(wall=time.perf_counter() - wall, cpu=time.process_time() -
 """
 
 
-def measure(job, weights, count):
-    photos = sorted(PHOTOS.iterdir())
+def photos_in(scratch):
+    if PHOTOS.is_dir():
+        return sorted(PHOTOS.iterdir())
+    print(f"No photos in {PHOTOS}: using generated images.")
+    for seed in range(16):
+        generated_image(seed).save(scratch / f"{seed}.jpg")
+    return sorted(scratch.iterdir())
+
+
+def measure(job, weights, photos, count):
     with tempfile.TemporaryDirectory() as folder:
         for number in range(count):
             Path(folder, f"{number}.jpg").symlink_to(photos[number % len(photos)])
@@ -51,9 +61,12 @@ def measure(job, weights, count):
         return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def main(rounds):
+def main(rounds, photos):
     weights = hf_hub_download(MODELS["r50"].removeprefix("hf://"), "model.safetensors")
-    pairs = [(measure(VERIFY, weights, 16), measure(TORCHVISION, weights, 16)) for _ in range(rounds)]
+    pairs = [
+        (measure(VERIFY, weights, photos, 16), measure(TORCHVISION, weights, photos, 16))
+        for _ in range(rounds)
+    ]
     for clock in "cpu", "wall":
         ratios = [theirs[clock] / ours[clock] for ours, theirs in pairs]
         times = (statistics.median(pair[side][clock] for pair in pairs) for side in (0, 1))
@@ -62,9 +75,13 @@ def main(rounds):
             f"{statistics.median(ratios):.2f}x faster ({min(ratios):.2f} to {max(ratios):.2f})",
             flush=True,
         )
-    few, many = statistics.median(ours["MiB"] for ours, _ in pairs), measure(VERIFY, weights, 160)["MiB"]
+    few, many = (
+        statistics.median(ours["MiB"] for ours, _ in pairs),
+        measure(VERIFY, weights, photos, 160)["MiB"],
+    )
     print(f"peak memory: {few:.0f} MiB on 16 photos, {many:.0f} MiB on 160 ({many / few:.2f}x)")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 3)
+    with tempfile.TemporaryDirectory() as scratch:
+        main(int(sys.argv[1]) if sys.argv[1:] else 3, photos_in(Path(scratch)))
