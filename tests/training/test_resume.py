@@ -139,11 +139,16 @@ def test_starting_from_a_run_s_weights_starts_a_new_schedule(unbroken, data, tmp
     assert (first["step"], float(first["lr"])) == ("1", pytest.approx(1e-7))
 
 
-def test_changed_labels_are_not_resumed_on(weights, tmp_path):
+def nudge_a_mask(objects):
+    objects[0]["segmentation"][0][0] += 0.5
+
+
+@pytest.mark.parametrize("change", [list.pop, nudge_a_mask])
+def test_changed_labels_are_not_resumed_on(weights, tmp_path, change):
     data = write_dataset(tmp_path / "data")
     run = stopped(weights, data, tmp_path / "run")
     labels = json.loads((data / "train.json").read_text())
-    labels["annotations"].pop()
+    change(labels["annotations"])
     (data / "train.json").write_text(json.dumps(labels))
 
     with pytest.raises(WeightportError, match="have changed"):

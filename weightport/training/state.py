@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
 import torch
@@ -11,8 +11,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from weightport.datasets.dataset import Dataset
+from weightport.datasets.masks import Mask
 from weightport.files import replacing
 from weightport.model.errors import WeightportError
+from weightport.model.shapes import Pose
 from weightport.training.history import History
 
 VERSION = 1
@@ -44,7 +46,19 @@ def fingerprint(dataset: Dataset) -> str:
     objects = dataset.objects
     for column in (objects.image, objects.labels, objects.boxes, objects.crowd, objects.keypoints):
         digest.update(column.tobytes())
+    for label in (*objects.masks[objects.has_mask], *objects.poses[objects.has_pose]):
+        digest.update(_content(label))
     return digest.hexdigest()
+
+
+def _content(label: Mask | Pose) -> bytes:
+    """Of a label that lies in a file of its own, only the file's name."""
+    if isinstance(label, tuple):
+        return b"".join(part.tobytes() for part in label)
+    if isinstance(label, Pose):
+        numbers = (label.rotation.tolist(), label.translation.tolist(), float(label.focal))
+        return repr((label.model.name, numbers)).encode()
+    return ascii(label.name if isinstance(label, Path) else astuple(label)).encode()
 
 
 def write_state(state: State, path: Path) -> None:
