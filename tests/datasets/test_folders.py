@@ -1,5 +1,6 @@
 """Finding images and splits, and dividing them for training."""
 
+import json
 import shutil
 
 import pytest
@@ -261,6 +262,17 @@ def test_one_file_for_all_splits_finds_namesakes_in_the_folder_of_each(tmp_path)
     checked = check_dataset(write(tmp_path / "labels.csv", "split,file,class,xmin,ymin,xmax,ymax\n" + rows))
     assert [tuple(image.path.split("/")[-2:]) for image in checked.dataset.images] == listed[:-1]
     assert alarms(checked) == {"missing-image": "error"}
+
+
+def test_one_coco_file_for_all_splits_finds_namesakes_in_the_folder_of_each(tmp_path):
+    listed = [("train", "1.jpg"), ("train", "2.jpg"), ("val", "1.jpg")]
+    for split, name in listed:
+        photo(tmp_path / "images" / split / name)
+    images = [{"id": n, "file_name": name, "split": split} for n, (split, name) in enumerate(listed)]
+    objects = [{"id": n, "image_id": n, "category_id": 1, "bbox": [10, 20, 50, 60]} for n in range(3)]
+    document = {"images": images, "annotations": objects, "categories": [{"id": 1, "name": "cat"}]}
+    checked = check_dataset(write(tmp_path / "labels.json", json.dumps(document)))
+    assert [tuple(image.path.split("/")[-2:]) for image in checked.dataset.images] == listed
 
 
 def test_a_validation_split_may_be_drawn_from_the_training_folder(tmp_path):

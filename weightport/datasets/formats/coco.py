@@ -110,7 +110,8 @@ class _Reader:
                 self.flaws.append(Flaw("repeated-image-id", item, self.split))
         if not listed:
             raise UnreadableFile(self.path, "looks like COCO json, but lists no `images`")
-        found = self.folder.find(names, self.path, stated_folder=self._stated_image_folder())
+        splits = [stated_split(entry.get("split"), self.split) for entry in listed]
+        found = self.folder.find_by_split(names, splits, self.path, self._stated_image_folder())
         images = tuple(
             ImageRecord(
                 name,
@@ -119,10 +120,10 @@ class _Reader:
                 pixel_count(entry.get("height")),
                 entry["id"] if isinstance(entry["id"], str) else _key(entry["id"]),
                 self.name,
-                stated_split(entry.get("split"), self.split),
+                split,
                 notation=CORNER_AND_SIZE,
             )
-            for entry, name, path in zip(listed, names, found.paths, strict=True)
+            for entry, name, split, path in zip(listed, names, splits, found.paths, strict=True)
         )
         return images, image_of, Path(found.base)
 

@@ -55,7 +55,24 @@ class Folder:
     def split_of(self, path: str) -> str:
         return split_of(self.relative(path)) if self.whole else UNSPLIT
 
-    def splits_with_images(self) -> set[str]:
+    def find_by_split(
+        self, names: Sequence[str], splits: Sequence[str], listed_in: str, stated_folder: str | None = None
+    ) -> Found:
+        """For one file that lists them all. A split with a folder of its own is looked for apart."""
+        apart = self._splits_with_images() if len(set(splits)) > 1 and stated_folder is None else set()
+        if not apart:
+            return self.find(names, listed_in, stated_folder=stated_folder)
+        groups: dict[str | None, list[int]] = {}
+        for n, split in enumerate(splits):
+            groups.setdefault(split if split in apart else None, []).append(n)
+        paths = [""] * len(names)
+        for own, rows in groups.items():
+            found = self.find([names[n] for n in rows], listed_in, split=own)
+            for n, path in zip(rows, found.paths, strict=True):
+                paths[n] = path
+        return Found(paths, found.base)
+
+    def _splits_with_images(self) -> set[str]:
         """Those that some folder of images is called after."""
         places = (place for place, names in self.files.items() if any(map(is_image_name, names)))
         return {split_of(self.relative(place)) for place in places} - {UNSPLIT}

@@ -120,16 +120,12 @@ class Collector:
             self.add_flaw("unreadable-object", image, place, f"it is not laid out as {self.format} has it")
 
     def find_images(self, listed_in: str, folder: Folder) -> None:
-        """For one file that lists them all. A split with a folder of its own is looked for apart."""
-        several = len({image.split for image in self.images}) > 1
-        apart = folder.splits_with_images() if several else set()
-        groups: dict[str | None, list[int]] = {}
-        for n, image in enumerate(self.images):
-            groups.setdefault(image.split if image.split in apart else None, []).append(n)
-        for split, rows in groups.items():
-            found = folder.find([self.images[n].name for n in rows], listed_in, split=split)
-            for n, path in zip(rows, found.paths, strict=True):
-                self.images[n] = replace(self.images[n], path=path)
+        """For one file that lists them all."""
+        names, splits = [image.name for image in self.images], [image.split for image in self.images]
+        found = folder.find_by_split(names, splits, listed_in)
+        self.images = [
+            replace(image, path=path) for image, path in zip(self.images, found.paths, strict=True)
+        ]
 
     def pair_images(self, stems: Sequence[str], place: str, folder: Folder) -> None:
         """For files that describe an image each: the image of the same stem, else the one that they name.
