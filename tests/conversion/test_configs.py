@@ -113,6 +113,30 @@ def test_mmdet_bases_merge_and_the_class_count_is_checked(tmp_path):
     assert f"model.roi_head.bbox_head.num_classes = 80    # {tmp_path / 'my.py'}:5" in finding.remedy
 
 
+def test_a_mask_head_that_pools_otherwise_than_the_box_head_is_reported(tmp_path):
+    write(tmp_path, "base.py", MMDET_BASE)
+    text = "_base_ = 'base.py'\nmodel = dict(roi_head=dict(mask_roi_extractor=dict(roi_layer=dict({}))))"
+    assert check_config(mmdet_with(write(tmp_path, "alike.py", text.format("sampling_ratio=0")))) == []
+    (found,) = check_config(mmdet_with(write(tmp_path, "my.py", text.format("aligned=False"))))
+    assert (found.rule, found.severity, found.where) == ("config-mismatch", "warning", f"{tmp_path}/my.py:2")
+    (found,) = check_config(mmdet_with(write(tmp_path, "large.py", text.format("output_size=28"))))
+    assert (found.rule, found.where) == ("config-mismatch", f"{tmp_path}/large.py:2")
+
+
+@pytest.mark.parametrize(
+    ("format", "base", "name", "text"),
+    [
+        ("detectron2-pkl", "base.yaml", "my.yaml", "_BASE_: base.yaml\n"),
+        ("mmdet-pth", "base.py", "my.py", "_base_ = 'base.py'\n"),
+    ],
+)
+def test_a_configs_base_is_an_input_and_is_never_replaced(tmp_path, format, base, name, text):
+    weights, _ = weightport.convert(RESNET18, format, tmp_path / f"{base.split('.')[0]}.weights").outputs
+    config = write(tmp_path, name, text)
+    with pytest.raises(weightport.WeightportError, match=f"{base} is an input"):
+        weightport.convert(RESNET18, format, weights, config=config, force=True)
+
+
 def test_mmdet_2_keeps_its_input_in_img_norm_cfg(tmp_path):
     text = (
         MMDET_BASE.replace("data_preprocessor", "unused")
@@ -134,6 +158,7 @@ def test_mmdet_2_keeps_its_input_in_img_norm_cfg(tmp_path):
         ("_base_ = 'base.py'\nif big:\n    _base_.model.backbone.depth = 101", UNKNOWN),
         ("_base_ = 'base.py'\nif big:\n    _base_.model.backbone.update(depth=101)", UNKNOWN),
         ("_base_ = 'base.py'\n_base_.model.backbone.pop('depth')", None),
+        ("_base_ = 'base.py'\nold = _base_.model.backbone.pop('depth')", UNKNOWN),
         ("_base_ = 'base.py'\ndel _base_.model.backbone['depth']", None),
         ("_base_ = 'base.py'\n_base_.model.backbone.clear()", UNKNOWN),
         ("depth = 50\ndepth, width = 101, 64\nmodel = dict(backbone=dict(depth=depth))", UNKNOWN),

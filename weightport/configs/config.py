@@ -32,6 +32,7 @@ class Config:
     """
     Attributes:
         origin: the file, or for a config inside a checkpoint, the file and the key.
+        other_files: its bases, or the other configs of its model folder.
         absent_bases: base files that were not found. An absent key may then be set in one of them.
         stamp: the record that weightport leaves in the configs it writes, as JSON text.
     """
@@ -41,6 +42,7 @@ class Config:
     framework: str = ""
     absent_bases: tuple[str, ...] = ()
     stamp: str | None = None
+    other_files: tuple[str, ...] = ()
 
     def get(self, key: str, default: Any = None) -> Any:
         """The key's value; `default` where it is surely absent; else UNKNOWN."""

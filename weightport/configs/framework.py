@@ -52,6 +52,7 @@ class Framework:
         render: the text of each file to write beside the weights.
         files: those files' paths, from the weights' path; by default one, with `extension`.
         checked: the structure's keys that a user's config must agree on, with the framework's defaults.
+        poolers: for each head on an FPN, the keys that set its pooling, with their defaults, in one order.
         tidy: adds to a config the keys that its settings name but the framework spells in several ways.
         facts: conventions that the config shows other than through settings.
         blocks: the blocks per stage that the config states.
@@ -66,6 +67,7 @@ class Framework:
     files: Callable[[Path], list[Path]] | None = None
     recognises: Callable[[Config], bool] = lambda config: False
     checked: Mapping[str, Any] = field(default_factory=dict)
+    poolers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     tidy: Callable[[Config], Config] = lambda config: config
     facts: Callable[[Config], dict[str, Any]] = lambda config: {}
     obstacles: Callable[[Config], Iterator[Obstacle]] = lambda config: iter(())

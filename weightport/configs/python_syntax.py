@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from weightport.configs.config import UNKNOWN, Budget, Config, Line
 from weightport.documents import read_text
@@ -36,12 +36,17 @@ class _Value:
     where: str
 
 
+class _Bases(NamedTuple):
+    read: list[str]
+    absent: list[str]
+
+
 def parse_python(text: str, origin: str, folder: Path | None) -> Config:
-    budget, absent = Budget(origin), list[str]()
+    budget, bases = Budget(origin), _Bases([], [])
     lines: dict[str, Line] = {}
-    for name, value in _File(origin, folder, budget, absent).read(text).items():
+    for name, value in _File(origin, folder, budget, bases).read(text).items():
         _flatten(name, value, lines, budget)
-    return Config(origin, lines, absent_bases=tuple(absent))
+    return Config(origin, lines, absent_bases=tuple(bases.absent), other_files=tuple(bases.read))
 
 
 def _flatten(key: str, value: _Value, lines: dict[str, Line], budget: Budget) -> None:
@@ -69,8 +74,8 @@ def _plain(value: _Value, budget: Budget) -> Any:
 
 
 class _File:
-    def __init__(self, origin: str, folder: Path | None, budget: Budget, absent: list[str]) -> None:
-        self.origin, self.folder, self.budget, self.absent = origin, folder, budget, absent
+    def __init__(self, origin: str, folder: Path | None, budget: Budget, bases: _Bases) -> None:
+        self.origin, self.folder, self.budget, self.bases = origin, folder, budget, bases
         self.inherited: dict[str, _Value] = {}
         self.names: dict[str, _Value] = {}
 
@@ -103,9 +108,10 @@ class _File:
     def _base(self, name: str) -> dict[str, _Value]:
         path = self.folder / name.replace("\\", "/") if self.folder else None
         if path is None or path.suffix != ".py" or not os.path.isfile(path):
-            self.absent.append(name)
+            self.bases.absent.append(name)
             return {}
-        return _File(str(path), path.parent, self.budget, self.absent).read(read_text(path))
+        self.bases.read.append(str(path))
+        return _File(str(path), path.parent, self.budget, self.bases).read(read_text(path))
 
     def _run(self, statement: ast.stmt) -> None:
         match statement:
@@ -212,6 +218,8 @@ class _File:
             case ast.Call(ast.Name("len"), [argument]):
                 items = self._evaluate(argument).content
                 return len(items) if isinstance(items, list | dict) else UNKNOWN
+            case ast.Call(ast.Attribute(_, method)) if method in _MUTATORS:
+                self._forget(node)
             case ast.UnaryOp(ast.USub(), operand):
                 return _calculate(operator.sub, 0, self._evaluate(operand).content)
             case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:

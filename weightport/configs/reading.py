@@ -16,7 +16,8 @@ def read_config(paths: Sequence[Path], frameworks: Iterable[str]) -> Config:
     """Several files are one config, as a model folder's are. Its `framework` is empty if none knows it."""
     parts = [parse_config(read_text(path), str(path), path.suffix.lower(), path.parent) for path in paths]
     lines = {key: line for part in parts for key, line in part.lines.items()}
-    return recognised(replace(parts[0], lines=lines), frameworks)
+    files = (*parts[0].other_files, *(part.origin for part in parts[1:]))
+    return recognised(replace(parts[0], lines=lines, other_files=files), frameworks)
 
 
 def recognised(config: Config, frameworks: Iterable[str]) -> Config:

@@ -29,7 +29,8 @@ def parse_yaml(text: str, origin: str, folder: Path | None, budget: Budget | Non
     if path is None or not os.path.isfile(path):
         return Config(origin, lines, absent_bases=(name,))
     base = parse_yaml(read_text(path), str(path), path.parent, budget)
-    return Config(origin, {**base.lines, **lines}, absent_bases=base.absent_bases)
+    files = (base.origin, *base.other_files)
+    return Config(origin, {**base.lines, **lines}, absent_bases=base.absent_bases, other_files=files)
 
 
 def _flatten(

@@ -47,7 +47,12 @@ def check_config(opened: Opened) -> list[Finding]:
     config = opened.config
     if config is None or config.framework not in USER_FRAMEWORKS or not opened.complete:
         return []
-    return [*_structure(opened, config), *_conventions(opened, config), *_unknowns(opened, config)]
+    return [
+        *_structure(opened, config),
+        *_conventions(opened, config),
+        *_other_poolers(opened, config),
+        *_unknowns(opened, config),
+    ]
 
 
 @rule("config-mismatch")
@@ -159,6 +164,29 @@ def _conventions(opened: Opened, config: Config) -> Iterator[Finding]:
             f"convert the weights --to {table.format}."
             if beyond
             else "\n  ".join([f"In {config.origin}, set:", *lines]),
+        )
+
+
+def _other_poolers(opened: Opened, config: Config) -> Iterator[Finding]:
+    """One convention covers the pooling of every head, and it is read from the box head's keys."""
+    poolers, architecture = framework_named(config.framework).poolers, opened.checkpoint.architecture
+    lines = []
+    for head in architecture.heads if architecture.neck == "fpn" else ():
+        for (key, default), (box_key, box_default) in zip(
+            poolers.get(head, {}).items(), poolers["box"].items(), strict=False
+        ):
+            own, boxes = config.get(key, default), config.get(box_key, box_default)
+            if own != boxes and UNKNOWN not in (own, boxes):
+                lines.append((key, f"{key} is {own!r}, and {box_key} is {boxes!r}"))
+    if lines:
+        yield Finding.warning(
+            "config-mismatch",
+            where=config.where(lines[0][0]),
+            message=f"{config.origin} pools otherwise for some heads than for boxes. weightport runs and "
+            "converts every head with the box head's pooling.",
+            evidence=tuple(line for _, line in lines),
+            remedy="If the model was trained so, expect its masks or keypoints to move slightly, and set "
+            "those keys again in a converted config. If not, make them alike.",
         )
 
 

@@ -68,7 +68,7 @@ class Opened:
     @property
     def inputs(self) -> list[Path]:
         """The files that were read, which no output may replace."""
-        configs = (Path(config.origin) for config in self.evidence.configs)
+        configs = (Path(file) for one in self.evidence.configs for file in (one.origin, *one.other_files))
         optional = (symbol_beside(self.file), self.evidence.match.table.path)
         return [self.file.path, *self.file.parts, *configs, *filter(None, optional)]
 

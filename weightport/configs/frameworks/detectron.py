@@ -57,6 +57,11 @@ _CHECKED = {
     "MRCNN.ROI_XFORM_RESOLUTION": 7,
     "KRCNN.NUM_KEYPOINTS": -1,
 }
+_POOLERS = {
+    "box": {"FAST_RCNN.ROI_XFORM_METHOD": "RoIPoolF", "FAST_RCNN.ROI_XFORM_SAMPLING_RATIO": 0},
+    "mask": {"MRCNN.ROI_XFORM_METHOD": "RoIAlign", "MRCNN.ROI_XFORM_SAMPLING_RATIO": 0},
+    "keypoint": {"KRCNN.ROI_XFORM_METHOD": "RoIAlign", "KRCNN.ROI_XFORM_SAMPLING_RATIO": 0},
+}
 
 
 def structure(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -205,5 +210,6 @@ FRAMEWORK = Framework(
     structure,
     recognises=lambda config: "MODEL.TYPE" in config.lines or "MODEL.CONV_BODY" in config.lines,
     checked=_CHECKED,
+    poolers=_POOLERS,
     obstacles=_obstacles,
 )

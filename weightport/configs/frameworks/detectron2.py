@@ -60,6 +60,13 @@ CHECKED = {
     "MODEL.ROI_KEYPOINT_HEAD.NUM_KEYPOINTS": 17,
     "MODEL.ROI_KEYPOINT_HEAD.POOLER_RESOLUTION": 14,
 }
+_POOLERS = {
+    head: {
+        f"MODEL.ROI_{head.upper()}_HEAD.POOLER_{key}": default
+        for key, default in (("TYPE", "ROIAlignV2"), ("SAMPLING_RATIO", 0))
+    }
+    for head in ("box", "mask", "keypoint")
+}
 
 
 def structure(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -174,6 +181,7 @@ FRAMEWORK = Framework(
     structure,
     recognises=_recognises,
     checked=CHECKED,
+    poolers=_POOLERS,
     facts=_facts,
     obstacles=_obstacles,
 )

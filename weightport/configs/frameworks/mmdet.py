@@ -20,6 +20,14 @@ _CHECKED = {
     "model.roi_head.bbox_head.reg_class_agnostic": False,
     "model.roi_head.bbox_roi_extractor.roi_layer.output_size": None,
     "model.roi_head.mask_head.num_classes": None,
+    "model.roi_head.mask_roi_extractor.roi_layer.output_size": 14,
+}
+_POOLERS = {
+    head: {
+        f"model.roi_head.{name}_roi_extractor.roi_layer.{key}": default
+        for key, default in (("type", "RoIAlign"), ("aligned", True), ("sampling_ratio", 0))
+    }
+    for head, name in (("box", "bbox"), ("mask", "mask"))
 }
 _VERSION_2_INPUT = {"mean": "mean", "std": "std", "to_rgb": "bgr_to_rgb"}
 
@@ -75,6 +83,7 @@ FRAMEWORK = Framework(
         or bool(config.absent_bases and config.origin.endswith(".py"))
     ),
     checked=_CHECKED,
+    poolers=_POOLERS,
     tidy=_tidy,
     facts=_facts,
     obstacles=_obstacles,

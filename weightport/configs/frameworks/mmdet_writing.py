@@ -41,6 +41,8 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
         reg_class_agnostic=anatomy.has_agnostic_boxes(checkpoint),
     )
     values["model.roi_head.bbox_roi_extractor.roi_layer.output_size"] = anatomy.box_resolution(checkpoint)
+    if architecture.neck == "fpn" and "mask" in architecture.heads:
+        values["model.roi_head.mask_roi_extractor.roi_layer.output_size"] = 14
     values |= _under(
         "model.rpn_head",
         in_channels=checkpoint.modules["rpn.conv1"].weight.shape[1],
