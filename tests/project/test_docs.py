@@ -103,7 +103,6 @@ def write_inputs(page, folder):
         run("convert", "r18.pth", "--mapping", "mynet.yaml", "--to", "mynet", "-o", "mine.npz")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in MANUAL if blocks(page, "(?:sh|python)")], ids=lambda page: page.name
 )
