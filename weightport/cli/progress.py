@@ -89,6 +89,7 @@ class ProgressDisplay:
         began, done_before = self._starts.setdefault(step.task, (now, step.done))
         if step.done >= step.total:
             del self._starts[step.task]
+            return
         if now - self._last_line < SECONDS_BETWEEN_LINES or step.done <= done_before:
             return
         self._last_line = now
