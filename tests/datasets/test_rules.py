@@ -66,6 +66,37 @@ def test_a_box_that_overhangs_is_clipped_and_rounding_is_not_reported(tmp_path):
     assert alarms(check_with(tmp_path, {"bbox": [-0.4, 100, 201, 40]})) == {}
 
 
+@pytest.mark.parametrize("blank", ["", "  ", None])
+def test_a_coco_class_without_a_name_is_reported_if_it_has_objects(tmp_path, blank):
+    document = coco_document()
+    document["categories"][1]["name"] = blank
+    document["categories"].append({"id": 7, "name": blank})
+    checked = check_dataset(scenes.coco(tmp_path, document))
+    assert checked.dataset.classes == ("cat", "2", "7")
+    assert alarms(checked) == {"unnamed-class": "warning"}
+    assert finding(checked, "unnamed-class").items == ("category 2 in instances.json",)
+
+
+@pytest.mark.parametrize("names", ["['', dog, '']", "{1: dog, 2: ' '}"])
+def test_a_yolo_class_without_a_name_is_reported_if_it_has_objects(tmp_path, names):
+    scenes.yolo(tmp_path)
+    write(tmp_path / "data.yaml", f"train: images/train\nnames: {names}\n")
+    checked = check_dataset(tmp_path)
+    assert checked.dataset.classes == ("0", "dog", "2")
+    assert alarms(checked) == {"unnamed-class": "warning"}
+    assert finding(checked, "unnamed-class").items == ("class 0 in data.yaml",)
+
+
+def test_a_blank_line_that_may_shift_the_class_names_is_reported(tmp_path):
+    scenes.yolo(tmp_path, config=None)
+    write(tmp_path / "classes.txt", "cat\n\ndog\n")
+    items = finding(check_dataset(tmp_path), "unnamed-class").items
+    assert items == ("line 2 of classes.txt: 'dog' is taken for class 1",)
+    for harmless in ("cat\ndog\n\n\n", "cat\n\ndog\n\nbird\n\n", "cat\n# big\ndog\n"):
+        write(tmp_path / "classes.txt", harmless)
+        assert alarms(check_dataset(tmp_path)) == {}
+
+
 def test_labels_made_on_larger_images_are_an_error(tmp_path):
     scenes.via(tmp_path)
     for name in SCENE:

@@ -103,6 +103,7 @@ def check(
         checked.apply(sources.annotation_source(annotations))
         checked.apply(sources.unreadable_annotations(annotations))
         checked.apply(sources.unknown_id(annotations))
+        checked.apply(sources.unnamed_class(annotations))
         checked.apply(sources.unlisted_image(annotations))
         checked.apply(classes.annotation_ids(checked.dataset))
         repeated = annotations.flaw_items("repeated-class")

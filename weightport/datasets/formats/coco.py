@@ -146,13 +146,19 @@ class _Reader:
         listed = self._list("categories") or [
             {"id": key} for key in {_key(entry.get("category_id", 1)) for entry in self.entries}
         ]
+        unnamed = any(not str(entry.get("name") or "").strip() for entry in self._list("categories"))
+        used = set(map(_key, self._column("category_id"))) if unnamed else set()
         for entry in listed:
             if self._is_heading(entry, listed):
                 continue
             if entry.get("id") is None:
                 raise UnreadableFile(self.path, f"has a category without an id: {quoted(entry)}")
             key = _key(entry["id"])
-            name = str(key if entry.get("name") in (None, "") else entry["name"])
+            name = "" if entry.get("name") is None else str(entry["name"])
+            if not name.strip():
+                name = str(key)
+                if key in used:
+                    self.flaws.append(Flaw("unnamed-class", f"category {key} in {self.name}"))
             if categories.setdefault(key, entry | {"name": name})["name"] != name:
                 raise UnreadableFile(
                     self.path, f"gives category id {key} to both {categories[key]['name']!r} and {name!r}"

@@ -169,7 +169,8 @@ def _with_listed_splits(pairs: list[_Pair], place: str, folder: Folder) -> list[
 
 
 def _read(pairs: list[_Pair], config: YoloConfig, name: str, folder: Folder) -> Source:
-    collector = Collector("YOLO", name, list(config.names or ()), flaws=list(config.flaws))
+    classes = [own or str(index) for index, own in enumerate(config.names or ())]
+    collector = Collector("YOLO", name, classes, flaws=list(config.flaws))
     lines: list[tuple[int, int, list[float]]] = []
     for pair in pairs:
         source = folder.relative(pair.labels) if pair.labels else name
@@ -193,9 +194,14 @@ def _read(pairs: list[_Pair], config: YoloConfig, name: str, folder: Folder) -> 
     for image, line, numbers in lines:
         with collector.reading(image, f"line {line}"):
             _add_object(collector, image, Place(f"line {line}"), numbers, config, point_size)
+    used = {int(numbers[0]) for _, _, numbers in lines}
     if config.names is None:
-        highest = max((int(numbers[0]) for _, _, numbers in lines), default=-1)
-        collector.classes = [str(index) for index in range(highest + 1)]
+        collector.classes = [str(index) for index in range(max(used, default=-1) + 1)]
+    collector.flaws += [
+        Flaw("unnamed-class", f"class {index} in {os.path.basename(config.path)}")
+        for index, own in enumerate(config.names or ())
+        if not own and index in used
+    ]
     result = collector.finish(first_class_id=0, as_written=True)
     return replace(result, dataset=replace(result.dataset, skeleton=skeleton))
 
@@ -241,7 +247,7 @@ def _add_object(
         known = f"{os.path.basename(config.path)} names 0 to {len(config.names) - 1}"
         collector.add_flaw("unknown-class", image, place, f"it is of class {index}, and {known}")
         return
-    name = config.names[index] if config.names else str(index)
+    name = collector.classes[index] if config.names else str(index)
     if names and len(rest) == len(names) * point_size:
         points = np.reshape(rest, (-1, point_size))
         flags = points[:, 2] if point_size == 3 else np.where(points.max(axis=1) > 0, 2.0, 0.0)

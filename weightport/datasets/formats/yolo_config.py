@@ -9,7 +9,7 @@ import yaml
 from weightport.datasets.keypoints import COCO_KEYPOINTS, Skeleton
 from weightport.datasets.reading.source import Flaw
 from weightport.datasets.reading.splits import split_called
-from weightport.datasets.reading.text import UnreadableFile, plain_name, read_lines, read_text
+from weightport.datasets.reading.text import UnreadableFile, blank_lines, plain_name, read_lines, read_text
 from weightport.images import visible_files
 
 MAX_CLASSES = 100_000
@@ -21,7 +21,7 @@ _LARGEST_YAML = 2**22
 class YoloConfig:
     """
     Attributes:
-        names: None where nothing names the classes.
+        names: None where nothing names the classes. One that was left out is empty.
         places: each split's image folders or lists of images.
         point_size: 2 or 3 numbers to a keypoint.
     """
@@ -67,8 +67,8 @@ def config_near(labels: str, top: str) -> YoloConfig:
             if config := read_data_yaml(os.path.join(labels, name)):
                 return config
         for path in (os.path.join(labels, name) for name in names if is_name_list(name)):
-            if classes := [line for _, line in read_lines(path)]:
-                return YoloConfig(path, _checked(classes, path))
+            if lines := read_lines(path):
+                return _listed(lines, path)
         if len(labels) <= len(top):
             return YoloConfig()
         labels = os.path.dirname(labels)
@@ -76,6 +76,19 @@ def config_near(labels: str, top: str) -> YoloConfig:
 
 def is_name_list(name: str) -> bool:
     return name.lower() in _NAME_LISTS or name.lower().endswith(".names")
+
+
+def _listed(lines: list[tuple[int, str]], path: str) -> YoloConfig:
+    """Some tools count a blank line as a class and some do not, so one among the names is reported."""
+    blanks, file = blank_lines(path), os.path.basename(path)
+    flaws = [
+        Flaw("blank-class-line", f"line {n - 1} of {file}: {name!r} is taken for class {index}")
+        for index, (n, name) in enumerate(lines)
+        if n - 1 in blanks
+    ]
+    if len(lines) > 2 and len(flaws) >= len(lines) - 1:  # double-spaced throughout
+        flaws = []
+    return YoloConfig(path, _checked([name for _, name in lines], path), flaws=flaws)
 
 
 def _located(written: str, stated_root: Any, home: str) -> str | None:
@@ -101,7 +114,7 @@ def _names(document: dict[str, Any], path: str) -> list[str] | None:
         if not all(key.isdecimal() and len(key) < 6 for key in names):
             raise UnreadableFile(path, "must number its `names` 0, 1, 2 and so on")
         by_index = dict(zip(map(int, names), _texts(list(names.values()), "names", path), strict=True))
-        names = [by_index.get(index, str(index)) for index in range(max(by_index, default=-1) + 1)]
+        names = [by_index.get(index, "") for index in range(max(by_index, default=-1) + 1)]
     if not names:
         return None
     names = _texts(names, "names", path)
@@ -113,7 +126,7 @@ def _names(document: dict[str, Any], path: str) -> list[str] | None:
 def _checked(names: list[str], path: str) -> list[str]:
     if len(names) > MAX_CLASSES:
         raise UnreadableFile(path, f"names more than {MAX_CLASSES:,} classes, which is the limit")
-    return [name.strip() or str(index) for index, name in enumerate(names)]
+    return [name.strip() for name in names]
 
 
 def _skeleton(document: dict[str, Any], path: str, flaws: list[Flaw]) -> tuple[Skeleton | None, int]:

@@ -27,6 +27,8 @@ FlawKind = Literal[
     "unknown-class",
     "repeated-image-id",
     "repeated-class",
+    "unnamed-class",
+    "blank-class-line",
     "keypoint-count",
     "stated-keypoint-count",
     "flip-order",

@@ -67,6 +67,11 @@ def read_lines(path: str | Path) -> list[tuple[int, str]]:
     return [(n, line) for n, line in enumerate(lines, 1) if line == "#" or line[:1] not in ("", "#")]
 
 
+def blank_lines(path: str | Path) -> set[int]:
+    """Their numbers, as `read_lines` counts."""
+    return {n for n, line in enumerate(_LINE_ENDS.split(read_text(path)), 1) if not line.strip()}
+
+
 def read_json(path: str | Path) -> Any:
     text = read_text(path)
     with suppress(ValueError, RecursionError):

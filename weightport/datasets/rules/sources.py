@@ -90,6 +90,34 @@ def unknown_id(annotations: Annotations) -> Iterator[Fault]:
     )
 
 
+@rule("unnamed-class")
+def unnamed_class(annotations: Annotations) -> Iterator[Fault]:
+    """A class that has objects has no name, or a list of class names has a blank line in it.
+
+    The class is called by its number. Classes are matched by name, across splits and against a detector's,
+    so it may be matched wrongly or not at all. A blank line in YOLO's `classes.txt` is not counted as a
+    class; if the labels do count it, every later class has the wrong name.
+    """
+    yield from _flawed(
+        annotations,
+        "unnamed-class",
+        "unnamed-class",
+        "warning",
+        "class",
+        "without a name will be called by number.",
+        "Name each class in the list.",
+    )
+    yield from _flawed(
+        annotations,
+        "blank-class-line",
+        "unnamed-class",
+        "warning",
+        "gap",
+        "in the list of class names will not count as a class.",
+        "Remove the line. If it stands for a class, write that class's name on it.",
+    )
+
+
 @rule("annotation-source")
 def annotation_source(annotations: Annotations) -> Iterator[Fault]:
     """Says which annotations were taken, where a folder offers a choice.
