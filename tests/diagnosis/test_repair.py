@@ -7,6 +7,7 @@ from PIL import Image
 import weightport
 from tests.support.cli import run
 from tests.support.networks import tiny_detector
+from tests.support.places import RESNET50
 from tests.support.trained import folded, saved, trained_arrays, without_statistics, write_photos
 from weightport.detector.new_heads import with_heads
 from weightport.model.modules import BatchNorm
@@ -68,6 +69,35 @@ def test_statistics_are_not_measured_on_an_input_known_to_be_wrong(tmp_path, pho
     with pytest.raises(weightport.ChecksFailed, match="--input imagenet"):
         weightport.repair(path, calib=photos, output=tmp_path / "out.pth", input="raw")
     assert list(tmp_path.iterdir()) == [path]
+
+
+def config_with_stride_in_1x1(path):
+    path.write_text(
+        "INPUT: {FORMAT: RGB}\n"
+        "MODEL:\n"
+        "  META_ARCHITECTURE: GeneralizedRCNN\n"
+        "  PIXEL_MEAN: [123.675, 116.28, 103.53]\n"
+        "  PIXEL_STD: [58.395, 57.12, 57.375]\n"
+        "  RESNETS: {STRIDE_IN_1X1: true}\n"
+    )
+    return path
+
+
+def test_statistics_are_not_measured_with_a_stride_known_to_be_wrong(tmp_path, photos):
+    path = saved(without_statistics(trained_arrays(RESNET50)), tmp_path / "broken.pth")
+    config, output = config_with_stride_in_1x1(tmp_path / "mine.yaml"), tmp_path / "out.pth"
+    with pytest.raises(weightport.ChecksFailed, match="STRIDE_IN_1X1") as stop:
+        weightport.repair(path, calib=photos, output=output, config=config, conventions={"stride_in": "3x3"})
+    assert [found.rule for found in stop.value.findings] == ["stride-placement"]
+    assert not output.exists()
+
+
+def test_a_stride_that_is_probably_wrong_is_reported(tmp_path, photos, monkeypatch):
+    monkeypatch.setattr("weightport.diagnosis.rebuilding._FEWEST_VIEWS", 1)
+    path = saved(without_statistics(trained_arrays(RESNET50)), tmp_path / "broken.pth")
+    config = config_with_stride_in_1x1(tmp_path / "mine.yaml")
+    result = weightport.repair(path, calib=photos, output=tmp_path / "out.pth", config=config)
+    assert ("stride-placement", "warning") in [(found.rule, found.severity) for found in result.findings]
 
 
 def test_a_norm_that_is_never_run_is_not_passed_off_as_repaired(tmp_path, photos):

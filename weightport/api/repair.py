@@ -100,8 +100,9 @@ def repair(
             "`weightport verify` shows what else may be wrong.",
             opened.file.source,
         )
+    doubts = [finding for finding in found.findings if norms and finding.rule in _MEASURING_CONDITIONS]
+    stop_on_errors(doubts)
     if norms:
-        stop_on_errors([finding for finding in found.findings if finding.rule in _MEASURING_CONDITIONS])
         mended = rebuilt(mended, norms, calibration, place, progress)
     after = probe(mended.only("backbone"), found.calibration.squares, place)
     # A few similar images look like a collapse too, so that symptom proves nothing here.
@@ -114,6 +115,7 @@ def repair(
         findings=(
             *as_warnings(opened.findings),
             *order_findings,
+            *doubts,
             *calibration_images(calibration),
             *saved.findings,
             *_estimate(given, norms, used),
