@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 from tests.support.networks import tiny_detector
 from tests.support.runs import QUICK, write_detector
-from weightport import ChecksFailed, finetune
+from weightport import ChecksFailed, WeightportError, finetune
 from weightport.model.tensors import Tensor
 from weightport.training.failures import is_stuck_high
 from weightport.training.history import History
@@ -65,6 +65,17 @@ def test_divergence_blames_the_rate_and_keeps_good_weights_and_the_batch(weights
     batch = json.loads((run / "failure/batch.json").read_text())
     assert (f"step {batch['step']}", len(batch["images"])) == (error.where, 2)
     assert (run / "failure/batch.jpg").exists()
+
+
+def test_resuming_a_diverged_run_cannot_replace_its_last_good_weights(weights, data, tmp_path):
+    run = tmp_path / "run"
+    failure_of(weights, data, run, lr=5.0, steps=40, warmup=10, save_every=1)
+    good = (run / "weights/last.safetensors").read_bytes()
+
+    with pytest.raises(WeightportError, match=r"start a new run from .*last\.safetensors"):
+        finetune(resume=run)
+
+    assert (run / "weights/last.safetensors").read_bytes() == good
 
 
 def test_a_ruinous_last_update_is_not_handed_over_as_a_result(weights, data, tmp_path):

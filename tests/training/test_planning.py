@@ -11,7 +11,7 @@ from weightport.datasets.keypoints import Skeleton
 from weightport.model.errors import WeightportError
 from weightport.model.modules import Affine, BatchNorm
 from weightport.model.tensors import Tensor
-from weightport.training.planning import batch_statistics, describe, learning_rate
+from weightport.training.planning import batch_statistics, describe, learning_rate, long_warmup
 from weightport.training.precision import choose_precision
 from weightport.training.settings import CHOICES, check_values
 
@@ -47,6 +47,18 @@ def test_every_step_has_a_rate_above_zero_and_none_above_the_peak(train, steps, 
     settings = settings_for(train, steps=steps, warmup=warmup)
 
     assert all(0 < settings.lr_at(step) <= settings.lr for step in range(steps))
+
+
+def test_a_warmup_longer_than_the_run_gets_a_warning(train):
+    assert [found.rule for found in long_warmup(settings_for(train, steps=300, warmup=1000))] == [
+        "long-warmup"
+    ]
+    assert not list(long_warmup(settings_for(train, steps=1)))
+
+
+def test_text_is_not_taken_for_a_switch():
+    with pytest.raises(WeightportError, match="--flip cannot be 'no'"):
+        check_values({"flip": "no"})
 
 
 def test_an_explicit_value_wins_and_each_value_says_where_it_came_from(train):

@@ -117,7 +117,7 @@ def learning_rate(settings: Settings) -> Iterator[Finding]:
     if ratio >= LR_TOO_HIGH:
         suits = round(settings.lr / recipe.lr_per_image)
         other_batch = f" It would suit a batch of {suits}." if suits <= recipe.linear_up_to else ""
-        verdict = f"{ratio:.3g} times the rule's {by_rule:g}, so the run may diverge.{other_batch}"
+        verdict = f"{ratio:,.0f} times the rule's {by_rule:g}, so the run may diverge.{other_batch}"
     elif ratio <= LR_TOO_LOW:
         verdict = f"1/{1 / ratio:.0f} of the rule's {by_rule:g}, so new layers will learn little."
     else:
@@ -128,6 +128,22 @@ def learning_rate(settings: Settings) -> Iterator[Finding]:
         message=f"--lr {settings.lr:g} for {settings.recipe} on {settings.batch_size} images is {verdict}",
         remedy=f"Leave --lr out, or use --recipe {settings.recipe} --lr {by_rule:g}.",
     )
+
+
+@rule("long-warmup")
+def long_warmup(settings: Settings) -> Iterator[Finding]:
+    """The warm-up is longer than the run, so the learning rate never reaches `--lr`.
+
+    It happens when a published warm-up of 500 or 1,000 steps is kept for a short run.
+    """
+    if settings.warmup > settings.steps:
+        yield Finding.warning(
+            "long-warmup",
+            where="--warmup",
+            message=f"--warmup {settings.warmup} is longer than the run's {counted(settings.steps, 'step')}, "
+            f"so the rate never reaches {settings.lr:g}.",
+            remedy="Leave --warmup out, or give more --steps.",
+        )
 
 
 @rule("batch-statistics")
@@ -215,6 +231,5 @@ def _flip(task: str, train: Dataset) -> Choice:
 
 def _val_every(steps: int, batch: int, val_images: int) -> Choice:
     # Scoring an image costs about half as much as training on one.
-    evaluations = min(max(steps * batch // (3 * val_images), 1), MOST_EVALUATIONS)
-    reason = f"{counted(evaluations, 'evaluation')}, to keep most of the time for training"
-    return math.ceil(steps / evaluations), reason
+    every = math.ceil(steps / min(max(steps * batch // (3 * val_images), 1), MOST_EVALUATIONS))
+    return every, f"{counted(math.ceil(steps / every), 'evaluation')}, to keep most of the time for training"

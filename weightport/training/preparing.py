@@ -20,7 +20,7 @@ from weightport.pipeline.opening import Opened, open_checkpoint
 from weightport.training import planning
 from weightport.training.job import Job, in_memory
 from weightport.training.precision import check_precision
-from weightport.training.run_folder import RunFolder, check_unused, create_run
+from weightport.training.run_folder import RunFolder, check_not_failed, check_unused, create_run
 from weightport.training.settings import Settings, Sources, Wishes, read_yaml, to_yaml
 from weightport.training.start import starting_weights
 from weightport.training.state import State, fingerprint, read_state
@@ -66,6 +66,7 @@ def new_run(
         *weight_findings,
         *data.findings,
         *planning.learning_rate(settings),
+        *planning.long_warmup(settings),
         *planning.batch_statistics(settings),
     ]
     stop_on_errors(findings)
@@ -85,6 +86,7 @@ def resumed_run(
     folder: RunFolder, *, device: torch.device, devices: int, progress: Progress
 ) -> Iterator[Prepared]:
     with folder.held():
+        check_not_failed(folder)
         sources, before = read_yaml(folder.settings)
         settings = replace(before, device=str(device), devices=devices)
         planning.check_batch(settings.batch_size, devices, settings.accumulate)

@@ -69,14 +69,27 @@ def check_unused(path: Path | None) -> None:
     if path is None or not path.exists():
         return
     if (path / SETTINGS_FILE).exists():
+        folder = RunFolder(path)
+        otherwise = "." if folder.failure.exists() else f", or continue it: {folder.resume_command}"
         raise WeightportError(
             f"{path} already holds a run, and runs are never overwritten.",
-            f"Choose another folder, or continue it: {RunFolder(path).resume_command}",
+            f"Choose another folder{otherwise}",
             str(path),
         )
     if not path.is_dir() or any(path.iterdir()):
         raise WeightportError(
             f"{path} already exists and is not an empty folder.", "Choose another folder with -o.", str(path)
+        )
+
+
+def check_not_failed(folder: RunFolder) -> None:
+    """Its state may hold ruined weights, which resuming would write over the last good ones."""
+    if folder.failure.exists():
+        start = f"from {folder.last}, which holds the last good weights" if folder.last.exists() else "afresh"
+        raise WeightportError(
+            f"{folder.path} stopped because its loss went wrong, and resuming would repeat that.",
+            f"Mend the cause, and start a new run {start}.",
+            str(folder.path),
         )
 
 

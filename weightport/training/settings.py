@@ -151,6 +151,8 @@ def check_values(values: Mapping[str, Any]) -> None:
             allowed = "a number above 0"
         elif name == "smallest_scale" and not (isinstance(value, int | float) and 0.1 <= value <= 1):
             allowed = "a share of the image size, from 0.1 to 1"
+        elif name in ("flip", "compile") and not isinstance(value, bool):
+            allowed = "True or False"
         else:
             continue
         raise WeightportError(f"{flag_of(name)} cannot be {value!r}.", f"Give {allowed}.", flag_of(name))
