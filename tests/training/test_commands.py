@@ -17,7 +17,7 @@ from tests.support.cli import rules_of, run, run_json
 from tests.support.networks import tiny_backbone, tiny_detector
 from tests.support.places import RESNET18, shared
 from tests.support.runs import KEYPOINTS, QUICK, write_dataset, write_detector
-from weightport import check_data, finetune
+from weightport import check_data, evaluate, finetune
 from weightport.datasets.demo_shapes import write_shapes
 from weightport.detector.network import Detector
 from weightport.pipeline.opening import open_checkpoint
@@ -112,6 +112,11 @@ class TestWithoutPlots:
             15,
         )
         assert (run(*command).exit_code, run(*command, "--force").exit_code) == (2, 0)
+
+    def test_evaluate_takes_a_size_from_numpy(self, weights, data, tmp_path):
+        result = evaluate(weights, data, image_size=np.int64(64), output=tmp_path)
+
+        assert json.loads(json.dumps(result.to_json()))["image_size"] == 64
 
     def test_evaluate_sends_a_backbone_to_finetune(self, data, tmp_path):
         result = run(

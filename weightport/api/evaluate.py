@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
+
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.loading import evaluation_data
 from weightport.detector.devices import choose_device
@@ -83,6 +85,8 @@ def evaluate(
         image_size: the short side; by default the checkpoint's own.
         seed: of the run whose held-out images `split="val"` means, where the dataset has no such split.
     """
+    if isinstance(image_size, np.integer):  # as in a sweep over sizes
+        image_size = int(image_size)
     check_values({"image_size": image_size, "seed": seed})
     chosen = choose_device(device)
     inputs = [Path(checkpoint), Path(data)]

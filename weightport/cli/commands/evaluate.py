@@ -6,6 +6,7 @@ from weightport.cli.metrics import show_metrics
 from weightport.cli.options import device_option, force_option, output_options, reading_options
 from weightport.cli.running import run
 from weightport.model.results import Progress
+from weightport.model.words import counted
 
 if TYPE_CHECKING:
     from weightport.api.evaluate import Evaluation
@@ -47,7 +48,7 @@ def _show(terminal: "Terminal", result: "Evaluation") -> None:
     terminal.findings(result.findings)
     terminal.not_checked(result.not_checked)
     which = "" if result.split == "all" else f" of the {result.split} split"
-    terminal.heading(f"{result.images} images{which}, at short side {result.image_size}")
+    terminal.heading(f"{counted(result.images, 'image')}{which}, at short side {result.image_size}")
     show_metrics(terminal, result.metrics, result.per_class)
     terminal.line()
     terminal.line(f"COCO results, curves and pictures: {result.folder}")
