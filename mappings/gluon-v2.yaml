@@ -1,5 +1,6 @@
 version: 1
 title: MXNet Gluon's pre-activation ResNet v2
+accepts: {body: [preact], neck: [none]}
 passes: [input-norm]
 leaves:
   conv: {weight: .weight, bias: .bias}

@@ -53,6 +53,7 @@ when:
     top.fc{i}: classifier.{3*i-3}
     classifier: classifier.6
 other_bodies:
+  maskrcnn-benchmark's names: ["*stem.conv1.weight"]
   VGG with batch norms: [features.41.running_mean]
   VGG19: [features.34.weight]
 other_heads:

@@ -6,20 +6,22 @@ transparent: [module, _orig_mod, _checkpoint_wrapped_module, _fsdp_wrapped_modul
 preferred: [state_dict_ema, model_ema, ema, ema_model, teacher, encoder_q, base_encoder]
 # mmengine keeps the averaged weights in state_dict, and the raw ones in ema_state_dict.
 avoided: [ema_state_dict, student, encoder_k, momentum_encoder]
+# Training state too, where such a key holds a single number.
+scores: [best*, "*loss*", "*acc*", "*score*", "*metric*", "*epoch*", "*step*", "iter*", lr]
 # For keys that no table reads. Patterns see the full path with a dot in front.
 ignore:
   training state:
     - "*.optim*.*"
     - "*.opt_state*"
+    - "*.state.[0-9#]*.*"  # an optimizer's, under any name
+    - "*.param_groups.*"
     - "*scheduler*"
-    - "*scaler*"
+    - "*[._]scaler*"
     - "*.trainer.*"
     - "*.message_hub.*"
     - "*.callbacks.*"
     - "*.loops.*"
     - "*rng*"
-    - "*.best_*"
-    - "*.epoch"
     - "*.global_step"
     - "*.loss"
     - "*.n_averaged"
@@ -27,7 +29,7 @@ ignore:
   self-supervised heads:
     - "*.queue"
     - "*.queue_ptr"
-    - "*.fc.[0-9].*"
+    - "*encoder*.fc.[0-9].*"
     - "*.projection_head.*"
     - "*.projector.*"
     - "*.prototypes.*"

@@ -14,6 +14,9 @@ _SECONDS_BETWEEN_FLUSHES = 0.005
 def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any work is done, an output that cannot or must not be written."""
     if not os.path.lexists(path):
+        nearest = next((parent for parent in path.parents if os.path.exists(parent)), Path())
+        if not nearest.is_dir():
+            raise WeightportError(f"{nearest} is not a folder.", "Choose another output.", str(path))
         return
     if path.is_dir():
         raise WeightportError(f"{path} is a folder.", "Give a file name for the output.", str(path))

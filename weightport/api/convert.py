@@ -1,5 +1,6 @@
 """`convert`: read, match, plan, apply, write."""
 
+import re
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -20,6 +21,7 @@ from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, silent
 from weightport.pipeline import saving
 from weightport.pipeline.config_check import check_config
+from weightport.pipeline.flags import against_flags
 from weightport.pipeline.layouts import (
     ONNX,
     Target,
@@ -30,7 +32,7 @@ from weightport.pipeline.layouts import (
 )
 from weightport.pipeline.opening import Opened, open_checkpoint
 from weightport.pipeline.planning import Difference, plan_conversion
-from weightport.pipeline.repacking import repack, repacked_tensors
+from weightport.pipeline.repacking import repack, repacked_tensors, repacking_notes
 from weightport.pipeline.shortfalls import shortfalls
 from weightport.rules.values import non_finite_weights
 from weightport.rules.weights import as_warnings, check_weights
@@ -95,12 +97,14 @@ def convert(
     plan = plan_conversion(source, target, fold_all_input=fold_input) if target else None
     outputs = _outputs(output, opened.file.source, target)
     saving.check_outputs(outputs, force=force, inputs=[*opened.inputs, *([Path(mapping)] if mapping else [])])
+    findings += saving.misleading_ending(outputs[0], target.container if target else ONNX)
+    audit = against_flags(reading) + [f"--mapping {quote(str(mapping))}"] * bool(writes_with_mapping)
 
     # Checking the values takes as long as the disk does, so the two overlap.
     with saving.writing(plan, outputs, {}) if plan and not dry_run else nullcontext():
         findings += _value_findings(opened)
         stop_on_errors(findings)
-        findings += shortfalls(plan, quote(opened.file.source), quote(str(outputs[0]))) if plan else []
+        findings += shortfalls(plan, quote(opened.file.source), quote(str(outputs[0])), audit) if plan else []
         _stop_if_failed(findings, strict)
     if not plan and not dry_run:
         findings += _export(source, outputs[0], progress)
@@ -110,6 +114,7 @@ def convert(
     return Conversion(
         findings=tuple(findings),
         source=opened.file.source,
+        notes=opened.file.notes,
         format=target.format if target else ONNX,
         outputs=outputs,
         written=not dry_run,
@@ -150,7 +155,8 @@ def _missing_statistics(opened: Opened) -> Iterator[Finding]:
             "no mean and variance. Nothing was written.",
             items=tuple(keys),
             remedy="If they are GroupNorms, add --set norm=group; if the statistics were folded in, "
-            f"--set norm=folded.\nIf they were lost: weightport repair {source} --calib PHOTOS -o OUT",
+            "--set norm=folded.\n"
+            f"If they were lost: weightport repair {opened.arguments} --calib PHOTOS -o OUT",
         )
 
 
@@ -181,6 +187,7 @@ def _keep_names(
     container, file = find_container(to), read_tensors(checkpoint)
     path = _output(output, file.source, "", extension_of(container))
     tensors, findings = repacked_tensors(file, container)
+    findings += saving.misleading_ending(path, container)
     # An optimizer's state or a best score may well be infinite, so this does not stop a plain copy.
     findings += [replace(found, severity="warning") for found in non_finite_weights(tensors.values())]
     _stop_if_failed(findings, strict)
@@ -191,6 +198,7 @@ def _keep_names(
     return Conversion(
         findings=tuple(findings),
         source=file.source,
+        notes=repacking_notes(file, container),
         format=container,
         outputs=(path,),
         written=not dry_run,
@@ -212,6 +220,7 @@ def _output(output: PathArgument | None, source: str, layout: str, extension: st
     """`<stem>.<layout>.<ext>`, in the current folder or the one given."""
     if output is not None and not saving.is_folder(output):
         return Path(output)
-    name = Path(source if source.startswith("hf://") else Path(source).absolute()).name
-    stem = without_suffixes(name.partition("@")[0])
+    is_hub = source.startswith("hf://")
+    place = Path(re.sub(r"@(refs/pr/)?[^/]*", "", source)) if is_hub else Path(source).absolute()
+    stem = without_suffixes(place.name)
     return Path(output or "") / (".".join(filter(None, (stem, layout))) + extension)

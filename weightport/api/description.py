@@ -13,12 +13,14 @@ class Description(Result):
     """
     Attributes:
         layout: None where no table read the file.
+        notes: what the reader passed over or did, a sentence each.
         components: tensors found and needed, for each component.
         dropped: how many tensors each rule left out.
         conventions: each with where it came from. `shown_conventions` are those that bear on this network.
     """
 
     source: str
+    notes: tuple[str, ...] = ()
     layout: str | None = None
     architecture: str | None = None
     components: Mapping[str, tuple[int, int]] = field(default_factory=dict)
@@ -28,6 +30,7 @@ class Description(Result):
 
     def json_fields(self) -> dict[str, Any]:
         return {
+            "notes": self.notes,
             "layout": self.layout,
             "architecture": self.architecture,
             "components": {

@@ -44,7 +44,6 @@ class Inspection(Description):
     container: str
     tensors: int
     parameters: int
-    notes: tuple[str, ...]
     closest_layout: str | None = None
     wrapper: str = ""
     networks: tuple[str, ...] = ()
@@ -59,7 +58,6 @@ class Inspection(Description):
             "container": self.container,
             "tensors": self.tensors,
             "parameters": self.parameters,
-            "notes": self.notes,
             **super().json_fields(),
             "closest_layout": self.closest_layout,
             "wrapper": self.wrapper,
@@ -149,7 +147,7 @@ def _unknown(
     Its tensors can still be listed with `inspect --keys`, and moved to another container with
     `convert --keep-names`. Where a layout reads some of the keys, the finding lists those that it leaves.
     """
-    weights = {path: tensor for path, tensor in file.tensors.items() if not wrapper_rule(path)}
+    weights = {path: tensor for path, tensor in file.tensors.items() if not wrapper_rule(path, tensor)}
     unread = [
         t.key for p, t in weights.items() if closest and p not in closest.slots and p not in closest.dropped
     ]

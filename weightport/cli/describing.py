@@ -17,9 +17,8 @@ _SOURCES = {
 def tensor_summary(
     components: Mapping[str, tuple[int, int]], dropped: Mapping[str, int]
 ) -> list[tuple[str, str]]:
-    rows = [
-        ("tensors", ", ".join(f"{name} {found}/{needed}" for name, (found, needed) in components.items()))
-    ]
+    counts = ", ".join(f"{name} {found}/{needed}" for name, (found, needed) in components.items())
+    rows = [("tensors", counts.removeprefix("tensors "))]
     if dropped:
         rows.append(("", ", ".join(f"{reason} dropped ({count})" for reason, count in dropped.items())))
     return rows

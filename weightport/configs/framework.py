@@ -57,6 +57,7 @@ class Framework:
         facts: conventions that the config shows other than through settings.
         blocks: the blocks per stage that the config states.
         line: a setting, as the user would type it.
+        is_ours_only: only weightport writes such configs, so a file without its record is something else.
         stock_model: where the framework's own model comes from, if it takes the weights but not the config.
     """
 
@@ -74,6 +75,7 @@ class Framework:
     blocks: Callable[[Config], Any] = lambda config: None
     line: Callable[[str, Any], str] = lambda key, value: f"{key}: {value}"
     model_folder: bool = False
+    is_ours_only: bool = False
     stock_model: str = ""
 
     def paths(self, weights: Path) -> list[Path]:

@@ -29,6 +29,7 @@ class Contents:
     notes: list[str] = field(default_factory=list)
     graph: list[Operation] = field(default_factory=list)
     parts: dict[Path, int] = field(default_factory=dict)  # its shards and data files, with their sizes
+    unread: list[str] = field(default_factory=list)  # the `passed_over` of a TensorFile
 
     def add(self, owner: str, tensor: Tensor) -> None:
         """Add a tensor of a container without nesting, in which a name can stand only once."""
@@ -37,7 +38,8 @@ class Contents:
         refusals.check_count(owner, len(self.tensors) + 1)
         self.tensors[tensor.key] = tensor
 
-    def passed_over(self, what: str, names: list[str]) -> None:
+    def passed_over(self, what: str, names: list[str], *, may_be_weights: bool = True) -> None:
+        self.unread += names if may_be_weights else []
         if names:
             more = f" and {len(names) - 3} more" if len(names) > 3 else ""
             self.notes.append(f"Passed over {what}: {', '.join(names[:3])}{more}.")

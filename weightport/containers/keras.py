@@ -99,7 +99,8 @@ def _variable_path(layer: str, weight: str, is_nested: bool) -> str:
 
 
 def _note_the_rest(contents: Contents, paths: list[str]) -> None:
-    contents.passed_over("the optimizer's state", [path for path in paths if path.startswith("optimizer")])
+    optimizers = [path for path in paths if path.startswith("optimizer")]
+    contents.passed_over("the optimizer's state", optimizers, may_be_weights=False)
     contents.passed_over("what no layer owns", [path for path in paths if not path.startswith("optimizer")])
 
 

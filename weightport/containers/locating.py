@@ -63,6 +63,7 @@ def locate(typed: str) -> Path:
     if typed and os.path.isdir(path):
         if os.path.isfile(path / "variables" / "variables.index"):  # a SavedModel
             return path / "variables" / "variables.index"
+        _refuse_run_folder(typed, path)
         try:
             path /= choose_weights(typed, os.listdir(path))
         except OSError as error:
@@ -81,6 +82,16 @@ def locate(typed: str) -> Path:
     if not os.path.isfile(path):
         raise _absent(typed, path)
     return path
+
+
+def _refuse_run_folder(typed: str, folder: Path) -> None:
+    """The only file at the top of a run's folder that is named like weights holds its optimizer's state."""
+    saved = (f"weights/{name}.safetensors" for name in ("best", "last"))
+    weights = next((name for name in saved if os.path.isfile(folder / name)), None)
+    if weights and os.path.isfile(folder / "args.yaml"):
+        raise WeightportError(
+            f"{typed} is the folder of a fine-tuning run.", f"Name its weights: {Path(typed, weights)}", typed
+        )
 
 
 def _absent(typed: str, path: Path) -> WeightportError:

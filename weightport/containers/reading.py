@@ -67,6 +67,7 @@ def read_tensors(source: PathArgument) -> TensorFile:
         conventions=contents.conventions,
         notes=tuple(contents.notes),
         graph=tuple(contents.graph),
+        passed_over=tuple(contents.unread),
     )
 
 
@@ -112,6 +113,9 @@ def _read_zip(file: Source, path: Path) -> Contents:
         from weightport.containers.numpy_files import read_npz
 
         return read_npz(archive)
+    if any(name.endswith("/archive_format") for name in archive.entries):
+        remedy = "Load it with torch.export.load, and save its state_dict with torch.save."
+        raise refusals.unsupported(file.name, "is a torch.export archive", remedy)
     raise strangers.archive_of(file.name, "zip", archive.entries, "unzip")
 
 
@@ -138,6 +142,7 @@ def _read_shards(index: Source, find_shard: Callable[[str], Path]) -> Contents:
         whole.container = shard.container
         whole.metadata |= shard.metadata
         whole.notes += shard.notes
+        whole.unread += shard.unread
         for tensor in shard.tensors.values():
             whole.add(index.name, tensor)
     for key, home in homes.items():

@@ -74,6 +74,7 @@ class TensorFile:
         beside: the config files that belong to this checkpoint.
         conventions: those that the file itself proves, such as a graph's eps, by field of `Conventions`.
         notes: what the reader passed over or did, a sentence each.
+        passed_over: the names of values that may be weights, and that could not be read as tensors.
         graph: the operations in computing order, where the container stores them.
     """
 
@@ -87,3 +88,4 @@ class TensorFile:
     notes: tuple[str, ...] = ()
     graph: tuple[Operation, ...] = ()
     parts: tuple[Path, ...] = ()
+    passed_over: tuple[str, ...] = ()

@@ -55,9 +55,9 @@ def account(
         dropped |= {path: f"the network {other.name}" for path in paths if path not in mapped}
     unread = []
     blocks = _block_prefixes(mapped)
-    for path in file.tensors:
+    for path, tensor in file.tensors.items():
         if path not in mapped and path not in dropped:
-            if reason := wrapper_rule(path):
+            if reason := wrapper_rule(path, tensor):
                 dropped[path] = reason
             elif only is not None and (path in match.slots or not path.startswith(blocks)):
                 dropped[path] = "all but the backbone"
@@ -76,7 +76,7 @@ def _block_prefixes(mapped: Mapping[str, str]) -> tuple[str, ...]:
 
 
 @rule("missing-tensors")
-def missing_tensors(source: str, traits: Traits, accounting: Accounting) -> Iterator[Finding]:
+def missing_tensors(source: str, arguments: str, traits: Traits, accounting: Accounting) -> Iterator[Finding]:
     """The file lacks tensors that its network needs.
 
     Most frameworks load such a file with a line in the log, and leave those layers random. A stage that
@@ -88,9 +88,11 @@ def missing_tensors(source: str, traits: Traits, accounting: Accounting) -> Iter
         return
     what = ("VGG" if "vgg" in traits else "ResNet") + " detector" * ("detector" in traits)
     more = f" and {counted(len(keys) - 1, 'other tensor')} are" if len(keys) > 1 else " is"
-    remedy = f"To see how each key was read: weightport inspect {quote(source)} --keys"
+    remedy = f"To see how each key was read: weightport inspect {arguments} --keys"
     if "backbone" not in accounting.missing.values():
         remedy += "\nThe backbone is whole: convert with --only backbone to take it alone."
+    elif accounting.unread:
+        remedy += "\nIf this is another network, --keep-names still moves it between containers."
     yield Finding.error(
         "missing-tensors",
         where=keys[0],
@@ -111,11 +113,15 @@ def unread_tensors(file: TensorFile, layout: str, accounting: Accounting) -> Ite
     inside the backbone, the network computes something that the converted one will not.
     """
     if unread := accounting.unread:
+        # Outside the network's own dictionary a key alone, such as `weight`, does not say where it is.
+        home = next((path.removesuffix(file.tensors[path].key) for path in accounting.mapped), "")
+        keys = {path: file.tensors[path].key for path in unread}
+        shown = {path: key if file.graph or path == home + key else path for path, key in keys.items()}
         yield Finding.warning(
             "unread-tensors",
-            where=file.tensors[unread[0]].key,
+            where=shown[unread[0]],
             message=f"The {layout} table does not read {counted(len(unread), 'tensor')} of {file.source}.",
-            items=tuple(f"{file.tensors[path].key} {file.tensors[path].shape}" for path in unread),
+            items=tuple(f"{shown[path]} {file.tensors[path].shape}" for path in unread),
             remedy="If the network needs them, describe it in your own table and pass --mapping.",
         )
 

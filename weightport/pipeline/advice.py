@@ -1,7 +1,6 @@
 """How to put a convention right, in the user's own terms: a flag, config lines, or a conversion."""
 
-from collections.abc import Mapping
-from shlex import quote
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from weightport.configs.config import Config
@@ -39,26 +38,32 @@ def config_lines(
     return lines, beyond
 
 
-def advice(evidence: Evidence, current: Conventions, values: Mapping[str, Any]) -> str:
-    flags = flags_for(values)
-    text = f"Tell weightport: {flags}"
+def advice(evidence: Evidence, arguments: str, current: Conventions, values: Mapping[str, Any]) -> str:
+    """`arguments` name the file in a command."""
+    text = f"Tell weightport: {flags_for(values)}"
     config = evidence.given or evidence.beside
     table = evidence.table_of(config) if config else evidence.match.table
     if table.config not in USER_FRAMEWORKS and not (config and config.stamp):
         return text
-    framework = framework_named(table.config)
-    base = Conventions().updated(evidence.values_of(config)) if config and config.stamp is None else current
-    wanted = with_flags(current, values)
-    base = current.updated({name: getattr(base, name) for name in values})
-    lines, beyond = config_lines(evidence, config, table, base, wanted)
+    title, wanted = framework_named(table.config).title, with_flags(current, values)
+    running = table.facts(evidence.traits).defaults.updated(evidence.values_of(config)) if config else current
+    running = current.updated({name: getattr(running, name) for name in values})
+    lines, beyond = config_lines(evidence, config, table, running, wanted)
+    output = f"fixed{extension_of(native_container(table) or 'safetensors')}"
+    again = (
+        f"so convert again:\n  weightport convert {arguments} {flags_for({**evidence.stated, **values})} "
+        f"--to {table.format or table.name} -o {output}"
+    )
     if beyond:
-        output = f"fixed{extension_of(native_container(table) or 'safetensors')}"
-        source, format = quote(evidence.file.source), table.format or table.name
-        return (
-            f"{text}\n{framework.title} has no setting for the {' or the '.join(beyond)}, so convert again:\n"
-            f"  weightport convert {source} {flags} --to {format} -o {output}"
-        )
-    if lines:
-        place = config.origin if config else f"your {framework.title} config"
-        return "\n  ".join([f"{text}\nIn {place}, set:", *lines])
-    return text
+        return f"{text}\n{title} has no setting for the {' or the '.join(beyond)}, {again}"
+    place = f"In {config.origin}" if config else f"In your {title} config"
+    if _is_recorded_otherwise(evidence, wanted, values):  # the record would be held against a mended config
+        text += f"\n{evidence.file.source} records the old values, {again}"
+        place = f"Or, for {title} alone: {place}"
+    return "\n  ".join([f"{text}\n{place}, set:", *lines]) if lines else text
+
+
+def _is_recorded_otherwise(evidence: Evidence, wanted: Conventions, names: Iterable[str]) -> bool:
+    stamp = evidence.stamp if evidence.given else evidence.embedded_stamp
+    recorded = wanted.updated(stamp.conventions if stamp else {})
+    return not all(same_value(value_of(recorded, n), value_of(wanted, n)) for n in names if n != "range")

@@ -3,10 +3,15 @@
 from collections.abc import Iterator
 from shlex import quote
 
+import numpy as np
+
+from weightport.containers.reading import read_tensors
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
 from weightport.model.findings import Finding, rule
+from weightport.model.tensors import TensorFile
 from weightport.pipeline.evidence import Evidence
+from weightport.pipeline.layouts import ENDINGS, extension_of
 from weightport.pipeline.stamps import fingerprint
 from weightport.tables.assembling import Assembly
 from weightport.tables.holes import short_heads
@@ -28,13 +33,31 @@ def _stale_config(evidence: Evidence) -> Iterator[Finding]:
     and stride placement may belong to the old weights.
     """
     stamp, config = evidence.beside_stamp, evidence.beside
-    if config and stamp and stamp.sha256 and stamp.sha256 != fingerprint(evidence.file.path):
+    if not (config and stamp and stamp.sha256):
+        return
+    actual = fingerprint(evidence.file.path)
+    if actual != stamp.sha256 and not _is_copy(evidence.file, stamp.sha256):
         yield Finding.warning(
             "stale-config",
             where=config.origin,
             message=f"{config.origin} was written for other weights than {evidence.file.source} holds.",
-            remedy="Convert again with --force. If the config is right, remove its `weightport` line.",
+            remedy="Convert again with --force. If the config is right for these weights too, change the "
+            f"sha256 in its `weightport` line to {actual}.",
         )
+
+
+def _is_copy(file: TensorFile, sha256: str) -> bool:
+    """Whether it holds just the tensors of the file with that hash beside it, as `--keep-names` leaves it."""
+    siblings = (file.path.with_suffix(extension_of(container)) for container in ENDINGS.values())
+    original = next(
+        (p for p in siblings if p != file.path and p.is_file() and fingerprint(p) == sha256), None
+    )
+    if original is None:
+        return False
+    ours, theirs = ({t.key: t for t in one.tensors.values()} for one in (file, read_tensors(original)))
+    return ours.keys() == theirs.keys() and all(
+        np.array_equal(ours[key].float64().ravel(), theirs[key].float64().ravel()) for key in ours
+    )
 
 
 def _short_heads(evidence: Evidence, assembly: Assembly) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """Conventions as the user states them, and the flags that would state others."""
 
 from collections.abc import Mapping
+from shlex import quote
 from typing import Any
 
 from weightport.model.convention_values import as_text, convention_value, same_value
@@ -47,6 +48,18 @@ def _mixes_scales(given: InputConvention, *, complete: bool) -> bool:
     """With all three stated, any numbers are meant. Otherwise some are left over from the file's default."""
     mean, std = max(map(abs, given.pixel_mean)), max(given.pixel_std)
     return not complete and (mean > 255 or std > 255 or 0 < mean < 2 or std < 1)
+
+
+def file_flags(reading: Reading, prefix: str = "--") -> list[str]:
+    """Those that decide which tensors are read and how, for a suggested command that opens the file again."""
+    given = {"from": reading.get("layout")} | {n: reading.get(n) for n in ("network", "mapping", "config")}
+    return [f"{prefix}{flag} {quote(str(value))}" for flag, value in given.items() if value]
+
+
+def against_flags(reading: Reading) -> list[str]:
+    """The same reading, as `verify` takes it for its source."""
+    stated = (f"--against-set {name}={as_text(value)}" for name, value in stated_conventions(reading).items())
+    return [*file_flags(reading, "--against-"), *stated]
 
 
 def flags_for(values: Mapping[str, Any]) -> str:

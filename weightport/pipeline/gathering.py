@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from weightport.configs.config import Config
-from weightport.configs.framework import STAMP_KEY, USER_FRAMEWORKS, framework_named
+from weightport.configs.framework import STAMP_COMMENT, STAMP_KEY, USER_FRAMEWORKS, framework_named
 from weightport.configs.reading import parse_config, read_config, recognised
+from weightport.documents import read_text
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.tensors import TensorFile
@@ -48,11 +49,20 @@ def config_beside(file: TensorFile, table: Table) -> Config | None:
     extensions = {framework.extension, framework.extension.replace(".yaml", ".yml")}
     own = [path for path in framework.paths(file.path) if path.is_file() and path.stem == file.path.stem]
     paths = own or sorted(path for path in file.beside if path.suffix in extensions)
+    if framework.is_ours_only:
+        paths = [path for path in paths if _bears_stamp(path)]
     config = read_config(paths, [name]) if paths else None
     if config is None or not config.framework:
         return None
     is_for_another = config.stamp and Stamp.parse(config.stamp, config.origin).layout != table.name
     return None if is_for_another else config
+
+
+def _bears_stamp(path: Path) -> bool:
+    try:
+        return STAMP_COMMENT in read_text(path)
+    except WeightportError:
+        return True  # reading it as a config will say what is wrong
 
 
 def gather(

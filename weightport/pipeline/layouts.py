@@ -78,6 +78,11 @@ def find_target(format: str, layouts: dict[str, Table]) -> Target:
             f"The table {format} names no container.",
             f"Name one in FORMAT, such as --to {format}-safetensors.",
         )
+    if format in ENDINGS:
+        raise WeightportError(
+            f"{format} names a container, and no layout.",
+            f"Write --to LAYOUT-{format}, such as torchvision-{format}, or add --keep-names.",
+        )
     formats = [table.format or table.name for table in layouts.values() if native_container(table)]
     raise WeightportError(f"There is no format named {format}.", did_you_mean(format, [*formats, ONNX]))
 

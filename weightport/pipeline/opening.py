@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from weightport.configs.config import Config
@@ -19,7 +20,7 @@ from weightport.pipeline import refusals
 from weightport.pipeline.advice import advice
 from weightport.pipeline.cautions import cautions
 from weightport.pipeline.evidence import Evidence
-from weightport.pipeline.flags import stated_conventions
+from weightport.pipeline.flags import file_flags, stated_conventions
 from weightport.pipeline.gathering import gather, given_config, signs_of
 from weightport.pipeline.layouts import available_layouts, layout_named, own_format
 from weightport.pipeline.missing import missing_keys
@@ -39,6 +40,7 @@ class Opened:
         complete: nothing is missing or misshapen, so the network can be built.
         wrapper: what stands before the layout's own names in the file.
         networks: the names of all the networks in the file.
+        arguments: the file, with the flags that chose what to read of it, for a suggested command.
     """
 
     checkpoint: Checkpoint
@@ -48,6 +50,7 @@ class Opened:
     complete: bool
     wrapper: str
     networks: tuple[str, ...]
+    arguments: str
 
     @property
     def file(self) -> TensorFile:
@@ -74,7 +77,7 @@ class Opened:
 
     def advice(self, **conventions: Any) -> str:
         """The flag, and the config lines or the conversion, that give the conventions these values."""
-        return advice(self.evidence, self.checkpoint.conventions, conventions)
+        return advice(self.evidence, self.arguments, self.checkpoint.conventions, conventions)
 
 
 def open_checkpoint(
@@ -114,9 +117,10 @@ def open_tensors(file: TensorFile, reading: Reading, *, only_backbone: bool = Fa
 
     others = [other for other in networks if other is not network]
     accounting = accounts.account(file, match, others, missing, kept if only_backbone else None)
+    arguments = " ".join([quote(file.source), *file_flags(reading)])
     findings += [
         *unusable,
-        *accounts.missing_tensors(file.source, evidence.traits, accounting),
+        *accounts.missing_tensors(file.source, arguments, evidence.traits, accounting),
         *accounts.misshapen_tensors(file.source, problems),
         *accounts.unread_tensors(file, match.table.name, accounting),
         *accounts.ambiguous_layout(file.source, network),
@@ -131,6 +135,7 @@ def open_tensors(file: TensorFile, reading: Reading, *, only_backbone: bool = Fa
         is_complete,
         _wrapper(match),
         tuple(other.name for other in networks),
+        arguments,
     )
 
 

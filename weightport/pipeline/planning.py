@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from weightport.configs.framework import framework_named
-from weightport.configs.settings import can_spell, value_of, write_settings
+from weightport.configs.settings import can_spell, spell, value_of, write_settings
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.convention_values import as_text, same_value
@@ -125,8 +125,10 @@ class _Planner:
         return can_spell(self.facts.settings.get(name), value, pyramid=self.pyramid)
 
     def _configured(self, name: str) -> None:
-        value = as_text(value_of(self.checkpoint.conventions, name))
-        self._record(name, "configured", f"{value}, in {self.facts.settings[name].keys[0]}")
+        value, setting = value_of(self.checkpoint.conventions, name), self.facts.settings[name]
+        if setting.spelling == "unit":
+            value = spell(setting, value, pyramid=self.pyramid)
+        self._record(name, "configured", f"{as_text(value)}, in {setting.keys[0]}")
 
     def _biases(self) -> None:
         patterns = self.facts.storage.get("biased", ())

@@ -21,7 +21,7 @@ class UnknownNetwork(WeightportError):
 
 
 def no_network(file: TensorFile, tables: list[Table]) -> UnknownNetwork:
-    keys = ", ".join(tensor.key for tensor in list(file.tensors.values())[:3])
+    keys = ", ".join(list(file.tensors)[:3])
     which = f"the {tables[0].name} table" if len(tables) == 1 else "any table"
     return UnknownNetwork(
         f"{file.source} holds no ResNet or VGG16 under the names of {which}. Its first keys: {keys}.",

@@ -8,17 +8,30 @@ from weightport.containers.writing import stored_dtype, write_tensors
 from weightport.files import flushing, replacing
 from weightport.model.findings import Finding, rule
 from weightport.model.tensors import Tensor, TensorFile
+from weightport.model.words import counted
 from weightport.tables.networks import TRAINING_STATE, wrapper_rule
 
 
 def repacked_tensors(file: TensorFile, container: str) -> tuple[dict[str, Tensor], list[Finding]]:
     """A training checkpoint gives its one state dict, under that dictionary's keys. Else all is kept."""
-    roots = {path.removesuffix(tensor.key): path for path, tensor in file.tensors.items()}
-    weights = [root for root, path in roots.items() if not root or wrapper_rule(path) != TRAINING_STATE]
     tensors = dict(file.tensors)
-    if len(weights) == 1:
-        tensors = {t.key: t for path, t in file.tensors.items() if path == weights[0] + t.key}
-    return tensors, list(_widened(tensors, container))
+    roots = {p.removesuffix(t.key) for p, t in tensors.items() if wrapper_rule(p, t) != TRAINING_STATE}
+    if len(roots) == 1:
+        root = roots.pop()
+        tensors = {t.key: t for path, t in tensors.items() if path == root + t.key}
+    return tensors, [*_left_out(file), *_widened(tensors, container)]
+
+
+def _left_out(file: TensorFile) -> Iterator[Finding]:
+    if names := file.passed_over:
+        yield Finding.warning(
+            "unread-tensors",
+            where=names[0],
+            message=f"The copy lacks {counted(len(names), 'value')} of {file.source} that weightport does "
+            "not read, such as sparse or quantised tensors.",
+            items=names,
+            remedy="If they are weights, save them as dense numeric tensors in their own framework.",
+        )
 
 
 @rule("widened-tensors")
@@ -33,6 +46,13 @@ def _widened(tensors: Mapping[str, Tensor], container: str) -> Iterator[Finding]
     if keys := [key for key, tensor in tensors.items() if container == "mxnet" and not tensor.shape]:
         message = f"MXNet has no scalars, so {len(keys)} tensors are stored with shape (1,)."
         yield Finding.note("widened-tensors", where=keys[0], message=message, items=tuple(keys))
+
+
+def repacking_notes(file: TensorFile, container: str) -> tuple[str, ...]:
+    if STAMP_KEY in file.metadata and container not in ("safetensors", "keras-h5"):
+        lost = "The copy has no room for its conventions. Keep the config beside it, under the same stem."
+        return (*file.notes, lost)
+    return file.notes
 
 
 def repack(file: TensorFile, tensors: Mapping[str, Tensor], container: str, path: Path) -> None:

@@ -16,7 +16,7 @@ from weightport.containers.writing import write_tensors
 from weightport.files import check_output, flushing, replacing
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError, stop_on_errors
-from weightport.model.findings import Finding
+from weightport.model.findings import Finding, rule
 from weightport.model.reading import PathArgument
 from weightport.pipeline.layouts import Target, available_layouts, find_target
 from weightport.pipeline.planning import CANONICAL, Plan, plan_conversion
@@ -25,6 +25,19 @@ from weightport.pipeline.stamps import Stamp, fingerprint
 from weightport.tables.table import traits_of
 
 _NESTING_CONTAINERS = ("torch", "torch-legacy", "pickle", "pickle-py3")
+# Endings by which loaders choose a reader.
+_ENDINGS = {
+    "safetensors": (".safetensors",),
+    "torch": (".pth", ".pt"),
+    "torch-legacy": (".pth", ".pt"),
+    "pickle": (".pkl",),
+    "pickle-py3": (".pkl",),
+    "npz": (".npz",),
+    "mxnet": (".params",),
+    "keras-h5": (".h5", ".hdf5"),
+    "keras": (".keras", ".weights.h5"),
+    "onnx": (".onnx",),
+}
 
 
 class Saved(NamedTuple):
@@ -74,6 +87,24 @@ def output_paths(target: Target, path: PathArgument) -> tuple[Path, ...]:
             str(weights),
         )
     return outputs
+
+
+@rule("misleading-ending")
+def misleading_ending(path: Path, container: str) -> Iterator[Finding]:
+    """The output's name ends as another container's does. The ending never changes what is written.
+
+    weightport tells files apart by content, but Detectron2, tensorpack, Keras and timm choose their reader by
+    the ending, and will fail on this file.
+    """
+    fitting = [ending for endings in _ENDINGS.values() for ending in endings if path.name.endswith(ending)]
+    own, found = _ENDINGS[container], max(fitting, key=len, default=None)
+    if found and found not in own:
+        yield Finding.warning(
+            "misleading-ending",
+            where=str(path),
+            message=f"{path} is written as a {own[0]} file, and loaders that go by its name will misread it.",
+            remedy=f"End the name in a plain {own[0]}. The container is chosen with --to.",
+        )
 
 
 def check_outputs(outputs: Iterable[Path], *, force: bool, inputs: Iterable[Path]) -> None:

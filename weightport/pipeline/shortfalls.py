@@ -1,6 +1,6 @@
 """Where the result of a plan will not compute what its source did."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from weightport.configs.framework import framework_named
@@ -12,9 +12,9 @@ from weightport.rules.values import non_finite_weights
 _SLIGHT = ("resize", "size_rounding", "delta_cap", "proposal_min_size", "max_size", "keypoint_upsampling")
 
 
-def shortfalls(plan: Plan, source: str, output: str) -> list[Finding]:
-    """`source` and `output` are quoted for a shell."""
-    return [*_spoilt(plan), *_other_stride(plan, output), *_not_expressible(plan, source, output)]
+def shortfalls(plan: Plan, source: str, output: str, flags: Sequence[str] = ()) -> list[Finding]:
+    """`source` and `output` are quoted for a shell. With `flags`, `verify` reads both as they were meant."""
+    return [*_spoilt(plan), *_other_stride(plan, output), *_not_expressible(plan, source, output, flags)]
 
 
 def _spoilt(plan: Plan) -> Iterator[Finding]:
@@ -41,7 +41,7 @@ def _other_stride(plan: Plan, output: str) -> Iterator[Finding]:
 
 
 @rule("not-expressible")
-def _not_expressible(plan: Plan, source: str, output: str) -> Iterator[Finding]:
+def _not_expressible(plan: Plan, source: str, output: str, flags: Sequence[str]) -> Iterator[Finding]:
     """The target computes something otherwise than the source did, and has no setting for it.
 
     The weights are written, and will give somewhat different results there. Differences in resizing are a
@@ -58,5 +58,7 @@ def _not_expressible(plan: Plan, source: str, output: str) -> Iterator[Finding]:
             message=f"{plan.target.format} cannot reproduce {source} exactly: "
             f"{', '.join(d.name for d in lost)}.",
             items=tuple(f"{difference.name}: {difference.detail}" for difference in lost),
-            remedy=f"To measure the effect: weightport verify {output} --against {source}",
+            remedy=" ".join(
+                ["To measure the effect: weightport verify", output, "--against", source, *flags]
+            ),
         )

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from weightport.model.errors import WeightportError
-from weightport.model.tensors import TensorFile
+from weightport.model.tensors import Tensor, TensorFile
 from weightport.tables.loading import builtin_document
 from weightport.tables.matching import COUNTERS, Match, find_prefixes, first_rule, glob_matcher, match_table
 from weightport.tables.table import Table
@@ -18,6 +18,7 @@ class Wrappers(NamedTuple):
     transparent: tuple[str, ...]
     preferred: tuple[str, ...]
     avoided: tuple[str, ...]
+    scores: tuple[str, ...]
     ignore: dict[str, tuple[str, ...]]
 
 
@@ -25,9 +26,8 @@ class Wrappers(NamedTuple):
 def wrappers() -> Wrappers:
     parts = builtin_document("wrappers").entries()
     ignore = {rule: entry.texts() for rule, entry in parts["ignore"].entries().items()}
-    return Wrappers(
-        parts["transparent"].texts(), parts["preferred"].texts(), parts["avoided"].texts(), ignore
-    )
+    transparent, preferred, avoided, scores = (parts[name].texts() for name in Wrappers._fields[:4])
+    return Wrappers(transparent, preferred, avoided, scores, ignore)
 
 
 class Network(NamedTuple):
@@ -45,8 +45,10 @@ def unwrapped(path: str) -> str:
     return ".".join(part for part in path.split(".") if part not in wrappers().transparent)
 
 
-def wrapper_rule(path: str) -> str | None:
+def wrapper_rule(path: str, tensor: Tensor) -> str | None:
     """The rule that drops a key which is no part of any network, such as optimizer state."""
+    if tensor.size == 1 and glob_matcher(wrappers().scores)(tensor.key.lower()):
+        return TRAINING_STATE
     return first_rule(wrappers().ignore, f".{unwrapped(path)}")
 
 

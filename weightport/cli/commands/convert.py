@@ -60,7 +60,7 @@ def _show(terminal: "Terminal", result: "Conversion") -> None:
 
     what = f"{result.architecture}, {result.layout}" if result.layout else "names kept"
     terminal.line(f"{result.source} ({what}) -> {result.format}", "bold")
-    rows = tensor_summary(result.components, result.dropped)
+    rows = tensor_summary(result.components, result.dropped) + [("", note) for note in result.notes]
     if result.conventions:
         shown = [name for name in result.shown_conventions if name in ("order", "mean", "stride_in")]
         rows += convention_rows(result.conventions, shown)

@@ -41,5 +41,6 @@ def builder_framework(
         recognises=lambda config: config.stamp is not None and "WEIGHTS" in config.lines,
         blocks=lambda config: config.get("BLOCKS"),
         line=lambda key, value: f"{key} = {value!r}",
+        is_ours_only=True,
         stock_model=stock_model,
     )

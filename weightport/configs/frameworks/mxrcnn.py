@@ -41,5 +41,11 @@ def _render(delivery: Delivery) -> list[str]:
 
 
 FRAMEWORK = Framework(
-    "mx-rcnn", ".yaml", _render, _structure, files=_files, recognises=lambda config: config.stamp is not None
+    "mx-rcnn",
+    ".yaml",
+    _render,
+    _structure,
+    files=_files,
+    recognises=lambda config: config.stamp is not None,
+    is_ours_only=True,
 )

@@ -8,4 +8,6 @@ def _render(delivery: Delivery) -> list[str]:
     return [delivery.header() + dump_yaml(dict(delivery.values)) + delivery.footer]
 
 
-FRAMEWORK = Framework("this layout", ".yaml", _render, recognises=lambda config: config.stamp is not None)
+FRAMEWORK = Framework(
+    "this layout", ".yaml", _render, recognises=lambda config: config.stamp is not None, is_ours_only=True
+)

@@ -75,7 +75,7 @@ def _facts(config: Config) -> dict[str, Any]:
 
 
 FRAMEWORK = replace(
-    builder_framework("torchvision", _render, _structure),
+    builder_framework("torchvision", _render, _structure, stock_model="torchvision.models"),
     facts=_facts,
     blocks=lambda config: config.get("LAYERS"),
 )
