@@ -92,12 +92,13 @@ def test_statistics_are_not_measured_with_a_stride_known_to_be_wrong(tmp_path, p
     assert not output.exists()
 
 
-def test_a_stride_that_is_probably_wrong_is_reported(tmp_path, photos, monkeypatch):
+def test_a_doubtful_stride_and_a_misleading_ending_are_reported(tmp_path, photos, monkeypatch):
     monkeypatch.setattr("weightport.diagnosis.rebuilding._FEWEST_VIEWS", 1)
     path = saved(without_statistics(trained_arrays(RESNET50)), tmp_path / "broken.pth")
     config = config_with_stride_in_1x1(tmp_path / "mine.yaml")
-    result = weightport.repair(path, calib=photos, output=tmp_path / "out.pth", config=config)
-    assert ("stride-placement", "warning") in [(found.rule, found.severity) for found in result.findings]
+    result = weightport.repair(path, calib=photos, output=tmp_path / "out.pkl", config=config)
+    warned = {found.rule for found in result.findings if found.severity == "warning"}
+    assert {"stride-placement", "misleading-ending"} <= warned
 
 
 def test_a_norm_that_is_never_run_is_not_passed_off_as_repaired(tmp_path, photos):

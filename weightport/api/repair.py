@@ -21,7 +21,7 @@ from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, Result, silent
 from weightport.pipeline.layouts import available_layouts, find_target
 from weightport.pipeline.opening import Opened, open_checkpoint
-from weightport.pipeline.saving import check_outputs, output_paths, save_checkpoint
+from weightport.pipeline.saving import check_outputs, misleading_ending, output_paths, save_checkpoint
 from weightport.rules.norm_statistics import unswapped
 from weightport.rules.values import non_finite_weights
 from weightport.rules.weights import as_warnings
@@ -118,6 +118,10 @@ def repair(
             *doubts,
             *calibration_images(calibration),
             *saved.findings,
+            *(
+                replace(finding, remedy=f"End the name in {target.extension}: repair keeps the container.")
+                for finding in misleading_ending(saved.outputs[0], target.container)
+            ),
             *_estimate(given, norms, used),
         ),
         outputs=saved.outputs,
