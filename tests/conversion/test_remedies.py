@@ -113,3 +113,30 @@ def test_a_run_folder_is_answered_with_its_weights(saved):
 def test_weights_that_the_stock_torchvision_model_would_stride_wrongly_say_so(stride, rules):
     arguments = "convert", RESNET50, "--set", f"stride_in={stride}", "--to", "torchvision-pth", "--dry-run"
     assert rules_of(run_json(*arguments)[1]) == rules
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("passes: [flip]", "a pass named flip"),
+        ("settings: {order: {key: ORDER, spelling: inverse}}", "mine.yaml:3: A spelling is for a list"),
+    ],
+)
+def test_a_mistake_in_a_table_that_is_only_written_with_is_named(line, message):
+    Path("mine.yaml").write_text(f"version: 1\nextends: torchvision\n{line}\n")
+    assert message in run("convert", RESNET18, "--mapping", "mine.yaml", "--to", "mine").stderr
+
+
+def test_a_users_table_reads_and_writes_in_one_conversion():
+    leaves = "conv: {weight: /w, bias: /b}, batchnorm: {weight: /g, bias: /b, mean: /m, var: /v}"
+    Path("mine.yaml").write_text(f"version: 1\nextends: timm\nleaves: {{{leaves}}}\n")
+    run("convert", RESNET18, "--mapping", "mine.yaml", "--to", "mine-npz", "-o", "a.npz")
+    status, report = run_json("convert", "a.npz", "--mapping", "mine.yaml", "--to", "mine-pth")
+    assert (status, report["layout"]) == (0, "mine")
+
+
+def test_a_suggested_repair_is_of_the_network_that_was_read():
+    lost = {key: value for key, value in pretrained_state(18).items() if "running" not in key}
+    torch.save({"ema": pretrained_state(18), "model": lost}, "in.pth")
+    remedy = remedy_of("lost-norm-statistics", "inspect", "in.pth", "--network", "model")
+    assert "weightport repair in.pth --network model --calib" in remedy

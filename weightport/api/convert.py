@@ -32,6 +32,7 @@ from weightport.pipeline.layouts import (
 )
 from weightport.pipeline.opening import Opened, open_checkpoint
 from weightport.pipeline.planning import Difference, plan_conversion
+from weightport.pipeline.refusals import UnknownNetwork
 from weightport.pipeline.repacking import repack, repacked_tensors, repacking_notes
 from weightport.pipeline.shortfalls import shortfalls
 from weightport.rules.values import non_finite_weights
@@ -90,9 +91,7 @@ def convert(
     layouts = available_layouts(mapping := reading.get("mapping"))
     target = None if to == ONNX else find_target(to, layouts)
     writes_with_mapping = mapping and target and target.table is next(iter(layouts.values()))
-    if writes_with_mapping and reading.get("layout") != Path(mapping or "").stem:
-        reading = reading | {"mapping": None}
-    opened = open_checkpoint(checkpoint, reading, only_backbone=only == "backbone")
+    opened, reading = _open(checkpoint, reading, only == "backbone", bool(writes_with_mapping))
     findings, source = _checked_structure(opened), opened.checkpoint
     plan = plan_conversion(source, target, fold_all_input=fold_input) if target else None
     outputs = _outputs(output, opened.file.source, target)
@@ -128,6 +127,20 @@ def convert(
     )
 
 
+def _open(
+    checkpoint: PathArgument, reading: Reading, only_backbone: bool, writes_with_mapping: bool
+) -> tuple[Opened, Reading]:
+    """A table that is written with reads too only if --from names it, or no built-in one finds a network."""
+    if writes_with_mapping and reading.get("layout") != Path(reading["mapping"] or "").stem:
+        built_in = reading | {"mapping": None}
+        try:
+            return open_checkpoint(checkpoint, built_in, only_backbone=only_backbone), built_in
+        except UnknownNetwork as refusal:
+            if refusal.closest or reading.get("layout"):
+                raise
+    return open_checkpoint(checkpoint, reading, only_backbone=only_backbone), reading
+
+
 def _checked_structure(opened: Opened) -> list[Finding]:
     if not opened.complete:
         raise ChecksFailed(opened.findings)
@@ -140,7 +153,7 @@ def _checked_structure(opened: Opened) -> list[Finding]:
 
 def _value_findings(opened: Opened) -> tuple[Finding, ...]:
     found = check_weights(opened.checkpoint, opened.advice).findings
-    return addressed(as_warnings(found), opened.file.source)
+    return addressed(as_warnings(found), opened.arguments)
 
 
 def _missing_statistics(opened: Opened) -> Iterator[Finding]:

@@ -127,7 +127,7 @@ def _known(bare: Inspection, opened: Opened) -> Inspection:
     checks, classifier = check_weights(checkpoint, opened.advice), checkpoint.modules.get("classifier")
     return replace(
         described,
-        findings=(*opened.findings, *check_config(opened), *addressed(checks.findings, opened.file.source)),
+        findings=(*opened.findings, *check_config(opened), *addressed(checks.findings, opened.arguments)),
         not_checked=checks.not_checked,
         architecture=str(checkpoint.architecture),
         classes=checkpoint.architecture.classes or (classifier.weight.shape[0] if classifier else None),

@@ -143,7 +143,7 @@ def verify(
         result = _with_comparison(result, opened, original, found.calibration, count, size, place, progress)
     if checked:
         result = _with_data(result, opened, checked, str(data), size, place)
-    findings = addressed(under_causes(result.findings), opened.file.source)
+    findings = addressed(under_causes(result.findings), opened.arguments)
     result = replace(result, findings=findings, first_bad_layer=first_bad_layer(findings, opened.checkpoint))
     return result if report is None else _with_report(result, found, Path(report))
 

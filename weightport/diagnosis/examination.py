@@ -73,7 +73,7 @@ def examine(
     untold = [NotChecked(rule, m.evidence) for rule, m in found.measurements.items() if m.verdict is None]
     return replace(
         found,
-        findings=addressed(under_causes(findings), opened.file.source),
+        findings=addressed(under_causes(findings), opened.arguments),
         not_checked=(*untold, *found.not_checked),
     )
 

@@ -15,7 +15,7 @@ from weightport.rules.weights import as_warnings, check_weights
 def weight_findings(opened: Opened) -> list[Finding]:
     """Only missing, misshapen and non-finite tensors stop the job."""
     stop_on_errors(opened.findings)
-    measured = addressed(check_weights(opened.checkpoint, opened.advice).findings, opened.file.source)
+    measured = addressed(check_weights(opened.checkpoint, opened.advice).findings, opened.arguments)
     findings = [*opened.findings, *as_warnings([*check_config(opened), *measured])]
     stop_on_errors(findings)
     return findings

@@ -1,7 +1,6 @@
 """What a check found, as values that render as text, JSON or HTML."""
 
 import re
-import shlex
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
@@ -69,14 +68,16 @@ class Finding:
             yield from consequence.json_objects(self.rule)
 
 
-def addressed(findings: Iterable[Finding], source: str) -> tuple[Finding, ...]:
-    """With the user's file for CKPT in the commands that remedies suggest. Rules do not know its name."""
+def addressed(findings: Iterable[Finding], arguments: str) -> tuple[Finding, ...]:
+    """With the user's file and its flags, ready for a shell, for CKPT in remedies. Rules know neither."""
 
     def named(remedy: str) -> str:
-        return re.sub(r"(weightport \w+ )CKPT(?= --)", lambda start: start[1] + shlex.quote(source), remedy)
+        return re.sub(r"(weightport \w+ )CKPT(?= --)", lambda start: start[1] + arguments, remedy)
 
     return tuple(
-        replace(finding, remedy=named(finding.remedy), consequences=addressed(finding.consequences, source))
+        replace(
+            finding, remedy=named(finding.remedy), consequences=addressed(finding.consequences, arguments)
+        )
         for finding in findings
     )
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.errors import WeightportError
 from weightport.model.modules import Conv, output_width
 from weightport.model.tensors import Tensor
 from weightport.passes import mxrcnn
@@ -44,3 +45,12 @@ NAMED_PASSES = {
     "two-way-objectness": NamedPass(mxrcnn.read_two_way_objectness, mxrcnn.write_two_way_objectness),
     "folded-deltas": NamedPass(mxrcnn.read_folded_deltas, lambda checkpoint: checkpoint),
 }
+
+
+def named_pass(name: str, table: str) -> NamedPass:
+    if name not in NAMED_PASSES:
+        raise WeightportError(
+            f"The table {table} asks for a pass named {name}, and there is none.",
+            f"Choose from: {', '.join(NAMED_PASSES)}.",
+        )
+    return NAMED_PASSES[name]

@@ -10,11 +10,10 @@ from weightport.containers.reading import read_tensors
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
-from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding
 from weightport.model.reading import PathArgument, Reading
 from weightport.model.tensors import TensorFile
-from weightport.passes.named import NAMED_PASSES
+from weightport.passes.named import named_pass
 from weightport.pipeline import accounting as accounts
 from weightport.pipeline import refusals
 from weightport.pipeline.advice import advice
@@ -174,12 +173,7 @@ def _canonical(
         to_canonical(assembly.modules, storage, len(conventions.anchor_ratios)), conventions
     )
     for name in table.passes if is_whole else ():
-        if name not in NAMED_PASSES:
-            raise WeightportError(
-                f"The table {table.name} asks for a pass named {name}, and there is none.",
-                f"Choose from: {', '.join(NAMED_PASSES)}.",
-            )
-        checkpoint = NAMED_PASSES[name].read(checkpoint)
+        checkpoint = named_pass(name, table.name).read(checkpoint)
     return checkpoint
 
 

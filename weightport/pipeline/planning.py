@@ -17,7 +17,7 @@ from weightport.model.tensors import Tensor
 from weightport.passes import norms
 from weightport.passes.boxes import change_box_weights
 from weightport.passes.inputs import fold_input
-from weightport.passes.named import NAMED_PASSES
+from weightport.passes.named import named_pass
 from weightport.pipeline.layouts import Target
 from weightport.tables.table import traits_of
 from weightport.tables.writing import check_accepted, to_tensors
@@ -111,7 +111,7 @@ class _Planner:
         )
         stored = self.checkpoint
         for name in reversed(self.table.passes):
-            stored = NAMED_PASSES[name].write(stored)
+            stored = named_pass(name, self.table.name).write(stored)
         tensors = to_tensors(stored, self.table)
         computed = tuple(tensor for _, tensor in self.checkpoint.tensors() if tensor not in given)
         return Plan(

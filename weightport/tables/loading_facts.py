@@ -4,7 +4,7 @@ from typing import Any
 
 from weightport.model import names
 from weightport.model.convention_values import convention_value
-from weightport.model.conventions import ALL_FIELDS, INPUT_FIELDS, INPUT_PRESETS
+from weightport.model.conventions import ALL_FIELDS, INPUT_FIELDS, INPUT_PRESETS, Conventions
 from weightport.model.settings import SPELLINGS, Setting
 from weightport.tables.nodes import Entry
 from weightport.tables.table import Facts
@@ -81,6 +81,8 @@ def _settings(entry: Entry) -> dict[str, Setting]:
             fields["spelling"].text(SPELLINGS) if "spelling" in fields else "plain",
             fields["default"].value() if "default" in fields else None,
         )
+        if settings[name].spelling != "plain" and not isinstance(getattr(Conventions, name), tuple):
+            part.fail(f"A spelling is for a list of numbers, and {name} is not one. Use `values`.")
     return settings
 
 
