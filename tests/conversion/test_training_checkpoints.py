@@ -2,12 +2,14 @@
 
 import zipfile
 
+import h5py
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from tests.support.cli import rules_of, run, run_json
-from tests.support.resnets import pretrained_state
+from tests.support.places import RESNET50
+from tests.support.resnets import pretrained, pretrained_state
 
 
 @pytest.fixture(autouse=True)
@@ -95,3 +97,35 @@ def test_maskrcnn_benchmark_is_refused_by_name():
         {f"backbone.body.{'stem.' * k.startswith(('conv', 'bn'))}{k}": state[k] for k in state}, "in.pth"
     )
     assert "maskrcnn-benchmark" in run("convert", "in.pth", "--to", "safetensors").stderr
+
+
+@pytest.mark.parametrize(("depth", "kept"), [(18, 10), (50, 8)])
+def test_a_resnet_saved_as_a_sequence_of_its_children_gets_its_names_back(depth, kept):
+    model = pretrained(depth)
+    body = torch.nn.Sequential(*list(model.children())[:kept])
+    torch.save(torch.nn.ModuleDict({"encoder": body}).state_dict(), "in.pth")
+    status, report = run_json("convert", "in.pth", "--to", "torchvision-pth", "-o", "out.pth")
+    assert (status, report["layout"], report["findings"]) == (0, "sequential", [])
+    written = torch.load("out.pth")
+    expected = {key: value for key, value in model.state_dict().items() if kept == 10 or key[:3] != "fc."}
+    assert written.keys() == expected.keys()
+    assert all(torch.equal(written[key], value) for key, value in expected.items() if value.ndim)
+
+
+def test_any_other_sequence_is_no_resnet():
+    torch.save(torch.nn.Sequential(torch.nn.Conv2d(3, 8, 7), torch.nn.BatchNorm2d(8)).state_dict(), "in.pth")
+    report = run_json("inspect", "in.pth")[1]
+    assert (report["layout"], report["closest_layout"]) == (None, None)
+
+
+def test_kernels_that_theano_turned_are_warned_of():
+    run("convert", RESNET50, "--to", "keras-h5", "-o", "in.h5")
+    with h5py.File("in.h5", "r+") as file:
+        file.attrs["backend"] = "theano"
+    assert "assumed-convention" in rules_of(run_json("convert", "in.h5", "--to", "safetensors")[1])
+
+
+def test_a_detectors_setting_on_a_backbone_is_not_dropped_unsaid():
+    torch.save(pretrained_state(18), "in.pth")
+    report = run_json("convert", "in.pth", "--to", "detectron2-pkl", "--set", "min_size=600", "--dry-run")[1]
+    assert rules_of(report) == {"unused-setting"}

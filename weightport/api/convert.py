@@ -14,8 +14,9 @@ from weightport.containers.reading import read_tensors
 from weightport.files import replacing
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import BODY_FIELDS
 from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
-from weightport.model.findings import Finding, addressed
+from weightport.model.findings import Finding, addressed, rule
 from weightport.model.modules import Affine
 from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, silent
@@ -145,7 +146,12 @@ def _checked_structure(opened: Opened) -> list[Finding]:
     if not opened.complete:
         raise ChecksFailed(opened.findings)
     missing = list(_missing_statistics(opened))
-    findings = [*as_warnings(opened.findings), *missing, *as_warnings(check_config(opened))]
+    findings = [
+        *as_warnings(opened.findings),
+        *missing,
+        *as_warnings(check_config(opened)),
+        *_unused_settings(opened),
+    ]
     if missing:
         raise ChecksFailed([*findings, *_value_findings(opened)])
     return findings
@@ -170,6 +176,23 @@ def _missing_statistics(opened: Opened) -> Iterator[Finding]:
             remedy="If they are GroupNorms, add --set norm=group; if the statistics were folded in, "
             "--set norm=folded.\n"
             f"If they were lost: weightport repair {opened.arguments} --calib PHOTOS -o OUT",
+        )
+
+
+@rule("unused-setting")
+def _unused_settings(opened: Opened) -> Iterator[Finding]:
+    """`convert` was given a convention of a detector's heads, and converts a bare backbone.
+
+    A backbone carries only its input, stride, padding and norm conventions. Give the others to `finetune`,
+    or write them into the config of the detector that you build on it.
+    """
+    unused = [name for name in opened.evidence.stated if name not in BODY_FIELDS]
+    if unused and opened.checkpoint.architecture.neck is None:
+        yield Finding.warning(
+            "unused-setting",
+            where=f"--set {unused[0]}",
+            message=f"A backbone has no {' or '.join(unused)}, so nothing of that is written.",
+            remedy="Leave it out here, and set it where you build the detector.",
         )
 
 

@@ -77,6 +77,7 @@ def _read_named(owner: str, tree: Tree, root: str) -> Contents:
             parse_json(attributes["model_config"].encode(), owner, "model_config")
         )
     if "theano" in (attributes.get("backend"), tree.attributes[root].get("backend")):
+        contents.metadata["backend"] = "theano"
         contents.notes.append(
             "Saved with the Theano backend, whose kernels are flipped. They were read as stored."
         )

@@ -21,6 +21,7 @@ def cautions(evidence: Evidence, assembly: Assembly, checkpoint: Checkpoint) -> 
     yield from _short_heads(evidence, assembly)
     yield from _stale_config(evidence)
     yield from _ignored_statistics(evidence, checkpoint)
+    yield from _theano_kernels(evidence)
     yield from _assumed_conventions(evidence, checkpoint.conventions)
 
 
@@ -97,4 +98,16 @@ def _ignored_statistics(evidence: Evidence, checkpoint: Checkpoint) -> Iterator[
             where=first.mean.key,
             message=f"{source} holds unfolded batch statistics, which {table.title or table.name} ignores.",
             remedy=f"To fold them in: weightport convert {quote(source)} --to {table.format or table.name}",
+        )
+
+
+def _theano_kernels(evidence: Evidence) -> Iterator[Finding]:
+    file = evidence.file
+    if file.container == "keras-h5" and file.metadata.get("backend") == "theano":
+        yield Finding.warning(
+            "assumed-convention",
+            where=file.source,
+            message=f"{file.source} was saved under Theano, which applies each kernel turned by 180 degrees. "
+            "They were read as stored, so this network does not compute what that one did.",
+            remedy="Take the same model's weights as saved under TensorFlow.",
         )

@@ -68,6 +68,7 @@ def find_prefixes(table: Table, keys: Collection[str]) -> Counter[str]:
             for name in _LANDMARKS
             for row, numbers in rows_for(table, name)
             for theirs in row.theirs
+            if not theirs.text.isdecimal()  # any nn.Sequential has such a layer
             for leaf in leaves
         )
     )
