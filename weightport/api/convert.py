@@ -1,7 +1,5 @@
 """`convert`: read, match, plan, apply, write."""
 
-import re
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -9,35 +7,30 @@ from shlex import quote
 from typing import Any, Literal, Unpack
 
 from weightport.api.description import Description
-from weightport.containers.locating import without_suffixes
 from weightport.containers.reading import read_tensors
 from weightport.files import replacing
-from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.conventions import BODY_FIELDS
 from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
-from weightport.model.findings import Finding, addressed, rule
-from weightport.model.modules import Affine
+from weightport.model.findings import Finding
 from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, silent
-from weightport.pipeline import saving
-from weightport.pipeline.config_check import check_config
+from weightport.pipeline.fitness import checked_structure, value_findings
 from weightport.pipeline.flags import against_flags
 from weightport.pipeline.layouts import (
     ONNX,
-    Target,
     available_layouts,
     extension_of,
     find_container,
     find_target,
 )
 from weightport.pipeline.opening import Opened, open_checkpoint
+from weightport.pipeline.outputs import check_outputs, conversion_outputs, misleading_ending, named_output
 from weightport.pipeline.planning import Difference, plan_conversion
 from weightport.pipeline.refusals import UnknownNetwork
 from weightport.pipeline.repacking import repack, repacked_tensors, repacking_notes
+from weightport.pipeline.saving import writing
 from weightport.pipeline.shortfalls import shortfalls
 from weightport.rules.values import non_finite_weights
-from weightport.rules.weights import as_warnings, check_weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,16 +86,16 @@ def convert(
     target = None if to == ONNX else find_target(to, layouts)
     writes_with_mapping = mapping and target and target.table is next(iter(layouts.values()))
     opened, reading = _open(checkpoint, reading, only == "backbone", bool(writes_with_mapping))
-    findings, source = _checked_structure(opened), opened.checkpoint
+    findings, source = checked_structure(opened), opened.checkpoint
     plan = plan_conversion(source, target, fold_all_input=fold_input) if target else None
-    outputs = _outputs(output, opened.file.source, target)
-    saving.check_outputs(outputs, force=force, inputs=[*opened.inputs, *([Path(mapping)] if mapping else [])])
-    findings += saving.misleading_ending(outputs[0], target.container if target else ONNX)
+    outputs = conversion_outputs(output, opened.file.source, target)
+    check_outputs(outputs, force=force, inputs=[*opened.inputs, *([Path(mapping)] if mapping else [])])
+    findings += misleading_ending(outputs[0], target.container if target else ONNX)
     audit = against_flags(reading) + [f"--mapping {quote(str(mapping))}"] * bool(writes_with_mapping)
 
     # Checking the values takes as long as the disk does, so the two overlap.
-    with saving.writing(plan, outputs, {}) if plan and not dry_run else nullcontext():
-        findings += _value_findings(opened)
+    with writing(plan, outputs, {}) if plan and not dry_run else nullcontext():
+        findings += value_findings(opened)
         stop_on_errors(findings)
         findings += shortfalls(plan, quote(opened.file.source), quote(str(outputs[0])), audit) if plan else []
         _stop_if_failed(findings, strict)
@@ -142,60 +135,6 @@ def _open(
     return open_checkpoint(checkpoint, reading, only_backbone=only_backbone), reading
 
 
-def _checked_structure(opened: Opened) -> list[Finding]:
-    if not opened.complete:
-        raise ChecksFailed(opened.findings)
-    missing = list(_missing_statistics(opened))
-    findings = [
-        *as_warnings(opened.findings),
-        *missing,
-        *as_warnings(check_config(opened)),
-        *_unused_settings(opened),
-    ]
-    if missing:
-        raise ChecksFailed([*findings, *_value_findings(opened)])
-    return findings
-
-
-def _value_findings(opened: Opened) -> tuple[Finding, ...]:
-    found = check_weights(opened.checkpoint, opened.advice).findings
-    return addressed(as_warnings(found), opened.arguments)
-
-
-def _missing_statistics(opened: Opened) -> Iterator[Finding]:
-    """Writing placeholders in their place would hide the loss for good."""
-    modules, source = opened.checkpoint.modules, quote(opened.file.source)
-    keys = [m.weight.key for m in modules.values() if isinstance(m, Affine) and m.statistics_missing]
-    if keys:
-        yield Finding.error(
-            "missing-tensors",
-            where=keys[0],
-            message=f"{len(keys)} of the {sum(map(names.is_norm, modules))} norms in {source} have "
-            "no mean and variance. Nothing was written.",
-            items=tuple(keys),
-            remedy="If they are GroupNorms, add --set norm=group; if the statistics were folded in, "
-            "--set norm=folded.\n"
-            f"If they were lost: weightport repair {opened.arguments} --calib PHOTOS -o OUT",
-        )
-
-
-@rule("unused-setting")
-def _unused_settings(opened: Opened) -> Iterator[Finding]:
-    """`convert` was given a convention of a detector's heads, and converts a bare backbone.
-
-    A backbone carries only its input, stride, padding and norm conventions. Give the others to `finetune`,
-    or write them into the config of the detector that you build on it.
-    """
-    unused = [name for name in opened.evidence.stated if name not in BODY_FIELDS]
-    if unused and opened.checkpoint.architecture.neck is None:
-        yield Finding.warning(
-            "unused-setting",
-            where=f"--set {unused[0]}",
-            message=f"A backbone has no {' or '.join(unused)}, so nothing of that is written.",
-            remedy="Leave it out here, and set it where you build the detector.",
-        )
-
-
 def _stop_if_failed(findings: list[Finding], strict: bool) -> None:
     stop_on_errors(findings)
     if strict and any(finding.severity == "warning" for finding in findings):
@@ -221,13 +160,13 @@ def _keep_names(
     strict: bool,
 ) -> Conversion:
     container, file = find_container(to), read_tensors(checkpoint)
-    path = _output(output, file.source, "", extension_of(container))
+    path = named_output(output, file.source, "", extension_of(container))
     tensors, findings = repacked_tensors(file, container)
-    findings += saving.misleading_ending(path, container)
+    findings += misleading_ending(path, container)
     # An optimizer's state or a best score may well be infinite, so this does not stop a plain copy.
     findings += [replace(found, severity="warning") for found in non_finite_weights(tensors.values())]
     _stop_if_failed(findings, strict)
-    saving.check_outputs([path], force=force, inputs=[file.path, *file.parts])
+    check_outputs([path], force=force, inputs=[file.path, *file.parts])
     if not dry_run:
         repack(file, tensors, container, path)
     left = len(file.tensors) - len(tensors)
@@ -241,22 +180,3 @@ def _keep_names(
         components={"tensors": (len(tensors), len(tensors))},
         dropped={"training state": left} if left else {},
     )
-
-
-def _outputs(output: PathArgument | None, source: str, target: Target | None) -> tuple[Path, ...]:
-    """`target` is None for ONNX."""
-    if target is None:
-        return (_output(output, source, "", ".onnx"),)
-    if output and saving.takes_folder(target, output):
-        return saving.output_paths(target, output)
-    return saving.output_paths(target, _output(output, source, target.table.name, target.extension))
-
-
-def _output(output: PathArgument | None, source: str, layout: str, extension: str) -> Path:
-    """`<stem>.<layout>.<ext>`, in the current folder or the one given."""
-    if output is not None and not saving.is_folder(output):
-        return Path(output)
-    is_hub = source.startswith("hf://")
-    place = Path(re.sub(r"@(refs/pr/)?[^/]*", "", source)) if is_hub else Path(source).absolute()
-    stem = without_suffixes(place.name)
-    return Path(output or "") / (".".join(filter(None, (stem, layout))) + extension)

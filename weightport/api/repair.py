@@ -21,7 +21,8 @@ from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, Result, silent
 from weightport.pipeline.layouts import available_layouts, find_target
 from weightport.pipeline.opening import Opened, open_checkpoint
-from weightport.pipeline.saving import check_outputs, misleading_ending, output_paths, save_checkpoint
+from weightport.pipeline.outputs import check_outputs, misleading_ending, output_paths
+from weightport.pipeline.saving import save_checkpoint
 from weightport.rules.norm_statistics import unswapped
 from weightport.rules.values import non_finite_weights
 from weightport.rules.weights import as_warnings
