@@ -67,7 +67,7 @@ docs: $(INSTALLED)
 # DATA is a folder that holds bccd, glue_tubes and coco_person.
 .PHONY: benchmark-accuracy
 benchmark-accuracy: $(INSTALLED)
-	$(BIN)/python -m benchmarks.accuracy box $(DATA)/bccd --with sgd --with adamw --seed 0 --seed 1
+	$(BIN)/python -m benchmarks.accuracy box $(DATA)/bccd --with detectron2 --with sgd --with adamw --seed 0 --seed 1
 	$(BIN)/python -m benchmarks.accuracy keypoint $(DATA)/glue_tubes
 	$(BIN)/python -m benchmarks.accuracy mask $(DATA)/coco_person
 
