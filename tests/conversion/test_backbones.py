@@ -124,7 +124,7 @@ def detectron_res5(path):
 
 
 def test_a_data_parallel_resnext101_trained_on_minus_one_to_one_converts_for_detectron(tmp_path):
-    """The case of Detectron's issue 868."""
+    """The conversion that people try by hand, and that ends in a loss of 1e13."""
     half = (0.5, 0.5, 0.5)
     torch.manual_seed(0)
     model = calibrated(torchvision.models.resnext101_32x8d(), half, half)

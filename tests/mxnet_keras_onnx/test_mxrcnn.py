@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import weightport
-from tests.stranded.helpers import alarms, constant_file, file_of, listed
+from tests.mxnet_keras_onnx.helpers import alarms, constant_file, file_of, listed
 from tests.support.networks import tiny_detector
 from tests.support.recordings import FOLDER
 from tests.support.runs import QUICK, write_dataset

@@ -12,7 +12,7 @@ import torch
 import torchvision
 
 import weightport
-from tests.stranded.helpers import alarms, imagenet_input, logits_of, picture
+from tests.mxnet_keras_onnx.helpers import alarms, imagenet_input, logits_of, picture
 from tests.support.peers import run_in
 from tests.support.places import RESNET50
 from tests.support.recordings import FOLDER, Recording, probe, relative_error

@@ -6,7 +6,14 @@ import torch
 import torch.nn.functional as F
 import torchvision
 
-from tests.stranded.helpers import alarms, file_of, imagenet_input, logits_of, picture, torchvision_resnet
+from tests.mxnet_keras_onnx.helpers import (
+    alarms,
+    file_of,
+    imagenet_input,
+    logits_of,
+    picture,
+    torchvision_resnet,
+)
 from tests.support.cli import run_json
 from tests.support.networks import tiny_backbone
 from tests.support.recordings import relative_error

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.stranded.helpers import alarms, constant_file, listed
+from tests.mxnet_keras_onnx.helpers import alarms, constant_file, listed
 from weightport.pipeline.layouts import available_layouts, find_target
 from weightport.pipeline.opening import open_tensors
 from weightport.pipeline.planning import plan_conversion
