@@ -14,6 +14,7 @@ from weightport.model.errors import ChecksFailed, WeightportError, stop_on_error
 from weightport.model.findings import Finding
 from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, silent
+from weightport.model.tensors import TensorFile
 from weightport.pipeline.fitness import checked_structure, value_findings
 from weightport.pipeline.flags import against_flags
 from weightport.pipeline.layouts import (
@@ -23,7 +24,7 @@ from weightport.pipeline.layouts import (
     find_container,
     find_target,
 )
-from weightport.pipeline.opening import Opened, open_checkpoint
+from weightport.pipeline.opening import Opened, open_tensors
 from weightport.pipeline.outputs import check_outputs, conversion_outputs, misleading_ending, named_output
 from weightport.pipeline.planning import Difference, plan_conversion
 from weightport.pipeline.refusals import UnknownNetwork
@@ -82,16 +83,16 @@ def convert(
 
     if fold_input and to == ONNX:
         raise WeightportError("An ONNX file holds its own preprocessing.", "Leave out --fold-input.")
-    layouts = available_layouts(mapping := reading.get("mapping"))
-    target = None if to == ONNX else find_target(to, layouts)
-    writes_with_mapping = mapping and target and target.table is next(iter(layouts.values()))
-    opened, reading = _open(checkpoint, reading, only == "backbone", bool(writes_with_mapping))
+    mapping = reading.get("mapping")
+    target = None if to == ONNX else find_target(to, available_layouts(mapping))
+    own_table = target.table.path if target else None
+    opened, reading = _open(read_tensors(checkpoint), reading, only == "backbone", own_table)
     findings, source = checked_structure(opened), opened.checkpoint
     plan = plan_conversion(source, target, fold_all_input=fold_input) if target else None
     outputs = conversion_outputs(output, opened.file.source, target)
     check_outputs(outputs, force=force, inputs=[*opened.inputs, *([Path(mapping)] if mapping else [])])
     findings += misleading_ending(outputs[0], target.container if target else ONNX)
-    audit = against_flags(reading) + [f"--mapping {quote(str(mapping))}"] * bool(writes_with_mapping)
+    audit = against_flags(reading) + [f"--mapping {quote(str(mapping))}"] * bool(own_table)
 
     # Checking the values takes as long as the disk does, so the two overlap.
     with writing(plan, outputs, {}) if plan and not dry_run else nullcontext():
@@ -122,17 +123,17 @@ def convert(
 
 
 def _open(
-    checkpoint: PathArgument, reading: Reading, only_backbone: bool, writes_with_mapping: bool
+    file: TensorFile, reading: Reading, only_backbone: bool, own_table: Path | None
 ) -> tuple[Opened, Reading]:
-    """A table that is written with reads too only if --from names it, or no built-in one finds a network."""
-    if writes_with_mapping and reading.get("layout") != Path(reading["mapping"] or "").stem:
+    """The target's `own_table` reads too only if --from names it, or no built-in one finds a network."""
+    if own_table and reading.get("layout") != own_table.stem:
         built_in = reading | {"mapping": None}
         try:
-            return open_checkpoint(checkpoint, built_in, only_backbone=only_backbone), built_in
+            return open_tensors(file, built_in, only_backbone=only_backbone), built_in
         except UnknownNetwork as refusal:
             if refusal.closest or reading.get("layout"):
                 raise
-    return open_checkpoint(checkpoint, reading, only_backbone=only_backbone), reading
+    return open_tensors(file, reading, only_backbone=only_backbone), reading
 
 
 def _stop_if_failed(findings: list[Finding], strict: bool) -> None:

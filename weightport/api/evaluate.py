@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.loading import evaluation_data
 from weightport.detector.devices import choose_device
@@ -33,7 +31,7 @@ from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, Result, Step, silent
 from weightport.pipeline.opening import open_checkpoint
 from weightport.training.run_folder import RUNS
-from weightport.training.settings import check_values
+from weightport.training.settings import check_values, plain_value
 
 RESULTS_FILE = "coco_results.json"
 _OUTPUTS = (RESULTS_FILE, *SCORE_FILES)
@@ -85,8 +83,7 @@ def evaluate(
         image_size: the short side; by default the checkpoint's own.
         seed: of the run whose held-out images `split="val"` means, where the dataset has no such split.
     """
-    if isinstance(image_size, np.integer):  # as in a sweep over sizes
-        image_size = int(image_size)
+    image_size = plain_value(image_size)
     check_values({"image_size": image_size, "seed": seed})
     chosen = choose_device(device)
     inputs = [Path(checkpoint), Path(data)]

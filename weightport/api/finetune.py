@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack, cast
 
-import numpy as np
 import torch
 
 from weightport.detector.devices import choose_device
@@ -28,7 +27,7 @@ from weightport.training.processes import (
 )
 from weightport.training.ranks import Ranks
 from weightport.training.run_folder import find_run
-from weightport.training.settings import Sources, Wishes, check_values, flag_of, read_yaml
+from weightport.training.settings import Sources, Wishes, check_values, flag_of, plain_value, read_yaml
 
 
 class _Options(Wishes, Reading, total=False):
@@ -92,8 +91,7 @@ def finetune(
     """
     if unknown := options.keys() - _Options.__optional_keys__:
         raise TypeError(f"finetune() got an unexpected keyword argument {min(unknown)!r}")
-    # A sweep's values often come from NumPy, whose numbers args.yaml cannot hold.
-    plain = {name: v.tolist() if isinstance(v, np.generic | np.ndarray) else v for name, v in options.items()}
+    plain = {name: plain_value(value) for name, value in options.items()}
     given = {name: value for name, value in plain.items() if value is not None and value != {}}
     check_values(given | {"devices": devices})
     if resume is not None:

@@ -66,4 +66,4 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     finally:
-        gc.freeze()  # spares the interpreter a last search for garbage among them
+        gc.freeze()  # spares the interpreter a last search for garbage as it exits

@@ -89,8 +89,10 @@ def _ignored_statistics(evidence: Evidence, checkpoint: Checkpoint) -> Iterator[
     not, and its activations then explode, so this is an error when the config is one of Detectron's.
     """
     table, source = evidence.match.table, evidence.file.source
+    if table.facts(evidence.traits).storage.get("statistics") != "folded":
+        return
     first = next((norm for _, norm in checkpoint.batch_norms() if not norm.has_placeholder_statistics), None)
-    if first and table.facts(evidence.traits).storage.get("statistics") == "folded":
+    if first:
         is_its_own = evidence.given is not None and evidence.given.framework == table.config
         yield Finding(
             "ignored-statistics",

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypedDict, get_origin, get_type_hints
 
+import numpy as np
 import yaml
 
 from weightport.detector.preprocessing import SHORT_SIDES
@@ -137,6 +138,11 @@ class Settings:
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def plain_value(value: Any) -> Any:
+    """A sweep's values often come from NumPy, whose numbers are no `int` and do not go into args.yaml."""
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def check_values(values: Mapping[str, Any]) -> None:

@@ -178,9 +178,8 @@ def _join_parts(model: dict[str, Any], checkpoint: Checkpoint) -> None:
             **{key: model["backbone"].get(key, "pytorch") for key in _BODY_KEYS},
         }
     elif "mask_head" in roi_head:
-        roi_head["mask_roi_extractor"] = extractor | {
-            "roi_layer": extractor["roi_layer"] | {"output_size": 14}
-        }
+        own_layer = roi_head["mask_roi_extractor"]["roi_layer"]
+        roi_head["mask_roi_extractor"] = extractor | {"roi_layer": extractor["roi_layer"] | own_layer}
 
 
 def _data(checkpoint: Checkpoint, scale: tuple[int, int]) -> dict[str, Any]:
