@@ -17,7 +17,7 @@ from weightport.detector.agreement import agreement
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import as_image
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.opening import open_checkpoint
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
     @cache
     def detections(values):
         conventions = trained.conventions.updated(dict(zip(of_heads, values, strict=True)))
-        detector = Detector(replace(trained, conventions=conventions), tuned=True)
+        detector = Detector(replace(trained, conventions=conventions), fast=True)
         return [detector.detect([image])[0] for image in pixels]
 
     print(f"| From \\ to | {' | '.join(DETECTOR_LAYOUTS)} |\n|---|{'---|' * len(DETECTOR_LAYOUTS)}")

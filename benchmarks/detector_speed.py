@@ -30,8 +30,8 @@ from weightport.detector.network import Detector
 from weightport.detector.preprocessing import resize
 from weightport.detector.structures import Detections, Target
 from weightport.detector.training import LossOptions, Trainable
-from weightport.pipeline.saving import save_checkpoint
 from weightport.training.precision import autocast, choose_precision
+from weightport.writing.saving import save_checkpoint
 
 MODELS = {"Faster R-CNN": ("box",), "Mask R-CNN": ("box", "mask")}
 GOALS = {"train": 1.3, "predict": 1.15}
@@ -73,7 +73,7 @@ class InThisProcess:
 
 class Weightport(InThisProcess):
     def __init__(self, checkpoint, work, device):
-        detector = Detector(checkpoint, tuned=True)
+        detector = Detector(checkpoint, fast=True)
         freeze(detector)
         super().__init__(Trainable(detector, LossOptions(rois_per_image=ROIS)), work, device)
 

@@ -12,7 +12,7 @@ import safetensors.numpy
 import torch
 
 from weightport.model.modules import Affine, BatchNorm
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.opening import open_checkpoint
 
 _STRIDE_LINES = {
     r"(STRIDE(?:_IN)?_1X1(?:: |=))[Ff]alse": r"\1True",

@@ -16,9 +16,9 @@ from tests.support.solids import write_solids
 from weightport.datasets.loading import evaluation_data
 from weightport.detector.new_heads import with_heads
 from weightport.model import names
-from weightport.pipeline.opening import open_checkpoint
-from weightport.pipeline.saving import save_checkpoint
+from weightport.reading.opening import open_checkpoint
 from weightport.training.settings import TASK_HEADS
+from weightport.writing.saving import save_checkpoint
 
 SETTINGS = {"task": "mesh", "batch_size": 1, "lr": 4e-4, "rois": 8, "image_size": 96, "device": "cpu"}
 # Each image holds one object, so fewer proposals and detections than the usual lose little and save minutes.

@@ -24,21 +24,21 @@ class Backbone(nn.Module):
     """The body of any checkpoint, in eval mode on the CPU. Its modules have the canonical names.
 
     Args:
-        tuned: compute the same by faster means, which pass by the hooks of single layers.
+        fast: compute the same by faster means, which pass by the hooks of single layers.
     """
 
-    def __init__(self, checkpoint: Checkpoint, *, tuned: bool = False) -> None:
+    def __init__(self, checkpoint: Checkpoint, *, fast: bool = False) -> None:
         super().__init__()
         self.conventions = checkpoint.conventions
         self.architecture = checkpoint.architecture
         self.class_names = checkpoint.class_names
-        self.tuned = tuned
+        self.fast = fast
         self.size_multiple = 32 if self.architecture.neck == "fpn" else 1
         self._without_modules = replace(checkpoint, modules={})
         self._build(checkpoint)
         for module in self.modules():
-            if tuned and isinstance(module, Conv):
-                module.tune()
+            if fast and isinstance(module, Conv):
+                module.speed_up()
         self.eval()
 
     def _build(self, checkpoint: Checkpoint) -> None:
@@ -87,7 +87,7 @@ class Backbone(nn.Module):
     def stages(self, pixels: Tensor) -> dict[str, Tensor]:
         """The output of each stage, by its name."""
         x = pixels
-        if self.tuned and not x.is_mps:
+        if self.fast and not x.is_mps:
             x = x.contiguous(memory_format=torch.channels_last)
         if self.stem is not None:
             x = stem_pool(self.stem.normed(x).relu_(), self.conventions.padding)

@@ -147,7 +147,7 @@ class Conv(Stored):
         self.stride, self.padding = stride, padding
         self.prenorm: Norm | None = None
         self.norm: Norm | None = None
-        self.tuned = False
+        self.fast = False
         self._kept: dict[tuple[bool, bool], tuple[object, _Kernel]] = {}
 
     def forward(self, x: Tensor) -> Tensor:
@@ -156,15 +156,15 @@ class Conv(Stored):
     def normed(self, x: Tensor) -> Tensor:
         """The convolution, then its norm if it has one."""
         norm = self.norm
-        if self.tuned and (
+        if self.fast and (
             isinstance(norm, Affine) or (isinstance(norm, BatchNorm) and not norm.is_measuring)
         ):
             return self._convolve(x, norm)
         return self(x) if norm is None else norm(self(x))
 
-    def tune(self) -> None:
+    def speed_up(self) -> None:
         """From now on, compute by faster means where there are any."""
-        self.tuned = True
+        self.fast = True
         self.weight.data = self.weight.data.contiguous(memory_format=torch.channels_last)
 
     def _apply(self, *arguments: Any, **options: Any) -> Self:
@@ -179,8 +179,8 @@ class Conv(Stored):
         return super().train(mode)
 
     def _convolve(self, x: Tensor, folded: BatchNorm | Affine | None) -> Tensor:
-        keeps = self.tuned and self._is_constant(folded)
-        by_tiles = self.tuned and self.stride == 1 and winograd.pays(x, self.weight, kernels_kept=keeps)
+        keeps = self.fast and self._is_constant(folded)
+        by_tiles = self.fast and self.stride == 1 and winograd.pays(x, self.weight, kernels_kept=keeps)
         weight, bias = (self._kept_kernel if keeps else self._kernel)(folded, by_tiles)
         if by_tiles:
             return winograd.convolve(x, weight, bias)

@@ -97,7 +97,7 @@ class Detector(Backbone):
         return [image_boxes[rows][:limit] for image_boxes, rows in zip(boxes, usable, strict=True)]
 
     def pooler(self, levels: Levels) -> Pooler:
-        return Pooler(list(levels.values()), self.strides, self.conventions, self.tuned)
+        return Pooler(list(levels.values()), self.strides, self.conventions, self.fast)
 
     def region_features(self, pooled: Tensor) -> Tensor:
         """Pooled features after the end of the body, where a single-level detector runs that per region."""

@@ -21,11 +21,11 @@ class Pooler:
     """Pools from one batch's feature maps."""
 
     def __init__(
-        self, maps: Sequence[Tensor], strides: Sequence[int], conventions: Conventions, tuned: bool
+        self, maps: Sequence[Tensor], strides: Sequence[int], conventions: Conventions, fast: bool
     ) -> None:
         self.maps, self.strides, self.conventions = maps, strides, conventions
         self.level_count = min(len(maps), POOLED_LEVELS)
-        self.by_table = tuned and maps[0].is_cpu and conventions.pooling != "max"
+        self.by_table = fast and maps[0].is_cpu and conventions.pooling != "max"
 
     @cached_property
     def cells(self) -> Cells:

@@ -118,7 +118,7 @@ class Trainable(nn.Module):
         samples = Samples.of(drawn, targets)
 
         rpn = self.detector.rpn
-        if self.detector.tuned and rpn.reads_3x3:
+        if self.detector.fast and rpn.reads_3x3:
             # Only the sampled anchors have a loss, so only they are computed with a gradient.
             logits, deltas = rpn.at(pooler.cells, samples.rows)
             with torch.no_grad():

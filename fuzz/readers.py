@@ -20,8 +20,8 @@ with atheris.instrument_imports(include=["weightport"]):
     from weightport.containers.reading import read_tensors
     from weightport.model.errors import WeightportError
     from weightport.passes import graph_arithmetic  # noqa: F401  (imported on use, too late to be instrumented)
-    from weightport.pipeline.naming import prepared_for_tables
-    from weightport.tables import graph_names  # noqa: F401
+    from weightport.reading import graph_names  # noqa: F401
+    from weightport.reading.graph_files import prepared_for_tables
 
     for module in pkgutil.iter_modules(containers.__path__):
         importlib.import_module(f"{containers.__name__}.{module.name}")

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from weightport.detector.heads import of_class
 from weightport.detector.layers import Conv, Deconv, Linear, Stack, build
-from weightport.detector.mesh.operations import Graph, Meshes, align_vertices, cubify
+from weightport.detector.mesh.operations import Adjacency, Meshes, align_vertices, cubify
 from weightport.detector.structures import Regions
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
-from weightport.model.shapes import MESH_POOLED_SIDE, OCCUPIED, Mesh, PredictedShape
+from weightport.model.meshes import MESH_POOLED_SIDE, OCCUPIED, Mesh, PredictedShape
 
 # New heads are built as in Mesh R-CNN's Pix3D config.
 _DEPTH_POOLED_SIDE = 7
@@ -55,7 +55,7 @@ class GraphConv(nn.Module):
         self.own: Linear = build(checkpoint, f"{name}.own")
         self.neighbours: Linear = build(checkpoint, f"{name}.neighbours")
 
-    def forward(self, x: Tensor, graph: Graph) -> Tensor:
+    def forward(self, x: Tensor, graph: Adjacency) -> Tensor:
         """(V, in) to (V, out). The bias of `neighbours` counts once for each of them."""
         return self.own(x) + graph.sum_neighbours(self.neighbours(x))
 
@@ -72,7 +72,7 @@ class RefinementStage(nn.Module):
         self.offset: Linear = build(checkpoint, f"{name}.offset")
 
     def forward(
-        self, pooled: Tensor, meshes: Meshes, graph: Graph, earlier: Tensor | None
+        self, pooled: Tensor, meshes: Meshes, graph: Adjacency, earlier: Tensor | None
     ) -> tuple[Meshes, Tensor]:
         """The moved meshes, and the (V, C) features that the next stage takes as `earlier`."""
         # Sampling is linear, so the bottleneck may come first, on far fewer cells than there are vertices.
@@ -92,7 +92,7 @@ class MeshHead(nn.ModuleList):
         )
         super().__init__(RefinementStage(checkpoint, name) for name in names)
 
-    def forward(self, pooled: Tensor, meshes: Meshes, graph: Graph) -> list[Meshes]:
+    def forward(self, pooled: Tensor, meshes: Meshes, graph: Adjacency) -> list[Meshes]:
         """The meshes after each stage."""
         stages, features = [], None
         for stage in self:
@@ -133,10 +133,10 @@ class ShapeHeads:
     def voxel_logits(self, regions: Regions) -> Tensor:
         return self.voxel(regions.pool(self.voxel.pooled_side))
 
-    def meshes(self, regions: Regions, occupied: Tensor) -> tuple[list[Meshes], Graph]:
+    def meshes(self, regions: Regions, occupied: Tensor) -> tuple[list[Meshes], Adjacency]:
         """The cubes of (R, depth, height, width) booleans, then the meshes after each stage. R is not 0."""
         cubes = cubify(occupied)
-        graph = Graph.of(cubes)
+        graph = Adjacency.of(cubes)
         if self.mesh is None or not len(cubes.faces):
             return [cubes], graph
         return [cubes, *self.mesh(regions.pool(MESH_POOLED_SIDE), cubes, graph)], graph

@@ -12,7 +12,7 @@ from weightport.detector.mesh.heads import ShapeHeads
 from weightport.detector.mesh.operations import mean_squared_edges, sample_surface, surface_distances
 from weightport.detector.mesh.targets import depth_target, to_roi_frame, voxel_target
 from weightport.detector.structures import LossTerm, Regions, Target, constant
-from weightport.model.shapes import MAX_ROI_COORDINATE, OCCUPIED, ShapeTarget
+from weightport.model.meshes import MAX_ROI_COORDINATE, OCCUPIED, ShapeTarget
 
 VOXEL_WEIGHT, NORMAL_WEIGHT = 3.0, 0.1
 _POINTS = 5000

@@ -55,7 +55,7 @@ class Meshes:
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class Adjacency:
     """The edges of meshes, each in both directions, ordered by their start.
 
     Attributes:
@@ -68,7 +68,7 @@ class Graph:
     first_edge: Tensor
 
     @classmethod
-    def of(cls, meshes: Meshes) -> "Graph":
+    def of(cls, meshes: Meshes) -> "Adjacency":
         count = len(meshes.vertices)
         here, following = meshes.faces.flatten(), meshes.faces.roll(1, dims=1).flatten()
         keys = torch.cat([here * count + following, following * count + here]).unique()
@@ -84,7 +84,7 @@ class _SumNeighbours(torch.autograd.Function):
     """The adjacency is symmetric, so the gradient is the same sum: no scatter, and no (2E, C) tensor."""
 
     @staticmethod
-    def forward(context: Any, values: Tensor, graph: Graph) -> Tensor:
+    def forward(context: Any, values: Tensor, graph: Adjacency) -> Tensor:
         context.graph = graph
         return F.embedding_bag(graph.ends, values.detach().contiguous(), graph.first_edge, mode="sum")
 
@@ -194,7 +194,7 @@ def surface_distances(first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor
     return chamfer, normal
 
 
-def mean_squared_edges(meshes: Meshes, graph: Graph) -> Tensor:
+def mean_squared_edges(meshes: Meshes, graph: Adjacency) -> Tensor:
     """(N,) each mesh's mean squared edge length; 0 for an empty mesh."""
     once = (graph.starts < graph.ends).nonzero()[:, 0]
     starts, ends = graph.starts[once], graph.ends[once]

@@ -12,8 +12,8 @@ from weightport.configs.config import UNKNOWN
 from weightport.configs.python_text import assignments
 from weightport.configs.reading import parse_config
 from weightport.containers.reading import read_tensors
-from weightport.pipeline.config_check import check_config
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.config_check import check_config
+from weightport.reading.opening import open_checkpoint
 
 MMDET_BASE = """
 norm = dict(type='BN')

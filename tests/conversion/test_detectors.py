@@ -8,8 +8,8 @@ import weightport
 from tests.support.frameworks import detect_in
 from tests.support.recordings import PROBE, Recording, as_arrays, assert_same_detections, probe
 from weightport.detector.network import Detector
-from weightport.pipeline.opening import open_checkpoint
-from weightport.pipeline.saving import save_checkpoint
+from weightport.reading.opening import open_checkpoint
+from weightport.writing.saving import save_checkpoint
 
 RECORDING = Recording("detectron2-mask-fpn")
 NAMES = ("cat", 'a "dog"\n{{fileDirname}}', "größe")
@@ -36,7 +36,7 @@ def test_the_listed_differences_are_all_that_a_conversion_changes(source, format
     checkpoint = open_checkpoint(result.outputs[0], {"conventions": restored}).checkpoint
 
     assert checkpoint.class_names == NAMES
-    found = Detector(checkpoint, tuned=True).detect([probe()])[0]
+    found = Detector(checkpoint, fast=True).detect([probe()])[0]
     assert_same_detections(as_arrays(found, checkpoint.conventions), RECORDING.outputs)
 
 

@@ -28,8 +28,8 @@ from weightport.datasets.ground_truth import ground_truth
 from weightport.datasets.loading import evaluation_data
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import as_image
-from weightport.pipeline.opening import open_checkpoint
-from weightport.pipeline.saving import save_checkpoint
+from weightport.reading.opening import open_checkpoint
+from weightport.writing.saving import save_checkpoint
 
 pytestmark = pytest.mark.peers
 EXTENSIONS = {"detectron2-pkl": "pkl", "mmdet-pth": "pth", "torchvision-pth": "pth"}
@@ -125,7 +125,7 @@ def test_python_2_with_numpy_1_16_loads_our_detectron_pickle(tmp_path):
 )
 def test_the_frameworks_stock_configs_fit_their_own_models_and_no_other(peer, config, keys, expected):
     from tests.support.listings import hollow, listing, open_arrays
-    from weightport.pipeline.config_check import check_config
+    from weightport.reading.config_check import check_config
 
     python_of(peer)
     path = next((HOME / peer).glob(f"lib/python3.*/site-packages/{peer}/*/configs/{config}"))
@@ -169,7 +169,7 @@ def bccd(tmp_path_factory):
     for image, path in zip(dataset.images, images, strict=True):
         image.open().reduce(2).save(path)
     checkpoint = open_checkpoint(weights).checkpoint
-    detector = Detector(checkpoint, tuned=True)
+    detector = Detector(checkpoint, fast=True)
     found = (detector.detect([as_image(np.array(Image.open(path)))], "native")[0] for path in images)
     return (
         weights,

@@ -12,8 +12,8 @@ import weightport
 from tests.support.places import RESNET18, ROOT
 from tests.support.recordings import relative_error
 from tests.support.resnets import pretrained, res5
+from weightport.named_tensors.patterns import Pattern
 from weightport.tables.loading import load_table
-from weightport.tables.patterns import Pattern
 
 HEAD = "version: 1\nleaves:\n  conv: {weight: .w, bias: .b}\nmodules:\n  stem: first\n"
 

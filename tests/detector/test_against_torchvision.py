@@ -11,7 +11,7 @@ from weightport.detector import sampling
 from weightport.detector.freezing import freeze
 from weightport.detector.network import Detector
 from weightport.detector.training import LossOptions, Trainable
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.opening import open_checkpoint
 
 MODELS = ["maskrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn_v2", "keypointrcnn_resnet50_fpn"]
 SHORT_SIDE, PROPOSALS, DETECTIONS, ROIS = 140, 60, 12, 16  # 140 takes resizing, padding and an odd p6
@@ -69,7 +69,7 @@ def pair(request, tmp_path_factory):
     torch.save(model.state_dict(), path)
     limits = {"min_size": SHORT_SIDE, "proposals_after_nms": PROPOSALS, "max_detections": DETECTIONS}
     opened = open_checkpoint(path, {"conventions": limits})
-    yield model, Detector(opened.checkpoint, tuned=True)
+    yield model, Detector(opened.checkpoint, fast=True)
     path.unlink()
 
 

@@ -52,7 +52,7 @@ def test_a_device_that_is_not_there_is_explained(hardware, gpus, name, cause):
 
 def step(count, device="cpu"):
     """Every anchor and proposal is sampled, so the losses do not depend on a device's random numbers."""
-    detector = Detector(tiny_detector(heads=("mask", "keypoint")), tuned=True).to(device)
+    detector = Detector(tiny_detector(heads=("mask", "keypoint")), fast=True).to(device)
     freeze(detector)
     everything = {"anchors_per_image": 10_000, "roi_foreground": 1, "proposals_after_nms": 20}
     model = Trainable(detector, LossOptions(rois_per_image=32, **everything))
@@ -67,7 +67,7 @@ def test_an_accelerator_has_the_losses_and_detections_of_the_cpu(device):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         torch.testing.assert_close(step(2, device), step(2), rtol=1e-3, atol=1e-4)
         checkpoint = tiny_detector(heads=("mask", "keypoint"))
-        found = [Detector(checkpoint, tuned=True).to(d).detect([scene(0)[0]]) for d in (device, "cpu")]
+        found = [Detector(checkpoint, fast=True).to(d).detect([scene(0)[0]]) for d in (device, "cpu")]
     measured = agreement(*found)
     assert (measured.share, measured.total) == (1, 20)
     assert measured.max_box_shift < 0.1

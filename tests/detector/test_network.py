@@ -27,7 +27,7 @@ from weightport.detector.preprocessing import input_shape, resize
 from weightport.detector.structures import Detections
 from weightport.model.conventions import ALL_FIELDS, Conventions
 from weightport.model.errors import WeightportError
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.opening import open_checkpoint
 
 INCLUSIVE = Conventions(boxes="inclusive", anchor_rounding="cell", anchor_offset=0.5)
 
@@ -41,7 +41,7 @@ def test_every_module_runs_under_its_canonical_name_and_comes_back_unchanged(bod
     detector.detect([scene(0)[0]])
     assert seen == set(checkpoint.modules)
 
-    back = Detector(checkpoint, tuned=True).to_checkpoint()
+    back = Detector(checkpoint, fast=True).to_checkpoint()
     assert (back.conventions, back.class_names) == (checkpoint.conventions, checkpoint.class_names)
     for (name, before), (name_back, after) in zip(checkpoint.tensors(), back.tensors(), strict=True):
         assert (name, before.load().tobytes()) == (name_back, after.load().tobytes())
@@ -154,7 +154,7 @@ def test_agreement_by_hand():
 @pytest.mark.parametrize("kind", [{}, {"neck": "c4", "padding": "leading"}, {"body": "vgg", "neck": "c4"}])
 @pytest.mark.parametrize("size", [(1, 1), (3, 200)])
 def test_the_smallest_images_run(kind, size):
-    detector = Detector(tiny_detector(heads=("mask", "keypoint"), **kind), tuned=True)
+    detector = Detector(tiny_detector(heads=("mask", "keypoint"), **kind), fast=True)
     detections = detector.detect([torch.zeros(3, *size)], "native")[0]
     assert (detections.boxes <= torch.tensor(size[::-1] * 2)).all()
     assert paste_masks(detections, detector.conventions).shape == (len(detections), *size)

@@ -12,7 +12,7 @@ from tests.support.cli import rules_of, run, run_json
 from tests.support.networks import tiny_backbone, tiny_detector
 from tests.support.recordings import PROBE, Recording, assert_same_detections
 from weightport.model.modules import Conv
-from weightport.pipeline.saving import save_checkpoint
+from weightport.writing.saving import save_checkpoint
 
 
 def saved(checkpoint, name="model.safetensors"):

@@ -40,7 +40,7 @@ def in_canonical_order(recording, name, detector):
 @torch.no_grad()
 def test_a_detector_matches_its_recording(name, tmp_path):
     recording = Recording(name)
-    recorded, detector = recording.outputs, Detector(recording.checkpoint(tmp_path), tuned=True)
+    recorded, detector = recording.outputs, Detector(recording.checkpoint(tmp_path), fast=True)
 
     batch = detector.prepare([probe()], "native")
     stages = detector.stages(batch.pixels)

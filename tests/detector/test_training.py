@@ -20,8 +20,8 @@ from weightport.model.modules import Affine
 HEADS = ("mask", "keypoint")
 
 
-def trainable(checkpoint=None, tuned=True, norms="frozen", **kind):
-    detector = Detector(checkpoint or tiny_detector(heads=HEADS, **kind), tuned=tuned)
+def trainable(checkpoint=None, fast=True, norms="frozen", **kind):
+    detector = Detector(checkpoint or tiny_detector(heads=HEADS, **kind), fast=fast)
     freeze(detector, norms=norms)
     return Trainable(detector, LossOptions(rois_per_image=24))
 
@@ -36,7 +36,7 @@ def total(terms):
     return sum(term.mean for term in terms.values())
 
 
-@pytest.mark.parametrize("tuned", [False, True])
+@pytest.mark.parametrize("fast", [False, True])
 @pytest.mark.parametrize(
     "kind",
     [
@@ -47,17 +47,17 @@ def total(terms):
         {"body": "vgg", "neck": "c4", "pooling": "max"},
     ],
 )
-def test_an_empty_image_gives_every_parameter_a_finite_gradient(kind, tuned):
-    model, (image, target) = trainable(tuned=tuned, **kind), scene(0, objects=0)
+def test_an_empty_image_gives_every_parameter_a_finite_gradient(kind, fast):
+    model, (image, target) = trainable(fast=fast, **kind), scene(0, objects=0)
     terms = model([image], [target], [0])
     assert [terms[name].mean.item() for name in ("rpn_box", "box", "mask", "keypoint")] == [0, 0, 0, 0]
     assert all(gradient.isfinite().all() for gradient in gradients(model, total(terms)).values())
     assert all(buffer.isfinite().all() for buffer in model.buffers())
 
 
-@pytest.mark.parametrize("tuned", [False, True])
-def test_proposals_carry_no_gradient(tuned):
-    model, (image, target) = trainable(tuned=tuned), scene(0)
+@pytest.mark.parametrize("fast", [False, True])
+def test_proposals_carry_no_gradient(fast):
+    model, (image, target) = trainable(fast=fast), scene(0)
     terms = model([image], [target], [0])
     sum(terms[name].mean for name in ("class", "box", "mask", "keypoint")).backward()
     assert all(parameter.grad is None for parameter in model.detector.rpn.parameters())

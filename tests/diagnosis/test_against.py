@@ -13,8 +13,8 @@ from weightport.diagnosis.calibration import generated_calibration
 from weightport.model.conventions import INPUT_PRESETS
 from weightport.model.modules import Affine
 from weightport.model.tensors import Tensor
-from weightport.pipeline.opening import open_checkpoint
-from weightport.pipeline.saving import save_checkpoint
+from weightport.reading.opening import open_checkpoint
+from weightport.writing.saving import save_checkpoint
 
 SOURCE = tiny_detector()
 

@@ -13,7 +13,7 @@ from tests.support.places import DETR, RESNET18, RESNET50, shared
 from tests.support.runs import write_dataset
 from tests.support.trained import folded, saved, trained_arrays, without_statistics
 from weightport.detector.new_heads import with_heads
-from weightport.pipeline.saving import save_checkpoint
+from weightport.writing.saving import save_checkpoint
 
 
 def alarms(result):

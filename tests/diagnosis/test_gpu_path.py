@@ -8,7 +8,7 @@ from tests.support.pretend_gpu import pretend_gpu
 from tests.support.runs import write_dataset
 from weightport.datasets.loading import check_dataset
 from weightport.diagnosis.first_step import first_step
-from weightport.pipeline.saving import save_checkpoint
+from weightport.writing.saving import save_checkpoint
 
 DETECTOR = tiny_detector(heads=("mask", "keypoint"))
 

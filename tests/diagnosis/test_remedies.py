@@ -10,7 +10,7 @@ from tests.support.cli import run_json
 from tests.support.networks import tiny_detector
 from tests.support.runs import write_dataset
 from weightport.model.tensors import Tensor
-from weightport.pipeline.saving import save_checkpoint
+from weightport.writing.saving import save_checkpoint
 
 
 @pytest.fixture(scope="module")

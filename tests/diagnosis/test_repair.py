@@ -12,7 +12,7 @@ from tests.support.trained import folded, saved, trained_arrays, without_statist
 from weightport.detector.new_heads import with_heads
 from weightport.model.modules import BatchNorm
 from weightport.model.tensors import Tensor
-from weightport.pipeline.saving import save_checkpoint
+from weightport.writing.saving import save_checkpoint
 
 
 def features(state, folder):

@@ -15,7 +15,7 @@ from tests.support.recordings import PROBE
 from tests.support.runs import write_detector
 from tests.support.solids import write_solids
 from weightport.model.tensors import Tensor
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.opening import open_checkpoint
 
 QUICK = "--steps", 2, "--batch-size", 1, "--rois", 4, "--image-size", 64, "--no-verify", "--device", "cpu"
 

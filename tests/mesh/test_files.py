@@ -14,7 +14,7 @@ from weightport.datasets.meshes.files import obj_text, read_mesh, read_voxels
 from weightport.datasets.meshes.raster import silhouette, visible_faces
 from weightport.datasets.meshes.voxels import voxel_points
 from weightport.model.errors import WeightportError
-from weightport.model.shapes import Mesh, Pose
+from weightport.model.meshes import Mesh, Pose
 
 SQUARE = "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nf 1 2 3\nf 1 3 4\n"
 TRIANGLES = [[[0, 0, 0], [1, 0, 0], [1, 1, 0]], [[0, 0, 0], [1, 1, 0], [0, 1, 0]]]

@@ -15,7 +15,7 @@ from weightport.detector.new_heads import with_heads
 from weightport.detector.structures import Regions
 from weightport.detector.training import LossOptions, Trainable
 from weightport.model.errors import WeightportError
-from weightport.model.shapes import Mesh, ShapeTarget
+from weightport.model.meshes import Mesh, ShapeTarget
 
 LOSSES = ("depth", "voxel", "chamfer", "normal", "edge")
 SHAPE_HEADS = ("depth", "voxel", "mesh")

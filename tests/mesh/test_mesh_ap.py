@@ -11,7 +11,7 @@ from tests.support.solids import write_solids
 from weightport.datasets.loading import evaluation_data
 from weightport.detector.structures import Detections
 from weightport.evaluation.mesh_ap import compare_shapes, mesh_ap_by_class, mesh_metrics, surface_f1
-from weightport.model.shapes import Mesh, PredictedShape
+from weightport.model.meshes import Mesh, PredictedShape
 
 EMPTY = PredictedShape(Mesh(np.zeros((0, 3)), np.zeros((0, 3), int)), 1)
 

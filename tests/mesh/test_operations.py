@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from tests.support.places import DATA
 from weightport.detector.mesh import operations
 from weightport.detector.mesh.heads import GraphConv
-from weightport.detector.mesh.operations import Graph, Meshes
+from weightport.detector.mesh.operations import Adjacency, Meshes
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.modules import Linear
 from weightport.model.tensors import Tensor
@@ -59,7 +59,7 @@ def test_cubes_enclose_exactly_the_occupied_volume(grids):
 
 
 def test_graph_has_each_recorded_edge_both_ways(recorded, meshes):
-    graph = Graph.of(meshes)
+    graph = Adjacency.of(meshes)
     edges = recorded["edges"].tolist()
     assert torch.stack([graph.starts, graph.ends], 1).tolist() == sorted(edges + [e[::-1] for e in edges])
 
@@ -75,14 +75,14 @@ def test_neighbour_sums_have_the_gradient_of_the_adjacency_matrix(recorded, mesh
     adjacency = values.new_zeros(len(values), len(values))
     adjacency[tuple(recorded["edges"].long().T)] = 1
 
-    (ours,) = torch.autograd.grad(Graph.of(meshes).sum_neighbours(values).sin().sum(), values)
+    (ours,) = torch.autograd.grad(Adjacency.of(meshes).sum_neighbours(values).sin().sum(), values)
 
     (expected,) = torch.autograd.grad(((adjacency + adjacency.T) @ values).sin().sum(), values)
     assert_close(ours, expected)
 
 
 def test_edge_loss_and_its_gradient_match(recorded, meshes):
-    loss = operations.mean_squared_edges(meshes, Graph.of(meshes)).mean()
+    loss = operations.mean_squared_edges(meshes, Adjacency.of(meshes)).mean()
 
     assert_close(loss, recorded["edge_loss"])
     assert_close(torch.autograd.grad(loss, meshes.vertices)[0], recorded["edge_loss_grad"])
@@ -123,4 +123,4 @@ def test_graph_convolution_matches(recorded, meshes):
     checkpoint = Checkpoint({"mesh.0.graph1.own": linear("w0"), "mesh.0.graph1.neighbours": linear("w1")})
     convolution = GraphConv(checkpoint, "mesh.0.graph1").to(meshes.vertices.device)
 
-    assert_close(convolution(recorded["graph_conv_in"], Graph.of(meshes)), recorded["graph_conv_out"])
+    assert_close(convolution(recorded["graph_conv_in"], Adjacency.of(meshes)), recorded["graph_conv_out"])

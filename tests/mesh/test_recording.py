@@ -16,8 +16,8 @@ from weightport.detector.masks import paste_masks
 from weightport.detector.network import Detector
 from weightport.detector.structures import Regions
 from weightport.model.errors import WeightportError
-from weightport.pipeline.config_check import check_config
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.config_check import check_config
+from weightport.reading.opening import open_checkpoint
 
 RECORDING = Recording("meshrcnn-pix3d")
 recorded = RECORDING.outputs
@@ -32,7 +32,7 @@ def saved(tmp_path_factory):
 def detector(saved):
     opened = open_checkpoint(saved, {"conventions": {"max_detections": 5}})
     assert (opened.layout, [f for f in opened.findings if f.severity != "note"]) == ("meshrcnn", [])
-    return Detector(opened.checkpoint, tuned=True)
+    return Detector(opened.checkpoint, fast=True)
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from weightport.datasets.meshes.files import obj_text
 from weightport.datasets.meshes.pose_fields import read_pose
 from weightport.datasets.meshes.targets import shape_target
 from weightport.detector.mesh.targets import depth_target, to_roi_frame, voxel_target
-from weightport.model.shapes import Mesh, PredictedShape
+from weightport.model.meshes import Mesh, PredictedShape
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ from tests.support.networks import tiny_backbone
 from tests.support.recordings import relative_error
 from weightport.export.onnx_file import export_onnx
 from weightport.model.conventions import INPUT_PRESETS
-from weightport.pipeline.opening import open_checkpoint, open_tensors
+from weightport.reading.opening import open_checkpoint, open_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 IMAGES = picture()

@@ -13,8 +13,8 @@ from tests.support.recordings import FOLDER
 from tests.support.runs import QUICK, write_dataset
 from weightport.containers.reading import read_tensors
 from weightport.containers.writing import write_tensors
-from weightport.pipeline.opening import open_checkpoint, open_tensors
-from weightport.pipeline.saving import save_checkpoint
+from weightport.reading.opening import open_checkpoint, open_tensors
+from weightport.writing.saving import save_checkpoint
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import re
 import pytest
 
 from tests.mxnet_keras_onnx.helpers import alarms, constant_file, listed
-from weightport.pipeline.layouts import available_layouts, find_target
-from weightport.pipeline.opening import open_tensors
-from weightport.pipeline.planning import plan_conversion
-from weightport.pipeline.refusals import UnknownNetwork
+from weightport.reading.opening import open_tensors
+from weightport.reading.unsupported import UnknownNetwork
+from weightport.tables.layouts import available_layouts, find_target
+from weightport.writing.planning import plan_conversion
 
 LISTINGS = {
     "mxnet-gluon_resnet50_v1": ("gluon", "ResNet-50"),

@@ -16,7 +16,7 @@ from tests.mxnet_keras_onnx.helpers import alarms, imagenet_input, logits_of, pi
 from tests.support.peers import run_in
 from tests.support.places import RESNET50
 from tests.support.recordings import FOLDER, Recording, probe, relative_error
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.opening import open_checkpoint
 
 pytestmark = pytest.mark.peers
 

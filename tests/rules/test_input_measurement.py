@@ -11,7 +11,7 @@ from weightport.diagnosis.generated import generated_image
 from weightport.model.conventions import INPUT_PRESETS
 from weightport.model.modules import Affine, Conv
 from weightport.model.tensors import Tensor
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.opening import open_checkpoint
 from weightport.rules.channel_order import first_kernel, measure_channel_order
 from weightport.rules.patches import PatchStatistics
 from weightport.rules.weights import check_weights

@@ -12,7 +12,7 @@ from tests.support.networks import tiny_detector
 from tests.support.places import DETR, RESNET18, RESNET50
 from tests.support.trained import folded, saved, trained_arrays, without_statistics
 from weightport.model.tensors import Tensor
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.opening import open_checkpoint
 from weightport.rules.classes import class_count
 from weightport.rules.untrained import Texture
 from weightport.rules.values import Extent, non_finite_weights

@@ -7,9 +7,9 @@ import numpy as np
 
 from tests.support.places import DATA
 from weightport.model.tensors import Tensor, TensorFile
-from weightport.pipeline.layouts import available_layouts, find_target
-from weightport.pipeline.opening import open_tensors
-from weightport.pipeline.planning import plan_conversion
+from weightport.reading.opening import open_tensors
+from weightport.tables.layouts import available_layouts, find_target
+from weightport.writing.planning import plan_conversion
 
 
 def listing(name):

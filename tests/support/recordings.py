@@ -16,7 +16,7 @@ from weightport.detector.boxes import as_written
 from weightport.detector.masks import paste_masks
 from weightport.detector.preprocessing import as_image
 from weightport.model.tensors import Tensor
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.opening import open_checkpoint
 
 FOLDER = DATA / "recordings"
 PROBE = FOLDER / "probe.png"

@@ -14,11 +14,11 @@ from safetensors.numpy import load_file
 
 from tests.support.networks import tiny_detector
 from weightport.datasets.loading import training_data
-from weightport.pipeline.saving import save_checkpoint
 from weightport.training.job import Job
 from weightport.training.planning import plan
 from weightport.training.run_folder import RunFolder
 from weightport.training.start import starting_weights
+from weightport.writing.saving import save_checkpoint
 
 CPU = torch.device("cpu")
 CLASS_IDS = {"cat": 3, "dog": 7, "bird": 40}

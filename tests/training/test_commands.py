@@ -20,7 +20,7 @@ from tests.support.runs import KEYPOINTS, QUICK, write_dataset, write_detector
 from weightport import check_data, evaluate, finetune
 from weightport.datasets.demo_shapes import write_shapes
 from weightport.detector.network import Detector
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.opening import open_checkpoint
 
 SMALL = ("--image-size", 64, "--rois", 16, "--no-verify", "--device", "cpu")
 

@@ -100,7 +100,7 @@ def test_a_step_in_bfloat16_is_near_the_step_in_float32(job_of, task, kind):
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_under_cuda_s_own_autocast_the_layers_are_in_16_bits_and_the_losses_in_32(monkeypatch):
     """Fake tensors have a device, a type and a shape, and no values. No shape may depend on one."""
-    detector, (image, target), seen = Detector(tiny_detector(), tuned=True), scene(0), set()
+    detector, (image, target), seen = Detector(tiny_detector(), fast=True), scene(0), set()
     detector.box.register_forward_hook(
         lambda _, inputs, outputs: seen.update(t.dtype for t in (*inputs, *outputs))
     )
@@ -171,7 +171,7 @@ def test_detecting_finds_what_the_cpu_finds_and_waits_no_more_often_with_more_cl
     start, image, counts = tiny_detector(max_detections=4, proposals_after_nms=20), scene(0)[0], []
     for classes, heads in ((2, ()), (12, ()), (2, (*TASK_HEADS["mesh"], "keypoint"))):
         checkpoint = with_heads(start, classes=classes, heads=heads, keypoints=3).checkpoint
-        detector = Detector(with_few_voxels(checkpoint) if heads else checkpoint, tuned=True)
+        detector = Detector(with_few_voxels(checkpoint) if heads else checkpoint, fast=True)
         expected = Detector(checkpoint).detect([image])
         with pretend_gpu() as waits:
             found = detector.detect([on_host(image.clone())])[0].cpu()

@@ -12,26 +12,26 @@ from weightport.files import replacing
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
 from weightport.model.findings import Finding
-from weightport.model.reading import PathArgument, Reading
+from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.results import Progress, silent
 from weightport.model.tensors import TensorFile
-from weightport.pipeline.fitness import checked_structure, value_findings
-from weightport.pipeline.flags import against_flags
-from weightport.pipeline.layouts import (
+from weightport.reading.convert_checks import checked_structure, value_findings
+from weightport.reading.flags import against_flags
+from weightport.reading.opening import Opened, open_tensors
+from weightport.reading.unsupported import UnknownNetwork
+from weightport.rules.values import non_finite_weights
+from weightport.tables.layouts import (
     ONNX,
     available_layouts,
     extension_of,
     find_container,
     find_target,
 )
-from weightport.pipeline.opening import Opened, open_tensors
-from weightport.pipeline.outputs import check_outputs, conversion_outputs, misleading_ending, named_output
-from weightport.pipeline.planning import Difference, plan_conversion
-from weightport.pipeline.refusals import UnknownNetwork
-from weightport.pipeline.repacking import repack, repacked_tensors, repacking_notes
-from weightport.pipeline.saving import writing
-from weightport.pipeline.shortfalls import shortfalls
-from weightport.rules.values import non_finite_weights
+from weightport.writing.keep_names import repack, repacked_tensors, repacking_notes
+from weightport.writing.output_paths import check_outputs, conversion_outputs, misleading_ending, named_output
+from weightport.writing.plan_checks import shortfalls
+from weightport.writing.planning import Difference, plan_conversion
+from weightport.writing.saving import writing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ def convert(
     force: bool = False,
     strict: bool = False,
     progress: Progress = silent,
-    **reading: Unpack[Reading],
+    **reading: Unpack[ReadOptions],
 ) -> Conversion:
     """Write a checkpoint in the format `to`, and beside it the target's config.
 
@@ -123,8 +123,8 @@ def convert(
 
 
 def _open(
-    file: TensorFile, reading: Reading, only_backbone: bool, own_table: Path | None
-) -> tuple[Opened, Reading]:
+    file: TensorFile, reading: ReadOptions, only_backbone: bool, own_table: Path | None
+) -> tuple[Opened, ReadOptions]:
     """The target's `own_table` reads too only if --from names it, or no built-in one finds a network."""
     if own_table and reading.get("layout") != own_table.stem:
         built_in = reading | {"mapping": None}

@@ -11,7 +11,7 @@ from weightport.datasets.demo_shapes import write_shapes
 from weightport.detector.devices import choose_device
 from weightport.files import new_folder
 from weightport.model.errors import stop_on_errors
-from weightport.model.reading import PathArgument
+from weightport.model.options import PathArgument
 from weightport.model.results import Progress, Result, silent
 from weightport.training.run_folder import RUNS, check_unused
 from weightport.training.settings import check_values

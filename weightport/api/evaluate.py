@@ -27,9 +27,9 @@ from weightport.files import new_folder, write_text
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
 from weightport.model.findings import NotChecked
-from weightport.model.reading import PathArgument, Reading
+from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, Step, silent
-from weightport.pipeline.opening import open_checkpoint
+from weightport.reading.opening import open_checkpoint
 from weightport.training.run_folder import RUNS
 from weightport.training.settings import check_values, plain_value
 
@@ -74,7 +74,7 @@ def evaluate(
     force: bool = False,
     device: str = "auto",
     progress: Progress = silent,
-    **reading: Unpack[Reading],
+    **reading: Unpack[ReadOptions],
 ) -> Evaluation:
     """Score every task that both the detector and the labels have.
 
@@ -91,7 +91,7 @@ def evaluate(
     opened = open_checkpoint(checkpoint, reading)
     findings = weight_findings(opened)
     weights = opened.checkpoint if image_size is None else at_size(opened.checkpoint, image_size)
-    detector = Detector(weights, tuned=True).to(chosen)
+    detector = Detector(weights, fast=True).to(chosen)
 
     richest, short_side = tasks_of(weights)[-1], weights.conventions.min_size
     loaded = evaluation_data(

@@ -12,7 +12,7 @@ import torch
 from weightport.detector.devices import choose_device
 from weightport.evaluation.scoring import Metrics
 from weightport.model.errors import ChecksFailed, WeightportError
-from weightport.model.reading import PathArgument, Reading
+from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, silent
 from weightport.training.failures import skipped_steps
 from weightport.training.job import Job
@@ -30,7 +30,7 @@ from weightport.training.run_folder import find_run
 from weightport.training.settings import Sources, Wishes, check_values, flag_of, plain_value, read_yaml
 
 
-class _Options(Wishes, Reading, total=False):
+class _Options(Wishes, ReadOptions, total=False):
     pass
 
 
@@ -104,7 +104,7 @@ def finetune(
     def prepare(chosen: torch.device, processes: int) -> AbstractContextManager[Prepared]:
         if resume is not None:
             return resumed_run(find_run(Path(resume)), device=chosen, devices=processes, progress=progress)
-        reading = {name: value for name, value in given.items() if name in Reading.__optional_keys__}
+        reading = {name: value for name, value in given.items() if name in ReadOptions.__optional_keys__}
         return new_run(
             Sources(str(checkpoint), str(data), None if val is None else os.fspath(val), reading),
             cast(Wishes, {name: value for name, value in given.items() if name not in reading}),

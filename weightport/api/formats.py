@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from weightport.model.results import Result
-from weightport.pipeline.layouts import ONNX, available_layouts
+from weightport.tables.layouts import ONNX, available_layouts
 from weightport.tables.table import Traits
 
 

@@ -7,17 +7,17 @@ from typing import Any, Unpack
 from weightport.api.description import Description
 from weightport.containers.reading import read_tensors
 from weightport.model.findings import Finding, addressed, rule
-from weightport.model.reading import PathArgument, Reading
+from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.tensors import TensorFile
-from weightport.pipeline.config_check import check_config
-from weightport.pipeline.opening import Opened, open_tensors
-from weightport.pipeline.refusals import UnknownNetwork
+from weightport.named_tensors.wrappers import wrapper_rule
+from weightport.reading.config_check import check_config
+from weightport.reading.matching import Match
+from weightport.reading.opening import Opened, open_tensors
+from weightport.reading.unsupported import UnknownNetwork
 from weightport.rules.channel_order import first_kernel, measure_channel_order
 from weightport.rules.measurement import Measurement
 from weightport.rules.values import non_finite_weights
 from weightport.rules.weights import check_weights
-from weightport.tables.matching import Match
-from weightport.tables.networks import wrapper_rule
 
 # With less of a backbone than this, a file is some other network and not a damaged one.
 _LEAST_SHARE = 0.75
@@ -70,7 +70,7 @@ class Inspection(Description):
         }
 
 
-def inspect(checkpoint: PathArgument, *, keys: bool = False, **reading: Unpack[Reading]) -> Inspection:
+def inspect(checkpoint: PathArgument, *, keys: bool = False, **reading: Unpack[ReadOptions]) -> Inspection:
     """Describe any checkpoint. It passes no verdict: what would be an error in `verify` is a warning here."""
     file = read_tensors(checkpoint)
     parameters = sum(tensor.size for tensor in file.tensors.values())

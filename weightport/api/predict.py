@@ -27,9 +27,9 @@ from weightport.images import find_images, open_image
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
-from weightport.model.reading import PathArgument, Reading
+from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, Step, silent
-from weightport.pipeline.opening import Opened, open_checkpoint
+from weightport.reading.opening import Opened, open_checkpoint
 from weightport.report.drawing import draw_objects
 from weightport.report.predicted_shapes import DEFAULT_FOCAL_MM, ShapeWriter
 from weightport.training.run_folder import RUNS
@@ -66,7 +66,7 @@ def predict(
     device: str = "auto",
     force: bool = False,
     progress: Progress = silent,
-    **reading: Unpack[Reading],
+    **reading: Unpack[ReadOptions],
 ) -> Predictions:
     """Run a detector on images or folders of them.
 
@@ -89,7 +89,7 @@ def predict(
     opened = open_checkpoint(source, reading)
     findings = weight_findings(opened)
     checkpoint = opened.checkpoint
-    detector = Detector(checkpoint, tuned=True).to(place)
+    detector = Detector(checkpoint, fast=True).to(place)
     for finding in findings:
         progress(finding)
 

@@ -17,15 +17,15 @@ from weightport.model.activity import Activity
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
 from weightport.model.findings import Finding
-from weightport.model.reading import PathArgument, Reading
+from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, silent
-from weightport.pipeline.layouts import available_layouts, find_target
-from weightport.pipeline.opening import Opened, open_checkpoint
-from weightport.pipeline.outputs import check_outputs, misleading_ending, output_paths
-from weightport.pipeline.saving import save_checkpoint
+from weightport.reading.opening import Opened, open_checkpoint
 from weightport.rules.norm_statistics import unswapped
 from weightport.rules.values import non_finite_weights
 from weightport.rules.weights import as_warnings
+from weightport.tables.layouts import available_layouts, find_target
+from weightport.writing.output_paths import check_outputs, misleading_ending, output_paths
+from weightport.writing.saving import save_checkpoint
 
 _FEW_IMAGES = 16
 # What new statistics cannot mend, and would only hide.
@@ -69,7 +69,7 @@ def repair(
     device: str = "auto",
     force: bool = False,
     progress: Progress = silent,
-    **reading: Unpack[Reading],
+    **reading: Unpack[ReadOptions],
 ) -> Repair:
     """Write a copy, in the same layout, in which unusable norm statistics are measured again.
 

@@ -24,9 +24,9 @@ from weightport.images import find_images
 from weightport.model.activity import Activity
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, NotChecked, addressed
-from weightport.model.reading import PathArgument, Reading
+from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, silent
-from weightport.pipeline.opening import Opened, open_checkpoint
+from weightport.reading.opening import Opened, open_checkpoint
 from weightport.rules.classes import class_count
 from weightport.rules.measurement import Measurement, origin_of
 
@@ -95,7 +95,7 @@ def verify(
     *,
     calib: PathArgument | None = None,
     against: PathArgument | None = None,
-    against_reading: Reading | None = None,
+    against_reading: ReadOptions | None = None,
     data: PathArgument | None = None,
     report: PathArgument | None = None,
     images: int | None = None,
@@ -103,7 +103,7 @@ def verify(
     device: str = "auto",
     force: bool = False,
     progress: Progress = silent,
-    **reading: Unpack[Reading],
+    **reading: Unpack[ReadOptions],
 ) -> Verification:
     """Check the weights, their conventions, and what the network computes. Faults are findings, not raised.
 
@@ -152,7 +152,7 @@ def _rules(findings: Sequence[Finding]) -> str:
     return ", ".join(dict.fromkeys(finding.rule for finding in findings))
 
 
-def _open_source(against: PathArgument | None, reading: Reading, opened: Opened) -> Opened | None:
+def _open_source(against: PathArgument | None, reading: ReadOptions, opened: Opened) -> Opened | None:
     if against is None:
         if any(reading.values()):
             raise WeightportError("The --against-* options describe a source.", "Give it with --against.")

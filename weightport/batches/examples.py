@@ -13,7 +13,7 @@ from weightport.datasets.meshes.targets import shape_target
 from weightport.detector.preprocessing import as_image, resize
 from weightport.detector.structures import Target
 from weightport.model.conventions import Conventions
-from weightport.model.shapes import ShapeTarget
+from weightport.model.meshes import ShapeTarget
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...
     return {name.strip(): value for name, _, value in (text.partition("=") for text in texts)}
 
 
-# The parameter names are the keys of `Reading`, so a command passes them on as **reading.
+# The parameter names are the keys of `ReadOptions`, so a command passes them on as **reading.
 reading_options = _together(
     click.option("--from", "layout", metavar="LAYOUT", help="Read the file as this layout (see `formats`)."),
     click.option("--network", metavar="NAME", help="The network to take, where the file holds several."),

@@ -11,7 +11,7 @@ from weightport.containers.arrays import Contents, byte_count
 from weightport.containers.locating import files_beside, is_shard, locate
 from weightport.containers.source import Source, check_inside, companion
 from weightport.model.errors import WeightportError
-from weightport.model.reading import PathArgument
+from weightport.model.options import PathArgument
 from weightport.model.tensors import TensorFile
 
 _TENSORFLOW_MAGIC = bytes.fromhex("57fb808b247547db")  # ends the index, a LevelDB table

@@ -19,8 +19,8 @@ from weightport.datasets.reading.source import Flaw, FlawKind, Source, in_order
 from weightport.datasets.reading.splits import SPLIT_ORDER
 from weightport.images import is_image_name
 from weightport.model.errors import WeightportError
+from weightport.model.meshes import Pose
 from weightport.model.results import Progress, silent
-from weightport.model.shapes import Pose
 from weightport.model.words import counted
 
 _LISTS = (".txt", ".names", ".labels", ".yaml", ".yml")

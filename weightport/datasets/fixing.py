@@ -11,7 +11,7 @@ from weightport.datasets.formats.coco import CLEANED_VERSION
 from weightport.datasets.ground_truth import annotation_fields
 from weightport.datasets.meshes.pose_fields import pose_fields
 from weightport.files import write_text
-from weightport.model.shapes import Pose
+from weightport.model.meshes import Pose
 from weightport.model.words import counted
 
 

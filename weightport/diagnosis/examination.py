@@ -22,8 +22,8 @@ from weightport.diagnosis.stride import measure_stride, stride_placement
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, NotChecked, addressed
 from weightport.model.results import Progress, silent
-from weightport.pipeline.config_check import check_config
-from weightport.pipeline.opening import Opened
+from weightport.reading.config_check import check_config
+from weightport.reading.opening import Opened
 from weightport.rules.measurement import Measurement
 from weightport.rules.patches import PatchStatistics
 from weightport.rules.weights import WeightChecks, check_weights

@@ -51,7 +51,7 @@ def first_step(
 ) -> FirstStep:
     """Add the proposals and the deltas to `losses`, which are (value, expected). The dataset has objects."""
     prepared = with_heads(checkpoint, classes=dataset.classes)
-    detector = Detector(prepared.checkpoint, tuned=True).to(device)
+    detector = Detector(prepared.checkpoint, fast=True).to(device)
     labelled = np.unique(dataset.objects.image[~dataset.objects.crowd])
     chosen = np.random.default_rng(0).permutation(labelled)[:_IMAGES].tolist()
     with torch.no_grad():

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from weightport.detector.network import Detector
 from weightport.diagnosis.running import build_network, ends_layer, layer_key, run_body, run_heads, watching
-from weightport.diagnosis.tallies import Moments, Tally
+from weightport.diagnosis.running_statistics import Moments, Tally
 from weightport.model import names
 from weightport.model.activity import Activity
 from weightport.model.checkpoint import Checkpoint

@@ -15,7 +15,7 @@ from weightport.detector.network import Detector
 from weightport.diagnosis.calibration import SIDE, Calibration
 from weightport.diagnosis.folded import folded_norms
 from weightport.diagnosis.running import build_network, run_body, run_heads
-from weightport.diagnosis.tallies import Moments
+from weightport.diagnosis.running_statistics import Moments
 from weightport.images import open_image
 from weightport.model import names, tensors
 from weightport.model.checkpoint import Checkpoint

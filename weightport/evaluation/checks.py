@@ -7,8 +7,8 @@ from pathlib import Path
 from weightport.files import check_output
 from weightport.model.errors import WeightportError, stop_on_errors
 from weightport.model.findings import Finding, addressed
-from weightport.pipeline.config_check import check_config
-from weightport.pipeline.opening import Opened
+from weightport.reading.config_check import check_config
+from weightport.reading.opening import Opened
 from weightport.rules.weights import as_warnings, check_weights
 
 

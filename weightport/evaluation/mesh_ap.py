@@ -14,7 +14,7 @@ from weightport.datasets.dataset import Dataset
 from weightport.datasets.meshes.files import read_mesh
 from weightport.datasets.meshes.voxels import surface_points
 from weightport.detector.structures import Detections
-from weightport.model.shapes import Mesh, Pose, PredictedShape
+from weightport.model.meshes import Mesh, Pose, PredictedShape
 
 _POINTS = 10_000
 _REACH = 0.3  # two points match within this, once the true mesh's longest side is scaled to 10

@@ -11,7 +11,7 @@ from weightport.detector.boxes import corner_shift
 from weightport.detector.network import MIN_SCORE, REGION_SIDE, Detector
 from weightport.detector.pooling import CANONICAL_LEVEL, CANONICAL_SIDE, POOLED_LEVELS
 from weightport.detector.rpn import PYRAMID_STAGES, RPN_WEIGHTS
-from weightport.export.graph import BOOL, DOUBLE, FLOAT, INT64, Graph, Shape, Value
+from weightport.export.graph import BOOL, DOUBLE, FLOAT, INT64, GraphBuilder, Shape, Value
 from weightport.export.layers import Layers
 
 MIN_SCORE_NAME = "min_score"  # of the constant in the file
@@ -152,7 +152,7 @@ class DetectionGraph:
         extents = _sides(boxes).op("Max", 1.0)
         pixels = extents.op("Ceil")
 
-        loop = Graph(self.graph)  # each heatmap is resized to its own box
+        loop = GraphBuilder(self.graph)  # each heatmap is resized to its own box
         row, go_on = loop.input("row", INT64, []).reshape(1), loop.input("go_on", BOOL, [])
         size = loop.op("Gather", pixels, row).reshape(2).take([1, 0]).cast(INT64)
         resized = loop.op("Gather", x, row).op(

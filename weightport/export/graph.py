@@ -17,7 +17,7 @@ _END = 2**62
 class Value:
     """A tensor in a graph. Beside it, a Python float is float32 and a Python int is int64."""
 
-    graph: "Graph"
+    graph: "GraphBuilder"
     name: str
 
     def op(self, kind: str, *others: Any, **attributes: Any) -> "Value":
@@ -55,8 +55,8 @@ class Value:
         return self.op("Shape", start=start, end=stop)
 
 
-class Graph:
-    def __init__(self, outer: "Graph | None" = None) -> None:
+class GraphBuilder:
+    def __init__(self, outer: "GraphBuilder | None" = None) -> None:
         self._numbers: Iterator[int] = outer._numbers if outer else count()
         self._nodes: list[NodeProto] = []
         self._inputs: list[ValueInfoProto] = []

@@ -10,7 +10,7 @@ from weightport.detector.backbone import Backbone
 from weightport.detector.bodies import stage_widths
 from weightport.detector.network import Detector
 from weightport.export.detection import DetectionGraph
-from weightport.export.graph import FLOAT, Graph, Shape, Value
+from weightport.export.graph import FLOAT, GraphBuilder, Shape, Value
 from weightport.export.layers import Layers
 from weightport.export.self_check import Trial, backbone_trials, detector_trials
 from weightport.model import names
@@ -53,13 +53,13 @@ def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = sile
 
 
 def _detector_graph(detector: Detector) -> onnx.GraphProto:
-    graph = Graph()
+    graph = GraphBuilder()
     image = graph.input("image", FLOAT, [1, 3, "height", "width"])
     return graph.finished(str(detector.architecture), DetectionGraph(detector, image).outputs())
 
 
 def _backbone_graph(backbone: Backbone, checkpoint: Checkpoint) -> onnx.GraphProto:
-    graph, layers = Graph(), Layers(backbone)
+    graph, layers = GraphBuilder(), Layers(backbone)
     stages = layers.stages(layers.normalised(graph.input("image", FLOAT, ["batch", 3, "height", "width"])))
     widths = stage_widths(checkpoint)
     outputs: dict[str, tuple[Value, int, Shape]] = {

@@ -7,7 +7,7 @@ from typing import Any, Literal
 Triple = tuple[float, float, float]
 Order = Literal["RGB", "BGR"]
 # Strongest first. "assumed" is a layout's default, and it stays assumed after a conversion.
-Source = Literal["flag", "config", "embedded", "beside", "assumed"]
+Origin = Literal["flag", "config", "embedded", "beside", "assumed"]
 
 
 @dataclass(frozen=True)
@@ -112,24 +112,24 @@ class Conventions(BodyConventions):
     mask_pasting: Literal["continuous", "integer"] = "continuous"
     keypoint_upsampling: Literal["bilinear", "zero-padded"] = "bilinear"
 
-    sources: Mapping[str, Source] = field(default_factory=dict, compare=False)
+    sources: Mapping[str, Origin] = field(default_factory=dict, compare=False)
 
     @property
     def input(self) -> InputConvention:
         return InputConvention(self.order, self.range, self.mean, self.std)
 
-    def source_of(self, name: str) -> Source:
+    def source_of(self, name: str) -> Origin:
         return self.sources.get(name, "assumed")
 
     def described(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
         return {name: {"value": getattr(self, name), "source": self.source_of(name)} for name in names}
 
-    def updated(self, values: Mapping[str, Any], source: Source | None = None) -> "Conventions":
+    def updated(self, values: Mapping[str, Any], source: Origin | None = None) -> "Conventions":
         """A copy with these values. Without `source`, each keeps the source that it had."""
         sources = dict(self.sources) | (dict.fromkeys(values, source) if source else {})
         return replace(self, **values, sources=sources)
 
-    def with_input(self, convention: InputConvention, source: Source | None = None) -> "Conventions":
+    def with_input(self, convention: InputConvention, source: Origin | None = None) -> "Conventions":
         return self.updated(vars(convention), source)
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from weightport.model.tensors import Operation, Tensor, TensorFile
 
 
-class Graph:
+class StoredGraph:
     """`Identity` is seen through: exporters store equal tensors once and copy them with it."""
 
     def __init__(self, file: TensorFile) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from weightport.model.graphs import Graph
+from weightport.model.graphs import StoredGraph
 from weightport.model.tensors import Operation, Tensor, TensorFile
 from weightport.passes.arithmetic import computed
 
@@ -19,7 +19,7 @@ def settle_norms(file: TensorFile) -> TensorFile:
 
     With MXNet's `fix_gamma`, which is its default, the stored weight is ignored and 1 is used.
     """
-    graph = Graph(file)
+    graph = StoredGraph(file)
     norms = [
         (operation, weight, var)
         for operation in graph.operations
@@ -67,7 +67,7 @@ def input_conventions(file: TensorFile) -> dict[str, Any]:
 
     `settle_norms` comes first.
     """
-    graph = Graph(file)
+    graph = StoredGraph(file)
     step = graph.first_conv()
     found: dict[str, Any] = {}
     scale, shift = np.ones(3), np.zeros(3)  # the convolution sees scale * x + shift

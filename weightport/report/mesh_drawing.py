@@ -9,7 +9,7 @@ from weightport.datasets.dataset import Dataset
 from weightport.datasets.meshes.files import read_mesh
 from weightport.datasets.meshes.raster import visible_faces
 from weightport.model.errors import WeightportError
-from weightport.model.shapes import Mesh, Pose, to_view
+from weightport.model.meshes import Mesh, Pose, to_view
 from weightport.report.drawing import Colour, class_colour, contact_sheet, draw_objects
 
 _LIGHT = np.array([0.35, 0.6, -0.72])  # in the camera frame: from above, behind the viewer's left shoulder

@@ -12,7 +12,7 @@ from weightport.detector.structures import Detections
 from weightport.files import check_output, replacing, write_text
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
-from weightport.model.shapes import SENSOR_WIDTH_MM
+from weightport.model.meshes import SENSOR_WIDTH_MM
 from weightport.report.mesh_drawing import shape_picture
 
 DEFAULT_FOCAL_MM = 32.0

@@ -6,16 +6,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from weightport import mappings
-from weightport.documents import compose_yaml, read_text
 from weightport.model import names
 from weightport.model.errors import WeightportError
 from weightport.model.words import did_you_mean
+from weightport.named_tensors.entries import Entry, read_document
+from weightport.named_tensors.patterns import Pattern
 from weightport.tables.loading_facts import READERS, load_facts
-from weightport.tables.nodes import Entry
-from weightport.tables.patterns import Pattern
 from weightport.tables.table import EXTRA, TRAITS, Leaf, Row, Table, Traits
 
 VERSION = 1
@@ -48,10 +45,6 @@ _KEYS = (
 )
 
 
-def builtin_document(name: str) -> Entry:
-    return _document(FOLDER / f"{name}.yaml", trusted=True)
-
-
 @cache
 def _builtin_names() -> list[str]:
     return sorted(path.stem for path in FOLDER.glob("*.yaml") if path.stem != "wrappers")
@@ -59,7 +52,7 @@ def _builtin_names() -> list[str]:
 
 @cache
 def builtin_table(name: str) -> Table:
-    return _table(name, builtin_document(name))
+    return _table(name, read_document(FOLDER / f"{name}.yaml", trusted=True))
 
 
 def builtin_layouts() -> dict[str, Table]:
@@ -69,7 +62,7 @@ def builtin_layouts() -> dict[str, Table]:
 
 def load_table(path: Path) -> Table:
     """A user's table, named after its file."""
-    document = _document(path, trusted=False)
+    document = read_document(path, trusted=False)
     table = _table(path.stem, document)
     if not table.has_kind("conv"):
         document.fail("The table has no `leaves` for conv, such as conv: {weight: .weight, bias: .bias}.")
@@ -77,11 +70,6 @@ def load_table(path: Path) -> Table:
         document.fail("The table has no rows: give `modules`, `include` or `extends`.")
     _refuse_overlaps(table)
     return replace(table, path=path)
-
-
-def _document(path: Path, *, trusted: bool) -> Entry:
-    node = compose_yaml(read_text(path), str(path), trusted=trusted)
-    return Entry(str(path), "a table", node or yaml.MappingNode("", []), 1)
 
 
 def _table(name: str, document: Entry) -> Table:

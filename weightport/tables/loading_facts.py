@@ -6,7 +6,7 @@ from weightport.model import names
 from weightport.model.convention_values import convention_value
 from weightport.model.conventions import ALL_FIELDS, INPUT_FIELDS, INPUT_PRESETS, Conventions
 from weightport.model.settings import SPELLINGS, Setting
-from weightport.tables.nodes import Entry
+from weightport.named_tensors.entries import Entry
 from weightport.tables.table import Facts
 
 CONTAINERS = ("safetensors", "torch", "torch-legacy", "pickle", "pickle-py3", "npz", "mxnet", "keras-h5")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from weightport.model import names
 from weightport.model.conventions import Conventions
 from weightport.model.settings import Setting
-from weightport.tables.patterns import Pattern
+from weightport.named_tensors.patterns import Pattern
 
 # What a `when:` block may ask for. "group" holds per layer: its own norm is a GroupNorm.
 TRAITS = (

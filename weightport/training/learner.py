@@ -57,7 +57,7 @@ class Outcome:
 class Learner:
     def __init__(self, checkpoint: Checkpoint, settings: Settings, ranks: Ranks) -> None:
         self._settings, self._ranks = settings, ranks
-        self.detector = Detector(checkpoint, tuned=True).to(ranks.device)
+        self.detector = Detector(checkpoint, fast=True).to(ranks.device)
         freeze(self.detector, stages=settings.frozen_stages, norms=settings.norms)
         if settings.compile:
             # The body and the FPN are the part whose shapes do not depend on the objects.

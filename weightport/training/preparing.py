@@ -14,9 +14,9 @@ from weightport.datasets.loading import TrainingData, training_data
 from weightport.diagnosis.examination import examine
 from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
 from weightport.model.findings import Finding, NotChecked, rule
-from weightport.model.reading import Reading
+from weightport.model.options import ReadOptions
 from weightport.model.results import Progress
-from weightport.pipeline.opening import Opened, open_checkpoint
+from weightport.reading.opening import Opened, open_checkpoint
 from weightport.training import planning
 from weightport.training.job import Job, in_memory
 from weightport.training.precision import check_precision
@@ -49,7 +49,7 @@ def new_run(
 ) -> Iterator[Prepared]:
     """Nothing is written unless the checks pass. The folder is held until the block ends."""
     check_unused(output)
-    opened = open_checkpoint(sources.checkpoint, cast(Reading, sources.reading))
+    opened = open_checkpoint(sources.checkpoint, cast(ReadOptions, sources.reading))
     data = training_data(
         sources.data,
         sources.val,
@@ -102,7 +102,7 @@ def resumed_run(
             checkpoint = open_checkpoint(str(folder.last)).checkpoint
             findings = list(inexact_resume(state, settings))
         else:  # stopped before its first save, so the same start is made again
-            opened = open_checkpoint(sources.checkpoint, cast(Reading, sources.reading))
+            opened = open_checkpoint(sources.checkpoint, cast(ReadOptions, sources.reading))
             stop_on_errors(() if opened.complete else opened.findings)
             checkpoint = starting_weights(opened.checkpoint, data.train, settings, device).checkpoint
         job = Job(

@@ -14,7 +14,6 @@ from weightport.evaluation.pictures import write_picture
 from weightport.evaluation.score_files import write_csv, write_scores
 from weightport.evaluation.scoring import Scores
 from weightport.files import write_text
-from weightport.pipeline.saving import save_checkpoint
 from weightport.report import plots
 from weightport.training.failures import Failure
 from weightport.training.history import History
@@ -22,6 +21,7 @@ from weightport.training.job import Job
 from weightport.training.learner import Learner
 from weightport.training.pictures import batch_sheet
 from weightport.training.state import State, fingerprint, write_state
+from weightport.writing.saving import save_checkpoint
 
 LEAST_SECONDS_BETWEEN_SAVES = 60
 MOST_TIME_SAVING = 0.02  # of the run's time

@@ -83,7 +83,7 @@ def _with_scaled_laterals(
     checkpoint: Checkpoint, train: Dataset, rms: float, device: torch.device
 ) -> Checkpoint:
     """The usual initial weights assume features of size 1, and a body may be ten times off that."""
-    detector = Detector(checkpoint, tuned=True).to(device)
+    detector = Detector(checkpoint, fast=True).to(device)
     squares: dict[str, list[float]] = {}
     for pick in order_of(train, checkpoint.conventions, IMAGES_FOR_SCALING).picks(0):
         image = load_example(train, pick, "box", checkpoint.conventions).image.to(device)

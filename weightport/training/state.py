@@ -14,7 +14,7 @@ from weightport.datasets.dataset import Dataset
 from weightport.datasets.masks import Mask
 from weightport.files import replacing
 from weightport.model.errors import WeightportError
-from weightport.model.shapes import Pose
+from weightport.model.meshes import Pose
 from weightport.training.history import History
 
 VERSION = 1

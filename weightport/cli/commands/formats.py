@@ -25,7 +25,7 @@ def command(as_json: bool, strict: bool) -> None:
 
 
 def _show(terminal: "Terminal", result: "Formats") -> None:
-    from weightport.pipeline.layouts import ENDINGS
+    from weightport.tables.layouts import ENDINGS
 
     rows = ((layout.name, layout.format or "(read only)", layout.description) for layout in result.layouts)
     terminal.table(rows, header=("--from", "--to", "what"), indent=0)

@@ -9,7 +9,7 @@ from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import Delivery, Obstacle
 from weightport.configs.frameworks import anatomy, detectron2
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.shapes import MAX_ROI_COORDINATE, MESH_POOLED_SIDE, OCCUPIED
+from weightport.model.meshes import MAX_ROI_COORDINATE, MESH_POOLED_SIDE, OCCUPIED
 
 _DEPTH, _VOXEL, _MESH = "MODEL.ROI_Z_HEAD", "MODEL.ROI_VOXEL_HEAD", "MODEL.ROI_MESH_HEAD"
 _SWITCHES = {"MODEL.ZPRED_ON": "depth", "MODEL.VOXEL_ON": "voxel", "MODEL.MESH_ON": "mesh"}

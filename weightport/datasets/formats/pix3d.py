@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from weightport.model.shapes import SENSOR_WIDTH_MM
+from weightport.model.meshes import SENSOR_WIDTH_MM
 
 _SAME_IN_BOTH = ("model", "voxel", "rot_mat", "trans_mat")
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from weightport.model.errors import WeightportError
-from weightport.model.shapes import Mesh
+from weightport.model.meshes import Mesh
 
 MAX_FILE_BYTES = 1 << 30
 MAX_VOXEL_SIDE = 512

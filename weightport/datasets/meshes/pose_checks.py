@@ -16,8 +16,8 @@ from weightport.datasets.meshes.pose_mix_ups import Explanation
 from weightport.datasets.meshes.voxel_fit import VoxelFault, voxel_fault
 from weightport.datasets.meshes.voxels import surface_points, voxel_points
 from weightport.model.errors import WeightportError
+from weightport.model.meshes import MAX_ROI_COORDINATE, Mesh, Pose, to_view
 from weightport.model.results import Progress, Step
-from weightport.model.shapes import MAX_ROI_COORDINATE, Mesh, Pose, to_view
 
 # What a mix-up must reach. Among hundreds, one may lift a rough but sound pose a little by chance.
 _EXPLAINS_WRONG, _EXPLAINS_PLAUSIBLE = 0.9, 0.99

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from weightport.model.shapes import Pose
+from weightport.model.meshes import Pose
 
 
 @dataclass(frozen=True)

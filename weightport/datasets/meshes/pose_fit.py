@@ -8,7 +8,7 @@ import numpy as np
 from weightport.datasets import geometry
 from weightport.datasets.masks import plane_box
 from weightport.datasets.meshes.raster import silhouette
-from weightport.model.shapes import Mesh, Pose, to_view
+from weightport.model.meshes import Mesh, Pose, to_view
 
 PLAUSIBLE = 0.85  # an overlap that a rough annotation can have; a bed upside down reaches 0.77
 _RIGHT = 0.95  # one that leaves nothing to explain

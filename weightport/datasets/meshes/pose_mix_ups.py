@@ -9,7 +9,7 @@ from itertools import combinations, product
 import numpy as np
 
 from weightport.datasets.meshes.pose_fit import Sighting, rotation_fault
-from weightport.model.shapes import SENSOR_WIDTH_MM, Pose
+from weightport.model.meshes import SENSOR_WIDTH_MM, Pose
 
 _TIE = 0.015
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from weightport.datasets.meshes.files import read_mesh
 from weightport.datasets.meshes.voxels import voxel_points
-from weightport.model.shapes import TARGET_SHIFT, Mesh, Pose, ShapeTarget, to_view
+from weightport.model.meshes import TARGET_SHIFT, Mesh, Pose, ShapeTarget, to_view
 
 
 def shape_target(

@@ -6,7 +6,7 @@ from itertools import permutations, product
 import numpy as np
 
 from weightport.datasets.meshes.voxels import normalised, occupied_cells, surface_points
-from weightport.model.shapes import Mesh
+from weightport.model.meshes import Mesh
 
 _AGREES = 0.8
 _SAMPLES = 2000

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from weightport.datasets.meshes.files import read_mesh, read_voxels
-from weightport.model.shapes import Mesh, Pose
+from weightport.model.meshes import Mesh, Pose
 
 _FILLED_SIDE = 64  # cells along a filled mesh's longest side; the heads predict 24
 

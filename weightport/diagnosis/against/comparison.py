@@ -16,8 +16,8 @@ from weightport.diagnosis.running import layer_key
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, NotChecked
-from weightport.pipeline.flags import flags_for
-from weightport.pipeline.opening import Opened
+from weightport.reading.flags import flags_for
+from weightport.reading.opening import Opened
 from weightport.rules.input_scale import scale_fault
 from weightport.rules.measurement import origin_of
 from weightport.rules.norm_statistics import REPAIR

@@ -78,7 +78,7 @@ def compare_detections(
         for name, (here, there) in pairs.items()
         if here != there and _matters(name, ours)
     )
-    detectors = [Detector(_for_boxes(side, device), tuned=True).to(device) for side in (ours, source)]
+    detectors = [Detector(_for_boxes(side, device), fast=True).to(device) for side in (ours, source)]
     found: tuple[list[Detections], list[Detections]] = [], []
     with full_precision():
         for done, image in enumerate(calibration.whole_images(count), 1):

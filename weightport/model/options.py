@@ -1,0 +1,22 @@
+"""The options that every job which reads a checkpoint accepts."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, TypedDict
+
+PathArgument = str | PathLike[str]
+
+
+class ReadOptions(TypedDict, total=False):
+    """One keyword per flag. `layout` is `--from`, and `conventions` holds the pairs of `--set`."""
+
+    layout: str | None
+    network: str | None
+    mapping: PathArgument | None
+    config: PathArgument | None
+    input: str | None
+    order: str | None
+    range: float | None
+    mean: Sequence[float] | None
+    std: Sequence[float] | None
+    conventions: Mapping[str, Any] | None

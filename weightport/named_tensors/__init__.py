@@ -1,0 +1,1 @@
+"""What can be done with names, shapes and values alone, for a network of any kind."""

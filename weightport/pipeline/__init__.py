@@ -1,1 +1,0 @@
-"""Open, plan, convert, save."""

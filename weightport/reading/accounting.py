@@ -1,0 +1,207 @@
+"""What became of every tensor in a file, and the findings that follow from that."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from os.path import commonprefix
+from shlex import quote
+from typing import NamedTuple
+
+from weightport.model import names
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.findings import Finding, rule
+from weightport.model.tensors import TensorFile
+from weightport.model.words import counted
+from weightport.named_tensors.wrappers import wrapper_rule
+from weightport.reading.matching import Match
+from weightport.reading.networks import Network
+from weightport.tables.table import EXTRA, Traits
+
+
+class Accounting(NamedTuple):
+    """Each path of the file is in exactly one of `mapped`, `dropped` and `unread`.
+
+    Attributes:
+        mapped: the canonical tensor, as `module.field`.
+        dropped: the rule that drops it.
+        missing: the component of each key that the file lacks.
+    """
+
+    mapped: Mapping[str, str]
+    dropped: Mapping[str, str]
+    unread: tuple[str, ...]
+    missing: Mapping[str, str]
+
+    def components(self) -> dict[str, tuple[int, int]]:
+        """Tensors found and tensors needed, per component."""
+        tensors = {tensor for tensor in self.mapped.values() if not tensor.startswith(EXTRA)}
+        found, absent = Counter(map(names.component_of, tensors)), Counter(self.missing.values())
+        return {c: (found[c], found[c] + absent[c]) for c in names.COMPONENTS if found[c] or absent[c]}
+
+    def dropped_counts(self) -> dict[str, int]:
+        return dict(Counter(self.dropped.values()))
+
+
+def account(
+    file: TensorFile,
+    match: Match,
+    others: Sequence[Network],
+    missing: Mapping[str, str],
+    only: Collection[str] | None,
+) -> Accounting:
+    """`only` holds the backbone's modules, if the user asked to leave out all the rest."""
+    mapped = {p: f"{s.module}.{s.field}" for p, s in match.slots.items() if only is None or s.module in only}
+    dropped = dict(match.dropped)
+    for other in others:
+        paths = (*other.match.slots, *other.match.dropped)
+        dropped |= {path: f"the network {other.name}" for path in paths if path not in mapped}
+    unread = []
+    blocks = _block_prefixes(mapped)
+    for path, tensor in file.tensors.items():
+        if path not in mapped and path not in dropped:
+            if reason := wrapper_rule(path, tensor):
+                dropped[path] = reason
+            elif only is not None and (path in match.slots or not path.startswith(blocks)):
+                dropped[path] = "all but the backbone"
+            else:
+                unread.append(path)
+    return Accounting(mapped, dropped, tuple(unread), missing)
+
+
+def _block_prefixes(mapped: Mapping[str, str]) -> tuple[str, ...]:
+    """What the keys of each residual block start with. Any other key that does is part of the backbone."""
+    paths = defaultdict(list)
+    for path, tensor in mapped.items():
+        if tensor.startswith("res"):
+            paths[tuple(tensor.split(".")[:2])].append(path)
+    return tuple(filter(None, map(commonprefix, paths.values())))
+
+
+@rule("missing-tensors")
+def missing_tensors(source: str, arguments: str, traits: Traits, accounting: Accounting) -> Iterator[Finding]:
+    """The file lacks tensors that its network needs.
+
+    Most frameworks load such a file with a line in the log, and leave those layers random. A stage that
+    stops short of a known depth (3-4-5-3 blocks) counts as missing its last blocks, unless a config or
+    a table's `accepts: {blocks: ...}` states that depth. `convert` writes nothing.
+    """
+    keys = list(accounting.missing)
+    if not keys:
+        return
+    what = ("VGG" if "vgg" in traits else "ResNet") + " detector" * ("detector" in traits)
+    more = f" and {counted(len(keys) - 1, 'other tensor')} are" if len(keys) > 1 else " is"
+    remedy = f"To see how each key was read: weightport inspect {arguments} --keys"
+    if "backbone" not in accounting.missing.values():
+        remedy += "\nThe backbone is whole: convert with --only backbone to take it alone."
+    elif accounting.unread:
+        remedy += "\nIf this is another network, --keep-names still moves it between containers."
+    yield Finding.error(
+        "missing-tensors",
+        where=keys[0],
+        message=f"{source} is not a complete {what}: {keys[0]}{more} missing.",
+        evidence=(
+            ", ".join(f"{c} {found}/{needed}" for c, (found, needed) in accounting.components().items()),
+        ),
+        items=tuple(keys) if len(keys) > 1 else (),
+        remedy=remedy,
+    )
+
+
+@rule("unread-tensors")
+def unread_tensors(file: TensorFile, layout: str, accounting: Accounting) -> Iterator[Finding]:
+    """The file holds tensors that no row of the table reads and no rule drops.
+
+    They are left out of the result. That is harmless for an extra head or a training buffer. If they sit
+    inside the backbone, the network computes something that the converted one will not.
+    """
+    if unread := accounting.unread:
+        # Outside the network's own dictionary a key alone, such as `weight`, does not say where it is.
+        home = next((path.removesuffix(file.tensors[path].key) for path in accounting.mapped), "")
+        keys = {path: file.tensors[path].key for path in unread}
+        shown = {path: key if file.graph or path == home + key else path for path, key in keys.items()}
+        yield Finding.warning(
+            "unread-tensors",
+            where=shown[unread[0]],
+            message=f"The {layout} table does not read {counted(len(unread), 'tensor')} of {file.source}.",
+            items=tuple(f"{shown[path]} {file.tensors[path].shape}" for path in unread),
+            remedy="If the network needs them, describe it in your own table and pass --mapping.",
+        )
+
+
+@rule("misshapen-tensors")
+def misshapen_tensors(source: str, problems: Sequence[tuple[str, str]]) -> Iterator[Finding]:
+    """A tensor's shape or type does not fit its place in the network.
+
+    Common causes are kernels copied between TensorFlow and PyTorch without transposing, a stem changed
+    for small images or for other than three channels, and two keys that name one tensor and disagree.
+    """
+    if problems:
+        (where, first), *_ = problems
+        yield Finding.error(
+            "misshapen-tensors",
+            where=where,
+            message=f"In {source}, {first}.",
+            items=tuple(text for _, text in problems[1:]),
+            remedy="Convert again from the original weights. If it is another network, --keep-names "
+            "still moves it between containers.",
+        )
+
+
+def split_class_count(checkpoint: Checkpoint) -> Finding | None:
+    """A box head whose scores and deltas were made for different numbers of classes."""
+    scores, deltas = (checkpoint.modules[f"box.{part}"].weight for part in ("scores", "deltas"))
+    if len(deltas.shape) != 2 or deltas.shape[0] % 4 or deltas.shape[0] in (4, 4 * scores.shape[0] - 4):
+        return None
+    return Finding.error(
+        "class-count",
+        where=deltas.key,
+        message=f"{scores.key} is for {scores.shape[0] - 1} classes, but {deltas.key} is for "
+        f"{deltas.shape[0] // 4} (both without the background).",
+        remedy="Only one of the two was changed. Convert with --only backbone, and train a new head.",
+    )
+
+
+@rule("several-networks")
+def several_networks(source: str, taken: Network, networks: Sequence[Network]) -> Iterator[Finding]:
+    """The file holds more than one network, such as plain and averaged weights, or a teacher and a student.
+
+    weightport takes the one that such training runs publish: the average, the teacher, or MoCo's query
+    encoder. Otherwise it takes the first.
+    """
+    if others := [network.name for network in networks if network is not taken]:
+        yield Finding.note(
+            "several-networks",
+            where=taken.name,
+            message=f"{source} holds {len(networks)} networks. Took {taken.name}; left {', '.join(others)}.",
+            remedy=f"To take another: --network {quote(others[0])}",
+        )
+
+
+@rule("ambiguous-layout")
+def ambiguous_layout(source: str, taken: Network) -> Iterator[Finding]:
+    """Two layouts explain the file's keys equally well, and assume different things about its weights."""
+    match = taken.match
+    ours = match.table.facts(match.traits)
+    theirs = {rival.table.name: rival.table.facts(rival.traits) for rival in taken.rivals}
+    differing = [
+        name
+        for name, facts in theirs.items()
+        if (
+            facts.defaults.input.pixel_std,
+            facts.defaults.order,
+            facts.defaults.stride_in,
+            facts.storage.get("kernels"),
+        )
+        != (
+            ours.defaults.input.pixel_std,
+            ours.defaults.order,
+            ours.defaults.stride_in,
+            ours.storage.get("kernels"),
+        )
+    ]
+    if differing:
+        yield Finding.warning(
+            "ambiguous-layout",
+            where=source,
+            message=f"{source} was read as {match.table.name}, but {' and '.join(differing)} fits too.",
+            remedy=f"Say which it is: --from {match.table.name} or --from {differing[0]}.",
+        )

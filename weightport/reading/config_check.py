@@ -1,0 +1,205 @@
+"""A framework's config held against the weights that it is to load."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from weightport.configs.config import UNKNOWN, Config
+from weightport.configs.framework import USER_FRAMEWORKS, framework_named
+from weightport.configs.settings import value_of
+from weightport.model.convention_values import as_text, same_value
+from weightport.model.conventions import INPUT_FIELDS
+from weightport.model.errors import Unrepresentable
+from weightport.model.findings import Finding, Severity, rule
+from weightport.reading.advice import config_line, config_lines
+from weightport.reading.opening import Opened
+
+# Conventions that the weights were trained under, by the rule that a mismatch breaks.
+# The rest, such as image size and NMS, are the user's to choose.
+_TRAINED_WITH = {
+    "channel-order": ("order",),
+    "input-scale": ("mean", "std"),
+    "stride-placement": ("stride_in",),
+    "config-mismatch": (
+        "padding",
+        "norm_groups",
+        "box_weights",
+        "anchor_sizes",
+        "anchor_ratios",
+        "anchor_offset",
+        "pooling",
+    ),
+}
+# Spellings that load the same tensors and, at test time, compute the same.
+_BATCH_NORMS = {
+    "FrozenBN",
+    "BN",
+    "SyncBN",
+    "nnSyncBN",
+    "naiveSyncBN",
+    "BatchNorm2d",
+    "SyncBatchNorm",
+    "MMSyncBN",
+}
+
+
+def check_config(opened: Opened) -> list[Finding]:
+    """Checks the user's --config; without one, the config beside the file."""
+    config = opened.config
+    if config is None or config.framework not in USER_FRAMEWORKS or not opened.complete:
+        return []
+    return [
+        *_structure(opened, config),
+        *_conventions(opened, config),
+        *_other_poolers(opened, config),
+        *_unknowns(opened, config),
+    ]
+
+
+@rule("config-mismatch")
+def _structure(opened: Opened, config: Config) -> Iterator[Finding]:
+    """The config builds another network than the weights hold, or runs them otherwise than they were trained.
+
+    Detectron, Detectron2 and MMDetection load such a pair with a line in the log: layers that do not fit
+    stay random, and a ResNet-50 file fills part of a ResNet-101. The finding gives the lines to change.
+    Bases are followed, and Python configs are parsed, never run.
+    """
+    framework, checkpoint = framework_named(config.framework), opened.checkpoint
+    try:
+        needed = framework.structure(checkpoint)
+    except Unrepresentable as reason:
+        yield Finding.error(
+            "config-mismatch",
+            where=config.origin,
+            message=f"{framework.title} cannot build this {checkpoint.architecture}: {reason}.",
+        )
+        return
+    found = {key: config.get(key, default) for key, default in framework.checked.items() if key in needed}
+    wrong = {key: value for key, value in found.items() if not _agrees(opened, value, needed[key])}
+    for name, keys in (
+        ("class-count", [key for key in wrong if key.lower().endswith("num_classes")]),
+        ("config-mismatch", [key for key in wrong if not key.lower().endswith("num_classes")]),
+    ):
+        if keys:
+            subject = "another number of classes" if name == "class-count" else "another network"
+            lines = (config_line(config, config.framework, key, needed[key]) for key in keys)
+            remedy = "\n  ".join([f"In {config.origin}, set:", *lines])
+            yield Finding.error(
+                name,
+                where=config.where(keys[0]),
+                message=f"{config.origin} builds {subject} than {opened.file.source} holds "
+                f"({checkpoint.architecture}).",
+                evidence=tuple(f"{key} is {wrong[key]!r}; the weights need {needed[key]!r}" for key in keys),
+                remedy=remedy
+                + "\nOr keep it, to train new class outputs from random." * (name == "class-count"),
+            )
+
+
+def _agrees(opened: Opened, found: Any, needed: Any) -> bool:
+    if found is UNKNOWN or same_value(found, needed):
+        return True
+    if not isinstance(found, str) or not isinstance(needed, str):
+        return False
+    if (
+        "conv4_body" in found and opened.checkpoint.architecture.neck is None
+    ):  # a backbone fits C4 and FPN alike
+        return found.replace("ResNet.add_", "FPN.add_fpn_").replace("conv4", "conv5") == needed
+    # Trainable statistics would undo folded ones.
+    stays_frozen = needed != "FrozenBN" or not opened.checkpoint.has_folded_norms
+    return {found, needed} <= _BATCH_NORMS and stays_frozen
+
+
+def _conventions(opened: Opened, config: Config) -> Iterator[Finding]:
+    evidence, architecture = opened.evidence, opened.checkpoint.architecture
+    table, known = evidence.table_of(config), evidence.conventions(without=config)
+    stated = evidence.values_of(config)
+    running = known.updated(stated)
+    settings = table.facts(evidence.traits).settings
+    stamp = evidence.embedded_stamp if config is evidence.beside else evidence.stamp
+
+    def severity(name: str) -> Severity | None:
+        """An error where the weights' side is known; a warning where it is the default of their origin."""
+        if name not in stated or same_value(value_of(running, name), value_of(known, name)):
+            return None
+        if (name not in settings and name not in INPUT_FIELDS) or (
+            name == "stride_in" and architecture.block != "bottleneck"
+        ):
+            return None
+        if config is evidence.beside and known.source_of(name) == "flag":
+            return None  # the flag is there to overrule it
+        if known.source_of(name) != "assumed":
+            return "error"
+        is_usual = name == "stride_in" and evidence.match.table.config not in USER_FRAMEWORKS
+        return "warning" if is_usual or (stamp and name in stamp.conventions) else None
+
+    for rule_name, fields in _TRAINED_WITH.items():
+        relevant = [
+            name for name in fields if architecture.neck or not name.startswith(("box", "anchor", "pool"))
+        ]
+        wrong = {name: level for name in relevant if (level := severity(name))}
+        if rule_name == "input-scale" and running.order != known.order and wrong:
+            turned = running.with_input(running.input.flipped())
+            wrong = {
+                n: level
+                for n, level in wrong.items()
+                if not same_value(value_of(turned, n), value_of(known, n))
+            }
+        if not wrong:
+            continue
+        changed = INPUT_FIELDS if set(wrong) & set(INPUT_FIELDS) else wrong
+        wanted = running.updated({name: getattr(known, name) for name in changed})
+        lines, beyond = config_lines(evidence, config, table, running, wanted)
+        first = settings[next(iter(wrong))].keys[0] if next(iter(wrong)) in settings else ""
+        yield Finding(
+            rule_name,
+            "error" if "error" in wrong.values() else "warning",
+            where=config.where(first),
+            message=f"{config.origin} would run {opened.file.source} with another "
+            f"{' and '.join(wrong)} than it needs.",
+            evidence=tuple(
+                f"{name}: the config gives {as_text(value_of(running, name))}; the weights need "
+                f"{as_text(value_of(known, name))} ({known.source_of(name)})"
+                for name in wrong
+            ),
+            remedy=f"The config has no setting for the {' or the '.join(beyond)}: "
+            f"convert the weights --to {table.format}."
+            if beyond
+            else "\n  ".join([f"In {config.origin}, set:", *lines]),
+        )
+
+
+def _other_poolers(opened: Opened, config: Config) -> Iterator[Finding]:
+    """One convention covers the pooling of every head, and it is read from the box head's keys."""
+    poolers, architecture = framework_named(config.framework).poolers, opened.checkpoint.architecture
+    lines = []
+    for head in architecture.heads if architecture.neck == "fpn" else ():
+        for (key, default), (box_key, box_default) in zip(
+            poolers.get(head, {}).items(), poolers["box"].items(), strict=False
+        ):
+            own, boxes = config.get(key, default), config.get(box_key, box_default)
+            if own != boxes and UNKNOWN not in (own, boxes):
+                lines.append((key, f"{key} is {own!r}, and {box_key} is {boxes!r}"))
+    if lines:
+        yield Finding.warning(
+            "config-mismatch",
+            where=config.where(lines[0][0]),
+            message=f"{config.origin} pools otherwise for some heads than for boxes. weightport runs and "
+            "converts every head with the box head's pooling.",
+            evidence=tuple(line for _, line in lines),
+            remedy="If the model was trained so, expect its masks or keypoints to move slightly, and set "
+            "those keys again in a converted config. If not, make them alike.",
+        )
+
+
+def _unknowns(opened: Opened, config: Config) -> Iterator[Finding]:
+    settings = opened.evidence.table_of(config).facts(opened.evidence.traits).settings
+    keys = [*(setting.keys[0] for setting in settings.values()), *framework_named(config.framework).checked]
+    if unknown := [key for key in keys if config.get(key) is UNKNOWN]:
+        absent = ", ".join(config.absent_bases)
+        yield Finding.warning(
+            "unreadable-config",
+            where=config.origin,
+            message=f"{len(unknown)} settings of {config.origin} were not checked: "
+            + (f"its base {absent} was not found." if absent else "only running it would give their values."),
+            items=tuple(unknown),
+            remedy="Give a config whose bases are on disk, or the one that the framework dumps with a run.",
+        )

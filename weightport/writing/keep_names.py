@@ -1,0 +1,62 @@
+"""Moves tensors between containers under their own names, whatever network they are."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from weightport.configs.framework import STAMP_KEY
+from weightport.containers.writing import stored_dtype, write_tensors
+from weightport.files import flushing, replacing
+from weightport.model.findings import Finding, rule
+from weightport.model.tensors import Tensor, TensorFile
+from weightport.model.words import counted
+from weightport.named_tensors.wrappers import TRAINING_STATE, wrapper_rule
+
+
+def repacked_tensors(file: TensorFile, container: str) -> tuple[dict[str, Tensor], list[Finding]]:
+    """A training checkpoint gives its one state dict, under that dictionary's keys. Else all is kept."""
+    tensors = dict(file.tensors)
+    roots = {p.removesuffix(t.key) for p, t in tensors.items() if wrapper_rule(p, t) != TRAINING_STATE}
+    if len(roots) == 1:
+        root = roots.pop()
+        tensors = {t.key: t for path, t in tensors.items() if path == root + t.key}
+    return tensors, [*_left_out(file), *_widened(tensors, container)]
+
+
+def _left_out(file: TensorFile) -> Iterator[Finding]:
+    if names := file.passed_over:
+        yield Finding.warning(
+            "unread-tensors",
+            where=names[0],
+            message=f"The copy lacks {counted(len(names), 'value')} of {file.source} that weightport does "
+            "not read, such as sparse or quantised tensors.",
+            items=names,
+            remedy="If they are weights, save them as dense numeric tensors in their own framework.",
+        )
+
+
+@rule("widened-tensors")
+def _widened(tensors: Mapping[str, Tensor], container: str) -> Iterator[Finding]:
+    """The container has no such number type, so the tensors were stored in a wider one. No value changed.
+
+    Likewise MXNet's files have no scalars, so one is stored with shape (1,).
+    """
+    if keys := [key for key, t in tensors.items() if stored_dtype(container, t.dtype) != t.dtype]:
+        message = f"{container} cannot hold the type of {len(keys)} tensors, so they are widened exactly."
+        yield Finding.note("widened-tensors", where=keys[0], message=message, items=tuple(keys))
+    if keys := [key for key, tensor in tensors.items() if container == "mxnet" and not tensor.shape]:
+        message = f"MXNet has no scalars, so {len(keys)} tensors are stored with shape (1,)."
+        yield Finding.note("widened-tensors", where=keys[0], message=message, items=tuple(keys))
+
+
+def repacking_notes(file: TensorFile, container: str) -> tuple[str, ...]:
+    if STAMP_KEY in file.metadata and container not in ("safetensors", "keras-h5"):
+        lost = "The copy has no room for its conventions. Keep the config beside it, under the same stem."
+        return (*file.notes, lost)
+    return file.notes
+
+
+def repack(file: TensorFile, tensors: Mapping[str, Tensor], container: str, path: Path) -> None:
+    metadata = {"format": "pt"} if container == "safetensors" and file.container.startswith("torch") else {}
+    metadata |= {STAMP_KEY: str(file.metadata[STAMP_KEY])} if STAMP_KEY in file.metadata else {}
+    with replacing(path) as temporary, flushing(temporary):
+        write_tensors(container, temporary, tensors, metadata=metadata)

@@ -1,0 +1,232 @@
+"""What it takes to express a checkpoint in a target: the plan, as data, and the checkpoint it leads to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+from weightport.configs.framework import framework_named
+from weightport.configs.settings import can_spell, spell, value_of, write_settings
+from weightport.model import names
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.convention_values import as_text, same_value
+from weightport.model.conventions import INPUT_FIELDS, InputConvention
+from weightport.model.errors import Unrepresentable, WeightportError
+from weightport.model.modules import Affine, GroupNorm
+from weightport.model.tensors import Tensor
+from weightport.passes import norms
+from weightport.passes.boxes import change_box_weights
+from weightport.passes.inputs import fold_input
+from weightport.passes.named import named_pass
+from weightport.tables.layouts import OutputFormat
+from weightport.tables.table import traits_of
+from weightport.writing.layout_tensors import check_accepted, to_tensors
+
+Treatment = Literal["converted", "configured", "not expressible"]
+CANONICAL = "canonical"
+# Without these the target computes another network, not a slightly different result.
+_ESSENTIAL = ("head_order", "norm_groups")
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One way in which the checkpoint differs from what the target assumes, and what was done about it."""
+
+    name: str
+    treatment: Treatment
+    detail: str
+    exact: bool = True
+
+
+@dataclass(frozen=True)
+class Plan:
+    """
+    Attributes:
+        checkpoint: after every pass, with the conventions that the target will run it under.
+        tensors: under the target's names, not yet computed.
+        computed: the checkpoint's tensors that a pass made, under the source's keys.
+        config_values: what the target's config must say.
+        dropped: components that the target has no use for.
+    """
+
+    target: OutputFormat
+    checkpoint: Checkpoint
+    tensors: Mapping[str, Tensor]
+    computed: tuple[Tensor, ...]
+    config_values: Mapping[str, Any]
+    differences: tuple[Difference, ...]
+    dropped: tuple[str, ...]
+
+
+def plan_conversion(checkpoint: Checkpoint, target: OutputFormat, *, fold_all_input: bool = False) -> Plan:
+    try:
+        return _Planner(checkpoint, target).plan(fold_all_input)
+    except Unrepresentable as reason:
+        offer = "--only backbone, or " if _holds_its_backbone(checkpoint, target) else ""
+        raise WeightportError(
+            f"{target.format} cannot hold this {checkpoint.architecture}: {reason}. Nothing was written.",
+            f"Try {offer}another format; `weightport formats` lists them, and safetensors holds everything.",
+        ) from reason
+
+
+def _holds_its_backbone(checkpoint: Checkpoint, target: OutputFormat) -> bool:
+    try:
+        _Planner(checkpoint.only("backbone"), target).plan(fold_all_input=False)
+    except Unrepresentable:
+        return False
+    return True
+
+
+class _Planner:
+    def __init__(self, checkpoint: Checkpoint, target: OutputFormat) -> None:
+        self.target, self.table = target, target.table
+        present = {names.component_of(name) for name in checkpoint.modules}
+        useless = {*self.table.drops, *(["classifier"] if checkpoint.architecture.neck else [])}
+        self.dropped = () if self.table.name == CANONICAL else tuple(sorted(present & useless))
+        self.checkpoint = checkpoint.only(*(present - set(self.dropped)))
+        self.facts = self.table.facts(traits_of(self.checkpoint.modules))
+        self.defaults = self.facts.defaults
+        self.pyramid = checkpoint.architecture.neck != "c4"
+        self.differences: list[Difference] = []
+
+    def plan(self, fold_all_input: bool) -> Plan:
+        check_accepted(self.checkpoint, self.table)
+        given = {tensor for _, tensor in self.checkpoint.tensors()}
+        structure = framework_named(self.table.config).structure(self.checkpoint)
+        if self.table.name == CANONICAL:
+            if fold_all_input:
+                self._input(fold_all_input)
+        else:
+            self._biases()
+            self._input(fold_all_input)
+            self._norms()
+            self._other_conventions()
+        wanted = [
+            *self.checkpoint.relevant_conventions(),
+            "norm_eps",
+            "pooling_samples" * bool(self.checkpoint.architecture.neck),
+        ]
+        values = structure | write_settings(
+            self.facts.settings, self.checkpoint.conventions, wanted, pyramid=self.pyramid
+        )
+        stored = self.checkpoint
+        for name in reversed(self.table.passes):
+            stored = named_pass(name, self.table.name).write(stored)
+        tensors = to_tensors(stored, self.table)
+        computed = tuple(tensor for _, tensor in self.checkpoint.tensors() if tensor not in given)
+        return Plan(
+            self.target, self.checkpoint, tensors, computed, values, tuple(self.differences), self.dropped
+        )
+
+    def _record(self, name: str, treatment: Treatment, detail: str, *, exact: bool = True) -> None:
+        self.differences.append(Difference(name, treatment, detail, exact))
+
+    def _can_configure(self, name: str, value: Any) -> bool:
+        return can_spell(self.facts.settings.get(name), value, pyramid=self.pyramid)
+
+    def _configured(self, name: str) -> None:
+        value, setting = value_of(self.checkpoint.conventions, name), self.facts.settings[name]
+        if setting.spelling == "unit":
+            value = spell(setting, value, pyramid=self.pyramid)
+        self._record(name, "configured", f"{as_text(value)}, in {setting.keys[0]}")
+
+    def _biases(self) -> None:
+        patterns = self.facts.storage.get("biased", ())
+        before = self.checkpoint
+
+        def wants_bias(name: str) -> bool:
+            return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+        self.checkpoint, count = norms.place_biases(before, wants_bias)
+        if count:
+            self._record("biases", "converted", f"{count} biases before norms absorbed or added as zeros")
+
+    def _input(self, fold_all: bool) -> None:
+        """Each part goes into the config if it has a setting, and else into the first convolution."""
+        source, stock = self.checkpoint.conventions.input, self.defaults.input
+        if not fold_all and self._can_configure("order", source.order) and source.order != stock.order:
+            stock = stock.flipped()
+        turned = source if source.order == stock.order else source.flipped()
+        kept = [
+            not fold_all and self._can_configure(n, getattr(turned, f"pixel_{n}")) for n in ("mean", "std")
+        ]
+        wanted = (
+            turned
+            if all(kept)
+            else InputConvention(
+                stock.order,
+                255,
+                (turned if kept[0] else stock).pixel_mean,
+                (turned if kept[1] else stock).pixel_std,
+            )
+        )
+        self.checkpoint = fold_input(self.checkpoint, wanted)
+        for name in ("order", "mean", "std"):
+            attribute = name if name == "order" else f"pixel_{name}"
+            old, new = getattr(source if name == "order" else turned, attribute), getattr(wanted, attribute)
+            if not same_value(old, new):
+                detail = f"{as_text(old)} to {as_text(new)}, in the first convolution"
+                self._record(
+                    name,
+                    "converted",
+                    detail + "; inexact at the image border" * (name == "mean"),
+                    exact=name != "mean",
+                )
+            elif not same_value(new, value_of(self.defaults, name)):
+                self._configured(name)
+
+    def _norms(self) -> None:
+        eps, stock = self.checkpoint.conventions.norm_eps, self.defaults.norm_eps
+        is_grouped = any(isinstance(module, GroupNorm) for module in self.checkpoint.modules.values())
+        if not self.table.has_kind("batchnorm") or self.facts.storage.get("statistics") == "folded":
+            if not self.checkpoint.has_folded_norms and any(self.checkpoint.batch_norms()):
+                self._record("norm statistics", "converted", f"folded into scale and shift, with eps {eps:g}")
+            self.checkpoint = norms.fold_statistics(self.checkpoint)
+        has_statistics = next(self.checkpoint.batch_norms(), None) is not None
+        if not (has_statistics or is_grouped):
+            self._adopt("norm_eps")
+        elif (
+            not same_value(eps, stock)
+            and not is_grouped
+            and not (eps and self._can_configure("norm_eps", eps))
+        ):
+            self.checkpoint = norms.change_eps(self.checkpoint, stock)
+            self._record("norm_eps", "converted", f"{eps:g} to {stock:g}, in each norm's weight")
+        if not self.table.has_kind("affine") and any(
+            isinstance(m, Affine) for m in self.checkpoint.modules.values()
+        ):
+            self.checkpoint = norms.unfold_affines(self.checkpoint)
+            self._record(
+                "norm statistics",
+                "converted",
+                "already folded; written as mean 0 and variance 1. Keep the norms frozen",
+            )
+
+    def _adopt(self, name: str) -> None:
+        conventions = self.checkpoint.conventions.updated({name: getattr(self.defaults, name)})
+        self.checkpoint = replace(self.checkpoint, conventions=conventions)
+
+    def _other_conventions(self) -> None:
+        for name in self.checkpoint.relevant_conventions():
+            value, stock = getattr(self.checkpoint.conventions, name), getattr(self.defaults, name)
+            if name in INPUT_FIELDS or same_value(value, stock):
+                continue
+            if self._can_configure(name, value):
+                self._configured(name)
+            elif name == "box_weights":
+                self.checkpoint = change_box_weights(self.checkpoint, stock)
+                self._record(name, "converted", f"{as_text(value)} to {as_text(stock)}, in the box deltas")
+            elif name in _ESSENTIAL or (
+                name.startswith("anchor") and isinstance(value, tuple) and len(value) != len(stock)
+            ):
+                raise Unrepresentable(
+                    f"it computes with {name} {as_text(stock)}, and these weights need {as_text(value)}"
+                )
+            else:
+                self._adopt(name)
+                if name == "padding" and {value, stock} == {"leading", "symmetric"} and self.pyramid:
+                    self._record(name, "converted", f"{value} to {stock}: the same on sizes that 32 divides")
+                else:
+                    self._record(
+                        name, "not expressible", f"{as_text(value)} becomes {as_text(stock)}", exact=False
+                    )
