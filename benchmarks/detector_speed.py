@@ -28,8 +28,8 @@ from weightport.detector.freezing import freeze
 from weightport.detector.masks import paste_masks
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import resize
-from weightport.detector.structures import Detections, Target
-from weightport.detector.training import LossOptions, Trainable
+from weightport.detector.structures import Detections, LossOptions, Target
+from weightport.detector.training import Trainable
 from weightport.training.precision import autocast, choose_precision
 from weightport.writing.saving import save_checkpoint
 

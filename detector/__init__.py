@@ -1,1 +1,1 @@
-"""R-CNN detectors that compute as their conventions say."""
+"""Detectors that compute as their conventions say: a body, a neck and a head. Start at `network`."""

@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from weightport.detector.bodies import build_stages, conv_padding, stem_pool
-from weightport.detector.layers import Conv, Linear, Stack, Stored, build, build_norm
+from weightport.detector.families import MODULES
+from weightport.detector.layers import Conv, Stored
+from weightport.detector.parts import Body
 from weightport.detector.preprocessing import ImageSize, input_shape, normalised_batch, resize
 from weightport.detector.structures import Batch, Size
-from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 
 _MOST_PIXELS = 50_000_000  # the feature maps of this many already take over 20 GB
-VGG_SIDE = 7  # of the map that VGG's first hidden layer reads
 SMALLEST_CANVAS = 32  # below this, a body's last map would have no cells
 
 
@@ -33,28 +32,19 @@ class Backbone(nn.Module):
         self.architecture = checkpoint.architecture
         self.class_names = checkpoint.class_names
         self.fast = fast
-        self.size_multiple = 32 if self.architecture.neck == "fpn" else 1
+        self.size_multiple = self.architecture.neck.size_multiple if self.architecture.neck else 1
         self._without_modules = replace(checkpoint, modules={})
-        self._build(checkpoint)
-        for module in self.modules():
-            if fast and isinstance(module, Conv):
-                module.speed_up()
+        self.body_part: Body = self._adopted(MODULES[self.architecture.body.NAME](checkpoint))
+        self.last_stage = ""  # that `stages` computes; by default the body's last
         self.eval()
 
-    def _build(self, checkpoint: Checkpoint) -> None:
-        padding = conv_padding(self.conventions.padding)
-        is_vgg = self.architecture.body == "vgg"
-        self.stem: Conv | None = None if is_vgg else build(checkpoint, "stem", 2, padding)
-        stages = build_stages(checkpoint)
-        for name, stage in stages.items():
-            self.add_module(name, stage)
-        self.stage_names = tuple(stages)
-        final = checkpoint.modules.get(names.FINAL_NORM)
-        self.final = nn.ModuleDict({"norm": build_norm(final, self.conventions)}) if final else None
-        self.top = Stack(checkpoint, "top") if "top.fc1" in checkpoint.modules else None
-        self.classifier: Linear | None = (
-            build(checkpoint, "classifier") if "classifier" in checkpoint.modules else None
-        )
+    def _adopted(self, part: Any) -> Any:
+        for name, layer in part.layers.items():
+            self.add_module(name, layer)
+            for module in layer.modules():
+                if self.fast and isinstance(module, Conv):
+                    module.speed_up()
+        return part
 
     @property
     def device(self) -> torch.device:
@@ -86,27 +76,13 @@ class Backbone(nn.Module):
 
     def stages(self, pixels: Tensor) -> dict[str, Tensor]:
         """The output of each stage, by its name."""
-        x = pixels
-        if self.fast and not x.is_mps:
-            x = x.contiguous(memory_format=torch.channels_last)
-        if self.stem is not None:
-            x = stem_pool(self.stem.normed(x).relu_(), self.conventions.padding)
-        outputs = {}
-        for name in self.stage_names:
-            x = outputs[name] = self.get_submodule(name)(x)
-        return outputs
+        if self.fast and not pixels.is_mps:
+            pixels = pixels.contiguous(memory_format=torch.channels_last)
+        return self.body_part.stages(pixels, self.last_stage)
 
     def logits(self, pixels: Tensor) -> Tensor:
         """(N, classes), from the classifier."""
-        assert self.classifier is not None
-        *_, x = self.stages(pixels).values()
-        if self.top is not None:
-            return self.classifier(self.top(F.adaptive_avg_pool2d(F.max_pool2d(x, 2), VGG_SIDE)))
-        return self.classifier(self.closed(x).mean((2, 3)))
-
-    def closed(self, x: Tensor) -> Tensor:
-        """The last stage's output, after the norm and ReLU that end a pre-activation body."""
-        return x if self.final is None else self.final["norm"](x).relu_()
+        return self.body_part.logits(self.stages(pixels))
 
     def to_checkpoint(self) -> Checkpoint:
         stored = {name: m.stored() for name, m in self.named_modules() if isinstance(m, Stored)}

@@ -4,6 +4,7 @@ from typing import Literal
 
 from weightport.detector.backbone import Backbone
 from weightport.detector.layers import Affine, BatchNorm, Stored
+from weightport.model.names import component_of
 
 
 def freeze(
@@ -17,10 +18,13 @@ def freeze(
         stages: how many stay as they are, counting the stem as the first.
         norms: what batch norms learn outside those: nothing, their weight and bias, or their statistics too.
     """
-    order = ("stem", *network.stage_names) if network.stem is not None else network.stage_names
+    slots = network.architecture.slots
+    order = list(dict.fromkeys(slot.stage for slot in slots.values() if slot.stage))
+    if network.last_stage:  # a later one is part of the head
+        del order[order.index(network.last_stage) + 1 :]
     for name, module in network.named_modules():
         if isinstance(module, Stored):
-            learns = name.partition(".")[0] not in (*order[:stages], "classifier")
+            learns = slots[name].stage not in order[:stages] and component_of(name) != "classifier"
             if isinstance(module, BatchNorm):
                 module.measures = learns and norms == "trained"
                 learns = learns and norms != "frozen"

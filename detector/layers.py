@@ -137,14 +137,30 @@ def padded(x: Tensor, padding: str, kernel: int, stride: int, value: float = 0) 
     return F.pad(x, (left, right, top, bottom), value=value), 0
 
 
+class Pool(nn.Module):
+    """Halves both sides. `padding` is a convention's, or "down" or "up" to round an odd side."""
+
+    def __init__(self, side: int, padding: str, averages: bool = False) -> None:
+        super().__init__()
+        self.side, self.padding, self.averages = side, padding, averages
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.averages:
+            return F.avg_pool2d(x, self.side, 2, ceil_mode=self.padding == "up", count_include_pad=False)
+        if self.side == 1:
+            return x[:, :, ::2, ::2]
+        x, margin = (x, 0) if self.padding == "down" else padded(x, self.padding, self.side, 2, -float("inf"))
+        return F.max_pool2d(x, self.side, 2, margin)
+
+
 class Conv(Stored):
-    """Keeps the size of its input at stride 1. The group count follows from the input's width."""
+    """Keeps the size of its input at stride 1."""
 
     kind = modules.Conv
 
-    def __init__(self, source: modules.Module, stride: int = 1, padding: str = "symmetric") -> None:
+    def __init__(self, source: modules.Module, stride: int, padding: str, groups: int) -> None:
         super().__init__(source)
-        self.stride, self.padding = stride, padding
+        self.stride, self.padding, self.groups = stride, padding, groups
         self.prenorm: Norm | None = None
         self.norm: Norm | None = None
         self.fast = False
@@ -185,7 +201,7 @@ class Conv(Stored):
         if by_tiles:
             return winograd.convolve(x, weight, bias)
         x, margin = padded(x, self.padding, weight.shape[2], self.stride)
-        return F.conv2d(x, weight, bias, self.stride, margin, groups=x.shape[1] // weight.shape[1])
+        return F.conv2d(x, weight, bias, self.stride, margin, groups=self.groups)
 
     def _kernel(self, folded: BatchNorm | Affine | None, by_tiles: bool) -> _Kernel:
         """Folding is part of the graph, so the gradients are those of the separate layers."""
@@ -231,6 +247,14 @@ class Linear(Stored):
         return F.linear(x, self.weight, self.bias)
 
 
+class Parameter(Stored):
+    kind = modules.Parameter
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Its value, to be combined with `x`."""
+        return self.weight.to(x.dtype)
+
+
 def build(checkpoint: Checkpoint, name: str, stride: int = 1, padding: str = "symmetric") -> Any:
     """The layer of that name, with its norms."""
     source = checkpoint.modules.get(name)
@@ -241,8 +265,8 @@ def build(checkpoint: Checkpoint, name: str, stride: int = 1, padding: str = "sy
             name,
         )
     if not isinstance(source, modules.Conv):
-        return Deconv(source) if isinstance(source, modules.Deconv) else Linear(source)
-    conv = Conv(source, stride, padding)
+        return {"deconv": Deconv, "linear": Linear, "parameter": Parameter}[source.kind](source)
+    conv = Conv(source, stride, padding, checkpoint.architecture.slots[name].groups)
     for side in ("prenorm", "norm"):
         if norm := checkpoint.modules.get(f"{name}.{side}"):
             setattr(conv, side, build_norm(norm, checkpoint.conventions))

@@ -136,6 +136,21 @@ class LossTerm:
         return self.total / self.count.clamp(min=1)
 
 
+@dataclass(frozen=True)
+class LossOptions:
+    """
+    Attributes:
+        rpn_beta, box_beta: of the smooth L1 losses; 0 is L1.
+    """
+
+    anchors_per_image: int = 256
+    proposals_after_nms: int = 1000
+    rois_per_image: int = 512
+    roi_foreground: float = 0.25
+    rpn_beta: float = 0
+    box_beta: float = 0
+
+
 def constant(values: Any, like: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Plain numbers on the device of `like`, sent without waiting for that device."""
     tensor = torch.as_tensor(values, dtype=dtype)

@@ -1,49 +1,15 @@
 """A detector's losses on one batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
-from torchvision.ops import roi_align
 
-from weightport.detector import boxes as box_ops
-from weightport.detector.heads import of_class
-from weightport.detector.keypoints import encode_keypoints
-from weightport.detector.mesh.losses import shape_losses
-from weightport.detector.network import REGION_SIDE, Detector, Levels
-from weightport.detector.pooling import Pooler
-from weightport.detector.rpn import RPN_WEIGHTS, RpnOutputs, best_proposals
-from weightport.detector.sampling import FOREGROUND, IGNORED, Samples, draw, match
-from weightport.detector.structures import Batch, LossTerm, Regions, Size, Target, constant
-
-# The IoU below which a candidate is background, and the one from which it is foreground.
-_ANCHOR_THRESHOLDS, _REGION_THRESHOLDS = (0.3, 0.7), (0.5, 0.5)
-_ANCHOR_FOREGROUND = 0.5  # the most of an image's sampled anchors that may be objects
-HEATMAP_SIDE = 4 * REGION_SIDE
-
-
-@dataclass(frozen=True)
-class LossOptions:
-    """
-    Attributes:
-        rpn_beta, box_beta: of the smooth L1 losses; 0 is L1.
-    """
-
-    anchors_per_image: int = 256
-    proposals_after_nms: int = 1000
-    rois_per_image: int = 512
-    roi_foreground: float = 0.25
-    rpn_beta: float = 0
-    box_beta: float = 0
+from weightport.detector.network import Detector
+from weightport.detector.structures import LossOptions, LossTerm, Size, Target
 
 
 class Trainable(nn.Module):
-    """The module to wrap for training on several processes.
-
-    Every head runs in every step, on no regions if need be, so that every parameter has a gradient.
-    """
+    """The module to wrap for training on several processes."""
 
     def __init__(self, detector: Detector, options: LossOptions | None = None) -> None:
         super().__init__()
@@ -67,156 +33,5 @@ class Trainable(nn.Module):
         """
         detector = self.detector
         batch = detector.prepare(images, "native", canvas)
-        generators = [torch.Generator(detector.device).manual_seed(int(seed)) for seed in seeds]
         levels = detector.levels(detector.stages(batch.pixels))
-        anchors = detector.anchors(list(levels.values()), batch)
-        pooler = detector.pooler(levels)
-        outputs, losses = self._rpn(levels, pooler, torch.cat(anchors), targets, generators)
-        boxes, samples = self._sample_regions(outputs, anchors, batch, targets, generators)
-
-        owners = torch.arange(len(images), device=boxes.device)[:, None].expand_as(samples.rows)
-        regions = Regions(
-            boxes.flatten(0, 1),
-            samples.true_classes.flatten(),
-            owners.flatten(),
-            samples.objects.flatten(),
-            pooler,
-        )
-        features = detector.region_features(regions.pool(detector.box_side))
-        logits, deltas = detector.box(features)
-        losses |= self._box_losses(logits, deltas, regions, samples)
-        if detector.architecture.heads == ("box",):
-            return losses
-
-        rows = (samples.labels.flatten() == FOREGROUND).nonzero()[:, 0]
-        foreground = regions.select(rows)
-        if detector.mask is not None:
-            shared = detector.mask_reads_res5
-            logits = detector.mask(
-                features[rows] if shared else foreground.pool(REGION_SIDE), foreground.classes
-            )
-            losses["mask"] = self._mask_loss(logits, foreground, targets)
-        if detector.keypoint is not None:
-            losses["keypoint"] = self._keypoint_loss(foreground, targets)
-        if detector.shapes is not None:
-            losses |= shape_losses(detector.shapes, foreground, targets, seeds)
-        return losses
-
-    def _rpn(
-        self,
-        levels: Levels,
-        pooler: Pooler,
-        anchors: Tensor,
-        targets: Sequence[Target],
-        generators: Sequence[torch.Generator],
-    ) -> tuple[RpnOutputs, dict[str, LossTerm]]:
-        options, drawn = self.options, []
-        for target, generator in zip(targets, generators, strict=True):
-            labels, objects = match(anchors, target, _ANCHOR_THRESHOLDS, keep_best=True)
-            rows, labels = draw(labels, options.anchors_per_image, _ANCHOR_FOREGROUND, generator)
-            drawn.append((rows, labels, objects[rows]))
-        samples = Samples.of(drawn, targets)
-
-        rpn = self.detector.rpn
-        if self.detector.fast and rpn.reads_3x3:
-            # Only the sampled anchors have a loss, so only they are computed with a gradient.
-            logits, deltas = rpn.at(pooler.cells, samples.rows)
-            with torch.no_grad():
-                outputs = rpn(levels)
-        else:
-            outputs = rpn(levels)
-            logits, deltas = (torch.cat(parts, 1) for parts in outputs.by_anchor())
-            logits, deltas = logits.gather(1, samples.rows), deltas.take_along_dim(samples.rows[..., None], 1)
-
-        counts, is_object = samples.labels != IGNORED, samples.labels == FOREGROUND
-        score = F.binary_cross_entropy_with_logits(logits.float(), is_object.float(), reduction="none")
-        wanted = box_ops.encode(samples.true_boxes, anchors[samples.rows], RPN_WEIGHTS)
-        return outputs, {
-            "rpn_score": LossTerm(score.where(counts, 0).sum(), counts.sum()),
-            "rpn_box": LossTerm(_regression(deltas, wanted, is_object, options.rpn_beta), counts.sum()),
-        }
-
-    @torch.no_grad()
-    def _sample_regions(
-        self,
-        outputs: RpnOutputs,
-        anchors: Sequence[Tensor],
-        batch: Batch,
-        targets: Sequence[Target],
-        generators: Sequence[torch.Generator],
-    ) -> tuple[Tensor, Samples]:
-        """(N, S, 4) boxes, drawn from the proposals and the true boxes."""
-        options, detector = self.options, self.detector
-        before_nms = 2000 if detector.fpn else 12000  # per level
-        proposals, usable = best_proposals(
-            outputs, anchors, batch.sizes, detector.conventions, before_nms, options.proposals_after_nms
-        )
-        count = options.rois_per_image
-        missing = max(count - proposals.shape[1], 0)  # every image fills the same number of places
-        proposals, usable = F.pad(proposals, (0, 0, 0, missing)), F.pad(usable, (0, missing))
-        boxes, drawn = [], []
-        for image, (target, generator) in enumerate(zip(targets, generators, strict=True)):
-            candidates = torch.cat([proposals[image], target.boxes])
-            labels, objects = match(candidates, target, _REGION_THRESHOLDS)
-            labels = labels.where(F.pad(usable[image], (0, len(target.boxes)), value=True), IGNORED)
-            rows, labels = draw(labels, count, options.roi_foreground, generator)
-            boxes.append(candidates[rows])
-            drawn.append((rows, labels, objects[rows]))
-        return torch.stack(boxes), Samples.of(drawn, targets)
-
-    def _box_losses(
-        self, logits: Tensor, deltas: Tensor, regions: Regions, samples: Samples
-    ) -> dict[str, LossTerm]:
-        labels = samples.labels.flatten()
-        counts, is_object = labels != IGNORED, labels == FOREGROUND
-        background = logits.shape[1] - 1
-        score = F.cross_entropy(
-            logits.float(), regions.classes.where(is_object, background), reduction="none"
-        )
-        weights = self.detector.conventions.box_weights
-        wanted = box_ops.encode(samples.true_boxes.flatten(0, 1), regions.boxes, weights)
-        own = of_class(deltas.unflatten(1, (-1, 4)), regions.classes)
-        return {
-            "class": LossTerm(score.where(counts, 0).sum(), counts.sum()),
-            "box": LossTerm(_regression(own, wanted, is_object, self.options.box_beta), counts.sum()),
-        }
-
-    def _mask_loss(self, logits: Tensor, regions: Regions, targets: Sequence[Target]) -> LossTerm:
-        """An object whose mask is absent or empty teaches this head nothing."""
-        conventions, side = self.detector.conventions, logits.shape[-1]
-        rois = torch.cat(
-            [regions.objects[:, None].float(), box_ops.as_written(regions.boxes, conventions)], 1
-        )
-        counts = (regions.images == torch.arange(len(targets), device=rois.device)[:, None]).sum(1).tolist()
-        total, count = logits[:0].float().sum(), regions.images.new_zeros(())
-        for target, own_rois, own in zip(targets, rois.split(counts), logits.split(counts), strict=True):
-            if target.masks is not None and len(own):
-                masks = target.masks[:, None].float()
-                wanted = roi_align(masks, own_rois, side, aligned=conventions.pooling == "aligned")[:, 0]
-                each = F.binary_cross_entropy_with_logits(own.float(), wanted, reduction="none")
-                has_mask = masks.flatten(1).amax(1)[own_rois[:, 0].long()] > 0
-                total = total + each.sum((1, 2)).where(has_mask, 0).sum()
-                count = count + has_mask.sum() * side**2
-        return LossTerm(total, count)
-
-    def _keypoint_loss(self, regions: Regions, targets: Sequence[Target]) -> LossTerm:
-        head = self.detector.keypoint
-        assert head is not None
-        unlabelled = regions.boxes.new_zeros(1, head.logits.weight.shape[1], 3)
-        every = [
-            unlabelled.expand(len(t.boxes), -1, -1) if t.keypoints is None else t.keypoints for t in targets
-        ]
-        firsts = constant([0, *(len(t.boxes) for t in targets)], regions.boxes, torch.long).cumsum(0)
-        keypoints = torch.cat([part for part in every if len(part)] or [unlabelled])
-        keypoints = keypoints[firsts[regions.images] + regions.objects]
-        boxes = box_ops.as_written(regions.boxes, self.detector.conventions)
-        cells, counts = encode_keypoints(keypoints, boxes, HEATMAP_SIDE)
-        rows = counts.any(1).nonzero()[:, 0]
-        logits = head(regions.select(rows).pool(REGION_SIDE)).float().flatten(2).flatten(0, 1)
-        each = F.cross_entropy(logits, cells[rows].flatten(), reduction="none")
-        return LossTerm(each.where(counts[rows].flatten(), 0).sum(), counts.sum())
-
-
-def _regression(deltas: Tensor, wanted: Tensor, is_object: Tensor, beta: float) -> Tensor:
-    each = F.smooth_l1_loss(deltas.float(), wanted, reduction="none", beta=beta)
-    return each.where(is_object[..., None], 0).sum()
+        return detector.head_part.losses(levels, batch, targets, seeds, self.options)

@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: Detectron (Caffe2)
 format: detectron-pkl
 config: detectron
@@ -46,9 +46,29 @@ when:
       anchor_ratios: RPN.ASPECT_RATIOS
   vgg:
     top.fc{i}: fc{i+5}
+    builds_only: {depth: [16]}
+    build:
+      MODEL.CONV_BODY: {is: VGG16.add_VGG16_conv5_body, default: ""}
   group:
     stem.norm: conv1
     mask.conv{i}: _mask_fcn{i}
+  resnet:
+    builds_only: {widths: [stock]}
+    build:
+      MODEL.CONV_BODY: {is: "FPN.add_fpn_ResNet${body.usual_depth}_conv5_body", default: ""}
+      RESNETS.NUM_GROUPS: {is: $body.groups, default: 1}
+      RESNETS.WIDTH_PER_GROUP: {is: $body.width_per_group, default: 64}
+      RESNETS.TRANS_FUNC:
+        is: $norm
+        values: {batch: bottleneck_transformation, group: bottleneck_gn_transformation}
+        default: bottleneck_transformation
+      RESNETS.STEM_FUNC: {is: $norm, values: {batch: basic_bn_stem, group: basic_gn_stem}, default: basic_bn_stem}
+      RESNETS.SHORTCUT_FUNC:
+        {is: $norm, values: {batch: basic_bn_shortcut, group: basic_gn_shortcut}, default: basic_bn_shortcut}
+  resnet c4:
+    builds_only: {depth: [50, 101]}
+    build:
+      MODEL.CONV_BODY: {is: "ResNet.add_ResNet${body.usual_depth}_conv4_body", default: ""}
 ignore:
   momentum: ["*_momentum"]
   body biases, which Detectron never applies: [conv1_b, "res?_*_branch2?_b", "res?_*_branch1_b"]

@@ -1,5 +1,5 @@
 # The ResNet body as Detectron2 names it. Its prefix depends on the detector around it.
-version: 1
+version: 2
 modules:
   stem: stem.conv1
   res{s}.{b}.conv{i}: res{s}.{b}.conv{i}

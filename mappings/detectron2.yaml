@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: Detectron2
 format: detectron2-pkl
 config: detectron2
@@ -44,6 +44,17 @@ when:
       anchor_sizes: {key: MODEL.ANCHOR_GENERATOR.SIZES, spelling: wrapped}
   deep-rpn:
     rpn.conv{i}: proposal_generator.rpn_head.conv.conv{i-1}
+  resnet:
+    builds_only: {widths: [stock, doubling]}
+    build:
+      MODEL.RESNETS.DEPTH: {is: $body.usual_depth, default: 50}
+      MODEL.RESNETS.NUM_GROUPS: {is: $body.groups, default: 1}
+      MODEL.RESNETS.WIDTH_PER_GROUP: {is: $body.width_per_group, default: 64}
+      MODEL.RESNETS.STEM_OUT_CHANNELS: {is: $body.stem_widths.-1, default: 64}
+      MODEL.RESNETS.RES2_OUT_CHANNELS: {is: $body.stage_widths.0, default: 256}
+      MODEL.RESNETS.NORM: {is: $norm, values: {batch: FrozenBN, group: GN}, default: FrozenBN}
+  resnet basic:
+    builds_only: {widths: [stock], neck: [none, fpn]}
 ignore:
   batch counters: ["*.num_batches_tracked"]
   stored constants: [pixel_mean, pixel_std, "*anchor_generator.cell_anchors.*"]

@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: MXNet Gluon's pre-activation ResNet v2
 accepts: {body: [preact], neck: [none]}
 passes: [input-norm]

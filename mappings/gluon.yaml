@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: MXNet Gluon's ResNet v1
 format: mxnet-params
 config: gluon
@@ -18,6 +18,12 @@ modules:
 when:
   bottleneck:
     storage: {biased: ["res*.conv[13]"]}
+  resnet:
+    builds_only: {widths: [stock]}
+    build:
+      BOTTLENECK: {is: $body.block, values: {bottleneck: true, basic: false}}
+      BLOCKS: $body.blocks
+      NUM_CLASSES: $classifier_outputs
 conventions:
   input: imagenet
   stride_in: 1x1

@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: Keras's ResNet50 until 2019, with Caffe's layer names
 leaves:
   conv: {weight: /kernel, bias: /bias}

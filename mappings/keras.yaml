@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: keras.applications' ResNet50, 101 and 152, and VGG16
 format: keras-h5
 config: keras
@@ -32,3 +32,14 @@ conventions:
 settings:
   mean: MEAN
   stride_in: STRIDE_IN
+when:
+  resnet:
+    builds_only: {widths: [stock]}
+    build: {BLOCKS: $body.blocks, NUM_CLASSES: $classifier_outputs}
+  vgg:
+    builds_only: {widths: [even], norm: [none]}
+    build:
+      BLOCKS: $body.blocks
+      NUM_CLASSES: $classifier_outputs
+      WIDTHS: $body.stage_widths
+      HIDDEN_WIDTHS: $body.hidden

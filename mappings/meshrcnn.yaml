@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: Mesh R-CNN
 extends: detectron2
 format: meshrcnn-pth

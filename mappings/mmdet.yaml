@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: MMDetection 2 and 3
 format: mmdet-pth
 extends: pytorch
@@ -10,7 +10,7 @@ embedded:
   config: [meta.cfg, meta.config]
 accepts: {body: [resnet], heads: [box, mask]}
 drops: [classifier]
-include: {torchvision-resnet: backbone.}
+include: {mmdet-resnet: backbone.}
 modules:
   fpn.lateral{s}: neck.lateral_convs.{s-2}.conv
   fpn.lateral{s}.norm: neck.lateral_convs.{s-2}.bn
@@ -46,6 +46,27 @@ when:
     conventions: {proposals_before_nms: 6000}
     settings:
       anchor_sizes: {key: model.rpn_head.anchor_generator.scales, spelling: scales}
+  group deep-stem:
+    stem.norm: backbone.stem.1
+  resnet:
+    builds_only: {widths: [stock], stem: [7x7, deep]}
+    build:
+      model.backbone.type: {is: ResNet, default: absent}
+      model.backbone.depth: {is: $body.usual_depth, default: absent}
+      model.backbone.deep_stem: {is: $body.deep_stem, default: false, omit: false}
+      model.backbone.stem_channels: {is: $body.stem_widths.-1, default: 64, omit: 64}
+      model.backbone.avg_down: {is: $body.pooled_shortcuts, default: false, omit: false}
+      model.backbone.norm_cfg.type: {is: $norm, values: {batch: BN, group: GN}, default: BN}
+  resnet grouped:
+    builds_only: {neck: [none, fpn]}
+    build:
+      model.backbone.type: {is: ResNeXt, default: absent}
+      model.backbone.groups: {is: $body.groups, default: 1}
+      model.backbone.base_width: {is: $body.width_per_group, default: 4}
+  resnet wide:
+    builds_only: {width_per_group: [64]}
+  resnet pooled-shortcuts:
+    builds_only: {neck: [none, fpn]}
 other_heads:
   Cascade R-CNN: ["roi_head.bbox_head.[0-9].*"]
   RetinaNet: [bbox_head.retina_cls.*]

@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: mx-rcnn's Faster R-CNN, and the VGG16 and pre-activation ResNets that it starts from
 format: mxrcnn-params
 config: mxrcnn
@@ -31,11 +31,13 @@ when:
     conventions: {input: raw, norm_eps: 2e-5}
     # Both are written into bn_data.
     settings: {mean: bn_data.mean, std: bn_data.std}
+    build: {network: "resnet${body.depth}"}
   vgg:
     classifier: fc8
     conventions:
       input: {order: RGB, range: 255, mean: [123.68, 116.779, 103.939], std: [1, 1, 1]}
     # No setting for the mean: mx-rcnn's scripts take an option for it and then overwrite it.
+    build: {network: "vgg${body.depth}"}
   detector:
     cautions:
       box_weights: >-

@@ -1,5 +1,5 @@
 # Exporters rename and fold, so tables/graph_names.py first names each tensor by its place in the graph.
-version: 1
+version: 2
 title: a ResNet in an ONNX graph
 leaves:
   conv: {weight: "onnx:*.weight", bias: "onnx:*.bias"}

@@ -1,13 +1,13 @@
 # What the layouts built from torch.nn layers and torchvision's ResNet have in common.
-version: 1
+version: 2
 leaves:
   conv: {weight: .weight, bias: .bias}
   batchnorm: {weight: .weight, bias: .bias, mean: .running_mean, var: .running_var, counter: .num_batches_tracked}
   groupnorm: {weight: .weight, bias: .bias}
 other_bodies:
   squeeze-and-excitation or ECA blocks: ["*layer?.*.se.*", "*layer?.*.se_module.*"]
-  a deep stem (ResNet-C or -D): ["conv1.[036].weight", "*.body.conv1.[036].weight", "backbone.stem.[036].weight"]
-  average-pool shortcuts (ResNet-D): ["*layer?.0.downsample.2.*"]
+  a deep stem outside timm's and MMDetection's layouts: ["*stem.[012].conv.weight", "conv1.[036].weight", "*.body.conv1.[036].weight", "backbone.stem.[036].weight"]
+  pooled shortcuts outside timm's and MMDetection's layouts: ["*layer?.0.downsample.2.*"]
   a convolution for its max-pool (ResNet-RS): ["maxpool.0.weight"]
   deformable convolutions: ["*layer?.*.conv_offset.*"]
   attention plug-ins: ["*layer?.*.context_block*", "*layer?.*.gen_attention_block*", "*layer?.*.nonlocal_block*"]

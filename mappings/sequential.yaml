@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: torchvision's ResNet as nn.Sequential(*resnet.children()), which numbers its layers
 extends: pytorch
 accepts: {body: [resnet], neck: [none]}

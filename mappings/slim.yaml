@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: TF-slim's ResNet v1
 suffix: ":0"
 leaves:

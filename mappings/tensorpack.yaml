@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: tensorpack's Faster R-CNN and ResNets
 format: tensorpack-npz
 config: tensorpack
@@ -50,6 +50,11 @@ when:
       padding: >-
         Only tensorpack's files named AlignPadding pad as assumed here. For its other ResNets, add
         --set padding=same.
+  resnet:
+    builds_only: {widths: [stock]}
+    build:
+      BACKBONE.RESNET_NUM_BLOCKS: $body.blocks
+      BACKBONE.NORM: {is: $norm, values: {batch: FreezeBN, group: GN}}
 ignore:
   training state:
     - "*/Momentum"

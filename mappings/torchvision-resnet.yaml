@@ -1,5 +1,5 @@
 # The ResNet body as torchvision names it. Other tables include it under a prefix.
-version: 1
+version: 2
 modules:
   stem: conv1
   stem.norm: bn1

@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: torchvision's ResNets, VGG16 and R-CNNs
 format: torchvision-pth
 extends: pytorch
@@ -52,6 +52,17 @@ when:
     vgg5.2: features.28
     top.fc{i}: classifier.{3*i-3}
     classifier: classifier.6
+    builds_only: {depth: [16], norm: [none]}
+    build: {NUM_CLASSES: $classifier_outputs, HIDDEN_LAYERS: $body.has_hidden_layers}
+  resnet:
+    builds_only: {widths: [stock]}
+    build:
+      BLOCK: {is: $body.block, values: {basic: BasicBlock, bottleneck: Bottleneck}}
+      LAYERS: $body.blocks
+      GROUPS: $body.groups
+      WIDTH_PER_GROUP: $body.width_per_group
+      NORM: $norm
+      NUM_CLASSES: $classifier_outputs
 other_bodies:
   maskrcnn-benchmark's names: ["*stem.conv1.weight"]
   VGG with batch norms: [features.41.running_mean]

@@ -1,4 +1,4 @@
-version: 1
+version: 2
 title: transformers' ResNet, and the backbone of DETR
 format: transformers-safetensors
 extends: pytorch
@@ -44,3 +44,15 @@ settings:
   mean: {key: image_mean, spelling: unit}
   std: {key: image_std, spelling: unit}
   stride_in: {key: downsample_in_bottleneck, values: {1x1: true, 3x3: false}}
+when:
+  resnet:
+    builds_only: {widths: [stock]}
+    build:
+      model_type: resnet
+      architectures: [ResNetModel]
+      layer_type: $body.block
+      depths: $body.blocks
+      embedding_size: $body.stem_widths.-1
+      hidden_sizes: $body.stage_widths
+  resnet classifier:
+    build: {architectures: [ResNetForImageClassification], num_labels: $classifier_outputs}

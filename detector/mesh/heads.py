@@ -1,25 +1,20 @@
 """Mesh R-CNN's depth, voxel and mesh heads. Each takes pooled features."""
 
 import math
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import count, takewhile
 
 import torch
 from torch import Tensor, nn
 
-from weightport.detector.heads import of_class
 from weightport.detector.layers import Conv, Deconv, Linear, Stack, build
 from weightport.detector.mesh.operations import Adjacency, Meshes, align_vertices, cubify
+from weightport.detector.rcnn.branches import of_class
 from weightport.detector.structures import Regions
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
+from weightport.model.families.mesh_rcnn import SHAPE_COMPONENTS
 from weightport.model.meshes import MESH_POOLED_SIDE, OCCUPIED, Mesh, PredictedShape
-
-# New heads are built as in Mesh R-CNN's Pix3D config.
-_DEPTH_POOLED_SIDE = 7
-_GRID_SIDE, _STAGES, _GRAPH_CONVS = 24, 3, 3
-_DEPTH_WIDTH, _VOXEL_WIDTH, _MESH_WIDTH = 1024, 256, 128
 
 _MAX_RELATIVE_DEPTH = 62.5
 _MESHES_AT_ONCE = 4  # bounds the memory: one mesh can have 15,000 vertices
@@ -29,8 +24,8 @@ class DepthHead(Stack):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint, "depth")
         self.output: Linear = build(checkpoint, "depth.output")
-        channels = checkpoint.modules["rpn.conv1"].weight.shape[1]
-        self.pooled_side = math.isqrt((*self.fcs, self.output)[0].weight.shape[1] // channels)
+        first = checkpoint.architecture.slots["depth.fc1"]
+        self.pooled_side = math.isqrt(first.inputs // first.map_channels)
 
     def forward(self, x: Tensor, classes: Tensor) -> Tensor:  # type: ignore[override]
         """(R,) the logarithm of each object's thickness over its box's height."""
@@ -110,9 +105,8 @@ class ShapeHeads:
     mesh: MeshHead | None
 
     @classmethod
-    def attached(cls, detector: nn.Module, checkpoint: Checkpoint) -> "ShapeHeads | None":
-        """Build those of the checkpoint, as submodules of `detector` under their canonical names."""
-        present = [head for head in ("depth", "voxel", "mesh") if head in checkpoint.architecture.heads]
+    def of(cls, checkpoint: Checkpoint) -> "ShapeHeads | None":
+        present = [head for head in SHAPE_COMPONENTS if head in checkpoint.architecture.heads]
         if not present:
             return None
         if missing := [head for head in ("depth", "voxel") if head not in present]:
@@ -122,10 +116,7 @@ class ShapeHeads:
                 "Train the absent head with `weightport finetune --task mesh`.",
             )
         mesh = MeshHead(checkpoint) if "mesh" in present else None
-        heads = cls(DepthHead(checkpoint), VoxelHead(checkpoint), mesh)
-        for name in present:
-            detector.add_module(name, getattr(heads, name))
-        return heads
+        return cls(DepthHead(checkpoint), VoxelHead(checkpoint), mesh)
 
     def log_depths(self, regions: Regions) -> Tensor:
         return self.depth(regions.pool(self.depth.pooled_side), regions.classes)
@@ -154,26 +145,3 @@ class ShapeHeads:
             ]
         shapes = [PredictedShape(mesh, depth) for mesh, depth in zip(meshes, depths, strict=True)]
         return {"voxel_probabilities": probabilities, "shapes": shapes}
-
-
-def shape_plans(
-    absent: Collection[str], classes: int, width: int
-) -> Iterator[tuple[str, tuple[int, ...], float | str]]:
-    """Name, shape and spread of each layer of these heads, on features `width` channels wide."""
-    if "depth" in absent:
-        yield "depth.fc1", (_DEPTH_WIDTH, width * _DEPTH_POOLED_SIDE**2), "fan-in"
-        yield "depth.fc2", (_DEPTH_WIDTH, _DEPTH_WIDTH), "fan-in"
-        yield "depth.output", (classes, _DEPTH_WIDTH), 0.001
-    if "voxel" in absent:
-        for i in range(1, 5):
-            yield f"voxel.conv{i}", (_VOXEL_WIDTH, width if i == 1 else _VOXEL_WIDTH, 3, 3), "fan-out"
-        yield "voxel.deconv", (_VOXEL_WIDTH, _VOXEL_WIDTH, 2, 2), "fan-out"
-        yield "voxel.logits", (_GRID_SIDE, _VOXEL_WIDTH, 1, 1), 0.001
-    if "mesh" in absent:
-        for stage in range(_STAGES):
-            yield f"mesh.{stage}.bottleneck", (_MESH_WIDTH, width), 0.01
-            for i in range(1, _GRAPH_CONVS + 1):
-                inputs = _MESH_WIDTH * (2 if stage > 0 and i == 1 else 1) + 3
-                yield f"mesh.{stage}.graph{i}.own", (_MESH_WIDTH, inputs), 0.01
-                yield f"mesh.{stage}.graph{i}.neighbours", (_MESH_WIDTH, inputs), 0.01
-            yield f"mesh.{stage}.offset", (3, _MESH_WIDTH + 3), 0.0  # a new stage moves nothing

@@ -145,7 +145,7 @@ def test_json_is_one_object_also_on_failure(arguments, here):
 def test_a_canonical_file_of_a_newer_version_is_refused_by_name(here):
     run("convert", RESNET18, "--to", "safetensors", "-o", "a.safetensors")
     data = (here / "a.safetensors").read_bytes()
-    (here / "a.safetensors").write_bytes(data.replace(b'\\"version\\": 1', b'\\"version\\": 7', 1))
+    (here / "a.safetensors").write_bytes(data.replace(b'\\"version\\": 2', b'\\"version\\": 7', 1))
     assert "format version 7" in run("inspect", "a.safetensors").stderr
 
 

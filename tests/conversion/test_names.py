@@ -157,9 +157,7 @@ def test_a_detector_that_a_target_lacks_is_refused(name, format, reason):
         planned(opened(name).checkpoint, format)
 
 
-@pytest.mark.parametrize(
-    ("model", "called"), [("resnet50d", "deep stem"), ("seresnet50", "squeeze"), ("ecaresnet50t", "ECA")]
-)
+@pytest.mark.parametrize(("model", "called"), [("seresnet50", "squeeze"), ("ecaresnet50t", "ECA")])
 def test_timms_variants_are_refused_by_name(model, called):
     import timm
 

@@ -86,7 +86,7 @@ def test_a_mistake_is_reported_with_its_line(tmp_path, ending, line, says):
         load_table(table)
 
 
-@pytest.mark.parametrize("text", ["", "version: 2\nnew_key: 1\n", HEAD.replace("version: 1\n", "")])
+@pytest.mark.parametrize("text", ["", "version: 3\nnew_key: 1\n", HEAD.replace("version: 1\n", "")])
 def test_a_table_of_another_version_is_refused(tmp_path, text):
     (table := tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(weightport.WeightportError, match="version: 1"):

@@ -10,7 +10,8 @@ from tests.support.recordings import as_arrays, assert_same_detections, probe, r
 from weightport.detector import sampling
 from weightport.detector.freezing import freeze
 from weightport.detector.network import Detector
-from weightport.detector.training import LossOptions, Trainable
+from weightport.detector.structures import LossOptions
+from weightport.detector.training import Trainable
 from weightport.reading.opening import open_checkpoint
 
 MODELS = ["maskrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn_v2", "keypointrcnn_resnet50_fpn"]

@@ -8,7 +8,8 @@ from weightport.detector.agreement import agreement
 from weightport.detector.devices import choose_device
 from weightport.detector.freezing import freeze
 from weightport.detector.network import Detector
-from weightport.detector.training import LossOptions, Trainable
+from weightport.detector.structures import LossOptions
+from weightport.detector.training import Trainable
 from weightport.model.errors import WeightportError
 
 ACCELERATORS = [

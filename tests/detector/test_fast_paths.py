@@ -13,7 +13,8 @@ from weightport.detector.agreement import agreement
 from weightport.detector.cells import Cells
 from weightport.detector.freezing import freeze
 from weightport.detector.network import Detector
-from weightport.detector.training import LossOptions, Trainable
+from weightport.detector.structures import LossOptions
+from weightport.detector.training import Trainable
 
 HEADS = ("mask", "keypoint")
 KINDS = {

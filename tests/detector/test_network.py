@@ -19,11 +19,11 @@ from weightport.detector import boxes
 from weightport.detector.agreement import agreement
 from weightport.detector.anchors import cell_anchors
 from weightport.detector.backbone import Backbone
-from weightport.detector.heads import KeypointHead
 from weightport.detector.layers import margins
 from weightport.detector.masks import paste_masks
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import input_shape, resize
+from weightport.detector.rcnn.branches import KeypointHead
 from weightport.detector.structures import Detections
 from weightport.model.conventions import ALL_FIELDS, Conventions
 from weightport.model.errors import WeightportError

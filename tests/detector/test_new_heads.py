@@ -9,14 +9,19 @@ import pytest
 from tests.support.networks import scene, tiny_backbone, tiny_detector
 from weightport.detector.network import Detector
 from weightport.detector.new_heads import with_heads
-from weightport.detector.training import LossOptions, Trainable
+from weightport.detector.structures import LossOptions
+from weightport.detector.training import Trainable
+from weightport.model.families.fpn import Fpn
+from weightport.model.families.single_level import SingleLevel
 
 
 def weight(checkpoint, name):
     return checkpoint.modules[name].weight.load()
 
 
-@pytest.mark.parametrize(("body", "neck"), [("resnet", "fpn"), ("preact", "c4"), ("vgg", "c4")])
+@pytest.mark.parametrize(
+    ("body", "neck"), [("resnet", Fpn()), ("preact", SingleLevel()), ("vgg", SingleLevel())]
+)
 def test_a_bare_backbone_starts_at_the_losses_of_chance(body, neck):
     made = with_heads(tiny_backbone(body), classes=["a", "b"], heads=("box", "mask"))
     assert (made.checkpoint.architecture.neck, made.dropped) == (neck, ("classifier",))

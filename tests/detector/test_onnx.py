@@ -12,7 +12,7 @@ from tests.support.networks import scene, tiny_backbone, tiny_detector
 from weightport.detector.boxes import as_written
 from weightport.detector.network import Detector
 from weightport.detector.new_heads import with_heads
-from weightport.export import detection, layers
+from weightport.export import layers, rcnn
 from weightport.export.onnx_file import export_onnx
 from weightport.model.errors import ChecksFailed
 
@@ -89,7 +89,7 @@ def test_heads_that_are_left_out_are_named(tmp_path):
 @pytest.mark.parametrize(
     ("checkpoint", "module", "name", "wrong"),
     [
-        (tiny_detector(**SMALL), detection, "RPN_WEIGHTS", (1, 1, 1.1, 1)),
+        (tiny_detector(**SMALL), rcnn, "RPN_WEIGHTS", (1, 1, 1.1, 1)),
         (tiny_detector(**SMALL), layers.Layers, "deconv", lambda *a, f=layers.Layers.deconv: f(*a) * 1.2),
         (tiny_backbone(), layers.Layers, "normalised", lambda self, image: image / 255.0),
     ],

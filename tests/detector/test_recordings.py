@@ -9,7 +9,7 @@ import torch
 from tests.support.recordings import Recording, as_arrays, assert_same_detections, probe, relative_error
 from weightport.detector.backbone import Backbone
 from weightport.detector.boxes import as_written
-from weightport.detector.network import Detector
+from weightport.detector.network import MIN_SCORE, Detector
 
 FAST = [
     "detectron-mask-fpn",
@@ -30,7 +30,7 @@ def in_canonical_order(recording, name, detector):
     if framework == "mx-rcnn" and name == "rpn_logits":
         background, foreground = np.split(values, 2)
         values = foreground - background
-    if framework in ("Detectron", "mx-rcnn") and detector.fpn is None:
+    if framework in ("Detectron", "mx-rcnn") and not detector.architecture.has_pyramid:
         by_ratio = values.reshape(3, len(detector.conventions.anchor_sizes), -1)
         values = by_ratio.swapaxes(0, 1).reshape(values.shape)
     return values
@@ -55,11 +55,12 @@ def test_a_detector_matches_its_recording(name, tmp_path):
             errors[key] = relative_error(ours, in_canonical_order(recording, key, detector))
     assert max(errors.values()) <= 1e-4, errors
 
-    proposals = detector.proposals(outputs, batch)
+    head = detector.head_part
+    proposals = head.proposals(outputs, batch)
     written = as_written(proposals[0][:55], detector.conventions).numpy()
     assert np.abs(recorded["proposals"][:, None] - written).max(2).min(1).max() <= 0.1
 
-    found = detector.detections(levels, proposals, *detector.box_outputs(levels, proposals), batch)[0]
+    found = head.chosen(levels, proposals, *head.box_outputs(levels, proposals), batch, MIN_SCORE)[0]
     measured = assert_same_detections(as_arrays(found, detector.conventions), recorded)
     print(f"{name}: features {max(errors.values()):.1e}, {measured}")
 

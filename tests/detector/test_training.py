@@ -13,8 +13,8 @@ from tests.support.networks import scene, tiny_detector
 from weightport.detector.freezing import freeze
 from weightport.detector.network import Detector
 from weightport.detector.sampling import BACKGROUND, FOREGROUND, IGNORED, draw, match
-from weightport.detector.structures import Target
-from weightport.detector.training import LossOptions, Trainable
+from weightport.detector.structures import LossOptions, Target
+from weightport.detector.training import Trainable
 from weightport.model.modules import Affine
 
 HEADS = ("mask", "keypoint")

@@ -12,8 +12,8 @@ from tests.support.networks import scene, tiny_detector
 from weightport.detector.mesh.losses import shape_losses
 from weightport.detector.network import Detector
 from weightport.detector.new_heads import with_heads
-from weightport.detector.structures import Regions
-from weightport.detector.training import LossOptions, Trainable
+from weightport.detector.structures import LossOptions, Regions
+from weightport.detector.training import Trainable
 from weightport.model.errors import WeightportError
 from weightport.model.meshes import Mesh, ShapeTarget
 
@@ -49,7 +49,7 @@ def losses_of(detector, shapes, seeds=None):
         lambda boxes, images, side: torch.full((len(boxes), 16, side, side), 0.1),
     )
     targets = [replace(scene(0, objects=1)[1], extras={"shapes": [shape]}) for shape in shapes]
-    return shape_losses(detector.shapes, regions, targets, seeds or range(count))
+    return shape_losses(detector.head_part.shapes, regions, targets, seeds or range(count))
 
 
 def test_new_heads_start_at_the_losses_that_arithmetic_gives(checkpoint):

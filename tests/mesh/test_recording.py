@@ -60,10 +60,10 @@ def test_every_stage_of_the_mesh_matches_from_the_recorded_voxels(detector, foun
     levels = detector.levels(detector.stages(detector.prepare([probe()], "native").pixels))
     zeros = torch.zeros(2, dtype=torch.long)
     # The recorded mesh is the first detection's. It goes second, to show that meshes do not mix.
-    regions = Regions(found.boxes[[1, 0]], zeros, zeros, zeros, detector.pooler(levels))
+    regions = Regions(found.boxes[[1, 0]], zeros, zeros, zeros, detector.head_part.pooler(levels))
     occupied = torch.from_numpy(np.unpackbits(recorded["voxels"][[1, 0]], axis=-1)).bool()
 
-    stages, _ = detector.shapes.meshes(regions, occupied)
+    stages, _ = detector.head_part.shapes.meshes(regions, occupied)
 
     assert len(stages) == 4
     for stage, meshes in enumerate(stages):

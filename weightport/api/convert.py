@@ -29,7 +29,7 @@ from weightport.tables.layouts import (
 )
 from weightport.writing.keep_names import repack, repacked_tensors, repacking_notes
 from weightport.writing.output_paths import check_outputs, conversion_outputs, misleading_ending, named_output
-from weightport.writing.plan_checks import shortfalls
+from weightport.writing.plan_checks import plan_findings
 from weightport.writing.planning import Difference, plan_conversion
 from weightport.writing.saving import writing
 
@@ -98,7 +98,9 @@ def convert(
     with writing(plan, outputs, {}) if plan and not dry_run else nullcontext():
         findings += value_findings(opened)
         stop_on_errors(findings)
-        findings += shortfalls(plan, quote(opened.file.source), quote(str(outputs[0])), audit) if plan else []
+        findings += (
+            plan_findings(plan, quote(opened.file.source), quote(str(outputs[0])), audit) if plan else []
+        )
         _stop_if_failed(findings, strict)
     if not plan and not dry_run:
         findings += _export(source, outputs[0], progress)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from weightport.model.architecture import Traits
 from weightport.model.results import Result
 from weightport.tables.layouts import ONNX, available_layouts
-from weightport.tables.table import Traits
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from typing import Any, Unpack
 
 from weightport.api.description import Description
 from weightport.containers.reading import read_tensors
-from weightport.model.findings import Finding, addressed, rule
+from weightport.model.findings import Finding, rule
 from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.tensors import TensorFile
 from weightport.named_tensors.wrappers import wrapper_rule
 from weightport.reading.config_check import check_config
 from weightport.reading.matching import Match
 from weightport.reading.opening import Opened, open_tensors
-from weightport.reading.unsupported import UnknownNetwork
+from weightport.reading.unsupported import UnknownNetwork, known_bodies
 from weightport.rules.channel_order import first_kernel, measure_channel_order
 from weightport.rules.measurement import Measurement
 from weightport.rules.values import non_finite_weights
@@ -102,12 +102,13 @@ def inspect(checkpoint: PathArgument, *, keys: bool = False, **reading: Unpack[R
 
 def _is_another_network(opened: Opened) -> bool:
     found, needed = opened.accounting.components().get("backbone", (0, 1))
-    stages = {name.partition(".")[0] for name in opened.checkpoint.modules if name.startswith(("res", "vgg"))}
-    return found < _LEAST_SHARE * needed or len(stages) < 4
+    architecture = opened.checkpoint.architecture
+    stages = architecture.stages_among(opened.checkpoint.modules)
+    return found < _LEAST_SHARE * needed or len(stages) < min(4, len(architecture.body.features()))
 
 
 def _readings_of(match: Match | None) -> dict[str, str]:
-    return {path: f"{slot.module}.{slot.field}" for path, slot in match.slots.items()} if match else {}
+    return match.readings() if match else {}
 
 
 def _known(bare: Inspection, opened: Opened) -> Inspection:
@@ -124,13 +125,13 @@ def _known(bare: Inspection, opened: Opened) -> Inspection:
     )
     if not opened.complete:
         return described
-    checks, classifier = check_weights(checkpoint, opened.advice), checkpoint.modules.get("classifier")
+    checks = check_weights(checkpoint, opened.advice)
     return replace(
         described,
-        findings=(*opened.findings, *check_config(opened), *addressed(checks.findings, opened.arguments)),
+        findings=(*opened.findings, *check_config(opened), *checks.findings),
         not_checked=checks.not_checked,
         architecture=str(checkpoint.architecture),
-        classes=checkpoint.architecture.classes or (classifier.weight.shape[0] if classifier else None),
+        classes=checkpoint.architecture.classes or checkpoint.architecture.classifier_outputs or None,
         class_names=checkpoint.class_names,
         conventions=checkpoint.conventions,
         shown_conventions=checkpoint.relevant_conventions(),
@@ -149,10 +150,10 @@ def _unknown(
     """
     weights = {path: tensor for path, tensor in file.tensors.items() if not wrapper_rule(path, tensor)}
     unread = [
-        t.key for p, t in weights.items() if closest and p not in closest.slots and p not in closest.dropped
+        t.key for p, t in weights.items() if closest and p not in closest.places and p not in closest.dropped
     ]
     nearest = (
-        f"The closest layout is {closest.table.name}, which reads {len(closest.slots)} of its keys"
+        f"The closest layout is {closest.table.name}, which reads {len(closest.places)} of its keys"
         if closest
         else ""
     )
@@ -161,7 +162,7 @@ def _unknown(
         where=file.source,
         message=refusal.message
         if refusal
-        else f"{file.source} is not a ResNet or VGG16 that weightport can build.",
+        else f"{file.source} is not a {known_bodies()} that weightport can build.",
         evidence=(nearest + (f" and leaves {len(unread)}:" if unread else "."),) if closest else (),
         items=tuple(unread),
         remedy=refusal.remedy

@@ -23,7 +23,7 @@ from weightport.files import check_output, write_text
 from weightport.images import find_images
 from weightport.model.activity import Activity
 from weightport.model.errors import WeightportError
-from weightport.model.findings import Finding, NotChecked, addressed
+from weightport.model.findings import Finding, NotChecked
 from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, silent
 from weightport.reading.opening import Opened, open_checkpoint
@@ -143,7 +143,7 @@ def verify(
         result = _with_comparison(result, opened, original, found.calibration, count, size, place, progress)
     if checked:
         result = _with_data(result, opened, checked, str(data), size, place)
-    findings = addressed(under_causes(result.findings), opened.arguments)
+    findings = under_causes(result.findings)
     result = replace(result, findings=findings, first_bad_layer=first_bad_layer(findings, opened.checkpoint))
     return result if report is None else _with_report(result, found, Path(report))
 
@@ -171,7 +171,7 @@ def _facts(opened: Opened, original: Opened | None, calibration: Calibration) ->
     fresh = " (run with fresh heads)" if architecture.neck is None and opened.complete else ""
     yield "network", f"{architecture}, {opened.layout} layout{fresh}"
     yield "input", f"{conventions.input}; {origin_of(checkpoint, *vars(conventions.input))}"
-    if architecture.block == "bottleneck":
+    if "stride_in" in checkpoint.relevant_conventions():
         yield "stride", f"in the {conventions.stride_in}; {origin_of(checkpoint, 'stride_in')}"
     yield "images", str(calibration) + ("" if calibration.paths else " (give --calib to use your own)")
     if original:

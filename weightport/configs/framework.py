@@ -48,14 +48,15 @@ class Delivery:
 class Framework:
     """
     Attributes:
-        structure: the keys that build a checkpoint's architecture. Raises Unrepresentable if none do.
+        structure: the keys that build a checkpoint's neck and head; its table's `build` has the body's.
+            Raises Unrepresentable if none do.
         render: the text of each file to write beside the weights.
         files: those files' paths, from the weights' path; by default one, with `extension`.
         checked: the structure's keys that a user's config must agree on, with the framework's defaults.
         poolers: for each head on an FPN, the keys that set its pooling, with their defaults, in one order.
         tidy: adds to a config the keys that its settings name but the framework spells in several ways.
         facts: conventions that the config shows other than through settings.
-        blocks: the blocks per stage that the config states.
+        restate: the needed values in the terms of a user's config, where it says the same another way.
         line: a setting, as the user would type it.
         is_ours_only: only weightport writes such configs, so a file without its record is something else.
         stock_model: where the framework's own model comes from, if it takes the weights but not the config.
@@ -72,7 +73,7 @@ class Framework:
     tidy: Callable[[Config], Config] = lambda config: config
     facts: Callable[[Config], dict[str, Any]] = lambda config: {}
     obstacles: Callable[[Config], Iterator[Obstacle]] = lambda config: iter(())
-    blocks: Callable[[Config], Any] = lambda config: None
+    restate: Callable[[Config, Checkpoint, dict[str, Any]], dict[str, Any]] = lambda config, _, needed: needed
     line: Callable[[str, Any], str] = lambda key, value: f"{key}: {value}"
     model_folder: bool = False
     is_ours_only: bool = False

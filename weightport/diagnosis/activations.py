@@ -15,12 +15,16 @@ _WITHOUT_NORMS = 100  # Caffe's VGG16 carries the 0-255 scale of its input throu
 _VANISHED = 1e-6
 # Dependence on the image. The last layers of trained networks have 0.4 or more.
 _FADING, _COLLAPSED = 0.1, 0.03
-_COMPARE = "Find the tensor at fault by comparing with the source: weightport verify CKPT --against SOURCE"
+_COMPARE = "Find the tensor at fault by comparing with the source: weightport verify {} --against SOURCE"
 
 
 def symptoms(checkpoint: Checkpoint, layers: Sequence[Activity]) -> list[Finding]:
     """At most one finding: the first of these rules that fires."""
-    for found in exploding_activations(checkpoint, layers), collapsed_activations(layers), _overflow(layers):
+    for found in (
+        exploding_activations(checkpoint, layers),
+        collapsed_activations(checkpoint, layers),
+        _overflow(layers),
+    ):
         if finding := next(found, None):
             return [finding]
     return []
@@ -34,7 +38,7 @@ def exploding_activations(checkpoint: Checkpoint, layers: Sequence[Activity]) ->
     without norms. The place given is the first layer above 30. Training from such weights starts with a huge
     or NaN loss, whatever the learning rate.
     """
-    allowance = _WITHOUT_NORMS if checkpoint.architecture.body == "vgg" else 1
+    allowance = _WITHOUT_NORMS if checkpoint.architecture.norm == "none" else 1
     largest = max(layer.rms for layer in layers) / allowance
     if largest < _SUSPECT:
         return
@@ -52,12 +56,12 @@ def exploding_activations(checkpoint: Checkpoint, layers: Sequence[Activity]) ->
         "error" if largest >= _EXPLODED else "warning",
         where=first.key,
         message=message,
-        remedy=_COMPARE,
+        remedy=_COMPARE.format(checkpoint.arguments),
     )
 
 
 @rule("collapsed-activations")
-def collapsed_activations(layers: Sequence[Activity]) -> Iterator[Finding]:
+def collapsed_activations(checkpoint: Checkpoint, layers: Sequence[Activity]) -> Iterator[Finding]:
     """The features no longer depend on the image.
 
     Their size can look ordinary, because the biases remain. The measure is the std across images over the
@@ -76,7 +80,7 @@ def collapsed_activations(layers: Sequence[Activity]) -> Iterator[Finding]:
             where=first.key,
             message=f"From {first.key} on, the features hardly depend on the image: at the end of the body "
             f"they vary by {last:.1%} of their size, where 40% or more is usual.",
-            remedy=_COMPARE,
+            remedy=_COMPARE.format(checkpoint.arguments),
         )
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from weightport.diagnosis.running import layer_key
-from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import SEVERITIES, Finding
+from weightport.model.shapes import layer_of
 
 _SYMPTOMS = {"exploding-activations", "collapsed-activations", "float16-overflow", "initial-loss"}
 _DAMAGE = {*_SYMPTOMS, "statistics-mismatch"}
@@ -53,18 +53,13 @@ def first_bad_layer(findings: Iterable[Finding], checkpoint: Checkpoint) -> str 
     }
     for name, tensor in checkpoint.tensors():
         if tensor.key and tensor.key in places:
-            return layer_key(checkpoint, names.layer_of(name))
+            return layer_key(checkpoint, layer_of(name))
     return None
 
 
 def with_consequences(cause: Finding, consequences: Iterable[Finding]) -> Finding:
     flat = [part for found in consequences for part in (replace(found, consequences=()), *found.consequences)]
     return replace(cause, consequences=(*cause.consequences, *flat))
-
-
-def confirmed(finding: Finding) -> Finding:
-    """A probable fault, now that other evidence agrees."""
-    return replace(finding, severity="error", message=finding.message.replace("probably ", ""))
 
 
 def is_damaged(findings: Iterable[Finding]) -> bool:

@@ -14,13 +14,13 @@ from weightport.diagnosis.calibration import (
     choose_calibration,
     generated_calibration,
 )
-from weightport.diagnosis.causes import confirmed, is_damaged, under_causes, without
+from weightport.diagnosis.causes import is_damaged, under_causes, without
 from weightport.diagnosis.folded import judge_folded
 from weightport.diagnosis.mismatch import other_spread, statistics_mismatch
 from weightport.diagnosis.probes import Run, probe
 from weightport.diagnosis.stride import measure_stride, stride_placement
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.findings import Finding, NotChecked, addressed
+from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
 from weightport.reading.config_check import check_config
 from weightport.reading.opening import Opened
@@ -73,7 +73,7 @@ def examine(
     untold = [NotChecked(rule, m.evidence) for rule, m in found.measurements.items() if m.verdict is None]
     return replace(
         found,
-        findings=addressed(under_causes(findings), opened.arguments),
+        findings=under_causes(findings),
         not_checked=(*untold, *found.not_checked),
     )
 
@@ -83,7 +83,7 @@ def _with_config(measured: Sequence[Finding], stated: Sequence[Finding]) -> list
     certain = {finding.rule for finding in stated if finding.severity == "error"}
     faults = {finding.rule for finding in measured if finding.severity != "note"}
     return [
-        *(confirmed(finding) if finding.rule in certain & faults else finding for finding in measured),
+        *(finding.confirmed() if finding.rule in certain & faults else finding for finding in measured),
         *(finding for finding in stated if finding.rule not in faults),
     ]
 
@@ -114,7 +114,7 @@ def _examine_running(
     if not is_damaged(findings):
         findings += statistics_mismatch(corrected, run)
     measurements = {"input-scale": scale, "channel-order": weights.order}
-    if checkpoint.architecture.block == "bottleneck":
+    if "stride_in" in checkpoint.relevant_conventions():
         stride = measure_stride(
             corrected, images, run, device, is_sound=not (remaining or is_damaged(findings))
         )
@@ -128,11 +128,7 @@ def _examine_running(
 
 def _as_detector(checkpoint: Checkpoint) -> Checkpoint:
     """With fresh heads on a bare backbone, as `finetune` would start."""
-    if "box" in checkpoint.architecture.heads:
-        return checkpoint
-    if checkpoint.architecture.body != "vgg" and "res5.0.conv1" not in checkpoint.modules:
-        return checkpoint.only("backbone")
-    return with_heads(checkpoint, classes=1).checkpoint
+    return checkpoint if checkpoint.architecture.head else with_heads(checkpoint, classes=1).checkpoint
 
 
 def _telling_run(

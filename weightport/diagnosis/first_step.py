@@ -56,11 +56,8 @@ def first_step(
     chosen = np.random.default_rng(0).permutation(labelled)[:_IMAGES].tolist()
     with torch.no_grad():
         batch = detector.prepare([as_image(np.asarray(dataset.images[i].open())) for i in chosen], size)
-        levels = detector.levels(detector.stages(batch.pixels))
-        rpn = detector.rpn(levels)
-        proposals = detector.proposals(rpn, batch)
-        _, deltas = detector.box_outputs(levels, [boxes[:_REGIONS] for boxes in proposals])
-    covered = []
+        trial = detector.head_part.trial(detector.levels(detector.stages(batch.pixels)), batch, _REGIONS)
+    proposals, covered = trial.boxes, []
     for index, boxes, shape, original in zip(
         chosen, proposals, batch.sizes, batch.original_sizes, strict=True
     ):
@@ -74,8 +71,8 @@ def first_step(
         size=size,
         proposals=sum(map(len, proposals)) / len(proposals),
         covered=float(np.mean(covered)),
-        rpn_deltas=_rms(torch.cat([level.flatten() for level in rpn.deltas])),
-        box_deltas=_rms(deltas),
+        rpn_deltas=_rms(trial.dense_deltas),
+        box_deltas=_rms(trial.region_deltas),
     )
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from weightport.diagnosis.causes import confirmed, is_damaged, without
+from weightport.diagnosis.causes import is_damaged, without
 from weightport.diagnosis.probes import Run
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding
 from weightport.model.modules import Affine, BatchNorm
 from weightport.rules.measurement import Measurement
-from weightport.rules.norm_statistics import REPAIR, has_measured_statistics
+from weightport.rules.norm_statistics import has_measured_statistics, repair_remedy
 
 # Of `_centring`. Folded norms score 0.45 or more, and those that lost their statistics about 0.
 _CENTRED = 0.2
@@ -54,7 +54,7 @@ def judge_folded(
 def _given_a_normal_run(finding: Finding) -> Finding:
     if finding.rule == "input-scale":
         evidence = (*finding.evidence, "With the expected input, every layer behaves normally.")
-        return replace(confirmed(finding), evidence=evidence)
+        return replace(finding.confirmed(), evidence=evidence)
     if finding.rule == "lost-norm-statistics":
         return Finding.note(
             finding.rule,
@@ -94,14 +94,14 @@ def _lost(checkpoint: Checkpoint, score: float | None, symptoms: Sequence[Findin
             f"Folded biases would cancel the mean of their input (correlation 0.45 or more). "
             f"These do not ({score:.2f})."
         )
-    yield Finding(
+    yield Finding.hedged(
         "lost-norm-statistics",
-        "error" if grave else "warning",
+        bool(grave),
+        "The batch norms' running statistics were",
+        "dropped, not folded into their weights.",
         where=grave[0].where if grave else checkpoint.key_of(norms[0]),
-        message=f"The batch norms' running statistics were {'' if grave else 'probably '}dropped, "
-        "not folded into their weights.",
         evidence=tuple(evidence),
-        remedy=REPAIR,
+        remedy=repair_remedy(checkpoint),
     )
 
 

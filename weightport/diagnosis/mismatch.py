@@ -6,12 +6,12 @@ import numpy as np
 
 from weightport.diagnosis.probes import Fit, Run, mean_correlation
 from weightport.diagnosis.running import layer_key
-from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
 from weightport.model.modules import BatchNorm, Conv
+from weightport.model.shapes import layer_of
 from weightport.rules.input_scale import GOOD_FIT, live_channels, misfit
-from weightport.rules.norm_statistics import REPAIR
+from weightport.rules.norm_statistics import repair_remedy
 
 # Correlations of channel means. Fine-tuning with frozen statistics takes a layer down to about 0.3.
 _UNRELATED, _RELATED, _CLOSE = 0.28, 0.6, 0.75
@@ -23,7 +23,7 @@ _OTHER_SPREADS = {
     "inverse variances": lambda stored: 1 / stored,
 }
 _CONVERT_AGAIN = (
-    "Convert again from the source. To see what went wrong: weightport verify CKPT --against SOURCE"
+    "Convert again from the source. To see what went wrong: weightport verify {} --against SOURCE"
 )
 
 
@@ -37,7 +37,7 @@ def statistics_mismatch(checkpoint: Checkpoint, run: Run) -> Iterator[Finding]:
 
     Fine-tuning with frozen statistics makes them drift in many layers at once, which is not reported.
     """
-    norms, fits = list(run.fits), list(run.fits.values())
+    norms, fits, architecture = list(run.fits), list(run.fits.values()), checkpoint.architecture
     for index, (name, fit) in enumerate(run.fits.items()):
         norm = checkpoint.modules[name]
         assert isinstance(norm, BatchNorm)
@@ -46,14 +46,14 @@ def statistics_mismatch(checkpoint: Checkpoint, run: Run) -> Iterator[Finding]:
         before, after = fits[max(index - 3, 1) : index], fits[index + 1 : index + 9]
         unrelated = fit.correlation < _UNRELATED and fit.misfit > _NOTICEABLE
         reason = _reason(checkpoint, run, name) if unrelated else None
-        early = name.startswith("res2.")
+        early = architecture.slots[name].stage == architecture.body.features()[0].name
         abrupt = _typical(before) >= _CLOSE and (early or _typical(after) >= _RELATED - 0.1)
         gross = fit.misfit > max(
             _GROSS, 5 * max(earlier.misfit for earlier in fits[max(index - 4, 0) : index])
         )
         if not (reason or (unrelated and abrupt) or gross):
             continue
-        key = layer_key(checkpoint, names.layer_of(name))
+        key = layer_key(checkpoint, layer_of(name))
         previous = checkpoint.key_of(norms[index - 1])
         yield Finding(
             "statistics-mismatch",
@@ -65,7 +65,7 @@ def statistics_mismatch(checkpoint: Checkpoint, run: Run) -> Iterator[Finding]:
                 f"{fit.misfit:.2f}, and a correlation of {fit.correlation:.2f} between the channels' means.",
                 f"One norm earlier, at {previous}, the misfit is {fits[index - 1].misfit:.2f}.",
             ),
-            remedy=_CONVERT_AGAIN,
+            remedy=_CONVERT_AGAIN.format(checkpoint.arguments),
         )
         return
 
@@ -91,7 +91,7 @@ def other_spread(checkpoint: Checkpoint, run: Run) -> Iterator[Finding]:
                     f"Read that way, {norm.var.key} has a misfit of {score:.2f}; "
                     f"as a variance, {run.fits[name].misfit:.2f}.",
                 ),
-                remedy=REPAIR,
+                remedy=repair_remedy(checkpoint),
             )
 
 
@@ -106,7 +106,7 @@ def _reason(checkpoint: Checkpoint, run: Run, name: str) -> str | None:
 
 
 def _explanations(checkpoint: Checkpoint, run: Run, name: str) -> Iterator[tuple[float, str]]:
-    norm, layer = checkpoint.modules[name], names.layer_of(name)
+    norm, layer = checkpoint.modules[name], layer_of(name)
     assert isinstance(norm, BatchNorm)
     mean, var = norm.mean.float64(), norm.var.float64()
     for other_name, other in checkpoint.batch_norms():

@@ -15,6 +15,7 @@ from weightport.model import names
 from weightport.model.activity import Activity
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.results import Progress, Step, silent
+from weightport.model.shapes import layer_of
 from weightport.rules.input_scale import live_channels, misfit
 from weightport.rules.norm_statistics import has_usable_statistics
 
@@ -75,13 +76,13 @@ def probe(
     def watch_body(name: str, x: Tensor, y: Tensor) -> None:
         inputs[name].add(x)
         if ends_layer(name, checkpoint):
-            layers[names.layer_of(name)].add(y, per_image=True)
+            layers[layer_of(name)].add(y, per_image=True)
         elif not names.is_norm(name):
             layers[name].add_peak(y)
 
     def watch_heads(name: str, x: Tensor, y: Tensor) -> None:
         if name not in inputs and ends_layer(name, checkpoint):
-            layers[names.layer_of(name)].add(y, per_image=False)
+            layers[layer_of(name)].add(y, per_image=False)
 
     with np.errstate(all="ignore"):  # broken networks are the point
         for start in range(0, len(squares), BATCH):
@@ -100,11 +101,11 @@ def probe(
             progress(Step("Running the network", min(start + BATCH, len(squares)), len(squares)))
 
         fits = _fits(stored, inputs)
-        misfits = {names.layer_of(name): fit.misfit for name, fit in fits.items()}
+        misfits = {layer_of(name): fit.misfit for name, fit in fits.items()}
         return Run(
             tuple(
                 layers[name].activity(name, layer_key(checkpoint, name), misfits.get(name))
-                for name in sorted(layers, key=names.computing_order)
+                for name in checkpoint.architecture.in_order(layers)
                 if not layers[name].is_empty
             ),
             tuple(tally.activity(name, name, _median_in(name, misfits)) for name, tally in stages.items()),

@@ -8,22 +8,30 @@ import torch
 from torch import Tensor
 
 from weightport.detector.backbone import Backbone
-from weightport.detector.network import REGION_SIDE, Detector
+from weightport.detector.network import Detector
 from weightport.detector.preprocessing import as_image
-from weightport.detector.structures import Batch, Regions
+from weightport.detector.structures import Batch
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.families.mesh_rcnn import SHAPE_COMPONENTS
 
-BOX_COMPONENTS = ("backbone", "fpn", "rpn", "box")
-# Per image. res5 as a box head costs fifty times as much for each region as two linear layers.
-_REGIONS, _REGIONS_THROUGH_RES5, _REGIONS_FOR_LATER_HEADS = 32, 4, 1
+# Per image. A stage of the body, as a box head, costs fifty times as much for each as two linear layers.
+_REGIONS, _REGIONS_THROUGH_TAIL = 32, 4
+
 Watcher = Callable[[str, Tensor, Tensor], None]  # a module's name, its input and its output
 
 
 def build_network(checkpoint: Checkpoint, device: torch.device) -> Backbone:
-    """A `Detector` if there is a box head. The depth, voxel and mesh heads are not run, so not built."""
-    kind = Detector if "box" in checkpoint.architecture.heads else Backbone
-    return kind(checkpoint.only(*BOX_COMPONENTS, "mask", "keypoint")).to(device)
+    """A `Detector` if there is a head. The depth, voxel and mesh heads are not run, so not built."""
+    kind = Detector if checkpoint.architecture.head else Backbone
+    return kind(checkpoint.without("classifier", *SHAPE_COMPONENTS)).to(device)
+
+
+def for_boxes(checkpoint: Checkpoint) -> Checkpoint:
+    """Without the layers that predict anything else."""
+    return checkpoint.without(
+        "classifier", *(output for output in checkpoint.architecture.heads if output != "box")
+    )
 
 
 @contextmanager
@@ -61,13 +69,10 @@ def layer_key(checkpoint: Checkpoint, layer: str) -> str:
 
 
 def run_body(network: Backbone, squares: Sequence[np.ndarray]) -> tuple[Batch, dict[str, Tensor]]:
-    """The output of every stage. res5 runs on the whole map, also where it is the box head."""
+    """The output of every stage, on the whole map also where the last is the box head."""
     batch = network.prepare([as_image(square) for square in squares], "native")
-    stages = network.stages(batch.pixels)
-    if isinstance(network, Detector) and network.res5_is_head:
-        stages["res5"] = network.get_submodule("res5")(stages["res4"])
-    if network.final is not None and "res5" in stages:
-        network.closed(stages["res5"])
+    stages = network.body_part.stages(batch.pixels)
+    network.body_part.features(stages)  # for those who watch the norms that close a stage
     return batch, stages
 
 
@@ -75,22 +80,10 @@ def run_heads(
     network: Detector, batch: Batch, stages: dict[str, Tensor]
 ) -> tuple[list[Tensor], dict[str, list[Tensor]]]:
     """Each image's best proposals, and the outputs of each component that follows the body."""
-    levels = network.levels(stages)
-    rpn = network.rpn(levels)
-    proposals = network.proposals(rpn, batch, _REGIONS)
-    outputs = {"fpn": list(levels.values())} if network.fpn else {}
-    outputs["rpn"] = list(rpn.logits)
-    pooled = [boxes[:_REGIONS_THROUGH_RES5] for boxes in proposals] if network.res5_is_head else proposals
-    if not sum(map(len, pooled)):
-        return proposals, outputs
-    outputs["box"] = [network.box_outputs(levels, pooled)[0]]
-
-    few = [boxes[:_REGIONS_FOR_LATER_HEADS] for boxes in proposals]
-    images = torch.cat([boxes.new_full((len(boxes),), i, dtype=torch.long) for i, boxes in enumerate(few)])
-    zeros = torch.zeros_like(images)
-    regions = Regions(torch.cat(few), zeros, images, zeros, network.pooler(levels))
-    if network.mask is not None:
-        outputs["mask"] = [network.mask_logits(regions)]
-    if network.keypoint is not None:
-        outputs["keypoint"] = [network.keypoint(regions.pool(REGION_SIDE))]
-    return proposals, outputs
+    neck, levels = network.architecture.neck, network.levels(stages)
+    assert neck is not None
+    trial = network.head_part.trial(
+        levels, batch, _REGIONS_THROUGH_TAIL if neck.tail and neck.tail.is_map else _REGIONS
+    )
+    of_neck = {neck.NAME: list(levels.values())} if network.neck_part.layers else {}
+    return [boxes[:_REGIONS] for boxes in trial.boxes], of_neck | trial.outputs

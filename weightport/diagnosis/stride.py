@@ -10,10 +10,13 @@ from weightport.diagnosis.calibration import Calibration, generated_calibration
 from weightport.diagnosis.probes import BATCH, Fit, Run, probe
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
+from weightport.model.shapes import layer_of
+from weightport.model.slots import Slot
 from weightport.rules.measurement import Advice, Measurement, origin_of
 
 _PLACEMENTS = ("3x3", "1x1")
-# The lower quartile of the correlations in res3: 0.95 for statistics from training, 0.8 after DETR's tuning.
+# The lower quartile of the correlations in the first strided stage:
+# 0.95 for statistics from training, 0.8 after DETR's tuning.
 _FRESH = 0.9
 _CONFIDENT_SHARE, _PROBABLE_SHARE = 0.85, 0.75
 _FEWEST_LAYERS = 10
@@ -31,13 +34,16 @@ def measure_stride(
     given = checkpoint.conventions.stride_in
     other = next(place for place in _PLACEMENTS if place != given)
     measured = _compared(
-        {given: run.first_fits, other: _fits_with(checkpoint, other, calibration.squares[:BATCH], device)}
+        checkpoint,
+        {given: run.first_fits, other: _fits_with(checkpoint, other, calibration.squares[:BATCH], device)},
     )
     if measured.verdict != other:
         return measured
     # Blurred images favour the 1x1 and sharp ones the 3x3, so an accusation needs a second opinion.
     squares = generated_calibration().squares[-BATCH:]
-    second = _compared({place: _fits_with(checkpoint, place, squares, device) for place in _PLACEMENTS})
+    second = _compared(
+        checkpoint, {place: _fits_with(checkpoint, place, squares, device) for place in _PLACEMENTS}
+    )
     if second.scores[other] < _PROBABLE_SHARE:
         return Measurement.unknown("different images favour different placements")
     if checkpoint.architecture.neck:  # its statistics may come from much larger images
@@ -58,12 +64,13 @@ def stride_placement(checkpoint: Checkpoint, measured: Measurement, advice: Advi
     """
     given = checkpoint.conventions.stride_in
     if measured.verdict not in (None, given):
-        yield Finding(
+        yield Finding.hedged(
             "stride-placement",
-            measured.severity,
-            where=checkpoint.key_of("res3.0.conv1"),
-            message=f"These weights were {measured.hedge}trained with the stride in the {measured.verdict} "
-            f"convolution, but it is in the {given} ({origin_of(checkpoint, 'stride_in')}).",
+            measured.is_sure,
+            "These weights were",
+            f"trained with the stride in the {measured.verdict} convolution, but it is in the {given} "
+            f"({origin_of(checkpoint, 'stride_in')}).",
+            where=checkpoint.key_of(_first_strided(checkpoint).name),
             evidence=(measured.sentence,),
             remedy=advice(stride_in=measured.verdict),
         )
@@ -76,17 +83,21 @@ def _fits_with(
     return probe(replace(checkpoint.only("backbone"), conventions=conventions), squares, device).fits
 
 
-def _compared(fits: Mapping[str, Mapping[str, Fit]]) -> Measurement:
+def _compared(checkpoint: Checkpoint, fits: Mapping[str, Mapping[str, Fit]]) -> Measurement:
     """fits: of each norm, under each placement."""
     late, early = (fits[place] for place in _PLACEMENTS)
-    # res3's first convolution and its shortcut give the same statistics wherever the stride is.
-    affected = [n for n in late if n.startswith(("res3", "res4", "res5")) and not _is_before_stride(n)]
+    slots, first = checkpoint.architecture.slots, _first_strided(checkpoint)
+    following = list(slots.values())[list(slots).index(first.name) :]
+    # That convolution and its block's shortcut give the same statistics wherever the stride is.
+    same = [first.name, *(slot.name for slot in following if slot.adds_to and slot.block == first.block)]
+    affected = [s.name for s in following if s.name in late and s.stage and layer_of(s.name) not in same]
     if len(affected) < _FEWEST_LAYERS:
         return Measurement.unknown("too few norms have statistics")
     share = float(np.mean([late[name].misfit < early[name].misfit for name in affected]))
     scores = dict(zip(_PLACEMENTS, (share, 1 - share), strict=True))
     best = max(scores, key=scores.__getitem__)
-    if not _is_fresh(fits[best]):
+    correlations = [fit.correlation for name, fit in fits[best].items() if slots[name].stage == first.stage]
+    if np.percentile(correlations or 0, 25) < _FRESH:
         return Measurement.unknown(
             "the stored statistics fit neither placement, as after fine-tuning with frozen norms; "
             "--against can tell",
@@ -104,10 +115,7 @@ def _compared(fits: Mapping[str, Mapping[str, Fit]]) -> Measurement:
     )
 
 
-def _is_before_stride(name: str) -> bool:
-    return name.startswith(("res3.0.conv1.", "res3.0.shortcut."))
-
-
-def _is_fresh(fits: Mapping[str, Fit]) -> bool:
-    correlations = [fit.correlation for name, fit in fits.items() if name.startswith("res3")]
-    return bool(np.percentile(correlations or 0, 25) >= _FRESH)
+def _first_strided(checkpoint: Checkpoint) -> Slot:
+    slot = checkpoint.architecture.slot_with(may_stride=True)
+    assert slot is not None
+    return slot

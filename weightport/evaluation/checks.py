@@ -6,7 +6,7 @@ from pathlib import Path
 
 from weightport.files import check_output
 from weightport.model.errors import WeightportError, stop_on_errors
-from weightport.model.findings import Finding, addressed
+from weightport.model.findings import Finding
 from weightport.reading.config_check import check_config
 from weightport.reading.opening import Opened
 from weightport.rules.weights import as_warnings, check_weights
@@ -15,7 +15,7 @@ from weightport.rules.weights import as_warnings, check_weights
 def weight_findings(opened: Opened) -> list[Finding]:
     """Only missing, misshapen and non-finite tensors stop the job."""
     stop_on_errors(opened.findings)
-    measured = addressed(check_weights(opened.checkpoint, opened.advice).findings, opened.arguments)
+    measured = check_weights(opened.checkpoint, opened.advice).findings
     findings = [*opened.findings, *as_warnings([*check_config(opened), *measured])]
     stop_on_errors(findings)
     return findings

@@ -38,6 +38,17 @@ class Value:
     def relu(self) -> "Value":
         return self.op("Relu")
 
+    # As torch spells them, so that a body's own code can run on values.
+    relu_, add_ = relu, __add__
+
+    def flatten(self, start: int) -> "Value":
+        return self.op("Flatten", axis=start)
+
+    def mean(self, axes: tuple[int, int]) -> "Value":
+        """Over the whole map, which is all that a network here asks for."""
+        assert axes == (2, 3)
+        return self.op("GlobalAveragePool")
+
     def cast(self, dtype: int) -> "Value":
         return self.op("Cast", to=dtype)
 

@@ -2,24 +2,27 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnx import helper
 
 from weightport.detector.backbone import Backbone
-from weightport.detector.bodies import stage_widths
 from weightport.detector.network import Detector
-from weightport.export.detection import DetectionGraph
-from weightport.export.graph import FLOAT, GraphBuilder, Shape, Value
+from weightport.export.graph import FLOAT, GraphBuilder, Shape
+from weightport.export.image import image_graph
 from weightport.export.layers import Layers
+from weightport.export.rcnn import RcnnGraph
 from weightport.export.self_check import Trial, backbone_trials, detector_trials
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.errors import stop_on_errors
+from weightport.model.errors import WeightportError, stop_on_errors
+from weightport.model.families.mesh_rcnn import SHAPE_COMPONENTS
 from weightport.model.findings import Finding, rule
 from weightport.model.results import Progress, silent
 
 FORMAT_VERSION = 1
+HEAD_GRAPHS: dict[str, Any] = {"rcnn": RcnnGraph}  # by the family's name
 _OPSET, _IR_VERSION = 18, 8  # the first with antialiased resizing
 
 
@@ -29,19 +32,27 @@ def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = sile
     Raises:
         ChecksFailed: onnxruntime does not compute from the file what the network does.
     """
-    is_detector = "box" in checkpoint.architecture.heads
-    parts = ("fpn", "rpn", "box", "mask", "keypoint") if is_detector else ("classifier",)
-    exported = checkpoint.only("backbone", *parts)
-    network = Detector(exported) if is_detector else Backbone(exported)
+    head = checkpoint.architecture.head
+    if head and head.NAME not in HEAD_GRAPHS:
+        raise WeightportError(f"A {head} cannot be written as ONNX.", "Convert with --only backbone.")
+    exported = checkpoint.without("classifier", *SHAPE_COMPONENTS) if head else checkpoint
+    network = Detector(exported) if head else Backbone(exported)
+    layers = Layers(network)
+    with layers.writing():
+        graph = (
+            _detector_graph(network, layers)
+            if isinstance(network, Detector)
+            else _backbone_graph(network, layers)
+        )
     model = helper.make_model(
-        _detector_graph(network) if isinstance(network, Detector) else _backbone_graph(network, exported),
+        graph,
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="weightport",
     )
     helper.set_model_props(model, _metadata(exported))
     path.write_bytes(model.SerializeToString())
-    del model
+    del model, graph
 
     if isinstance(network, Detector):
         trials = list(detector_trials(network, path, progress))
@@ -52,24 +63,30 @@ def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = sile
     return findings
 
 
-def _detector_graph(detector: Detector) -> onnx.GraphProto:
-    graph = GraphBuilder()
-    image = graph.input("image", FLOAT, [1, 3, "height", "width"])
-    return graph.finished(str(detector.architecture), DetectionGraph(detector, image).outputs())
+def _detector_graph(detector: Detector, layers: Layers) -> onnx.GraphProto:
+    graph, head = GraphBuilder(), detector.architecture.head
+    assert head is not None
+    image = image_graph(detector, layers, graph.input("image", FLOAT, [1, 3, "height", "width"]))
+    return graph.finished(
+        str(detector.architecture), HEAD_GRAPHS[head.NAME](detector.head_part, image).outputs()
+    )
 
 
-def _backbone_graph(backbone: Backbone, checkpoint: Checkpoint) -> onnx.GraphProto:
-    graph, layers = GraphBuilder(), Layers(backbone)
-    stages = layers.stages(layers.normalised(graph.input("image", FLOAT, ["batch", 3, "height", "width"])))
-    widths = stage_widths(checkpoint)
-    outputs: dict[str, tuple[Value, int, Shape]] = {
-        name: (x, FLOAT, ["batch", widths[name], f"{name}_height", f"{name}_width"])
-        for name, x in stages.items()
+def _backbone_graph(backbone: Backbone, layers: Layers) -> onnx.GraphProto:
+    graph, architecture = GraphBuilder(), backbone.architecture
+    pixels: Any = layers.normalised(graph.input("image", FLOAT, ["batch", 3, "height", "width"]))
+    stages: Any = backbone.stages(pixels)
+    outputs: dict[str, tuple[Any, int, Shape]] = {
+        name: (stages[name], FLOAT, ["batch", width, f"{name}_height", f"{name}_width"])
+        for name, _, width in architecture.body.features()
     }
-    if backbone.classifier is not None:
-        logits = layers.logits(stages[backbone.stage_names[-1]])
-        outputs["logits"] = logits, FLOAT, ["batch", len(backbone.classifier.weight)]
-    return graph.finished(str(backbone.architecture), outputs)
+    if architecture.classifier_outputs:
+        outputs["logits"] = (
+            backbone.body_part.logits(stages),
+            FLOAT,
+            ["batch", architecture.classifier_outputs],
+        )
+    return graph.finished(str(architecture), outputs)
 
 
 def _metadata(checkpoint: Checkpoint) -> dict[str, str]:
@@ -113,8 +130,7 @@ def _onnx_self_check(trials: list[Trial]) -> Finding:
 def _not_exported(whole: Checkpoint, exported: Checkpoint) -> list[Finding]:
     """Part of the network has no place in an ONNX file.
 
-    The depth, voxel and mesh heads are left out, and so are an FPN and an RPN that no box head follows.
-    What remains computes the same as before.
+    The depth, voxel and mesh heads are left out. What remains computes the same as before.
     """
     absent = (names.component_of(name) for name in whole.modules if name not in exported.modules)
     parts = ", ".join(part for part in dict.fromkeys(absent) if part != "classifier")

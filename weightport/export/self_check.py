@@ -12,7 +12,7 @@ from weightport.detector.backbone import Backbone
 from weightport.detector.boxes import corner_shift
 from weightport.detector.network import MIN_SCORE, Detector
 from weightport.detector.structures import Detections, Size
-from weightport.export.detection import MIN_SCORE_NAME
+from weightport.export.image import MIN_SCORE_NAME
 from weightport.model.results import Progress, Step
 
 _TASK = "Checking in onnxruntime"
@@ -32,7 +32,7 @@ def backbone_trials(backbone: Backbone, path: Path, progress: Progress) -> Itera
         with torch.no_grad():
             pixels = backbone.prepare(images, "native").pixels
             expected = backbone.stages(pixels)
-            if backbone.classifier is not None:
+            if backbone.architecture.classifier_outputs:
                 expected["logits"] = backbone.logits(pixels)
         outputs = _run(path, torch.stack(images))
         error = float(

@@ -1,97 +1,166 @@
-"""What a set of modules amounts to. It is derived from names and shapes, and never stored."""
+"""What a set of modules amounts to: a body and, in a detector, a neck and a head."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, Literal
 
-from weightport.model import names
-from weightport.model.modules import Affine, BatchNorm, GroupNorm, Module, output_width
+from weightport.model.conventions import Conventions
+from weightport.model.families import BODIES, HEADS, NECKS
+from weightport.model.families.fpn import Fpn
+from weightport.model.families.rcnn import Rcnn
+from weightport.model.family import Body, Family, Head, Neck, Stated
+from weightport.model.modules import Module, Norm
+from weightport.model.names import component_of
+from weightport.model.shapes import Shapes
+from weightport.model.slots import Slot
 from weightport.model.words import counted
 
-_NORM_KINDS: dict[type, Literal["batch", "affine", "group"]] = {
-    BatchNorm: "batch",
-    Affine: "affine",
-    GroupNorm: "group",
-}
+NormKind = Literal["batch", "affine", "group", "none"]
+Traits = frozenset[str]
+FAMILIES: list[type[Family]] = [*BODIES, *NECKS, *HEADS]
+_NORM_KINDS: dict[str, NormKind] = {"batchnorm": "batch", "affine": "affine", "groupnorm": "group"}
+PARTS = ("body", "neck", "head")
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """
-    Attributes:
-        blocks: per stage, from res2 (or from VGG's first).
-        neck: "c4" is any detector on a single stride-16 map; None is a bare backbone.
-        heads: of `names.HEADS`.
-        classes: object classes of the box head, without the background.
-    """
+    """`norm` is the kind of the body's first norm."""
 
-    body: Literal["resnet", "preact", "vgg"]
-    block: Literal["basic", "bottleneck", "plain"]
-    blocks: tuple[int, ...]
-    groups: int
-    width_per_group: int
-    norm: Literal["batch", "affine", "group", "none"]
-    neck: Literal["fpn", "c4"] | None
-    heads: tuple[str, ...]
-    classes: int | None
-    keypoints: int | None
-
-    @classmethod
-    def of(cls, modules: Mapping[str, Module]) -> "Architecture":
-        components = {names.component_of(name) for name in modules}
-        is_vgg = any(name.startswith("vgg") for name in modules)
-        is_bottleneck = any(name.startswith("res") and name.endswith(".conv3") for name in modules)
-        groups, width = 1, 64
-        if is_bottleneck and (middle := modules.get("res2.0.conv2")):
-            width = middle.weight.shape[1]
-            groups = middle.weight.shape[0] // max(width, 1)
-        first_norm = next((module for name, module in modules.items() if names.is_norm(name)), None)
-        scores, heatmaps = modules.get("box.scores"), modules.get("keypoint.logits")
-        return cls(
-            body="vgg" if is_vgg else "preact" if any(n.endswith(".prenorm") for n in modules) else "resnet",
-            block="plain" if is_vgg else "bottleneck" if is_bottleneck else "basic",
-            blocks=_blocks_per_stage(modules),
-            groups=groups,
-            width_per_group=width,
-            norm=_NORM_KINDS.get(type(first_norm), "none"),
-            neck="fpn" if "fpn" in components else "c4" if components & {"rpn", "box"} else None,
-            heads=tuple(head for head in names.HEADS if head in components),
-            classes=output_width(scores) - 1 if scores else None,
-            keypoints=output_width(heatmaps) if heatmaps else None,
-        )
+    body: Body
+    neck: Neck | None = None
+    head: Head | None = None
+    norm: NormKind = "none"
 
     @property
-    def depth(self) -> int:
-        if self.body == "vgg":
-            return sum(self.blocks) + 3
-        return sum(self.blocks) * (3 if self.block == "bottleneck" else 2) + 2
+    def parts(self) -> list[Family]:
+        return [part for part in (self.body, self.neck, self.head) if part]
+
+    @cached_property
+    def slots(self) -> Mapping[str, Slot]:
+        """By name, in computing order."""
+        return {slot.name: slot for part in self.parts for slot in part.slots()}
+
+    def slot_with(self, **roles: Any) -> Slot | None:
+        """The first that has these roles."""
+        wanted = roles.items()
+        return next((s for s in self.slots.values() if all(getattr(s, r) == v for r, v in wanted)), None)
+
+    def in_order(self, names: Collection[str]) -> list[str]:
+        """In computing order, and then those that have no slot."""
+        return [*(n for n in self.slots if n in names), *(n for n in names if n not in self.slots)]
+
+    def stages_among(self, names: Collection[str]) -> set[str]:
+        """The stages with a feature map of their own to which any of these modules belongs."""
+        stages = {self.slots[name].stage for name in names if name in self.slots}
+        return stages & {feature.name for feature in self.body.features()}
+
+    @cached_property
+    def traits(self) -> Traits:
+        """The conditions of a table's `when:` that hold."""
+        own = {"detector" if self.neck else "backbone", *({"classifier"} & self.slots.keys())}
+        return frozenset(own.union(*({part.NAME, *part.traits()} for part in self.parts)))
+
+    @property
+    def heads(self) -> tuple[str, ...]:
+        """What it predicts: "box", "mask" and so on."""
+        return self.head.outputs if self.head else ()
+
+    @property
+    def classes(self) -> int | None:
+        return self.head.classes if self.head else None
+
+    @property
+    def keypoints(self) -> int | None:
+        return slot.outputs if (slot := self.slot_with(rows="keypoint")) else None
+
+    @property
+    def classifier_outputs(self) -> int:
+        return self.slots["classifier"].outputs if "classifier" in self.slots else 0
+
+    @property
+    def has_pyramid(self) -> bool:
+        """For a bare backbone, whether a new detector on it would."""
+        return len((self.neck or _new_neck(self.body)).levels()) > 1
+
+    def for_task(
+        self, conventions: Conventions, outputs: Sequence[str], classes: int, keypoints: int
+    ) -> "Architecture":
+        """The detector that predicts these, with as much of this network as serves."""
+        neck = self.neck or _new_neck(self.body)
+        head = self.head or Rcnn.new(neck, conventions)
+        return replace(self, neck=neck, head=head.for_task(outputs, classes, keypoints))
+
+    def record(self) -> dict[str, Any]:
+        """As stamps store it: {"body": "resnet", "body.blocks": [3, 4, 6, 3], ...}."""
+        return dict(pair for name in PARTS if (part := getattr(self, name)) for pair in _recorded(name, part))
 
     @property
     def body_name(self) -> str:
-        if self.body == "vgg":
-            return f"VGG{self.depth}"
-        name = f"ResNet-{self.depth}"
-        if self.groups > 1:
-            name = f"ResNeXt-{self.depth} {self.groups}x{self.width_per_group}d"
-        elif self.width_per_group > 64:
-            name = f"wide {name}-{self.width_per_group / 64:g}"
-        if self.body == "preact":
-            name = f"pre-activation {name}"
-        return f"{name} GroupNorm" if self.norm == "group" else name
+        return f"{self.body} GroupNorm" if self.norm == "group" else str(self.body)
 
     def __str__(self) -> str:
-        if self.neck is None:
+        if self.head is None:
             return self.body_name
-        kind = next((head for head in ("mesh", "keypoint", "mask") if head in self.heads), "faster").title()
-        neck = "" if self.body == "vgg" else f" {self.neck.upper()}"
         classes = f", {counted(self.classes, 'class')}" if self.classes else ""
-        return f"{kind} R-CNN, {self.body_name}{neck}{classes}"
+        return f"{self.head}, {self.body_name} {self.neck}".rstrip() + classes
 
 
-def _blocks_per_stage(modules: Mapping[str, Module]) -> tuple[int, ...]:
-    counts: dict[int, int] = {}
-    for name in modules:
-        if name.startswith(("res", "vgg")) and (parsed := names.parse(names.layer_of(name))):
-            stage, block = parsed[1][:2]
-            counts[stage] = max(counts.get(stage, 0), block + 1)
-    return tuple(counts[stage] for stage in sorted(counts))
+@lru_cache(maxsize=32)  # every pass makes a new checkpoint, and few change a shape
+def infer(
+    weights: tuple[tuple[str, tuple[int, ...]], ...],
+    stated: Stated = (),
+    norm: NormKind = "none",
+    *,
+    is_whole: bool = True,
+) -> Architecture:
+    """From each module's name and weight shape. `stated` names its fields as "body.blocks"."""
+    shapes = Shapes(dict(weights), is_whole=is_whole)
+    of_body, of_neck, of_head = (
+        tuple((path.partition(".")[2], value) for path, value in stated if path.startswith(f"{part}."))
+        for part in PARTS
+    )
+
+    def head_on(neck: Neck) -> Head | None:
+        return next(filter(None, (family.infer(shapes, of_head, neck) for family in HEADS)), None)
+
+    body = next(filter(None, (family.infer(shapes, of_body) for family in BODIES)))
+    neck = next(filter(None, (family.infer(shapes, of_neck, body) for family in NECKS)))
+    head = head_on(neck)
+    if head is None and not any(neck.slots()):
+        return Architecture(body, norm=norm)
+    if not is_whole and head is None:
+        head = Rcnn.new(neck, Conventions())
+    elif not is_whole and head and head.lacks_pyramid():
+        neck = Fpn.new(body)
+        head = head_on(neck)
+    return Architecture(body, neck, head, norm)
+
+
+def architecture_of(modules: Mapping[str, Module], stated: Stated = ()) -> Architecture:
+    """Of a whole network."""
+    norms = (
+        m.kind for name, m in modules.items() if isinstance(m, Norm) and component_of(name) == "backbone"
+    )
+    weights = tuple((name, module.weight.shape) for name, module in modules.items())
+    return infer(weights, stated, _NORM_KINDS.get(next(norms, ""), "none"))
+
+
+def from_names(names: Collection[str]) -> Architecture:
+    """As far as names alone tell it. Its widths are 0."""
+    return infer(tuple((name, ()) for name in sorted(names)))
+
+
+def _new_neck(body: Body) -> Neck:
+    return next(family for family in NECKS if body.NECK == family.NAME).new(body)
+
+
+def _recorded(path: str, part: Any) -> Iterator[tuple[str, Any]]:
+    """A field that holds parts of its own, such as branches, gives their names, and each is then recorded."""
+    yield path, part.NAME
+    for name, value in ((item.name, getattr(part, item.name)) for item in fields(part) if item.compare):
+        if isinstance(value, tuple) and any(map(is_dataclass, value)):
+            yield f"{path}.{name}", [one.NAME for one in value]
+            yield from (pair for one in value for pair in [*_recorded(f"{path}.{one.NAME}", one)][1:])
+        else:
+            yield f"{path}.{name}", list(value) if isinstance(value, tuple) else value

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from weightport.model import names
-from weightport.model.architecture import Architecture
-from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, Conventions
-from weightport.model.modules import Affine, BatchNorm, GroupNorm, Module, tensors_of
+from weightport.model.architecture import Architecture, architecture_of
+from weightport.model.conventions import ALL_FIELDS, INPUT_FIELDS, Conventions
+from weightport.model.errors import Unrepresentable
+from weightport.model.family import Stated
+from weightport.model.modules import Affine, BatchNorm, GroupNorm, Module, Norm, tensors_of
 from weightport.model.tensors import Tensor
 
 
@@ -15,26 +17,32 @@ from weightport.model.tensors import Tensor
 class Checkpoint:
     """
     Attributes:
-        modules: by canonical name (see `names`), in the order in which they compute.
-        class_names: of the box head's object classes; empty when unknown.
+        modules: by canonical name, in the order in which they compute.
+        class_names: of the head's object classes; empty when unknown.
+        stated: what a config or a stamp says of the architecture, for what shapes cannot tell.
+        arguments: what names it in a suggested command: its file, and the flags that it was read with.
     """
 
     modules: Mapping[str, Module]
     conventions: Conventions = field(default_factory=Conventions)
     class_names: tuple[str, ...] = ()
     keypoint_names: tuple[str, ...] = ()
+    stated: Stated = ()
+    arguments: str = "CKPT"
 
     def __post_init__(self) -> None:
-        ordered = {name: self.modules[name] for name in sorted(self.modules, key=names.computing_order)}
+        ordered = {name: self.modules[name] for name in self.architecture.in_order(self.modules)}
         object.__setattr__(self, "modules", ordered)
 
     @cached_property
     def architecture(self) -> Architecture:
-        return Architecture.of(self.modules)
+        return architecture_of(self.modules, self.stated)
 
     @property
     def first_conv(self) -> str:
-        return "vgg1.0" if "vgg1.0" in self.modules else "stem"
+        slot = self.architecture.slot_with(takes_pixels=True)
+        assert slot is not None
+        return slot.name
 
     @property
     def has_folded_norms(self) -> bool:
@@ -44,24 +52,24 @@ class Checkpoint:
 
     def relevant_conventions(self) -> tuple[str, ...]:
         """Those that change what this network computes."""
-        architecture = self.architecture
         kinds = {type(module) for module in self.modules.values()}
-        matters = {
-            "norm": False,
-            "stride_in": architecture.block == "bottleneck",
-            "padding": architecture.body != "vgg",
-            "norm_eps": bool(kinds & {BatchNorm, GroupNorm}),
-            "norm_groups": GroupNorm in kinds,
-            "anchor_stride": architecture.neck == "fpn",
-            "pooling_samples": self.conventions.pooling != "max",
-            "head_order": any(
-                names.is_norm(n) and names.component_of(n) in names.HEADS for n in self.modules
-            ),
-            "mask_pasting": "mask" in architecture.heads,
-            "keypoint_upsampling": "keypoint" in architecture.heads,
+        relevant = set(INPUT_FIELDS).union(
+            *(p.conventions(self.conventions) for p in self.architecture.parts)
+        )
+        relevant |= {"norm_eps"} if kinds & {BatchNorm, GroupNorm} else set()
+        relevant |= {"norm_groups"} if GroupNorm in kinds else set()
+        return tuple(name for name in ALL_FIELDS if name in relevant)
+
+    def norm_of(self, component: str) -> str:
+        """As configs see it: "group", "batch" (folded ones too), or "" for none."""
+        kinds = {
+            "group" if isinstance(module, GroupNorm) else "batch"
+            for name, module in self.modules.items()
+            if isinstance(module, Norm) and names.component_of(name) == component
         }
-        candidates = ALL_FIELDS if architecture.neck else BODY_FIELDS
-        return tuple(name for name in candidates if matters.get(name, True))
+        if len(kinds) > 1:
+            raise Unrepresentable(f"it builds one kind of norm in the {component}, and this mixes two")
+        return kinds.pop() if kinds else ""
 
     def batch_norms(self) -> Iterator[tuple[str, BatchNorm]]:
         return ((name, module) for name, module in self.modules.items() if isinstance(module, BatchNorm))
@@ -77,11 +85,15 @@ class Checkpoint:
     def with_modules(self, changed: Mapping[str, Module]) -> "Checkpoint":
         return replace(self, modules={**self.modules, **changed})
 
+    def without(self, *components: str) -> "Checkpoint":
+        return self.only(*(component for component in names.COMPONENTS if component not in components))
+
     def only(self, *components: str) -> "Checkpoint":
         kept = {name: m for name, m in self.modules.items() if names.component_of(name) in components}
+        rows = {slot.rows for name, slot in self.architecture.slots.items() if name in kept}
         return replace(
             self,
             modules=kept,
-            class_names=self.class_names if "box" in components else (),
-            keypoint_names=self.keypoint_names if "keypoint" in components else (),
+            class_names=self.class_names if "class" in rows else (),
+            keypoint_names=self.keypoint_names if "keypoint" in rows else (),
         )

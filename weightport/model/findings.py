@@ -1,8 +1,7 @@
 """What a check found, as values that render as text, JSON or HTML."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 Severity = Literal["error", "warning", "note"]
@@ -29,6 +28,7 @@ class Finding:
         evidence: what was measured, a line each.
         items: every instance of the cause. The terminal shows three.
         consequences: findings that follow from this one and go away with it.
+        if_confirmed: for a fault that is only probable, the message to give once other evidence agrees.
     """
 
     rule: str
@@ -39,6 +39,7 @@ class Finding:
     evidence: tuple[str, ...] = ()
     items: tuple[str, ...] = ()
     consequences: tuple["Finding", ...] = ()
+    if_confirmed: str = field(default="", repr=False, compare=False)
 
     @classmethod
     def error(cls, rule: str, **fields: Any) -> "Finding":
@@ -51,6 +52,19 @@ class Finding:
     @classmethod
     def note(cls, rule: str, **fields: Any) -> "Finding":
         return cls(rule, "note", **fields)
+
+    @classmethod
+    def hedged(cls, rule: str, is_sure: bool, before: str, after: str, **fields: Any) -> "Finding":
+        """An error, or a warning with "probably" between the two halves of its message."""
+        if is_sure:
+            return cls.error(rule, message=f"{before} {after}", **fields)
+        return cls.warning(
+            rule, message=f"{before} probably {after}", if_confirmed=f"{before} {after}", **fields
+        )
+
+    def confirmed(self) -> "Finding":
+        """A probable fault, now that other evidence agrees."""
+        return replace(self, severity="error", message=self.if_confirmed or self.message, if_confirmed="")
 
     def json_objects(self, cause: str | None = None) -> Iterator[dict[str, Any]]:
         """This finding, then its consequences: flat, so that a script sees every rule that fired."""
@@ -66,20 +80,6 @@ class Finding:
         }
         for consequence in self.consequences:
             yield from consequence.json_objects(self.rule)
-
-
-def addressed(findings: Iterable[Finding], arguments: str) -> tuple[Finding, ...]:
-    """With the user's file and its flags, ready for a shell, for CKPT in remedies. Rules know neither."""
-
-    def named(remedy: str) -> str:
-        return re.sub(r"(weightport \w+ )CKPT(?= --)", lambda start: start[1] + arguments, remedy)
-
-    return tuple(
-        replace(
-            finding, remedy=named(finding.remedy), consequences=addressed(finding.consequences, arguments)
-        )
-        for finding in findings
-    )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
-"""The kinds of layer that a checkpoint can hold, in canonical axis order."""
+"""The kinds of layer that a checkpoint can hold, in canonical axis order. Tables call each by its `kind`."""
 
 from dataclasses import dataclass, fields
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from weightport.model.tensors import Tensor
 class Conv:
     """weight: (out, in / groups, height, width)."""
 
+    kind: ClassVar = "conv"
     weight: Tensor
     bias: Tensor | None = None
 
@@ -19,6 +21,7 @@ class Conv:
 class Deconv:
     """A transposed convolution. weight: (in, out, height, width)."""
 
+    kind: ClassVar = "deconv"
     weight: Tensor
     bias: Tensor | None = None
 
@@ -27,6 +30,7 @@ class Deconv:
 class Linear:
     """weight: (out, in). A feature map is flattened in channel, row, column order."""
 
+    kind: ClassVar = "linear"
     weight: Tensor
     bias: Tensor | None = None
 
@@ -35,6 +39,7 @@ class Linear:
 class BatchNorm:
     """(x - mean) / sqrt(var + eps) * weight + bias, with the eps of the checkpoint's conventions."""
 
+    kind: ClassVar = "batchnorm"
     weight: Tensor
     bias: Tensor
     mean: Tensor
@@ -54,6 +59,7 @@ class Affine:
         statistics_missing: the layout stores a mean and a variance here, and the file has none.
     """
 
+    kind: ClassVar = "affine"
     weight: Tensor
     bias: Tensor
     statistics_missing: bool = False
@@ -63,13 +69,25 @@ class Affine:
 class GroupNorm:
     """Its group count and eps are in the checkpoint's conventions."""
 
+    kind: ClassVar = "groupnorm"
     weight: Tensor
     bias: Tensor
 
 
+@dataclass(frozen=True)
+class Parameter:
+    """A tensor that belongs to no layer, such as a class token or a layer scale."""
+
+    kind: ClassVar = "parameter"
+    weight: Tensor
+    bias: None = None
+
+
 Layer = Conv | Deconv | Linear
 Norm = BatchNorm | Affine | GroupNorm
-Module = Layer | Norm
+Module = Layer | Norm | Parameter
+# The module that fills a slot of each kind, other than a norm's.
+BY_KIND: dict[str, type] = {module.kind: module for module in (Conv, Deconv, Linear, Parameter)}
 
 
 def tensors_of(module: Module) -> dict[str, Tensor]:

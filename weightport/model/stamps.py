@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from weightport.model.architecture import FAMILIES, PARTS
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.convention_values import convention_value
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS
 from weightport.model.errors import WeightportError
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,14 @@ class Stamp:
     """
     Attributes:
         assumed: the conventions that were only a layout's default where the weights came from.
+        architecture: as `Architecture.record` gives it. Version 1 stored only the body's blocks.
         sha256: of the weights file. Only a config's stamp has it.
     """
 
     layout: str
     conventions: Mapping[str, Any]
     assumed: tuple[str, ...]
-    blocks: tuple[int, ...]
+    architecture: Mapping[str, Any]
     class_names: tuple[str, ...] = ()
     keypoint_names: tuple[str, ...] = ()
     sha256: str = ""
@@ -44,7 +46,7 @@ class Stamp:
             layout,
             {name: getattr(conventions, name) for name in fields} | {"norm": norm},
             tuple(name for name in fields if conventions.source_of(name) == "assumed"),
-            checkpoint.architecture.blocks,
+            checkpoint.architecture.record(),
             checkpoint.class_names,
             checkpoint.keypoint_names,
         )
@@ -58,9 +60,9 @@ class Stamp:
     def parse(cls, text: Any, origin: str) -> "Stamp":
         try:
             record = json.loads(text)
-            if record["version"] != VERSION:
+            if record["version"] not in range(1, VERSION + 1):
                 raise WeightportError(
-                    f"{origin} has format version {record['version']}, and this weightport reads {VERSION}.",
+                    f"{origin} has format version {record['version']}, and this weightport reads up to {VERSION}.",
                     "Upgrade weightport.",
                     origin,
                 )
@@ -68,7 +70,7 @@ class Stamp:
                 str(record["layout"]),
                 {name: convention_value(name, value) for name, value in record["conventions"].items()},
                 tuple(map(str, record.get("assumed", ()))),
-                tuple(map(int, record["blocks"])),
+                _architecture(record, origin),
                 tuple(map(str, record.get("class_names", ()))),
                 tuple(map(str, record.get("keypoint_names", ()))),
                 str(record.get("sha256", "")),
@@ -79,6 +81,19 @@ class Stamp:
                 "Convert again from the source, or remove the record and state the conventions with flags.",
                 origin,
             ) from error
+
+
+def _architecture(record: dict[str, Any], origin: str) -> dict[str, Any]:
+    if record["version"] == 1:
+        return {"body.blocks": list(map(int, record["blocks"]))}
+    for part in PARTS:
+        if (name := record["architecture"].get(part)) not in [None, *(family.NAME for family in FAMILIES)]:
+            raise WeightportError(
+                f"{origin} holds a {part} of the family {name}, which this release lacks.",
+                "Upgrade weightport.",
+                origin,
+            )
+    return record["architecture"]
 
 
 def fingerprint(path: Path) -> str:

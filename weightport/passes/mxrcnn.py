@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from weightport.model.architecture import Architecture
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import INPUT_PRESETS
+from weightport.model.families.preact_resnet import PreActResNet
 from weightport.model.modules import BatchNorm, Module, output_width, tensors_of
+from weightport.model.slots import Slot
 from weightport.model.tensors import Tensor
 from weightport.passes.arithmetic import computed
 from weightport.passes.graph_arithmetic import PIXEL_SCALE_THRESHOLD
@@ -45,8 +48,12 @@ def read_input_norm(checkpoint: Checkpoint) -> Checkpoint:
     return replace(checkpoint, conventions=conventions.updated(values, "embedded" if is_raw else None))
 
 
+def input_norm_slots(architecture: Architecture) -> list[Slot]:
+    return [Slot(INPUT_NORM, "norm", (3,))] if isinstance(architecture.body, PreActResNet) else []
+
+
 def write_input_norm(checkpoint: Checkpoint) -> Checkpoint:
-    if checkpoint.architecture.body != "preact":
+    if not input_norm_slots(checkpoint.architecture):
         return checkpoint
     given = checkpoint.conventions.input
     variance = np.square(given.pixel_std) - checkpoint.conventions.norm_eps

@@ -6,18 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from weightport.model.architecture import Architecture
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 from weightport.model.modules import Conv, output_width
+from weightport.model.slots import Slot
 from weightport.model.tensors import Tensor
 from weightport.passes import mxrcnn
 
 
 class NamedPass(NamedTuple):
-    """`read` runs before shapes are checked and must remove its `extra.` modules; `write` runs last."""
+    """`read` runs before shapes are checked and must remove its `extra.` modules; `write` runs last.
+
+    `needs` gives the slots of the `extra.` modules that a file must have.
+    """
 
     read: Callable[[Checkpoint], Checkpoint]
     write: Callable[[Checkpoint], Checkpoint]
+    needs: Callable[[Architecture], list[Slot]] = lambda architecture: []
 
 
 _UPSAMPLER = "extra.keypoint.upsampler"
@@ -41,7 +47,7 @@ def _add_upsampler(checkpoint: Checkpoint) -> Checkpoint:
 
 NAMED_PASSES = {
     "keypoint-upsampler": NamedPass(_drop_upsampler, _add_upsampler),
-    "input-norm": NamedPass(mxrcnn.read_input_norm, mxrcnn.write_input_norm),
+    "input-norm": NamedPass(mxrcnn.read_input_norm, mxrcnn.write_input_norm, mxrcnn.input_norm_slots),
     "two-way-objectness": NamedPass(mxrcnn.read_two_way_objectness, mxrcnn.write_two_way_objectness),
     "folded-deltas": NamedPass(mxrcnn.read_folded_deltas, lambda checkpoint: checkpoint),
 }

@@ -7,14 +7,15 @@ from shlex import quote
 from typing import NamedTuple
 
 from weightport.model import names
+from weightport.model.architecture import Architecture
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
+from weightport.model.slots import Slot
 from weightport.model.tensors import TensorFile
 from weightport.model.words import counted
 from weightport.named_tensors.wrappers import wrapper_rule
-from weightport.reading.matching import Match
+from weightport.reading.matching import Match, Placement
 from weightport.reading.networks import Network
-from weightport.tables.table import EXTRA, Traits
 
 
 class Accounting(NamedTuple):
@@ -23,18 +24,19 @@ class Accounting(NamedTuple):
     Attributes:
         mapped: the canonical tensor, as `module.field`.
         dropped: the rule that drops it.
+        found: the canonical tensors that the file gave.
         missing: the component of each key that the file lacks.
     """
 
     mapped: Mapping[str, str]
     dropped: Mapping[str, str]
     unread: tuple[str, ...]
+    found: frozenset[str]
     missing: Mapping[str, str]
 
     def components(self) -> dict[str, tuple[int, int]]:
         """Tensors found and tensors needed, per component."""
-        tensors = {tensor for tensor in self.mapped.values() if not tensor.startswith(EXTRA)}
-        found, absent = Counter(map(names.component_of, tensors)), Counter(self.missing.values())
+        found, absent = Counter(map(names.component_of, self.found)), Counter(self.missing.values())
         return {c: (found[c], found[c] + absent[c]) for c in names.COMPONENTS if found[c] or absent[c]}
 
     def dropped_counts(self) -> dict[str, int]:
@@ -45,39 +47,56 @@ def account(
     file: TensorFile,
     match: Match,
     others: Sequence[Network],
+    slots: Mapping[str, Slot],
+    kept: Collection[str],
     missing: Mapping[str, str],
-    only: Collection[str] | None,
+    *,
+    only_backbone: bool,
 ) -> Accounting:
-    """`only` holds the backbone's modules, if the user asked to leave out all the rest."""
-    mapped = {p: f"{s.module}.{s.field}" for p, s in match.slots.items() if only is None or s.module in only}
+    """`kept` are the modules that were taken."""
+    taken = [(path, place) for path, place in match.placed() if place.module in kept]
+    readings = match.readings()
+    mapped = {path: readings[path] for path, _ in taken}
     dropped = dict(match.dropped)
     for other in others:
-        paths = (*other.match.slots, *other.match.dropped)
+        paths = (*other.match.places, *other.match.dropped)
         dropped |= {path: f"the network {other.name}" for path in paths if path not in mapped}
     unread = []
-    blocks = _block_prefixes(mapped)
+    blocks = _block_prefixes(taken, slots)
     for path, tensor in file.tensors.items():
         if path not in mapped and path not in dropped:
             if reason := wrapper_rule(path, tensor):
                 dropped[path] = reason
-            elif only is not None and (path in match.slots or not path.startswith(blocks)):
+            elif only_backbone and (_is_placed_elsewhere(match, path) or not path.startswith(blocks)):
                 dropped[path] = "all but the backbone"
             else:
                 unread.append(path)
-    return Accounting(mapped, dropped, tuple(unread), missing)
+    found = frozenset(f"{place.module}.{place.field}" for _, place in taken if place.module in slots)
+    return Accounting(mapped, dropped, tuple(unread), found, missing)
 
 
-def _block_prefixes(mapped: Mapping[str, str]) -> tuple[str, ...]:
-    """What the keys of each residual block start with. Any other key that does is part of the backbone."""
+def is_backbone(name: str) -> bool:
+    """An `extra.` module is named after the component that it serves, if not the backbone."""
+    return names.component_of(name.removeprefix(names.EXTRA)) == "backbone"
+
+
+def _is_placed_elsewhere(match: Match, path: str) -> bool:
+    return not all(is_backbone(place.module) for place in match.places.get(path, ()))
+
+
+def _block_prefixes(taken: Sequence[tuple[str, Placement]], slots: Mapping[str, Slot]) -> tuple[str, ...]:
+    """What the keys of each block start with. Any other key that does is part of the backbone."""
     paths = defaultdict(list)
-    for path, tensor in mapped.items():
-        if tensor.startswith("res"):
-            paths[tuple(tensor.split(".")[:2])].append(path)
+    for path, place in taken:
+        if place.module in slots and (block := slots[place.module].block):
+            paths[block].append(path)
     return tuple(filter(None, map(commonprefix, paths.values())))
 
 
 @rule("missing-tensors")
-def missing_tensors(source: str, arguments: str, traits: Traits, accounting: Accounting) -> Iterator[Finding]:
+def missing_tensors(
+    source: str, arguments: str, expected: Architecture, accounting: Accounting
+) -> Iterator[Finding]:
     """The file lacks tensors that its network needs.
 
     Most frameworks load such a file with a line in the log, and leave those layers random. A stage that
@@ -87,7 +106,7 @@ def missing_tensors(source: str, arguments: str, traits: Traits, accounting: Acc
     keys = list(accounting.missing)
     if not keys:
         return
-    what = ("VGG" if "vgg" in traits else "ResNet") + " detector" * ("detector" in traits)
+    what = expected.body.TITLE + " detector" * bool(expected.head)
     more = f" and {counted(len(keys) - 1, 'other tensor')} are" if len(keys) > 1 else " is"
     remedy = f"To see how each key was read: weightport inspect {arguments} --keys"
     if "backbone" not in accounting.missing.values():
@@ -146,9 +165,12 @@ def misshapen_tensors(source: str, problems: Sequence[tuple[str, str]]) -> Itera
         )
 
 
-def split_class_count(checkpoint: Checkpoint) -> Finding | None:
-    """A box head whose scores and deltas were made for different numbers of classes."""
-    scores, deltas = (checkpoint.modules[f"box.{part}"].weight for part in ("scores", "deltas"))
+def split_class_count(checkpoint: Checkpoint, misfits: Sequence[str]) -> Finding | None:
+    """A box head whose scores and deltas were made for different numbers of classes, if that is all."""
+    slots = [checkpoint.architecture.slot_with(rows="class", per_row=rows) for rows in (1, 4)]
+    if not slots[0] or not slots[1] or misfits != [slots[1].name]:
+        return None
+    scores, deltas = (checkpoint.modules[slot.name].weight for slot in slots if slot)
     if len(deltas.shape) != 2 or deltas.shape[0] % 4 or deltas.shape[0] in (4, 4 * scores.shape[0] - 4):
         return None
     return Finding.error(

@@ -51,7 +51,7 @@ def advice(evidence: Evidence, arguments: str, current: Conventions, values: Map
     lines, beyond = config_lines(evidence, config, table, running, wanted)
     output = f"fixed{extension_of(native_container(table) or 'safetensors')}"
     again = (
-        f"so convert again:\n  weightport convert {arguments} {flags_for({**evidence.stated, **values})} "
+        f"so convert again:\n  weightport convert {arguments} {flags_for({**evidence.flags, **values})} "
         f"--to {table.format or table.name} -o {output}"
     )
     if beyond:

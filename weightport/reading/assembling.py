@@ -1,14 +1,16 @@
 """From matched keys to modules, still in the layout's own storage order."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from weightport.model import names
-from weightport.model.modules import Affine, BatchNorm, Conv, GroupNorm, Linear, Module
+from weightport.model.modules import BY_KIND, Affine, BatchNorm, GroupNorm, Module
 from weightport.model.tensors import Tensor, TensorFile
+from weightport.named_tensors.forms import PLAIN, Form, Misfit
 from weightport.named_tensors.globs import glob_matcher
-from weightport.reading.matching import Match, layer_type
-from weightport.tables.table import EXTRA
+from weightport.reading.matching import Match
+from weightport.tables.storage import redo_axes, undo_axes
 
 
 @dataclass
@@ -16,32 +18,45 @@ class Assembly:
     """
     Attributes:
         found: every tensor that was placed, by module and field, even where its module is incomplete.
-        conflicts: pairs of keys that name one tensor and hold different values.
+        partial: for a joined tensor that lacks pieces, by module and field, the pieces that it has.
+        faults: keys that cannot be placed as they are, each with a sentence.
     """
 
     modules: dict[str, Module] = field(default_factory=dict)
     found: dict[str, dict[str, Tensor]] = field(default_factory=dict)
-    conflicts: list[tuple[str, str]] = field(default_factory=list)
+    partial: dict[tuple[str, str], Collection[int]] = field(default_factory=dict)
+    faults: list[tuple[str, str]] = field(default_factory=list)
 
     def only(self, kept: Collection[str]) -> "Assembly":
-        return Assembly(
-            {name: module for name, module in self.modules.items() if name in kept},
-            {name: tensors for name, tensors in self.found.items() if name in kept},
-            self.conflicts,
+        return replace(
+            self,
+            modules={name: module for name, module in self.modules.items() if name in kept},
+            found={name: tensors for name, tensors in self.found.items() if name in kept},
         )
 
 
 def assemble(file: TensorFile, match: Match, stated_norm: str | None) -> Assembly:
     """`stated_norm` is the `norm` convention, if a flag or a config gave it."""
-    assembly = Assembly()
+    assembly, storage = Assembly(), match.table.facts(match.traits).storage
     kinds: dict[str, frozenset[str]] = {}
-    for path, slot in match.slots.items():
-        tensor = file.tensors[path]
-        first = assembly.found.setdefault(slot.module, {}).setdefault(slot.field, tensor)
-        if first is not tensor and not _bit_equal(first, tensor):
-            assembly.conflicts.append((first.key, tensor.key))
-        kinds[slot.module] = kinds.get(slot.module, slot.kinds) & slot.kinds
-
+    pieces: dict[tuple[str, str, Form], dict[int, Tensor]] = {}
+    for path, place in match.placed():
+        held = pieces.setdefault((place.module, place.field, place.form), {})
+        _put(held, place.piece, file.tensors[path], assembly)
+        kinds[place.module] = kinds.get(place.module, place.kinds) & place.kinds
+    for (name, field_name, form), held in pieces.items():
+        found = assembly.found.setdefault(name, {})
+        if form.joins and len(held) < form.count:
+            assembly.partial[name, field_name] = held.keys()
+            continue
+        tensor, kind = held[0], names.kind_of(name) if field_name == "weight" else None
+        try:
+            if form != PLAIN:  # a form speaks of canonical axes
+                theirs = [undo_axes(held[piece], kind or "", storage) for piece in sorted(held)]
+                tensor = redo_axes(form.read(theirs), kind or "", storage)
+        except Misfit as misfit:
+            assembly.faults.append((tensor.key, str(misfit)))
+        _put(found, field_name, tensor, assembly)
     grouped = _group_norms(file, match, assembly.found, kinds, stated_norm)
     for name, tensors in assembly.found.items():
         fields = set(tensors)
@@ -58,10 +73,15 @@ def assemble(file: TensorFile, match: Match, stated_norm: str | None) -> Assembl
     return assembly
 
 
+def _put(held: dict[Any, Tensor], place: Any, tensor: Tensor, assembly: Assembly) -> None:
+    first = held.setdefault(place, tensor)
+    if first is not tensor and not _bit_equal(first, tensor):
+        assembly.faults.append((tensor.key, f"{first.key} and {tensor.key} name one tensor, and differ"))
+
+
 def _layer_type(name: str, weight: Tensor) -> type:
-    if name.startswith(EXTRA):
-        return Conv if len(weight.shape) == 4 else Linear
-    return layer_type(name)
+    """An `extra.` module is declared nowhere, so its weight tells."""
+    return BY_KIND[names.kind_of(name) or ("conv" if len(weight.shape) == 4 else "linear")]
 
 
 def _bit_equal(first: Tensor, second: Tensor) -> bool:
@@ -81,10 +101,10 @@ def _group_norms(
         name for name, tensors in found.items() if names.is_norm(name) and set(tensors) <= {"weight", "bias"}
     }
     certain = {name for name in bare if kinds[name] == {"groupnorm"}}
-    counted = {slot.module for slot in match.counters.values()}
+    counted = {place.module for places in match.counters.values() for place in places}
     doubtful = {name for name in bare - certain - counted if "groupnorm" in kinds[name]}
     is_sign = glob_matcher(match.table.group_norm_signs)
-    paths = {slot.module: path for path, slot in match.slots.items() if slot.field == "weight"}
+    paths = {place.module: path for path, place in match.placed() if place.field == "weight"}
     signed = any(is_sign(match.relative[paths[name]]) for name in doubtful if name in paths)
     versioned = {name for name in doubtful if name in paths and _layer_version(file, paths[name]) == 1}
     with_statistics = {names.component_of(name) for name in found if names.is_norm(name) and name not in bare}

@@ -12,6 +12,8 @@ from weightport.model.errors import Unrepresentable
 from weightport.model.findings import Finding, Severity, rule
 from weightport.reading.advice import config_line, config_lines
 from weightport.reading.opening import Opened
+from weightport.tables.build import build_keys, build_value
+from weightport.tables.loading import builtin_table
 
 # Conventions that the weights were trained under, by the rule that a mismatch breaks.
 # The rest, such as image size and NMS, are the user's to choose.
@@ -65,7 +67,9 @@ def _structure(opened: Opened, config: Config) -> Iterator[Finding]:
     """
     framework, checkpoint = framework_named(config.framework), opened.checkpoint
     try:
-        needed = framework.structure(checkpoint)
+        keys = build_keys(config.framework, checkpoint)
+        needed = {key: build_value(entry, checkpoint) for key, entry in keys.items()}
+        needed = framework.restate(config, checkpoint, needed | framework.structure(checkpoint))
     except Unrepresentable as reason:
         yield Finding.error(
             "config-mismatch",
@@ -73,25 +77,36 @@ def _structure(opened: Opened, config: Config) -> Iterator[Finding]:
             message=f"{framework.title} cannot build this {checkpoint.architecture}: {reason}.",
         )
         return
-    found = {key: config.get(key, default) for key, default in framework.checked.items() if key in needed}
+    found = {
+        key: config.get(key, default) for key, default in _checked(opened, config).items() if key in needed
+    }
     wrong = {key: value for key, value in found.items() if not _agrees(opened, value, needed[key])}
-    for name, keys in (
+    for name, concerned in (
         ("class-count", [key for key in wrong if key.lower().endswith("num_classes")]),
         ("config-mismatch", [key for key in wrong if not key.lower().endswith("num_classes")]),
     ):
-        if keys:
+        if concerned:
             subject = "another number of classes" if name == "class-count" else "another network"
-            lines = (config_line(config, config.framework, key, needed[key]) for key in keys)
+            lines = (config_line(config, config.framework, key, needed[key]) for key in concerned)
             remedy = "\n  ".join([f"In {config.origin}, set:", *lines])
             yield Finding.error(
                 name,
-                where=config.where(keys[0]),
+                where=config.where(concerned[0]),
                 message=f"{config.origin} builds {subject} than {opened.file.source} holds "
                 f"({checkpoint.architecture}).",
-                evidence=tuple(f"{key} is {wrong[key]!r}; the weights need {needed[key]!r}" for key in keys),
+                evidence=tuple(
+                    f"{key} is {wrong[key]!r}; the weights need {needed[key]!r}" for key in concerned
+                ),
                 remedy=remedy
                 + "\nOr keep it, to train new class outputs from random." * (name == "class-count"),
             )
+
+
+def _checked(opened: Opened, config: Config) -> dict[str, Any]:
+    """The keys on which a config must agree with the weights, with the framework's defaults."""
+    build = builtin_table(config.framework).facts(opened.checkpoint.architecture.traits).build
+    of_body = {key: entry.default for key, entry in build.items() if entry.default is not None}
+    return of_body | dict(framework_named(config.framework).checked)
 
 
 def _agrees(opened: Opened, found: Any, needed: Any) -> bool:
@@ -99,10 +114,6 @@ def _agrees(opened: Opened, found: Any, needed: Any) -> bool:
         return True
     if not isinstance(found, str) or not isinstance(needed, str):
         return False
-    if (
-        "conv4_body" in found and opened.checkpoint.architecture.neck is None
-    ):  # a backbone fits C4 and FPN alike
-        return found.replace("ResNet.add_", "FPN.add_fpn_").replace("conv4", "conv5") == needed
     # Trainable statistics would undo folded ones.
     stays_frozen = needed != "FrozenBN" or not opened.checkpoint.has_folded_norms
     return {found, needed} <= _BATCH_NORMS and stays_frozen
@@ -121,7 +132,7 @@ def _conventions(opened: Opened, config: Config) -> Iterator[Finding]:
         if name not in stated or same_value(value_of(running, name), value_of(known, name)):
             return None
         if (name not in settings and name not in INPUT_FIELDS) or (
-            name == "stride_in" and architecture.block != "bottleneck"
+            name == "stride_in" and name not in opened.checkpoint.relevant_conventions()
         ):
             return None
         if config is evidence.beside and known.source_of(name) == "flag":
@@ -171,7 +182,7 @@ def _other_poolers(opened: Opened, config: Config) -> Iterator[Finding]:
     """One convention covers the pooling of every head, and it is read from the box head's keys."""
     poolers, architecture = framework_named(config.framework).poolers, opened.checkpoint.architecture
     lines = []
-    for head in architecture.heads if architecture.neck == "fpn" else ():
+    for head in architecture.heads if architecture.has_pyramid else ():
         for (key, default), (box_key, box_default) in zip(
             poolers.get(head, {}).items(), poolers["box"].items(), strict=False
         ):
@@ -192,7 +203,7 @@ def _other_poolers(opened: Opened, config: Config) -> Iterator[Finding]:
 
 def _unknowns(opened: Opened, config: Config) -> Iterator[Finding]:
     settings = opened.evidence.table_of(config).facts(opened.evidence.traits).settings
-    keys = [*(setting.keys[0] for setting in settings.values()), *framework_named(config.framework).checked]
+    keys = [*(setting.keys[0] for setting in settings.values()), *_checked(opened, config)]
     if unknown := [key for key in keys if config.get(key) is UNKNOWN]:
         absent = ", ".join(config.absent_bases)
         yield Finding.warning(

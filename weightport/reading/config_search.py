@@ -9,13 +9,14 @@ from weightport.configs.config import Config
 from weightport.configs.framework import STAMP_COMMENT, STAMP_KEY, USER_FRAMEWORKS, framework_named
 from weightport.configs.reading import parse_config, read_config, recognised
 from weightport.documents import read_text
+from weightport.model.architecture import Traits
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.stamps import Stamp
 from weightport.model.tensors import TensorFile
 from weightport.reading.evidence import Evidence
 from weightport.reading.matching import Match
-from weightport.tables.table import Table, Traits
+from weightport.tables.table import Table
 
 
 def embedded_stamp(file: TensorFile) -> Stamp | None:
@@ -66,10 +67,10 @@ def _bears_stamp(path: Path) -> bool:
 
 
 def gather(
-    file: TensorFile, match: Match, traits: Traits, stated: Mapping[str, Any], given: Config | None
+    file: TensorFile, match: Match, traits: Traits, flags: Mapping[str, Any], given: Config | None
 ) -> tuple[Evidence, list[Finding]]:
     """The evidence, and a warning for each config that was found unasked and cannot be used."""
-    evidence = Evidence(file, match, traits, stated, given, None, None, embedded_stamp(file), None)
+    evidence = Evidence(file, match, traits, flags, given, None, None, embedded_stamp(file), None)
     findings = []
     for place, find in (("inside", config_inside), ("beside", config_beside)):
         try:

@@ -1,4 +1,4 @@
-"""Whether an opened checkpoint is fit to convert."""
+"""Errors that stop a conversion: missing, misshapen or non-finite tensors."""
 
 from collections.abc import Iterator
 from shlex import quote
@@ -6,7 +6,7 @@ from shlex import quote
 from weightport.model import names
 from weightport.model.conventions import BODY_FIELDS
 from weightport.model.errors import ChecksFailed
-from weightport.model.findings import Finding, addressed, rule
+from weightport.model.findings import Finding, rule
 from weightport.model.modules import Affine
 from weightport.reading.config_check import check_config
 from weightport.reading.opening import Opened
@@ -29,9 +29,8 @@ def checked_structure(opened: Opened) -> list[Finding]:
     return findings
 
 
-def value_findings(opened: Opened) -> tuple[Finding, ...]:
-    found = check_weights(opened.checkpoint, opened.advice).findings
-    return addressed(as_warnings(found), opened.arguments)
+def value_findings(opened: Opened) -> list[Finding]:
+    return as_warnings(check_weights(opened.checkpoint, opened.advice).findings)
 
 
 def _missing_statistics(opened: Opened) -> Iterator[Finding]:
@@ -47,7 +46,7 @@ def _missing_statistics(opened: Opened) -> Iterator[Finding]:
             items=tuple(keys),
             remedy="If they are GroupNorms, add --set norm=group; if the statistics were folded in, "
             "--set norm=folded.\n"
-            f"If they were lost: weightport repair {opened.arguments} --calib PHOTOS -o OUT",
+            f"If they were lost: weightport repair {opened.checkpoint.arguments} --calib PHOTOS -o OUT",
         )
 
 
@@ -58,7 +57,7 @@ def _unused_settings(opened: Opened) -> Iterator[Finding]:
     A backbone carries only its input, stride, padding and norm conventions. Give the others to `finetune`,
     or write them into the config of the detector that you build on it.
     """
-    unused = [name for name in opened.evidence.stated if name not in BODY_FIELDS]
+    unused = [name for name in opened.evidence.flags if name not in BODY_FIELDS]
     if unused and opened.checkpoint.architecture.neck is None:
         yield Finding.warning(
             "unused-setting",

@@ -7,15 +7,18 @@ from typing import Any, NamedTuple
 from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import USER_FRAMEWORKS, framework_named
 from weightport.configs.settings import read_settings, value_of
+from weightport.model.architecture import Traits
 from weightport.model.convention_values import convention_value, same_value
 from weightport.model.conventions import BODY_FIELDS, Conventions, Origin
 from weightport.model.errors import WeightportError
+from weightport.model.family import Stated
 from weightport.model.stamps import Stamp
 from weightport.model.tensors import TensorFile
 from weightport.reading.flags import with_flags
 from weightport.reading.matching import Match
+from weightport.tables.build import stating_keys
 from weightport.tables.loading import builtin_table
-from weightport.tables.table import Table, Traits
+from weightport.tables.table import Table
 
 _SCALE = ("range", "mean", "std")
 
@@ -38,13 +41,13 @@ class Evidence:
     Attributes:
         given, inside, beside: the user's --config, one embedded in the file, and one next to it.
         stamp: the embedded one, else that of the config beside the file.
-        stated: the user's flags.
+        flags: the conventions that the user stated.
     """
 
     file: TensorFile
     match: Match
     traits: Traits
-    stated: Mapping[str, Any]
+    flags: Mapping[str, Any]
     given: Config | None
     inside: Config | None
     beside: Config | None
@@ -74,7 +77,7 @@ class Evidence:
             conventions = Conventions(
                 **kept, sources={n: s for n, s in conventions.sources.items() if n in kept}
             )
-        return with_flags(conventions, self.stated)
+        return with_flags(conventions, self.flags)
 
     def _statements(self, without: Config | None) -> Iterator[Statement]:
         """Weakest first."""
@@ -142,12 +145,23 @@ class Evidence:
                 f"{self.file.source} stores a convention that cannot be right: {error}"
             ) from error
 
-    def stated_blocks(self) -> list[tuple[int, ...]]:
-        """Depths that something besides the tensors vouches for."""
-        stated = [framework_named(config.framework).blocks(config) for config in self.configs]
-        stated += self.match.table.facts(self.traits).accepts.get("blocks", [])
-        stated += [self.stamp.blocks] if self.stamp else []
-        return [tuple(blocks) for blocks in stated if isinstance(blocks, list | tuple)]
+    def stated_architecture(self) -> Stated:
+        """What something besides the tensors vouches for."""
+        said = [
+            (path, config.get(key))
+            for config in self.configs
+            for key, path in stating_keys(config.framework).items()
+        ]
+        said += [
+            ("body.blocks", one) for one in self.match.table.facts(self.traits).accepts.get("blocks", [])
+        ]
+        said += self.stamp.architecture.items() if self.stamp else []
+        lists = [(path, value if isinstance(value, list | tuple) else [value], value) for path, value in said]
+        return tuple(
+            (path, tuple(items) if items is value else value)
+            for path, items, value in lists
+            if all(isinstance(item, int | float | str) for item in items)
+        )
 
     def class_names(self) -> tuple[str, ...]:
         if self.stamp:

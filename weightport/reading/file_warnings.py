@@ -1,4 +1,4 @@
-"""Doubts about a file that reads without a fault."""
+"""Warnings and notes on a file that reads without an error."""
 
 from collections.abc import Iterator
 from shlex import quote
@@ -6,23 +6,47 @@ from shlex import quote
 import numpy as np
 
 from weightport.containers.reading import read_tensors
+from weightport.model.architecture import PARTS, Architecture
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
 from weightport.model.findings import Finding, rule
 from weightport.model.stamps import fingerprint
 from weightport.model.tensors import TensorFile
-from weightport.reading.assembling import Assembly
 from weightport.reading.evidence import Evidence
-from weightport.reading.holes import short_heads
 from weightport.tables.layouts import ENDINGS, extension_of
 
 
-def cautions(evidence: Evidence, assembly: Assembly, checkpoint: Checkpoint) -> Iterator[Finding]:
-    yield from _short_heads(evidence, assembly)
+def file_warnings(evidence: Evidence, expected: Architecture, checkpoint: Checkpoint) -> Iterator[Finding]:
+    yield from _short_heads(evidence, expected)
     yield from _stale_config(evidence)
     yield from _ignored_statistics(evidence, checkpoint)
     yield from _theano_kernels(evidence)
     yield from _assumed_conventions(evidence, checkpoint.conventions)
+
+
+@rule("changed-architecture")
+def changed_architecture(evidence: Evidence, checkpoint: Checkpoint) -> Iterator[Finding]:
+    """The file's tensors make another network than the one that weightport recorded when it wrote the file.
+
+    A head that has lost its last layer, or a detector without its mask head, is still a whole network by its
+    shapes. The file is read as its tensors are now.
+    """
+    stored = evidence.embedded_stamp.architecture if evidence.embedded_stamp else {}
+    now = checkpoint.architecture.record()
+    changes = [
+        f"{path} was {value}, and is {now.get(path, 'absent')}"
+        for path, value in stored.items()
+        if now.get(path) != value and (path in now or path in PARTS)
+    ]
+    if changes:
+        yield Finding.warning(
+            "changed-architecture",
+            where=evidence.file.source,
+            message=f"{evidence.file.source} has been changed since it was written, and now holds a "
+            f"{checkpoint.architecture}.",
+            items=tuple(changes),
+            remedy="If that was meant, convert it to record the new network. If not, go back to its source.",
+        )
 
 
 @rule("stale-config")
@@ -61,8 +85,10 @@ def _is_copy(file: TensorFile, sha256: str) -> bool:
     )
 
 
-def _short_heads(evidence: Evidence, assembly: Assembly) -> Iterator[Finding]:
-    for run, length, usual in () if evidence.stamp or evidence.configs else short_heads(assembly.found):
+def _short_heads(evidence: Evidence, expected: Architecture) -> Iterator[Finding]:
+    if evidence.stamp or evidence.configs or expected.head is None:
+        return
+    for run, length, usual in expected.head.short_runs():
         yield Finding.warning(
             "missing-tensors",
             where=evidence.file.source,

@@ -1,4 +1,4 @@
-"""What must happen to some files before a table can read them: their names or values depend on more."""
+"""Rename the tensors of ONNX, MXNet and Keras files from their graph, so that a table can match them."""
 
 import re
 from dataclasses import replace

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from weightport.model.architecture import Traits, from_names
+from weightport.model.families import vgg
 from weightport.model.tensors import Tensor, TensorFile
-from weightport.reading.holes import VGG16
 from weightport.tables.spelling import Speller
-from weightport.tables.table import Table, Traits
+from weightport.tables.table import Table
 
 _PATH = re.compile(r".*(?:^|[/\\])(conv2d|batch_normalization|dense)(?:_([0-9]{1,4}))?/vars/([0-3])")
 _KINDS = {"conv2d": "conv", "batch_normalization": "batchnorm", "dense": "linear"}
@@ -27,21 +28,21 @@ def with_keras_names(file: TensorFile, table: Table) -> TensorFile:
         str(conv["weight"].shape[:1]).strip("(,)") if "weight" in conv else "?" for conv in convs
     )
 
-    if kernels == "3" * sum(VGG16) and not norms and len(linears) in (0, 3):
-        conv_names = [f"vgg{stage}.{block}" for stage, count in enumerate(VGG16, 1) for block in range(count)]
+    if kernels == "3" * sum(vgg.VGG16) and not norms and len(linears) in (0, 3):
+        conv_names = vgg.conv_names(vgg.VGG16)
         linear_names = ["top.fc1", "top.fc2", "classifier"]
     elif re.fullmatch(r"7(1311(131)*){4}", kernels) and len(norms) == len(convs) and len(linears) < 2:
         conv_names, linear_names = list(_resnet_layers(kernels)), ["classifier"]
     else:
         return file
-    speller = Speller(table, Traits(), ())
+    speller = Speller(table, Traits(), from_names(conv_names).body)
     named = {
         "conv": zip(conv_names, convs, strict=True),
         "batchnorm": zip((f"{name}.norm" for name in conv_names), norms, strict=False),
         "linear": zip(linear_names, linears, strict=False),
     }
     tensors = {
-        speller.key(name, kind, field) or tensor.key: tensor
+        next(iter(speller.keys(name, kind, field)[0]), tensor.key): tensor
         for kind, pairs in named.items()
         for name, layer in pairs
         for field, tensor in layer.items()

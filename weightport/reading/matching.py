@@ -1,30 +1,37 @@
 """Which key of a file is which tensor, according to one table."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
 from weightport.model import names
-from weightport.model.modules import Conv
+from weightport.model.architecture import Traits, from_names
+from weightport.model.families import BODIES
+from weightport.named_tensors.forms import PLAIN, Form
 from weightport.named_tensors.globs import first_rule, glob_matcher
-from weightport.tables.loading import is_canonical
-from weightport.tables.spelling import KINDS, rows_for
-from weightport.tables.table import EXTRA, Leaf, Row, Table, Traits, traits_of
+from weightport.tables.rows import is_canonical
+from weightport.tables.spelling import rows_for
+from weightport.tables.table import Leaf, Row, Table
 
-# Any one of these finds a network in a file, so a hole does not hide it.
-_LANDMARKS = ("stem", "res2.0.conv1", "res3.0.conv2", "res4.1.conv1", "vgg1.0", "vgg3.0")
 COUNTERS = "batch counters"
 _NORM_KINDS = ("batchnorm", "affine", "groupnorm")
 
 
-class Slot(NamedTuple):
-    """A canonical tensor, and the kinds of module that its key allows."""
+class Placement(NamedTuple):
+    """The canonical tensor that a key goes into.
+
+    Attributes:
+        kinds: of module that the key allows.
+        piece: which of a join's tensors the key is.
+    """
 
     module: str
     field: str
     kinds: frozenset[str]
+    form: Form = PLAIN
+    piece: int = 0
 
 
 @dataclass
@@ -32,6 +39,7 @@ class Match:
     """One table's reading of the keys under one prefix. Every mapping is by the key's full path in the file.
 
     Attributes:
+        places: one for each key, or one for each part of a key that is split.
         dropped: the name of the rule that drops each key.
         relative: each key under the prefix, as the table sees it.
     """
@@ -39,14 +47,24 @@ class Match:
     table: Table
     prefix: str
     traits: Traits = frozenset()
-    slots: dict[str, Slot] = field(default_factory=dict)
-    counters: dict[str, Slot] = field(default_factory=dict)
+    places: dict[str, tuple[Placement, ...]] = field(default_factory=dict)
+    counters: dict[str, tuple[Placement, ...]] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)
     relative: dict[str, str] = field(default_factory=dict)
 
+    def placed(self) -> Iterator[tuple[str, Placement]]:
+        return ((path, place) for path, places in self.places.items() for place in places)
+
+    def modules(self) -> set[str]:
+        return {place.module for _, place in self.placed()}
+
+    def readings(self) -> dict[str, str]:
+        """What each key was read as, in words."""
+        return {path: ", ".join(f"{p.module}.{p.field}" for p in some) for path, some in self.places.items()}
+
     def unread_matching(self, patterns: Iterable[str]) -> list[str]:
-        matcher = glob_matcher(tuple(patterns))
-        return [path for path, key in self.relative.items() if path not in self.slots and matcher(key)]
+        matcher, read = glob_matcher(tuple(patterns)), self.places.keys() | self.counters.keys()
+        return [path for path, key in self.relative.items() if path not in read and matcher(key)]
 
 
 def find_prefixes(table: Table, keys: Collection[str]) -> Counter[str]:
@@ -55,9 +73,9 @@ def find_prefixes(table: Table, keys: Collection[str]) -> Counter[str]:
     endings = tuple(
         dict.fromkeys(
             leaf.before + theirs.fill({"last_block": 0} | numbers) + leaf.after
-            for name in _LANDMARKS
+            for name in dict.fromkeys(name for body in BODIES for name in body.LANDMARKS)
             for row, numbers in rows_for(table, name)
-            for theirs in row.theirs
+            for theirs in row.theirs[0]
             if not theirs.text.isdecimal()  # any nn.Sequential has such a layer
             for leaf in leaves
         )
@@ -83,70 +101,80 @@ def match_table(table: Table, prefix: str, keys: Mapping[str, str]) -> Match:
         elif readings := reader.readings(key):
             options[path] = readings
     certain = {readings[0].module for readings in options.values() if len({r.module for r in readings}) == 1}
-    traits = traits_of(certain)
+    traits = from_names(certain).traits
     for path, readings in options.items():
-        slot = _choose(readings, traits)
-        if slot.field == "counter":
-            match.counters[path], match.dropped[path] = slot, COUNTERS
+        places = _choose(readings, traits)
+        if places[0].field == "counter":
+            match.counters[path], match.dropped[path] = places, COUNTERS
         else:
-            match.slots[path] = slot
-    match.traits = traits_of({slot.module for slot in match.slots.values()})
+            match.places[path] = places
+    match.traits = from_names(match.modules()).traits
     return match
 
 
-class _Reading(NamedTuple):
+class _Candidate(NamedTuple):
     module: str
     leaf: Leaf
     row: Row
+    piece: int
 
 
 class _KeyReader:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._beside_conv = {kind for kind in _NORM_KINDS if table.norm_shares_name(kind)}
-        self._spellings = [(pattern.start, pattern, row) for row in table.rows for pattern in row.theirs]
+        self._spellings = [
+            (pattern.start, pattern, row, piece)
+            for row in table.rows
+            for piece, spellings in enumerate(row.theirs)
+            for pattern in spellings
+        ]
         self._modules = cache(self._find_modules)
 
-    def readings(self, key: str) -> list[_Reading]:
+    def readings(self, key: str) -> list[_Candidate]:
         return [
-            _Reading(placed, leaf, row)
+            _Candidate(placed, leaf, row, piece)
             for leaf in self._table.leaves
             if key.endswith(leaf.after) and key.startswith(leaf.before)
-            for module, row in self._modules(key[len(leaf.before) : len(key) - len(leaf.after)])
+            for module, row, piece in self._modules(key[len(leaf.before) : len(key) - len(leaf.after)])
             if (placed := self._place(module, leaf.kind))
         ]
 
-    def _find_modules(self, theirs: str) -> list[tuple[str, Row]]:
+    def _find_modules(self, theirs: str) -> list[tuple[str, Row, int]]:
         found = (
-            (row.ours.fill(numbers), row)
-            for start, pattern, row in self._spellings
+            (row.ours.fill(numbers), row, piece)
+            for start, pattern, row, piece in self._spellings
             if theirs.startswith(start) and (numbers := pattern.read(theirs)) is not None
         )
-        return [(name, row) for name, row in found if is_canonical(name)]
+        return [candidate for candidate in found if is_canonical(candidate[0])]
 
     def _place(self, module: str, kind: str) -> str | None:
         """The module that a leaf of this kind belongs to, when found at `module`'s name."""
         if names.is_norm(module):
             return module if kind in _NORM_KINDS else None
-        if module.startswith(EXTRA):
+        if module.startswith(names.EXTRA):
             return None if kind in _NORM_KINDS else module
-        layer = layer_type(module)
-        if kind in self._beside_conv and layer is Conv:
+        if kind in self._beside_conv and names.kind_of(module) == "conv":
             return f"{module}.norm"
-        return module if KINDS[layer] == kind else None
+        return module if names.kind_of(module) == kind else None
 
 
-def layer_type(name: str) -> type:
-    parsed = names.parse(name)
-    assert parsed, f"{name} is not a canonical layer"
-    return names.LAYERS[parsed[0]]
-
-
-def _choose(readings: list[_Reading], traits: Traits) -> Slot:
+def _choose(candidates: list[_Candidate], traits: Traits) -> tuple[Placement, ...]:
     """Rows whose condition holds come first. The others still read, so that a hole is named as one."""
-    best = max(readings, key=lambda r: (r.row.when <= traits | {"group"}, r.row.rank, r.module))
-    alike = [r for r in readings if (r.module, r.leaf.field) == (best.module, best.leaf.field)]
-    kinds = frozenset(reading.leaf.kind for reading in alike)
-    if "groupnorm" in kinds and all("group" in reading.row.when for reading in alike):
+    ranked = sorted(
+        candidates, key=lambda c: (c.row.when <= traits | {"group"}, c.row.rank, c.module), reverse=True
+    )
+    best = {candidate.row.form.part: candidate for candidate in reversed(ranked)}
+    chosen = (
+        ranked[:1] if ranked[0].row.form.part is None else [c for part, c in best.items() if part is not None]
+    )
+    return tuple(_placement(candidate, candidates) for candidate in chosen)
+
+
+def _placement(best: _Candidate, candidates: list[_Candidate]) -> Placement:
+    alike = [c for c in candidates if (c.module, c.leaf.field) == (best.module, best.leaf.field)]
+    kinds = frozenset(candidate.leaf.kind for candidate in alike)
+    if "groupnorm" in kinds and all("group" in candidate.row.when for candidate in alike):
         kinds = frozenset({"groupnorm"})
-    return Slot(best.module, best.leaf.field, kinds)
+    form = best.row.form_of(best.leaf.kind, best.leaf.field)
+    return Placement(best.module, best.leaf.field, kinds, form, best.piece)

@@ -1,37 +1,61 @@
-"""The keys that a file lacks, in the user's own spelling."""
+"""The keys that a whole network would hold and the file lacks, in the file's own spelling."""
+
+from collections.abc import Iterator
 
 from weightport.model import names
+from weightport.model.architecture import Architecture
 from weightport.model.modules import GroupNorm
-from weightport.passes.mxrcnn import INPUT_NORM
+from weightport.passes.named import named_pass
 from weightport.reading.assembling import Assembly
 from weightport.reading.evidence import Evidence
-from weightport.reading.holes import Hole, find_holes, stage_lengths
 from weightport.tables.spelling import Speller
 
+_NORM_FIELDS = ("weight", "bias", "mean", "var")
 
-def missing_keys(evidence: Evidence, assembly: Assembly) -> dict[str, str]:
+
+def missing_keys(evidence: Evidence, assembly: Assembly, expected: Architecture) -> dict[str, str]:
     """The component of each key that the file lacks, spelt as its neighbours are."""
     match, suffix = evidence.match, evidence.match.table.suffix
-    blocks = stage_lengths(assembly.found, evidence.traits, evidence.stated_blocks())
-    speller = Speller(match.table, match.traits, blocks)
-    path, slot = next(iter(match.slots.items()))
+    speller = Speller(match.table, match.traits, expected.body)
+    path, place = next(match.placed())
     key = evidence.file.tensors[path].key
     # Their key and ours for one tensor show what stands around, or instead of, the table's first spelling.
-    ours = (speller.key(slot.module, min(slot.kinds), slot.field) or key).removesuffix(suffix)
-    before, found, after = key.rpartition(ours)
+    ours = next(iter(speller.keys(place.module, min(place.kinds), place.field)[0][place.piece :]), key)
+    before, found, after = key.rpartition(ours.removesuffix(suffix))
     missing = {}
-    holes = find_holes(assembly, evidence.traits, blocks)
-    if (
-        "input-norm" in match.table.passes
-        and "preact" in evidence.traits
-        and INPUT_NORM not in assembly.found
-    ):
-        holes += [Hole(INPUT_NORM, "batchnorm", field) for field in ("weight", "bias", "mean", "var")]
-    for hole in holes:
-        norm = assembly.modules.get(f"{hole.module}.norm")
-        is_grouped = hole.kind == "groupnorm" or isinstance(norm, GroupNorm)
-        spelt = speller.key(hole.module, hole.kind, hole.field, grouped=is_grouped)
-        if spelt and found:
-            spelt = before + spelt.removesuffix(suffix) + after
-        missing[spelt or f"{hole.module}.{hole.field}"] = names.component_of(hole.module)
+    for module, kind, field in _holes(evidence, assembly, expected):
+        is_grouped = kind == "groupnorm" or isinstance(assembly.modules.get(f"{module}.norm"), GroupNorm)
+        keys = speller.keys(module, kind, field, grouped=is_grouped)[0] or [f"{module}.{field}"]
+        for piece, spelt in enumerate(keys):
+            if piece not in assembly.partial.get((module, field), ()):
+                whole = before + spelt.removesuffix(suffix) + after if found else spelt
+                missing[whole] = names.component_of(module)
     return missing
+
+
+def _holes(evidence: Evidence, assembly: Assembly, expected: Architecture) -> Iterator[tuple[str, str, str]]:
+    """Each as (module, kind, field), in computing order."""
+    table = evidence.match.table
+    extra = [slot for name in table.passes for slot in named_pass(name, table.name).needs(expected)]
+    for slot in (*expected.slots.values(), *extra):
+        found = assembly.found.get(slot.name, {})
+        if slot.kind != "norm":
+            kind, needed = str(slot.kind), _NORM_FIELDS[: 1 + (slot.needs_bias and slot.kind != "parameter")]
+        elif slot.name not in assembly.modules:
+            kind = _kind_of_neighbours(assembly, slot.name)
+            needed = _NORM_FIELDS[: 4 if kind == "batchnorm" else 2]
+        else:
+            continue
+        if slot.name in assembly.found or not slot.optional:
+            lacking = (f for f in _NORM_FIELDS if f in needed or (slot.name, f) in assembly.partial)
+            yield from ((slot.name, kind, field) for field in lacking if field not in found)
+
+
+def _kind_of_neighbours(assembly: Assembly, name: str) -> str:
+    if {"mean", "var"} & set(assembly.found.get(name, ())):
+        return "batchnorm"
+    norms = [(other, module) for other, module in assembly.modules.items() if names.is_norm(other)]
+    near = [module for other, module in norms if names.component_of(other) == names.component_of(name)]
+    if near and not getattr(near[0], "statistics_missing", False):
+        return near[0].kind
+    return "groupnorm" if norms and isinstance(norms[0][1], GroupNorm) else "batchnorm"

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from weightport.model.architecture import from_names
 from weightport.model.errors import WeightportError
 from weightport.model.tensors import TensorFile
 from weightport.named_tensors.globs import glob_matcher
@@ -41,27 +42,26 @@ def find_networks(file: TensorFile, tables: Iterable[Table], signs: Collection[s
         for prefix, landmarks in prefixes.most_common(MAX_NETWORKS)
         if landmarks >= fewest
     ]
-    matches = [match for match in matches if match.slots]
+    matches = [match for match in matches if match.places]
     matches.sort(key=lambda match: _merit(match, signs), reverse=True)
     networks: list[Network] = []
     while matches and (not networks or _spans_stages(matches[0])):
         best, *others = matches
-        rivals = (m for m in others if m.slots.keys() == best.slots.keys() and m.table is not best.table)
+        rivals = (m for m in others if m.places.keys() == best.places.keys() and m.table is not best.table)
         networks.append(
             Network(best, tuple(m for m in rivals if _merit(m, signs)[:3] == _merit(best, signs)[:3]))
         )
-        matches = [match for match in others if match.slots.keys().isdisjoint(best.slots)]
+        matches = [match for match in others if match.places.keys().isdisjoint(best.places)]
     order = {path: at for at, path in enumerate(keys)}
     return sorted(
-        networks, key=lambda network: (-_preference(network), order[next(iter(network.match.slots))])
+        networks, key=lambda network: (-_preference(network), order[next(iter(network.match.places))])
     )
 
 
 def _spans_stages(match: Match) -> bool:
     """Whether this is a network, and not just a layer that happens to bear a stem's name."""
-    return (
-        len({slot.module[:4] for slot in match.slots.values() if slot.module.startswith(("res", "vgg"))}) > 2
-    )
+    modules = match.modules()
+    return len(from_names(modules).stages_among(modules)) > 2
 
 
 def _merit(match: Match, signs: Collection[str]) -> tuple[int, int, int, int, int]:
@@ -71,9 +71,9 @@ def _merit(match: Match, signs: Collection[str]) -> tuple[int, int, int, int, in
     known += len(match.unread_matching(p for patterns in table.other_heads.values() for p in patterns))
     # Among equals, a layout that needs a sign and has none loses; so does one that extends another.
     return (
-        len(match.slots) + known,
+        len(match.places) + known,
         is_signed,
-        len(match.slots),
+        len(match.places),
         not table.signs,
         -len(match.prefix) * 1000 - len(table.rows),
     )

@@ -8,8 +8,8 @@ from typing import Any
 from weightport.configs.config import Config
 from weightport.containers.reading import read_tensors
 from weightport.model import names
+from weightport.model.architecture import from_names, infer
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.conventions import Conventions
 from weightport.model.findings import Finding
 from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.tensors import TensorFile
@@ -21,7 +21,7 @@ from weightport.reading.advice import advice
 from weightport.reading.assembling import Assembly, assemble
 from weightport.reading.config_search import gather, given_config, signs_of
 from weightport.reading.evidence import Evidence
-from weightport.reading.file_warnings import cautions
+from weightport.reading.file_warnings import changed_architecture, file_warnings
 from weightport.reading.flags import file_flags, stated_conventions
 from weightport.reading.graph_files import prepared_for_tables, symbol_beside
 from weightport.reading.matching import Match
@@ -30,7 +30,6 @@ from weightport.reading.networks import Network, choose_network, find_networks
 from weightport.reading.shape_check import misshapen
 from weightport.tables.layouts import available_layouts, layout_named, own_format
 from weightport.tables.storage import to_canonical
-from weightport.tables.table import traits_of
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,6 @@ class Opened:
         complete: nothing is missing or misshapen, so the network can be built.
         wrapper: what stands before the layout's own names in the file.
         networks: the names of all the networks in the file.
-        arguments: the file, with the flags that chose what to read of it, for a suggested command.
     """
 
     checkpoint: Checkpoint
@@ -50,7 +48,6 @@ class Opened:
     complete: bool
     wrapper: str
     networks: tuple[str, ...]
-    arguments: str
 
     @property
     def file(self) -> TensorFile:
@@ -77,7 +74,7 @@ class Opened:
 
     def advice(self, **conventions: Any) -> str:
         """The flag, and the config lines or the conversion, that give the conventions these values."""
-        return advice(self.evidence, self.arguments, self.checkpoint.conventions, conventions)
+        return advice(self.evidence, self.checkpoint.arguments, self.checkpoint.conventions, conventions)
 
 
 def open_checkpoint(
@@ -90,42 +87,47 @@ def open_tensors(file: TensorFile, reading: ReadOptions, *, only_backbone: bool 
     """Holes and misfits are findings. A network that is not supported raises UnknownNetwork."""
     if unknown := set(reading) - set(ReadOptions.__annotations__):
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-    stated = stated_conventions(reading)
+    flags = stated_conventions(reading)
     given = given_config(Path(path)) if (path := reading.get("config")) else None
     file, findings = prepared_for_tables(file, reading)
     networks = _networks(file, reading)
     network = choose_network(networks, reading.get("network"), file.source)
     match = network.match
     unsupported.refuse_by_keys(file, match, only_backbone)
-    kept = {slot.module for slot in match.slots.values() if not only_backbone or _is_backbone(slot.module)}
-    evidence, unusable = gather(file, match, traits_of(kept), stated, given)
+    kept = {name for name in match.modules() if not only_backbone or accounts.is_backbone(name)}
+    evidence, unusable = gather(file, match, from_names(kept).traits, flags, given)
     unsupported.refuse_by_config(evidence, only_backbone)
+    conventions, stated = evidence.conventions(), evidence.stated_architecture()
 
-    conventions = evidence.conventions()
     stated_norm = None if conventions.source_of("norm") == "assumed" else conventions.norm
-    assembly = assemble(file, match, stated_norm).only(kept)
-    missing = missing_keys(evidence, assembly)
-    checkpoint = _canonical(evidence, assembly, conventions, is_whole=not missing)
-    unsupported.refuse_by_shapes(evidence, checkpoint.modules)
-    problems = [(b, f"{a} and {b} name one tensor, and differ") for a, b in assembly.conflicts]
-    misfits = [] if missing else misshapen(checkpoint)
-    is_complete = not missing and not problems and not misfits
-    if [name for name, _ in misfits] == ["box.deltas"] and (split := accounts.split_class_count(checkpoint)):
-        findings.append(split)
-    else:
-        problems += [(checkpoint.key_of(name), text) for name, text in misfits]
-
-    others = [other for other in networks if other is not network]
-    accounting = accounts.account(file, match, others, missing, kept if only_backbone else None)
+    assembly = assemble(file, match, stated_norm)
+    expected = infer(tuple((name, ()) for name in sorted(kept)), stated, is_whole=False)
+    kept = {name for name in kept if name in expected.slots or name.startswith(names.EXTRA)}
+    assembly = assembly.only(kept)
+    missing = missing_keys(evidence, assembly, expected)
     arguments = " ".join([quote(file.source), *file_flags(reading)])
+    checkpoint = Checkpoint({}, conventions, stated=stated, arguments=arguments)
+    checkpoint = _with_modules(checkpoint, match, assembly, is_whole=not missing)
+    unsupported.refuse_by_shapes(evidence, checkpoint)
+
+    misfits = [] if missing or assembly.faults else misshapen(checkpoint)
+    is_complete = not missing and not assembly.faults and not misfits
+    if split := accounts.split_class_count(checkpoint, [name for name, _ in misfits]):
+        findings, misfits = [*findings, split], []
+    faults = [*assembly.faults, *((checkpoint.key_of(name), text) for name, text in misfits)]
+    others = [other for other in networks if other is not network]
+    accounting = accounts.account(
+        file, match, others, expected.slots, kept, missing, only_backbone=only_backbone
+    )
     findings += [
         *unusable,
-        *accounts.missing_tensors(file.source, arguments, evidence.traits, accounting),
-        *accounts.misshapen_tensors(file.source, problems),
+        *accounts.missing_tensors(file.source, arguments, expected, accounting),
+        *accounts.misshapen_tensors(file.source, faults),
         *accounts.unread_tensors(file, match.table.name, accounting),
         *accounts.ambiguous_layout(file.source, network),
         *accounts.several_networks(file.source, network, networks),
-        *cautions(evidence, assembly, checkpoint),
+        *file_warnings(evidence, expected, checkpoint),
+        *(changed_architecture(evidence, checkpoint) if is_complete and not only_backbone else ()),
     ]
     return Opened(
         _with_names(checkpoint, evidence) if is_complete else checkpoint,
@@ -135,13 +137,7 @@ def open_tensors(file: TensorFile, reading: ReadOptions, *, only_backbone: bool 
         is_complete,
         _wrapper(match),
         tuple(other.name for other in networks),
-        arguments,
     )
-
-
-def _is_backbone(name: str) -> bool:
-    """An `extra.` module is named after the component that it serves, if not the backbone."""
-    return names.component_of(name.removeprefix("extra.")) == "backbone"
 
 
 def _networks(file: TensorFile, reading: ReadOptions) -> list[Network]:
@@ -159,20 +155,15 @@ def _networks(file: TensorFile, reading: ReadOptions) -> list[Network]:
 
 def _wrapper(match: Match) -> str:
     """In the user's spelling: the path up to the first name that the table reads."""
-    path = next(iter(match.slots))
+    path = next(iter(match.places))
     parts, key = path.split("."), unwrapped(path)[len(match.prefix) :]
     tails = (".".join(parts[start:]) for start in reversed(range(len(parts))))
     return next((path.removesuffix(tail) for tail in tails if unwrapped(tail) == key), match.prefix)
 
 
-def _canonical(
-    evidence: Evidence, assembly: Assembly, conventions: Conventions, *, is_whole: bool
-) -> Checkpoint:
-    table = evidence.match.table
-    storage = table.facts(evidence.match.traits).storage
-    checkpoint = Checkpoint(
-        to_canonical(assembly.modules, storage, len(conventions.anchor_ratios)), conventions
-    )
+def _with_modules(empty: Checkpoint, match: Match, assembly: Assembly, *, is_whole: bool) -> Checkpoint:
+    table, ratios = match.table, len(empty.conventions.anchor_ratios)
+    checkpoint = empty.with_modules(to_canonical(assembly.modules, table.facts(match.traits).storage, ratios))
     for name in table.passes if is_whole else ():
         checkpoint = named_pass(name, table.name).read(checkpoint)
     return checkpoint

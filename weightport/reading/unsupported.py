@@ -1,11 +1,12 @@
 """Networks that are recognised and not supported. Each is refused by name."""
 
-from collections.abc import Mapping
 from shlex import quote
 
 from weightport.configs.framework import framework_named
+from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
-from weightport.model.modules import Module
+from weightport.model.families import BODIES
+from weightport.model.shapes import Shapes
 from weightport.model.tensors import TensorFile
 from weightport.reading.evidence import Evidence
 from weightport.reading.matching import Match
@@ -20,11 +21,15 @@ class UnknownNetwork(WeightportError):
     closest: Match | None = None
 
 
+def known_bodies() -> str:
+    return " or ".join(sorted({body.TITLE for body in BODIES}))
+
+
 def no_network(file: TensorFile, tables: list[Table]) -> UnknownNetwork:
     keys = ", ".join(list(file.tensors)[:3])
     which = f"the {tables[0].name} table" if len(tables) == 1 else "any table"
     return UnknownNetwork(
-        f"{file.source} holds no ResNet or VGG16 under the names of {which}. Its first keys: {keys}.",
+        f"{file.source} holds no {known_bodies()} under the names of {which}. Its first keys: {keys}.",
         f"{_KEEP_NAMES} If it is such a network under other names, write a table and pass --mapping.",
         file.source,
     )
@@ -62,9 +67,9 @@ def refuse_by_config(evidence: Evidence, only_backbone: bool) -> None:
                 raise _unsupported(evidence.file, evidence.match, claim, backbone_is_usable=part != "body")
 
 
-def refuse_by_shapes(evidence: Evidence, modules: Mapping[str, Module]) -> None:
-    rpn, res5 = modules.get("rpn.conv1"), modules.get("res5.0.shortcut")
-    reads_res5 = rpn and res5 and rpn.weight.shape[1:2] == res5.weight.shape[:1] != res5.weight.shape[1:2]
-    if reads_res5 and "c4" in evidence.traits:
-        claim = f"{evidence.file.source} is a detector on a dilated res5 (DC5)"
+def refuse_by_shapes(evidence: Evidence, checkpoint: Checkpoint) -> None:
+    architecture = checkpoint.architecture
+    shapes = Shapes({name: module.weight.shape for name, module in checkpoint.modules.items()})
+    if architecture.head and (variant := architecture.head.unsupported(shapes, architecture.body)):
+        claim = f"{evidence.file.source} is {variant}"
         raise _unsupported(evidence.file, evidence.match, claim, backbone_is_usable=True)

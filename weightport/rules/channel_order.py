@@ -76,12 +76,12 @@ def channel_order(checkpoint: Checkpoint, measured: Measurement, remedy: str) ->
     """
     given = checkpoint.conventions.order
     if measured.verdict and measured.verdict != given:
-        yield Finding(
+        yield Finding.hedged(
             "channel-order",
-            measured.severity,
+            measured.is_sure,
+            "The weights",
+            f"expect {measured.verdict} input, but are given {given} ({origin_of(checkpoint, 'order')}).",
             where=checkpoint.key_of(checkpoint.first_conv),
-            message=f"The weights {measured.hedge}expect "
-            f"{measured.verdict} input, but are given {given} ({origin_of(checkpoint, 'order')}).",
             evidence=(measured.sentence,),
             remedy=remedy,
         )

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
-from weightport.model.modules import output_width
 from weightport.model.words import counted
 
 
@@ -18,15 +17,17 @@ def class_count(
     with four box deltas each), or skip the layer and leave it random. Counts here leave out the background,
     which Detectron, mx-rcnn and torchvision include in theirs.
     """
-    found = checkpoint.architecture.classes
-    if found is None or found == expected:
+    architecture = checkpoint.architecture
+    found, scores = architecture.classes, architecture.slot_with(rows="class")
+    if found is None or scores is None or found == expected:
         return
-    key = checkpoint.key_of("box.scores")
+    key = checkpoint.key_of(scores.name)
     evidence = [f"With the background that is {found + 1} against {expected + 1}, the rows of {key}."]
-    if (deltas := checkpoint.modules.get("box.deltas")) and output_width(deltas) > 4:
+    evidence *= scores.background
+    if (deltas := architecture.slot_with(rows="class", per_row=4)) and deltas.outputs > 4:
         evidence.append(
             f"A framework's shape error may speak of {4 * found + 4} and {4 * expected + 4}, or of "
-            f"{4 * found} and {4 * expected}: {checkpoint.key_of('box.deltas')} has four rows for each class."
+            f"{4 * found} and {4 * expected}: {checkpoint.key_of(deltas.name)} has four rows for each class."
         )
     if names and checkpoint.class_names:
         for owner, own, other in (

@@ -69,7 +69,7 @@ def measure_input_scale(
         return Measurement.unknown("the first layer is not a small filter on three channels")
     if isinstance(norm, GroupNorm):
         return Measurement.unknown("group norms store no statistics")
-    if norm is None and checkpoint.architecture.body == "vgg":
+    if norm is None and checkpoint.architecture.norm == "none":
         return Measurement.unknown("the first layer has no norm")
 
     given = checkpoint.conventions.input
@@ -98,11 +98,12 @@ def input_scale(checkpoint: Checkpoint, measured: Measurement, remedy: str) -> I
     """
     if not isinstance(measured, ScaleMeasurement) or measured.expected is None:
         return
-    yield Finding(
+    yield Finding.hedged(
         "input-scale",
-        measured.severity,
+        measured.is_sure,
+        "The input is",
+        f"{scale_fault(measured.excess)} for these weights.",
         where=checkpoint.key_of(checkpoint.first_conv),
-        message=f"The input is {measured.hedge}{scale_fault(measured.excess)} for these weights.",
         evidence=(
             f"Given:    {checkpoint.conventions.input}; {origin_of(checkpoint, 'range', 'mean', 'std')}",
             f"Expected: {measured.expected}",

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.findings import Severity
 
 Confidence = Literal["confident", "probable", "cannot tell"]
 # Takes values of `Conventions` by keyword, and returns the flag and the config lines that set them.
@@ -40,13 +39,8 @@ class Measurement:
         return cls(None, "cannot tell", reason, scores or {}, unit)
 
     @property
-    def severity(self) -> Severity:
-        """Of a convention that this measurement contradicts."""
-        return "error" if self.confidence == "confident" else "warning"
-
-    @property
-    def hedge(self) -> str:
-        return "" if self.confidence == "confident" else "probably "
+    def is_sure(self) -> bool:
+        return self.confidence == "confident"
 
     @property
     def sentence(self) -> str:

@@ -12,10 +12,13 @@ from weightport.model.findings import Finding, rule
 from weightport.model.modules import Affine, BatchNorm
 from weightport.model.words import counted
 
-REPAIR = (
-    "Convert again from the source checkpoint, with `weightport convert`.\n"
-    "If there is none, rebuild the statistics: weightport repair CKPT --calib PHOTOS -o OUT"
-)
+
+def repair_remedy(checkpoint: Checkpoint) -> str:
+    return (
+        "Convert again from the source checkpoint, with `weightport convert`.\n"
+        "If there is none, rebuild the statistics: "
+        f"weightport repair {checkpoint.arguments} --calib PHOTOS -o OUT"
+    )
 
 
 @rule("swapped-statistics")
@@ -60,7 +63,7 @@ def negative_variance(checkpoint: Checkpoint) -> Iterator[Finding]:
             message=f"The variance is negative in {counted(len(bad), 'batch norm')}, "
             "which makes the output NaN.",
             items=tuple(f"{norm.var.key}: {count} of {norm.var.size} channels" for norm, count in bad),
-            remedy=REPAIR,
+            remedy=repair_remedy(checkpoint),
         )
 
 
@@ -89,7 +92,7 @@ def lost_norm_statistics(checkpoint: Checkpoint) -> Iterator[Finding]:
         message=f"The running mean and variance are {state} {'all ' * everywhere}"
         f"{counted(len(lost), 'batch norm')}.",
         items=() if everywhere or not keys[1:] else keys,
-        remedy=REPAIR + (otherwise if missing and everywhere else ""),
+        remedy=repair_remedy(checkpoint) + (otherwise if missing and everywhere else ""),
     )
 
 

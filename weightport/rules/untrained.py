@@ -8,6 +8,7 @@ import numpy as np
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
+from weightport.model.modules import Layer
 
 _ROWS, _COLUMNS = 64, 1152  # of a weight matrix: enough to tell, and quick
 _STANDARD_ERRORS = 5
@@ -61,7 +62,7 @@ def untrained_weights(checkpoint: Checkpoint, noise: Sequence[str], zero: Sequen
     from scratch looks the same. A head is reported, as a warning, only if its bias is still exactly zero too,
     because brief fine-tuning hardly moves a head's weights.
     """
-    layers = [n for n in checkpoint.only("backbone").modules if not names.is_norm(n)]
+    layers = [name for name, m in checkpoint.only("backbone").modules.items() if isinstance(m, Layer)]
     suspects = [name for name in layers if name in noise or name in zero]
     whole = len(suspects) >= 0.9 * len(layers)
     heads = [name for name in noise if name not in layers and _has_zero_bias(checkpoint, name)]

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import InputConvention
 from weightport.model.findings import Finding, NotChecked
+from weightport.model.modules import Layer
+from weightport.model.shapes import layer_of
 from weightport.rules.channel_order import channel_order, measure_channel_order
 from weightport.rules.input_scale import ScaleMeasurement, input_scale, measure_input_scale
 from weightport.rules.measurement import Advice, Measurement
@@ -73,7 +74,8 @@ def _scan(checkpoint: Checkpoint) -> tuple[list[Extent], list[str], list[str]]:
             continue
         values = tensor.load()
         extents.append(extent := Extent.of(tensor, values))
-        if names.is_norm(name) or tensor is not checkpoint.modules[name].weight or not extent.is_finite:
+        module = checkpoint.modules[name]
+        if not isinstance(module, Layer) or tensor is not module.weight or not extent.is_finite:
             continue
         if extent.peak == 0:
             zero.append(name)
@@ -86,7 +88,7 @@ def _measure_input(
     checkpoint: Checkpoint, extents: list[Extent], untrained: list[str], own_images: PatchStatistics | None
 ) -> tuple[Measurement, Measurement]:
     name = checkpoint.first_conv
-    stem = [tensor for owner, tensor in checkpoint.tensors() if names.layer_of(owner) == name]
+    stem = [tensor for owner, tensor in checkpoint.tensors() if layer_of(owner) == name]
     if name not in checkpoint.modules or len(checkpoint.modules[name].weight.shape) != 4:
         unknown = Measurement.unknown("the first layer is missing")
         return unknown, unknown

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from weightport.model.architecture import Traits
 from weightport.model.errors import WeightportError
 from weightport.model.options import PathArgument
 from weightport.model.words import did_you_mean
 from weightport.tables.loading import builtin_layouts, load_table
-from weightport.tables.table import Table, Traits
+from weightport.tables.table import Table
 
 ONNX = "onnx"
 # The ending of a FORMAT, and the container that it names.

@@ -1,21 +1,20 @@
 """Tables from YAML: the built-in ones, and a user's own."""
 
 from dataclasses import replace
-from functools import cache, lru_cache
-from itertools import product
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from weightport import mappings
 from weightport.model import names
-from weightport.model.errors import WeightportError
+from weightport.model.architecture import Traits
 from weightport.model.words import did_you_mean
 from weightport.named_tensors.entries import Entry, read_document
-from weightport.named_tensors.patterns import Pattern
 from weightport.tables.loading_facts import READERS, load_facts
-from weightport.tables.table import EXTRA, TRAITS, Leaf, Row, Table, Traits
+from weightport.tables.rows import names_parameter, own_name_rows, read_row, refuse_unreadable
+from weightport.tables.table import CANONICAL, TRAITS, Leaf, Row, Table
 
-VERSION = 1
+VERSIONS = (1, 2)
 FOLDER = Path(mappings.__file__).parent
 _LAYER_FIELDS = ("weight", "bias")
 _LEAF_FIELDS = {
@@ -26,6 +25,8 @@ _LEAF_FIELDS = {
     "affine": _LAYER_FIELDS,
     "groupnorm": _LAYER_FIELDS,
 }
+_PARAMETER = Leaf("parameter", "weight", "", "")  # a row under `tensors` names its whole key
+_FORM_KEYS = {"name", "join", "split"}
 _TEXTS = ("title", "format", "config", "suffix")
 _LISTS = {"signs": None, "group_norm_signs": None, "passes": None, "drops": names.COMPONENTS[1:]}
 _NAMED_LISTS = {"ignore": None, "other_bodies": None, "other_heads": None}
@@ -35,6 +36,7 @@ _KEYS = (
     "extends",
     "leaves",
     "modules",
+    "tensors",
     "include",
     "when",
     "embedded",
@@ -52,9 +54,10 @@ def _builtin_names() -> list[str]:
 
 @cache
 def builtin_table(name: str) -> Table:
-    return _table(name, read_document(FOLDER / f"{name}.yaml", trusted=True))
+    return _table(name, read_document(FOLDER / f"{name}.yaml", trusted=True), is_builtin=True)
 
 
+@cache
 def builtin_layouts() -> dict[str, Table]:
     """The built-in tables that describe whole files. Those without a title are parts of others."""
     return {table.name: table for table in map(builtin_table, _builtin_names()) if table.title}
@@ -63,19 +66,22 @@ def builtin_layouts() -> dict[str, Table]:
 def load_table(path: Path) -> Table:
     """A user's table, named after its file."""
     document = read_document(path, trusted=False)
-    table = _table(path.stem, document)
+    table = _table(path.stem, document, is_builtin=False)
     if not table.has_kind("conv"):
         document.fail("The table has no `leaves` for conv, such as conv: {weight: .weight, bias: .bias}.")
     if not table.rows:
         document.fail("The table has no rows: give `modules`, `include` or `extends`.")
-    _refuse_overlaps(table)
+    refuse_unreadable(table)
     return replace(table, path=path)
 
 
-def _table(name: str, document: Entry) -> Table:
+def _table(name: str, document: Entry, *, is_builtin: bool) -> Table:
     version = document.entries().get("version")
-    if version is None or version.value() != VERSION:
-        (version or document).fail(f"This weightport reads tables that start with `version: {VERSION}`.")
+    if version is None or version.value() not in VERSIONS:
+        (version or document).fail(
+            "This weightport reads tables that start with `version: 1` or `version: 2`."
+        )
+    has_forms = version.value() > 1
     parts = document.entries(_KEYS)
     base = (
         builtin_table(parts["extends"].text(_builtin_names()))
@@ -85,19 +91,24 @@ def _table(name: str, document: Entry) -> Table:
     rows = [replace(row, included=True) for row in base.rows]
     blocks = [*base.blocks, (Traits(), load_facts(parts))]
     modules = parts["modules"].entries() if "modules" in parts else {}
-    rows += _rows(modules, parts.get("include"), Traits())
+    rows += own_name_rows() if is_builtin and name == CANONICAL else []
+    rows += _rows(modules, parts, Traits(), has_forms)
     for condition, block in parts["when"].entries().items() if "when" in parts else ():
         when, inside = _traits(condition, block), block.entries()
-        own = {key: entry for key, entry in inside.items() if key not in (*READERS, "include")}
-        rows += _rows(own, inside.get("include"), when)
+        own = {key: entry for key, entry in inside.items() if key not in (*READERS, "include", "tensors")}
+        rows += _rows(own, inside, when, has_forms)
         blocks.append((when, load_facts(inside)))
 
+    if not is_builtin and any(facts.build or facts.builds_only for _, facts in blocks[len(base.blocks) :]):
+        document.fail("`build` and `builds_only` are for built-in tables. Name one's config with `config`.")
     stated: dict[str, Any] = {key: parts[key].text() for key in _TEXTS if key in parts}
     stated |= {key: parts[key].texts(choices) for key, choices in _LISTS.items() if key in parts}
     for key, known in (_NAMED_LISTS | {"embedded": _EMBEDDED}).items():
         if key in parts:
             stated[key] = {**getattr(base, key), **_named_lists(parts[key], known)}
     leaves = _leaves(parts["leaves"]) if "leaves" in parts else base.leaves
+    if _PARAMETER not in leaves and any(map(names_parameter, rows)):
+        leaves += (_PARAMETER,)
     anonymous = replace(base, name=name, title="", format="", signs=())
     return replace(anonymous, rows=tuple(rows), leaves=leaves, blocks=tuple(blocks), **stated)
 
@@ -134,72 +145,16 @@ def _leaves(entry: Entry) -> tuple[Leaf, ...]:
     return tuple(leaves)
 
 
-def _rows(modules: dict[str, Entry], include: Entry | None, when: Traits) -> list[Row]:
-    rows = [_row(entry, when) for entry in modules.values()]
-    for name, entry in include.entries(_builtin_names()).items() if include else ():
+def _rows(modules: dict[str, Entry], parts: dict[str, Entry], when: Traits, has_forms: bool) -> list[Row]:
+    tensors = parts["tensors"].entries() if "tensors" in parts else {}
+    formed = (entry for entry in modules.values() if entry.is_mapping and set(entry.entries()) & _FORM_KEYS)
+    for entry in () if has_forms else (*tensors.values(), *formed):
+        entry.fail("This row needs `version: 2` at the top of the table.")
+    rows = [read_row(entry, when, has_forms) for entry in modules.values()]
+    rows += [read_row(entry, when, has_forms, is_tensor=True) for entry in tensors.values()]
+    for name, entry in parts["include"].entries(_builtin_names()).items() if "include" in parts else ():
         prefixes = entry.alternatives()
         for row in builtin_table(name).rows:
-            theirs = tuple(pattern.under(prefix) for prefix in prefixes for pattern in row.theirs)
-            rows.append(Row(row.ours, theirs, row.when | when, entry.where, included=True))
+            theirs = tuple(tuple(one.under(p) for p in prefixes for one in piece) for piece in row.theirs)
+            rows.append(Row(row.ours, theirs, row.when | when, entry.where, row.form, included=True))
     return rows
-
-
-def _row(entry: Entry, when: Traits) -> Row:
-    try:
-        ours, theirs = Pattern.parse(entry.key), tuple(map(Pattern.parse, entry.alternatives()))
-    except ValueError as error:
-        entry.fail(str(error))
-    if "last_block" in entry.key or not is_canonical(ours.fill(dict.fromkeys(ours.variables, 2))):
-        known = [*names.LAYERS, *(f"{layer}.norm" for layer in ("stem", "res{s}.{b}.conv{i}"))]
-        entry.fail(
-            f"{entry.key} is not a canonical module; ours go on the left. {did_you_mean(entry.key, known)}"
-        )
-    for pattern in theirs:
-        if not pattern.text:
-            entry.fail(f"{entry.key} has no name on the right.")
-        if unshared := sorted(ours.variables ^ pattern.variables):
-            entry.fail(f"{{{unshared[0]}}} must appear on both sides of {entry.key}: {pattern.text}.")
-    return Row(ours, theirs, when, entry.where)
-
-
-@lru_cache(maxsize=4096)
-def is_canonical(name: str) -> bool:
-    if name.startswith(EXTRA) or name == names.FINAL_NORM:
-        return True
-    parsed = names.parse(names.layer_of(name))
-    if parsed is None:
-        return False
-    pattern, numbers = parsed
-    named = dict(zip((piece[0] for piece in pattern.split("{")[1:]), numbers, strict=True))
-    lowest_stage = 1 if pattern.startswith("vgg") else 2
-    most_layers = 3 if pattern.startswith("res") else 64
-    return (
-        lowest_stage <= named.get("s", 2) <= 5
-        and 1 <= named.get("i", 1) <= most_layers
-        and named.get("b", 0) < 256
-    )
-
-
-def _examples(pattern: Pattern, values: tuple[int, ...]) -> dict[str, dict[str, int]]:
-    """Names that the pattern gives, with the numbers that give each."""
-    choices = product(values, repeat=min(len(pattern.variables), 3))
-    numberings = (dict(zip(sorted(pattern.variables), c + (2,) * 64, strict=False)) for c in choices)
-    return {pattern.fill(numbers): numbers for numbers in numberings}
-
-
-def _refuse_overlaps(table: Table) -> None:
-    """Two modules of one kind under one name could be written, but never read back."""
-    spelt: dict[tuple[str, bool, Traits], dict[str, Row]] = {}
-    for row in (row for row in table.rows if not row.included):
-        for name, numbers in _examples(row.ours, (0, 1, 2, 3)).items():
-            if is_canonical(name):
-                theirs = row.theirs[0].fill({"last_block": 0} | numbers)
-                spelt.setdefault((theirs, names.is_norm(name), row.when), {})[name] = row
-    for (theirs, _, _), users in spelt.items():
-        if len(users) > 1:
-            (first, earlier), (second, later), *_ = users.items()
-            raise WeightportError(
-                f"{later.where}: {theirs} would be both {second} and {first} ({earlier.where}).",
-                "Give each module a name of its own.",
-                later.where,
-            )

@@ -1,16 +1,18 @@
-"""The parts of a table that state facts: container, storage, conventions, settings, accepts, cautions."""
+"""The parts of a table that state facts: container, storage, conventions, settings, accepts and the like."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, get_args
 
 from weightport.model import names
+from weightport.model.architecture import NormKind
 from weightport.model.convention_values import convention_value
 from weightport.model.conventions import ALL_FIELDS, INPUT_FIELDS, INPUT_PRESETS, Conventions
+from weightport.model.families import BODIES, NECKS
 from weightport.model.settings import SPELLINGS, Setting
 from weightport.named_tensors.entries import Entry
-from weightport.tables.table import Facts
+from weightport.tables.table import BuildKey, Facts
 
 CONTAINERS = ("safetensors", "torch", "torch-legacy", "pickle", "pickle-py3", "npz", "mxnet", "keras-h5")
-PREDICTORS = ("box.scores", "box.deltas", "mask.logits")
 _STORAGE_CHOICES = {
     "order": ("computing", "by-depth"),
     "kernels": ("OIHW", "HWIO"),
@@ -21,11 +23,17 @@ _STORAGE_CHOICES = {
     "statistics": ("kept", "folded"),
     "agnostic": ("shared", "repeated"),
 }
-_ACCEPTS_CHOICES = {
-    "body": ("resnet", "preact", "vgg"),
-    "block": ("basic", "bottleneck", "plain"),
-    "neck": ("none", "fpn", "c4"),
-    "heads": names.HEADS,
+_ASPECTS = [pair for body in BODIES for pair in body.ASPECTS.items()]
+# None where any value may stand.
+_ACCEPTS_CHOICES: dict[str, Collection[str] | None] = {
+    "body": [body.NAME for body in BODIES],
+    "neck": ["none", *(neck.NAME for neck in NECKS)],
+    "heads": names.COMPONENTS[2:],
+    "norm": get_args(NormKind),
+    **{
+        aspect: choices and [choice for other, more in _ASPECTS if other == aspect for choice in more or ()]
+        for aspect, choices in _ASPECTS
+    },
 }
 
 
@@ -41,7 +49,8 @@ def _storage(entry: Entry) -> dict[str, Any]:
     storage: dict[str, Any] = {}
     for key, part in entry.entries([*_STORAGE_CHOICES, "background", "biased"]).items():
         if key == "background":
-            storage[key] = {name: at.text(("first", "last")) for name, at in part.entries(PREDICTORS).items()}
+            layers = [name.pattern for name in names.NAMES if "{" not in name.pattern]
+            storage[key] = {name: at.text(("first", "last")) for name, at in part.entries(layers).items()}
         else:
             storage[key] = part.texts() if key == "biased" else part.text(_STORAGE_CHOICES[key])
     return storage
@@ -87,11 +96,24 @@ def _settings(entry: Entry) -> dict[str, Setting]:
 
 
 def _accepts(entry: Entry) -> dict[str, list[Any]]:
-    parts = entry.entries([*_ACCEPTS_CHOICES, "groups", "width_per_group", "blocks"])
     return {
-        key: [i.text(_ACCEPTS_CHOICES[key]) if key in _ACCEPTS_CHOICES else i.value() for i in part.items()]
-        for key, part in parts.items()
+        key: [
+            item.text(_ACCEPTS_CHOICES[key]) if _ACCEPTS_CHOICES[key] else item.value()
+            for item in part.items()
+        ]
+        for key, part in entry.entries(_ACCEPTS_CHOICES).items()
     }
+
+
+def _build(entry: Entry) -> dict[str, BuildKey]:
+    keys = {}
+    for key, part in entry.entries().items():
+        fields = part.entries(("is", *BuildKey._fields[1:])) if part.is_mapping else {"is": part}
+        text, values, default, omit = (
+            fields[name].value() if name in fields else None for name in ("is", *BuildKey._fields[1:])
+        )
+        keys[key] = BuildKey(text, values or {}, default, omit)
+    return keys
 
 
 def _cautions(entry: Entry) -> dict[str, str]:
@@ -105,6 +127,8 @@ READERS = {
     "settings": _settings,
     "accepts": _accepts,
     "cautions": _cautions,
+    "build": _build,
+    "builds_only": _accepts,
 }
 
 

@@ -1,53 +1,45 @@
 """Canonical names to a layout's keys."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from weightport.model import names
-from weightport.model.modules import Affine, BatchNorm, Conv, Deconv, GroupNorm, Linear
-from weightport.tables.table import Row, Table, Traits
-
-KINDS: dict[type, str] = {
-    Conv: "conv",
-    Deconv: "deconv",
-    Linear: "linear",
-    BatchNorm: "batchnorm",
-    Affine: "affine",
-    GroupNorm: "groupnorm",
-}
+from weightport.model.architecture import Traits
+from weightport.model.family import Body
+from weightport.model.shapes import layer_of
+from weightport.named_tensors.forms import PLAIN, Form
+from weightport.tables.table import Row, Table
 
 
 class Speller(NamedTuple):
-    """Spells the names of one architecture, whose `blocks` per stage some layouts put in their names."""
+    """Spells the names of one architecture. Some layouts put numbers of its `body` into their names."""
 
     table: Table
     traits: Traits
-    blocks: Sequence[int]
+    body: Body
 
-    def key(self, name: str, kind: str, field: str, *, grouped: bool = False) -> str | None:
-        """None where the layout has no place for it. `grouped`: this layer's norm is a GroupNorm."""
+    def keys(self, name: str, kind: str, field: str, *, grouped: bool = False) -> tuple[list[str], Form]:
+        """Several for a join, and none where the layout has no place for it.
+
+        Args:
+            grouped: this layer's norm is a GroupNorm.
+        """
         traits = self.traits | {"group"} if grouped else self.traits
-        module = self._module(name, traits)
-        if module is None and name.endswith(".norm") and self.table.norm_shares_name(kind):
-            module = self._module(names.layer_of(name), traits)
+        found = self._row(name, traits)
+        if found is None and name.endswith(".norm") and self.table.norm_shares_name(kind):
+            found = self._row(layer_of(name), traits)
         leaf = self.table.leaf(kind, field)
-        return (
-            None if module is None or leaf is None else leaf.before + module + leaf.after + self.table.suffix
-        )
+        if found is None or leaf is None:
+            return [], PLAIN
+        row, parsed = found[0], names.parse(name)
+        numbers = self.body.derived_numbers(parsed[1].get("s", 0) if parsed else 0) | found[1]
+        modules = (spellings[0].fill(numbers) for spellings in row.theirs)
+        keys = [leaf.before + module + leaf.after + self.table.suffix for module in modules]
+        return keys, row.form_of(kind, field)
 
-    def _module(self, name: str, traits: Traits) -> str | None:
+    def _row(self, name: str, traits: Traits) -> tuple[Row, dict[str, int]] | None:
         fitting = [(row, numbers) for row, numbers in rows_for(self.table, name) if row.when <= traits]
-        if not fitting:
-            return None
-        row, numbers = max(fitting, key=lambda pair: (*pair[0].rank, sorted(pair[0].when)))
-        return row.theirs[0].fill(self._derived(name) | numbers)
-
-    def _derived(self, name: str) -> dict[str, int]:
-        parsed = names.parse(names.layer_of(name))
-        stage = parsed[1][0] if parsed and parsed[1] else 0
-        count = self.blocks[stage - 2] if 0 <= stage - 2 < len(self.blocks) else 1
-        return {"stage": stage, "last_block": count - 1, "depth": 3 * sum(self.blocks) + 2}
+        return max(fitting, key=lambda pair: (*pair[0].rank, sorted(pair[0].when)), default=None)
 
 
 @lru_cache(maxsize=64)  # a module's tensors are spelt one after another

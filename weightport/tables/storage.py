@@ -10,40 +10,70 @@ from typing import Any
 
 import numpy as np
 
-from weightport.model import names
-from weightport.model.modules import Conv, Deconv, Linear, Module, output_width, tensors_of
+from weightport.model.architecture import Architecture, architecture_of
+from weightport.model.modules import Module, output_width, tensors_of
+from weightport.model.shapes import layer_of
+from weightport.model.slots import Slot
 from weightport.model.tensors import Tensor
 
 Modules = dict[str, Module]
 Storage = Mapping[str, Any]
-_BACKGROUND_ROWS = {"box.deltas": 4, "mask.logits": 1}
 
 
 def to_canonical(stored: Mapping[str, Module], storage: Storage, ratios: int) -> Modules:
     """`ratios` is the number of anchor shapes per size."""
-    modules = {name: _undo_axes(module, storage) for name, module in stored.items()}
-    _reorder(modules, storage, ratios, inverse=False)
-    _drop_background(modules, storage)
+    modules = {name: replace(m, weight=undo_axes(m.weight, m.kind, storage)) for name, m in stored.items()}
+    architecture = architecture_of(modules)  # its roles hold, although its background rows are still in
+    for slot in _slots_of(architecture, modules):
+        _reorder(modules, architecture, slot, storage, ratios, inverse=False)
+        place, rows = _background_of(slot, storage), _rows(modules, slot.name)
+        if place and rows > slot.per_row:  # a class-agnostic mask has no background row
+            kept = np.arange(slot.per_row, rows) if place == "first" else np.arange(rows - slot.per_row)
+            _permute_rows(modules, slot.name, kept, inverse=False)
     return modules
 
 
 def to_stored(canonical: Mapping[str, Module], storage: Storage, ratios: int) -> Modules:
-    modules = dict(canonical)
-    if storage.get("agnostic") == "repeated":
-        _repeat_for_each_class(modules)
-    _add_background(modules, storage)
-    _reorder(modules, storage, ratios, inverse=True)
-    order = sorted(modules, key=_depth) if storage.get("order") == "by-depth" else modules
-    return {name: _redo_axes(modules[name], storage) for name in order}
+    modules, architecture = dict(canonical), architecture_of(canonical)
+    for slot in _slots_of(architecture, modules):
+        is_repeated = slot.shared and storage.get("agnostic") == "repeated"
+        if is_repeated:
+            _permute_rows(
+                modules, slot.name, np.tile(np.arange(slot.per_row), architecture.classes or 1), False
+            )
+        place = _background_of(slot, storage)
+        if place and (is_repeated or slot.gives_deltas or not slot.shared):
+            zeros = (slot.per_row, 0) if place == "first" else (0, slot.per_row)
+            _change_rows(modules, slot.name, _zero_rows(zeros), _rows(modules, slot.name) + slot.per_row)
+        _reorder(modules, architecture, slot, storage, ratios, inverse=True)
+    order = _by_depth(architecture, modules) if storage.get("order") == "by-depth" else modules
+    return {
+        n: replace(modules[n], weight=redo_axes(modules[n].weight, modules[n].kind, storage)) for n in order
+    }
 
 
-def _depth(name: str) -> tuple[int, ...]:
+def _slots_of(architecture: Architecture, modules: Modules) -> list[Slot]:
+    """Those whose rows or columns a layout may store in another order."""
+    return [s for s in architecture.slots.values() if (s.rows or s.map_channels) and s.name in modules]
+
+
+def _background_of(slot: Slot, storage: Storage) -> str | None:
+    """Where the layout has rows for the background, and the canonical layer has none."""
+    return (
+        storage.get("background", {}).get(slot.name) if slot.rows == "class" and not slot.background else None
+    )
+
+
+def _by_depth(architecture: Architecture, modules: Modules) -> list[str]:
     """Keras lists layers by their distance from the output, so a shortcut comes with the last conv."""
-    layer = names.layer_of(name)
-    if not layer.endswith((".conv3", ".shortcut")):
-        return names.computing_order(name)
-    last = layer.rpartition(".")[0] + ".conv3"
-    return (*names.computing_order(last), names.is_norm(name), layer == last)
+    ranks = {name: rank for rank, name in enumerate(modules)}
+
+    def depth(name: str) -> tuple[int, bool, bool]:
+        layer = layer_of(name) if name.endswith(".norm") and layer_of(name) in ranks else name
+        partner = architecture.slots[layer].adds_to if layer in architecture.slots else ""
+        return ranks[partner or layer], name != layer, not partner
+
+    return sorted(modules, key=depth)
 
 
 def _transposed(tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -60,28 +90,24 @@ def _reshaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     )
 
 
-def _undo_axes(module: Module, storage: Storage) -> Module:
-    weight, order = module.weight, storage.get("linear", "OI")
-    if isinstance(module, Conv | Deconv) and storage.get("kernels") == "HWIO":
-        weight = _transposed(weight, (3, 2, 0, 1))
-    elif isinstance(module, Linear):
-        if "11" in order and len(weight.shape) == 4:
-            weight = _reshaped(weight, weight.shape[2:] if order == "11IO" else weight.shape[:2])
-        if "IO" in order:
-            weight = _transposed(weight, (1, 0))
-    return replace(module, weight=weight)
+def undo_axes(weight: Tensor, kind: str, storage: Storage) -> Tensor:
+    """`kind` is that of the weight's module."""
+    order = storage.get("linear", "OI") if kind == "linear" else ""
+    if kind in ("conv", "deconv") and storage.get("kernels") == "HWIO":
+        return _transposed(weight, (3, 2, 0, 1))
+    if "11" in order and len(weight.shape) == 4:
+        weight = _reshaped(weight, weight.shape[2:] if order == "11IO" else weight.shape[:2])
+    return _transposed(weight, (1, 0)) if "IO" in order else weight
 
 
-def _redo_axes(module: Module, storage: Storage) -> Module:
-    weight, order = module.weight, storage.get("linear", "OI")
-    if isinstance(module, Conv | Deconv) and storage.get("kernels") == "HWIO":
-        weight = _transposed(weight, (2, 3, 1, 0))
-    elif isinstance(module, Linear):
-        if "IO" in order:
-            weight = _transposed(weight, (1, 0))
-        if "11" in order:
-            weight = _reshaped(weight, (1, 1, *weight.shape) if order == "11IO" else (*weight.shape, 1, 1))
-    return replace(module, weight=weight)
+def redo_axes(weight: Tensor, kind: str, storage: Storage) -> Tensor:
+    order = storage.get("linear", "OI") if kind == "linear" else ""
+    if kind in ("conv", "deconv") and storage.get("kernels") == "HWIO":
+        return _transposed(weight, (2, 3, 1, 0))
+    weight = _transposed(weight, (1, 0)) if "IO" in order else weight
+    if "11" in order:
+        return _reshaped(weight, (1, 1, *weight.shape) if order == "11IO" else (*weight.shape, 1, 1))
+    return weight
 
 
 def _change_rows(modules: Modules, name: str, change: Callable[[np.ndarray], np.ndarray], rows: int) -> None:
@@ -101,34 +127,26 @@ def _rows(modules: Modules, name: str) -> int:
     return output_width(modules[name]) if name in modules and modules[name].weight.shape else 0
 
 
-def _reorder(modules: Modules, storage: Storage, ratios: int, *, inverse: bool) -> None:
+def _reorder(
+    modules: Modules, architecture: Architecture, slot: Slot, storage: Storage, ratios: int, *, inverse: bool
+) -> None:
     """Steps that only permute. They act on different axes or groups of rows, so they commute."""
-    anchors = _rows(modules, "rpn.deltas") // 4
-    if storage.get("anchors") == "ratio-major" and anchors > ratios and anchors % ratios == 0:
-        for name, per_anchor in (("rpn.objectness", 1), ("rpn.deltas", 4)):
-            if (rows := _rows(modules, name)) and rows % (anchors * per_anchor) == 0:
-                grid = np.arange(rows).reshape(-1, ratios, anchors // ratios, per_anchor)
-                _permute_rows(modules, name, grid.swapaxes(1, 2).ravel(), inverse)
-    if storage.get("deltas") == "yxhw":
-        for name in ("rpn.deltas", "box.deltas"):
-            if (rows := _rows(modules, name)) and rows % 4 == 0:
-                _permute_rows(modules, name, np.arange(rows) ^ 1, inverse)
-    if storage.get("background", {}).get("box.scores") == "first" and (rows := _rows(modules, "box.scores")):
-        _permute_rows(modules, "box.scores", np.roll(np.arange(rows), -1), inverse)
-    if storage.get("flatten") == "HWC":
-        _reflatten(modules, inverse)
-
-
-def _reflatten(modules: Modules, inverse: bool) -> None:
-    """Reorder the columns of each layer that reads a flattened feature map."""
-    feeders = {"top.fc1": ("vgg",), "box.fc1": ("fpn.output", "box.conv"), "depth.fc1": ("fpn.output",)}
-    for name, starts in feeders.items():
-        convs = [key for key, m in modules.items() if key.startswith(starts) and isinstance(m, Conv)]
-        channels = _rows(modules, max(convs, key=lambda key: (key.startswith("box"), key))) if convs else 0
-        shape = modules[name].weight.shape if name in modules else ()
-        if channels and len(shape) == 2 and shape[1] % channels == 0:
-            split = (channels, -1) if inverse else (-1, channels)
-            modules[name] = replace(modules[name], weight=_swap_column_axes(modules[name].weight, split))
+    name, rows, shape = slot.name, _rows(modules, slot.name), modules[slot.name].weight.shape
+    if slot.rows == "anchor" and storage.get("anchors") == "ratio-major":
+        # The deltas tell the count, as a layout may hold two whole sets of scores.
+        deltas = architecture.slot_with(rows="anchor", per_row=4)
+        anchors = _rows(modules, deltas.name) // 4 if deltas else 0
+        if anchors > ratios and anchors % ratios == 0 and rows % (anchors * slot.per_row) == 0:
+            grid = np.arange(rows).reshape(-1, ratios, anchors // ratios, slot.per_row)
+            _permute_rows(modules, name, grid.swapaxes(1, 2).ravel(), inverse)
+    if slot.gives_deltas and storage.get("deltas") == "yxhw" and rows and rows % 4 == 0:
+        _permute_rows(modules, name, np.arange(rows) ^ 1, inverse)
+    if slot.background and storage.get("background", {}).get(name) == "first" and rows:
+        _permute_rows(modules, name, np.roll(np.arange(rows), -1), inverse)
+    channels = slot.map_channels
+    if channels and storage.get("flatten") == "HWC" and len(shape) == 2 and shape[1] % channels == 0:
+        split = (channels, -1) if inverse else (-1, channels)
+        modules[name] = replace(modules[name], weight=_swap_column_axes(modules[name].weight, split))
 
 
 def _swap_column_axes(weight: Tensor, split: tuple[int, int]) -> Tensor:
@@ -137,30 +155,5 @@ def _swap_column_axes(weight: Tensor, split: tuple[int, int]) -> Tensor:
     )
 
 
-def _drop_background(modules: Modules, storage: Storage) -> None:
-    for name, count in _BACKGROUND_ROWS.items():
-        place, rows = storage.get("background", {}).get(name), _rows(modules, name)
-        if place and rows > count:  # a class-agnostic mask has no background row
-            kept = np.arange(count, rows) if place == "first" else np.arange(rows - count)
-            _permute_rows(modules, name, kept, inverse=False)
-
-
-def _add_background(modules: Modules, storage: Storage) -> None:
-    classes = _rows(modules, "box.scores") - 1
-    for name, count in _BACKGROUND_ROWS.items():
-        place, rows = storage.get("background", {}).get(name), _rows(modules, name)
-        if place and rows and not (name == "mask.logits" and rows < classes):
-            _change_rows(
-                modules, name, _zero_rows((count, 0) if place == "first" else (0, count)), rows + count
-            )
-
-
 def _zero_rows(counts: tuple[int, int]) -> Callable[[np.ndarray], np.ndarray]:
     return lambda values: np.pad(values, [counts] + [(0, 0)] * (values.ndim - 1))
-
-
-def _repeat_for_each_class(modules: Modules) -> None:
-    classes = _rows(modules, "box.scores") - 1
-    for name, count in _BACKGROUND_ROWS.items():
-        if _rows(modules, name) == count:
-            _change_rows(modules, name, lambda values: np.concatenate([values] * classes), count * classes)

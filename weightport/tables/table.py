@@ -1,70 +1,65 @@
 """A mapping table, loaded: the facts about one layout."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from weightport.model import names
+from weightport.model.architecture import FAMILIES, Traits
 from weightport.model.conventions import Conventions
+from weightport.model.modules import BY_KIND
 from weightport.model.settings import Setting
+from weightport.named_tensors.forms import PLAIN, Form
 from weightport.named_tensors.patterns import Pattern
 
+CANONICAL = "canonical"  # the name of weightport's own layout
 # What a `when:` block may ask for. "group" holds per layer: its own norm is a GroupNorm.
 TRAITS = (
-    "resnet",
-    "preact",
-    "vgg",
-    "basic",
-    "bottleneck",
-    "classifier",
-    "backbone",
-    "detector",
-    "fpn",
-    "c4",
-    "conv-head",
-    "deep-rpn",
-    "group",
+    *dict.fromkeys(trait for family in FAMILIES for trait in (family.NAME, *family.TRAITS)),
+    *("classifier", "backbone", "detector", "group"),
 )
-Traits = frozenset[str]
-# Modules that are not canonical, which one of the table's passes takes in on reading and makes on writing.
-EXTRA = "extra."
-
-
-def traits_of(module_names: Collection[str]) -> Traits:
-    components = {names.component_of(name) for name in module_names}
-    found = {"classifier"} & components
-    if any(name.startswith("vgg") for name in module_names):
-        found.add("vgg")
-    else:
-        found.add("preact" if any(name.endswith(".prenorm") for name in module_names) else "resnet")
-        has_three = any(name.startswith("res") and name.endswith(".conv3") for name in module_names)
-        found.add("bottleneck" if has_three else "basic")
-    if components & {"fpn", "rpn", "box"}:
-        found |= {"detector", "fpn" if "fpn" in components else "c4"}
-    else:
-        found.add("backbone")
-    found |= {
-        trait
-        for trait, name in (("conv-head", "box.conv1"), ("deep-rpn", "rpn.conv2"))
-        if name in module_names
-    }
-    return frozenset(found)
 
 
 @dataclass(frozen=True)
 class Row:
-    """`theirs` are all read, and the first is written. A table's own rows outrank those that it includes."""
+    """A table's own rows outrank those that it includes.
+
+    Attributes:
+        theirs: for each of their modules (several in a join), its spellings. The first is written.
+    """
 
     ours: Pattern
-    theirs: tuple[Pattern, ...]
+    theirs: tuple[tuple[Pattern, ...], ...]
     when: Traits
     where: str
+    form: Form = PLAIN
     included: bool = False
 
     @property
     def rank(self) -> tuple[bool, int, int]:
         return not self.included, len(self.when), -len(self.ours.variables)
+
+    def form_of(self, kind: str, field_name: str) -> Form:
+        """For one tensor of a module. The row's own form is that of a layer's weight."""
+        if self.form == PLAIN or field_name == "counter":
+            return PLAIN
+        return self.form if field_name == "weight" and kind in BY_KIND else self.form.of_vector()
+
+
+class BuildKey(NamedTuple):
+    """A key of a config that says which body to build.
+
+    Attributes:
+        text: its value, in which `$body.depth` stands for that attribute. None leaves the key out.
+        values: the config's spelling of each value.
+        default: the framework's own. A user's config is checked on the keys that have one.
+        omit: a value that need not be written.
+    """
+
+    text: Any
+    values: Mapping[str, Any]
+    default: Any
+    omit: Any
 
 
 class Leaf(NamedTuple):
@@ -86,6 +81,8 @@ class Facts:
     settings: Mapping[str, Setting] = field(default_factory=dict)
     accepts: Mapping[str, list[Any]] = field(default_factory=dict)
     cautions: Mapping[str, str] = field(default_factory=dict)
+    build: Mapping[str, BuildKey] = field(default_factory=dict)
+    builds_only: Mapping[str, list[Any]] = field(default_factory=dict)
 
     def overlaid(self, other: "Facts") -> "Facts":
         return Facts(**{name: {**value, **getattr(other, name)} for name, value in vars(self).items()})

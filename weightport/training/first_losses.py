@@ -1,12 +1,9 @@
 """The losses of a checkpoint on a dataset before any training, for `verify --data`."""
 
-import math
-
 import torch
 
 from weightport.batches.examples import load_example, order_of
 from weightport.datasets.dataset import Dataset
-from weightport.detector.training import HEATMAP_SIDE
 from weightport.model.checkpoint import Checkpoint
 from weightport.training.learner import Learner
 from weightport.training.planning import plan
@@ -33,11 +30,9 @@ def first_losses(
     start = starting_weights(checkpoint, dataset, settings, device).checkpoint
     picks = order_of(dataset, start.conventions, settings.batch_size).picks(0)
     examples = [load_example(dataset, pick, task, start.conventions) for pick in picks]
-    losses = Learner(start, settings, Ranks(device)).losses(examples)
-    by_chance = {
-        "rpn_score": math.log(2),
-        "class": math.log(len(dataset.classes) + 1),
-        "mask": math.log(2),
-        "keypoint": math.log(HEATMAP_SIDE**2),
-    }
+    learner = Learner(start, settings, Ranks(device))
+    losses, by_chance = (
+        learner.losses(examples),
+        learner.detector.head_part.chance_losses(len(dataset.classes)),
+    )
     return {name: (value, by_chance.get(name)) for name, value in losses.items()}

@@ -13,8 +13,8 @@ from weightport.batches.examples import Example
 from weightport.batches.order import canvas_of
 from weightport.detector.freezing import freeze
 from weightport.detector.network import Detector
-from weightport.detector.structures import LossTerm, sent
-from weightport.detector.training import LossOptions, Trainable
+from weightport.detector.structures import LossOptions, LossTerm, sent
+from weightport.detector.training import Trainable
 from weightport.model.checkpoint import Checkpoint
 from weightport.training.optimizer import Optimizer
 from weightport.training.precision import LossScale, autocast

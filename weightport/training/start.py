@@ -35,7 +35,7 @@ def starting_weights(source: Checkpoint, train: Dataset, settings: Settings, dev
         seed=settings.seed,
     )
     checkpoint, recipe = heads.checkpoint, settings.method
-    if recipe.feature_rms and "fpn.lateral2" in heads.new:
+    if recipe.feature_rms and source.architecture.neck is None and checkpoint.architecture.has_pyramid:
         checkpoint = _with_scaled_laterals(checkpoint, train, recipe.feature_rms, device)
     return Start(
         checkpoint, tuple(new_layers(source, checkpoint, heads.new, heads.carried_classes, heads.dropped))
@@ -83,16 +83,15 @@ def _with_scaled_laterals(
     checkpoint: Checkpoint, train: Dataset, rms: float, device: torch.device
 ) -> Checkpoint:
     """The usual initial weights assume features of size 1, and a body may be ten times off that."""
-    detector = Detector(checkpoint, fast=True).to(device)
+    detector, slots = Detector(checkpoint, fast=True).to(device), checkpoint.architecture.slots
     squares: dict[str, list[float]] = {}
     for pick in order_of(train, checkpoint.conventions, IMAGES_FOR_SCALING).picks(0):
         image = load_example(train, pick, "box", checkpoint.conventions).image.to(device)
-        for stage, features in detector.stages(detector.prepare([image], "native").pixels).items():
-            name = f"fpn.lateral{stage[-1]}"
-            if name in checkpoint.modules:
-                squares.setdefault(name, []).append(
-                    float(detector.get_submodule(name)(features).square().mean())
-                )
+        features = detector.body_part.features(detector.stages(detector.prepare([image], "native").pixels))
+        for name, slot in slots.items():
+            if slot.reads:
+                output = detector.get_submodule(name)(features[slot.reads])
+                squares.setdefault(name, []).append(float(output.square().mean()))
     scaled = {}
     for name, values in squares.items():
         measured = np.sqrt(np.mean(values))

@@ -1,5 +1,7 @@
 """From a canonical checkpoint to a layout's named tensors."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from weightport.model import names
@@ -7,63 +9,50 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import Unrepresentable
 from weightport.model.modules import BatchNorm, GroupNorm, tensors_of
 from weightport.model.tensors import Tensor
-from weightport.tables.spelling import KINDS, Speller
-from weightport.tables.storage import to_stored
-from weightport.tables.table import Table, traits_of
-
-_PLAIN_WORDS = {
-    "basic": "basic blocks (ResNet-18 and 34)",
-    "bottleneck": "bottleneck blocks",
-    "plain": "VGG",
-    "resnet": "ResNet",
-    "preact": "pre-activation ResNet",
-    "vgg": "VGG",
-    "none": "a bare backbone",
-    "fpn": "an FPN detector",
-    "c4": "a single-level (C4) detector",
-}
-
-
-def check_accepted(checkpoint: Checkpoint, table: Table) -> None:
-    architecture = checkpoint.architecture
-    for aspect, allowed in table.facts(traits_of(checkpoint.modules)).accepts.items():
-        value = getattr(architecture, aspect)
-        if aspect == "heads":
-            for head in set(value) - set(allowed):
-                raise Unrepresentable(f"it has no {head} head")
-        elif (list(value) if aspect == "blocks" else value or "none") not in allowed:
-            choices = " or ".join(_in_words(aspect, choice) for choice in allowed)
-            raise Unrepresentable(
-                f"it builds only {choices}, and this has {_in_words(aspect, value or 'none')}"
-            )
-
-
-def _in_words(aspect: str, value: object) -> str:
-    if isinstance(value, tuple | list):
-        return f"{'-'.join(map(str, value))} blocks"
-    return _PLAIN_WORDS.get(str(value), f"{aspect.replace('_', ' ')} {value}")
+from weightport.named_tensors.forms import PLAIN, Form, Misfit, written
+from weightport.tables.spelling import Speller
+from weightport.tables.storage import redo_axes, to_stored, undo_axes
+from weightport.tables.table import Table
 
 
 def to_tensors(checkpoint: Checkpoint, table: Table) -> dict[str, Tensor]:
-    traits = traits_of(checkpoint.modules)
-    facts = table.facts(traits)
-    speller = Speller(table, traits, checkpoint.architecture.blocks)
+    architecture = checkpoint.architecture
+    facts, speller = table.facts(architecture.traits), Speller(table, architecture.traits, architecture.body)
     modules = to_stored(checkpoint.modules, facts.storage, len(checkpoint.conventions.anchor_ratios))
-    tensors: dict[str, Tensor] = {}
+    sources: dict[tuple[str, ...], list[tuple[Form, Tensor]]] = defaultdict(list)  # several, for a split
+    weight_kinds = {}
     for name, module in modules.items():
-        kind = KINDS[type(module)]
         grouped = isinstance(module if names.is_norm(name) else modules.get(f"{name}.norm"), GroupNorm)
         fields = {
             field: tensor.astype(facts.container.get("dtype", tensor.dtype))
             for field, tensor in tensors_of(module).items()
         }
-        if isinstance(module, BatchNorm) and table.leaf(kind, "counter"):
+        if isinstance(module, BatchNorm) and table.leaf(module.kind, "counter"):
             fields["counter"] = Tensor.of(np.zeros((), np.int64))
         for field, tensor in fields.items():
-            key = speller.key(name, kind, field, grouped=grouped)
-            if key is None:
-                raise Unrepresentable(f"it has no {kind} at {name} ({checkpoint.key_of(name)})")
-            if key in tensors:
-                raise Unrepresentable(f"its table gives the name {key} to two tensors")
-            tensors[key] = tensor
+            keys, form = speller.keys(name, module.kind, field, grouped=grouped)
+            if not keys:
+                part = (parsed := names.parse(name)) and parsed[0].part
+                raise Unrepresentable(
+                    f"it has no {part or f'{module.kind} at {name}'} ({checkpoint.key_of(name)})"
+                )
+            if field != "counter" or tuple(keys) not in sources:
+                sources[tuple(keys)].append((form, tensor))
+                weight_kinds[tuple(keys)] = module.kind if field == "weight" else ""
+
+    tensors: dict[str, Tensor] = {}
+    for spelt, rows in sources.items():
+        if (rows[1:] and rows[0][0].part is None) or any(key in tensors for key in spelt):
+            raise Unrepresentable(f"its table gives the name {spelt[0]} to two tensors")
+        if rows[0][0] == PLAIN:
+            tensors |= dict.fromkeys(spelt, rows[0][1])
+            continue
+        kind = weight_kinds[spelt]
+        try:
+            pieces = written([(form, undo_axes(tensor, kind, facts.storage)) for form, tensor in rows])
+        except Misfit as misfit:
+            raise Unrepresentable(f"its table does not fit: {misfit}") from None
+        tensors |= {
+            key: redo_axes(piece, kind, facts.storage) for key, piece in zip(spelt, pieces, strict=True)
+        }
     return tensors

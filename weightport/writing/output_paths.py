@@ -13,7 +13,7 @@ from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.options import PathArgument
 from weightport.tables.layouts import OutputFormat
-from weightport.writing.planning import CANONICAL
+from weightport.tables.table import CANONICAL
 
 # Endings by which loaders choose a reader.
 _ENDINGS = {

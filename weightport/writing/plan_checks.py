@@ -1,4 +1,4 @@
-"""Where the result of a plan will not compute what its source did."""
+"""Findings on a planned conversion whose result will not compute what its source did."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from weightport.writing.planning import Plan
 _SLIGHT = ("resize", "size_rounding", "delta_cap", "proposal_min_size", "max_size", "keypoint_upsampling")
 
 
-def shortfalls(plan: Plan, source: str, output: str, flags: Sequence[str] = ()) -> list[Finding]:
+def plan_findings(plan: Plan, source: str, output: str, flags: Sequence[str] = ()) -> list[Finding]:
     """`source` and `output` are quoted for a shell. With `flags`, `verify` reads both as they were meant."""
     return [*_spoilt(plan), *_other_stride(plan, output), *_not_expressible(plan, source, output, flags)]
 

@@ -18,12 +18,12 @@ from weightport.passes import norms
 from weightport.passes.boxes import change_box_weights
 from weightport.passes.inputs import fold_input
 from weightport.passes.named import named_pass
+from weightport.tables.build import check_accepted, written_values
 from weightport.tables.layouts import OutputFormat
-from weightport.tables.table import traits_of
-from weightport.writing.layout_tensors import check_accepted, to_tensors
+from weightport.tables.table import CANONICAL
+from weightport.writing.layout_tensors import to_tensors
 
 Treatment = Literal["converted", "configured", "not expressible"]
-CANONICAL = "canonical"
 # Without these the target computes another network, not a slightly different result.
 _ESSENTIAL = ("head_order", "norm_groups")
 
@@ -84,15 +84,16 @@ class _Planner:
         useless = {*self.table.drops, *(["classifier"] if checkpoint.architecture.neck else [])}
         self.dropped = () if self.table.name == CANONICAL else tuple(sorted(present & useless))
         self.checkpoint = checkpoint.only(*(present - set(self.dropped)))
-        self.facts = self.table.facts(traits_of(self.checkpoint.modules))
+        self.facts = self.table.facts(self.checkpoint.architecture.traits)
         self.defaults = self.facts.defaults
-        self.pyramid = checkpoint.architecture.neck != "c4"
+        self.pyramid = checkpoint.architecture.has_pyramid or not checkpoint.architecture.neck
         self.differences: list[Difference] = []
 
     def plan(self, fold_all_input: bool) -> Plan:
-        check_accepted(self.checkpoint, self.table)
+        check_accepted(self.checkpoint.architecture, self.facts.accepts)
         given = {tensor for _, tensor in self.checkpoint.tensors()}
-        structure = framework_named(self.table.config).structure(self.checkpoint)
+        structure = written_values(self.table.config, self.checkpoint)
+        structure |= framework_named(self.table.config).structure(self.checkpoint)
         if self.table.name == CANONICAL:
             if fold_all_input:
                 self._input(fold_all_input)

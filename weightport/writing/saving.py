@@ -18,9 +18,8 @@ from weightport.model.findings import Finding
 from weightport.model.options import PathArgument
 from weightport.model.stamps import Stamp, fingerprint
 from weightport.tables.layouts import available_layouts, find_target
-from weightport.tables.table import traits_of
 from weightport.writing.output_paths import check_outputs, output_paths
-from weightport.writing.plan_checks import shortfalls
+from weightport.writing.plan_checks import plan_findings
 from weightport.writing.planning import Plan, plan_conversion
 
 _NESTING_CONTAINERS = ("torch", "torch-legacy", "pickle", "pickle-py3")
@@ -46,7 +45,7 @@ def save_checkpoint(
     outputs = output_paths(plan.target, path)
     check_outputs(outputs, force=force, inputs=inputs)
     with writing(plan, outputs, metadata or {}):
-        findings = shortfalls(plan, "the source", quote(str(outputs[0])))
+        findings = plan_findings(plan, "the source", quote(str(outputs[0])))
         stop_on_errors(findings)
     return Saved(outputs, tuple(findings))
 
@@ -59,7 +58,7 @@ def writing(plan: Plan, outputs: tuple[Path, ...], metadata: Mapping[str, str]) 
     """
     table, (weights, *configs) = plan.target.table, outputs
     stamp = Stamp.of(plan.checkpoint, table.name)
-    container = table.facts(traits_of(plan.checkpoint.modules)).container
+    container = table.facts(plan.checkpoint.architecture.traits).container
     nests = plan.target.container in _NESTING_CONTAINERS
     stored: dict[str, Any] = {**container.get("metadata", {}), **metadata, STAMP_KEY: stamp.to_text()}
     if nests and (places := table.embedded.get("classes")):

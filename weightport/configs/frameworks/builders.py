@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from weightport.configs.framework import Delivery, Framework
 from weightport.configs.python_text import assignments
-from weightport.model.checkpoint import Checkpoint
 
 _ADVICE = "build_model() returns it, for RGB images from 0 to 255 that went through preprocess()."
 
@@ -29,7 +27,6 @@ def render_builder(template: str, delivery: Delivery, advice: str = _ADVICE) -> 
 def builder_framework(
     title: str,
     render: Callable[[Delivery], list[str]],
-    structure: Callable[[Checkpoint], dict[str, Any]],
     *,
     stock_model: str = "",
 ) -> Framework:
@@ -37,9 +34,7 @@ def builder_framework(
         title,
         ".py",
         render,
-        structure,
         recognises=lambda config: config.stamp is not None and "WEIGHTS" in config.lines,
-        blocks=lambda config: config.get("BLOCKS"),
         line=lambda key, value: f"{key} = {value!r}",
         is_ours_only=True,
         stock_model=stock_model,

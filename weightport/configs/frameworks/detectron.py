@@ -1,13 +1,16 @@
 """Detectron's YAML configs."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import Delivery, Framework, Obstacle
-from weightport.configs.frameworks import anatomy
+from weightport.configs.frameworks.limits import one_width, rcnn_of, require
 from weightport.configs.yaml_text import dump_yaml
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.families.rcnn import Rcnn
+from weightport.model.families.rcnn_branches import POOLED_SIDE, Keypoint, Mask
 
 _DETECTOR = {"MODEL.TYPE": "generalized_rcnn", "MODEL.FASTER_RCNN": True}
 _PYRAMID = {
@@ -39,13 +42,9 @@ _SOLVER = {
     "TRAIN.MAX_SIZE": 1333,
     "TRAIN.BATCH_SIZE_PER_IM": 512,
 }
+_USUAL_BOX_HEAD = "fast_rcnn_heads.add_roi_2mlp_head"
+_SINGLE_LEVEL_HEADS = {"resnet": "ResNet.add_ResNet_roi_conv5_head", "vgg": "VGG16.add_VGG16_roi_fc_head"}
 _CHECKED = {
-    "MODEL.CONV_BODY": "",
-    "RESNETS.NUM_GROUPS": 1,
-    "RESNETS.WIDTH_PER_GROUP": 64,
-    "RESNETS.TRANS_FUNC": "bottleneck_transformation",
-    "RESNETS.STEM_FUNC": "basic_bn_stem",
-    "RESNETS.SHORTCUT_FUNC": "basic_bn_shortcut",
     "MODEL.NUM_CLASSES": -1,
     "MODEL.CLS_AGNOSTIC_BBOX_REG": False,
     "MODEL.MASK_ON": False,
@@ -65,122 +64,94 @@ _POOLERS = {
 
 
 def structure(checkpoint: Checkpoint) -> dict[str, Any]:
-    values = _vgg(checkpoint) if checkpoint.architecture.body == "vgg" else _resnet(checkpoint)
-    return values | _heads(checkpoint) if checkpoint.architecture.neck else values
-
-
-def _vgg(checkpoint: Checkpoint) -> dict[str, Any]:
-    anatomy.require(checkpoint.architecture.depth == 16, "its only VGG is VGG16")
-    return {"MODEL.CONV_BODY": "VGG16.add_VGG16_conv5_body"}
-
-
-def _resnet(checkpoint: Checkpoint) -> dict[str, Any]:
-    architecture, depth = checkpoint.architecture, anatomy.named_depth(checkpoint)
-    anatomy.require_regular_body(checkpoint, stock_widths=True)
-    anatomy.require(architecture.neck != "c4" or depth < 152, "its C4 models stop at depth 101")
-    is_grouped = anatomy.norm_of(checkpoint, "backbone") == "group"
-    body = (
-        "ResNet.add_ResNet{}_conv4_body" if architecture.neck == "c4" else "FPN.add_fpn_ResNet{}_conv5_body"
-    )
-    return {
-        "MODEL.CONV_BODY": body.format(depth),
-        "RESNETS.NUM_GROUPS": architecture.groups,
-        "RESNETS.WIDTH_PER_GROUP": architecture.width_per_group,
-        "RESNETS.TRANS_FUNC": "bottleneck_gn_transformation" if is_grouped else "bottleneck_transformation",
-        "RESNETS.STEM_FUNC": "basic_gn_stem" if is_grouped else "basic_bn_stem",
-        "RESNETS.SHORTCUT_FUNC": "basic_gn_shortcut" if is_grouped else "basic_bn_shortcut",
-    }
-
-
-def _heads(checkpoint: Checkpoint) -> dict[str, Any]:
-    architecture = checkpoint.architecture
-    for component in ("fpn", "box", "mask"):
-        anatomy.require(
-            anatomy.norm_of(checkpoint, component) != "batch", "its FPN and heads have no batch norms"
-        )
-    hidden, inputs = anatomy.widths(checkpoint, "rpn.conv"), checkpoint.modules["rpn.conv1"].weight.shape[1]
-    anatomy.require(hidden == [inputs], "its RPN has one convolution, as wide as its input")
+    if (head := rcnn_of(checkpoint)) is None:
+        return {}
+    norms = {component: checkpoint.norm_of(component) for component in ("fpn", "box", "mask")}
+    require("batch" not in norms.values(), "its FPN and heads have no batch norms")
+    require(head.rpn_convs == (head.neck.width,), "its RPN has one convolution, as wide as its input")
     values: dict[str, Any] = {
-        "MODEL.NUM_CLASSES": (architecture.classes or 0) + 1,
-        "MODEL.CLS_AGNOSTIC_BBOX_REG": anatomy.has_agnostic_boxes(checkpoint),
-        "MODEL.MASK_ON": "mask" in architecture.heads,
-        "MODEL.KEYPOINTS_ON": "keypoint" in architecture.heads,
-        "FAST_RCNN.ROI_BOX_HEAD": _box_head(checkpoint),
-        "FAST_RCNN.ROI_XFORM_RESOLUTION": anatomy.box_resolution(checkpoint),
+        "MODEL.NUM_CLASSES": head.classes + 1,
+        "MODEL.CLS_AGNOSTIC_BBOX_REG": head.shared_deltas,
+        "MODEL.MASK_ON": "mask" in head.outputs,
+        "MODEL.KEYPOINTS_ON": "keypoint" in head.outputs,
+        "FAST_RCNN.ROI_BOX_HEAD": _box_head(checkpoint, head),
+        "FAST_RCNN.ROI_XFORM_RESOLUTION": head.pooled_side,
     }
-    if architecture.neck == "fpn":
+    has_pyramid = checkpoint.architecture.has_pyramid
+    if has_pyramid:
         values |= {
-            "FPN.DIM": anatomy.width(checkpoint, "fpn.output2"),
-            "FPN.USE_GN": anatomy.norm_of(checkpoint, "fpn") == "group",
-            "FAST_RCNN.MLP_HEAD_DIM": anatomy.one_width(checkpoint, "box.fc", default=1024),
+            "FPN.DIM": head.neck.width,
+            "FPN.USE_GN": norms["fpn"] == "group",
+            "FAST_RCNN.MLP_HEAD_DIM": one_width("box.fc", *head.box_fcs),
         }
-    if convs := anatomy.widths(checkpoint, "box.conv"):
-        values["FAST_RCNN.NUM_STACKED_CONVS"] = len(convs)
-        values["FAST_RCNN.CONV_HEAD_DIM"] = anatomy.one_width(checkpoint, "box.conv", default=256)
-    if "mask" in architecture.heads:
-        values |= _mask_head(checkpoint)
-    if "keypoint" in architecture.heads:
-        anatomy.require(architecture.neck == "fpn", "its keypoint head needs an FPN")
+    if head.box_convs:
+        values["FAST_RCNN.NUM_STACKED_CONVS"] = len(head.box_convs)
+        values["FAST_RCNN.CONV_HEAD_DIM"] = one_width("box.conv", *head.box_convs)
+    if mask := head.branch(Mask):
+        values |= _mask_head(mask, has_pyramid, norms["mask"])
+    if keypoint := head.branch(Keypoint):
+        require(has_pyramid, "its keypoint head needs an FPN")
         values |= {
             "KRCNN.ROI_KEYPOINTS_HEAD": "keypoint_rcnn_heads.add_roi_pose_head_v1convX",
-            "KRCNN.NUM_STACKED_CONVS": len(anatomy.widths(checkpoint, "keypoint.conv")),
-            "KRCNN.CONV_HEAD_DIM": anatomy.one_width(checkpoint, "keypoint.conv", default=512),
-            "KRCNN.NUM_KEYPOINTS": architecture.keypoints,
+            "KRCNN.NUM_STACKED_CONVS": len(keypoint.convs),
+            "KRCNN.CONV_HEAD_DIM": one_width("keypoint.conv", *keypoint.convs),
+            "KRCNN.NUM_KEYPOINTS": keypoint.keypoints,
             "KRCNN.USE_DECONV_OUTPUT": True,
             "KRCNN.CONV_INIT": "MSRAFill",
             "KRCNN.UP_SCALE": 2,
-            "KRCNN.HEATMAP_SIZE": 56,
-            "KRCNN.ROI_XFORM_RESOLUTION": 14,
+            "KRCNN.HEATMAP_SIZE": 4 * POOLED_SIDE,
+            "KRCNN.ROI_XFORM_RESOLUTION": POOLED_SIDE,
         }
     return values
 
 
-def _box_head(checkpoint: Checkpoint) -> str:
-    if checkpoint.architecture.neck == "c4":
-        is_vgg = checkpoint.architecture.body == "vgg"
-        return "VGG16.add_VGG16_roi_fc_head" if is_vgg else "ResNet.add_ResNet_roi_conv5_head"
-    convs, linears = (len(anatomy.widths(checkpoint, run)) for run in ("box.conv", "box.fc"))
-    anatomy.require(
-        linears == (1 if convs else 2), "its box head has two linear layers, or convolutions and one"
-    )
-    if not convs:
-        return "fast_rcnn_heads.add_roi_2mlp_head"
-    return f"fast_rcnn_heads.add_roi_Xconv1fc{'_gn' if anatomy.norm_of(checkpoint, 'box') else ''}_head"
+def _box_head(checkpoint: Checkpoint, head: Rcnn) -> str:
+    layers = bool(head.box_convs), len(head.box_fcs)
+    if not checkpoint.architecture.has_pyramid:
+        require(layers == (False, 0), "its box head on a single level is the body's end")
+        return _SINGLE_LEVEL_HEADS[checkpoint.architecture.body.NAME]
+    require(layers in ((False, 2), (True, 1)), "its box head has two linear layers, or convolutions and one")
+    if not head.box_convs:
+        return _USUAL_BOX_HEAD
+    return f"fast_rcnn_heads.add_roi_Xconv1fc{'_gn' * head.box_normed}_head"
 
 
-def _mask_head(checkpoint: Checkpoint) -> dict[str, Any]:
-    neck, convs = str(checkpoint.architecture.neck), len(anatomy.widths(checkpoint, "mask.conv"))
+def _mask_head(mask: Mask, has_pyramid: bool, norm: str) -> dict[str, Any]:
     heads = {
-        ("c4", 0, ""): "v0upshare",
-        ("fpn", 2, ""): "v1up",
-        ("fpn", 4, ""): "v1up4convs",
-        ("fpn", 4, "group"): "v1up4convs_gn",
+        (False, 0, ""): "v0upshare",
+        (True, 2, ""): "v1up",
+        (True, 4, ""): "v1up4convs",
+        (True, 4, "group"): "v1up4convs_gn",
     }
-    head = heads.get((neck, convs, anatomy.norm_of(checkpoint, "mask")))
-    anatomy.require(head is not None, f"it has no mask head with {convs} such convolutions")
+    head = heads.get((has_pyramid, len(mask.convs), norm))
+    require(head is not None, f"it has no mask head with {len(mask.convs)} such convolutions")
     return {
         "MRCNN.ROI_MASK_HEAD": f"mask_rcnn_heads.mask_rcnn_fcn_head_{head}",
-        "MRCNN.RESOLUTION": 14 if neck == "c4" else 28,
-        "MRCNN.ROI_XFORM_RESOLUTION": 14,
-        "MRCNN.DIM_REDUCED": anatomy.one_width(checkpoint, "mask.conv", "mask.deconv", default=256),
-        "MRCNN.CLS_SPECIFIC_MASK": not anatomy.has_agnostic_masks(checkpoint),
+        "MRCNN.RESOLUTION": 28 if has_pyramid else 14,
+        "MRCNN.ROI_XFORM_RESOLUTION": POOLED_SIDE,
+        "MRCNN.DIM_REDUCED": one_width("mask", *mask.convs, mask.upsampled),
+        "MRCNN.CLS_SPECIFIC_MASK": not mask.shared,
         "MRCNN.DILATION": 1,
         "MRCNN.CONV_INIT": "MSRAFill",
     }
 
 
+def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
+    """A bare backbone fits a C4 model as well as an FPN."""
+    if checkpoint.architecture.neck or "conv4_body" not in str(config.get("MODEL.CONV_BODY")):
+        return needed
+    single_level = needed["MODEL.CONV_BODY"].replace("FPN.add_fpn_", "ResNet.add_")
+    return needed | {"MODEL.CONV_BODY": re.sub(r"(ResNet\d+)_conv5", r"\1_conv4", single_level)}
+
+
 def _render(delivery: Delivery) -> list[str]:
     architecture, weights = delivery.checkpoint.architecture, str(delivery.weights.absolute())
     values: dict[str, Any] = dict(_DETECTOR)
-    if architecture.neck != "c4" and architecture.body != "vgg":
+    if architecture.has_pyramid:
         values |= _PYRAMID
     advice = ["To train, add TRAIN.DATASETS, and scale SOLVER with NUM_GPUS."]
     if architecture.neck is None:
-        head = (
-            "VGG16.add_VGG16_roi_fc_head"
-            if architecture.body == "vgg"
-            else "fast_rcnn_heads.add_roi_2mlp_head"
-        )
+        head = _USUAL_BOX_HEAD if architecture.has_pyramid else _SINGLE_LEVEL_HEADS[architecture.body.NAME]
         values |= {**_NEW_HEADS, "FAST_RCNN.ROI_BOX_HEAD": head}
         advice.insert(
             0, "It builds a Faster R-CNN on this backbone. MODEL.NUM_CLASSES counts the background."
@@ -212,4 +183,5 @@ FRAMEWORK = Framework(
     checked=_CHECKED,
     poolers=_POOLERS,
     obstacles=_obstacles,
+    restate=_restate,
 )

@@ -5,9 +5,10 @@ from typing import Any
 
 from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import Delivery, Framework, Obstacle
-from weightport.configs.frameworks import anatomy
+from weightport.configs.frameworks.limits import one_width, rcnn_of, require
 from weightport.configs.yaml_text import dump_yaml
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.families.rcnn_branches import POOLED_SIDE, Keypoint, Mask
 
 NORMS = {"": "", "batch": "FrozenBN", "group": "GN"}
 _STAGES = ["res2", "res3", "res4", "res5"]
@@ -35,12 +36,6 @@ _SOLVER = {
     "SOLVER.MAX_ITER": 90000,
 }
 CHECKED = {
-    "MODEL.RESNETS.DEPTH": 50,
-    "MODEL.RESNETS.NUM_GROUPS": 1,
-    "MODEL.RESNETS.WIDTH_PER_GROUP": 64,
-    "MODEL.RESNETS.STEM_OUT_CHANNELS": 64,
-    "MODEL.RESNETS.RES2_OUT_CHANNELS": 256,
-    "MODEL.RESNETS.NORM": "FrozenBN",
     "MODEL.BACKBONE.NAME": "build_resnet_backbone",
     "MODEL.FPN.OUT_CHANNELS": 256,
     "MODEL.FPN.NORM": "",
@@ -70,72 +65,54 @@ _POOLERS = {
 
 
 def structure(checkpoint: Checkpoint) -> dict[str, Any]:
-    architecture = checkpoint.architecture
-    anatomy.require_regular_body(checkpoint, stock_widths=architecture.block == "basic")
+    if (head := rcnn_of(checkpoint)) is None:
+        return {}
     values: dict[str, Any] = {
-        "MODEL.RESNETS.DEPTH": anatomy.named_depth(checkpoint),
-        "MODEL.RESNETS.NUM_GROUPS": architecture.groups,
-        "MODEL.RESNETS.WIDTH_PER_GROUP": architecture.width_per_group,
-        "MODEL.RESNETS.STEM_OUT_CHANNELS": anatomy.width(checkpoint, "stem"),
-        "MODEL.RESNETS.RES2_OUT_CHANNELS": anatomy.stage_widths(checkpoint)[0],
-        "MODEL.RESNETS.NORM": NORMS[anatomy.norm_of(checkpoint, "backbone")],
+        "MODEL.ROI_HEADS.NUM_CLASSES": head.classes,
+        "MODEL.RPN.CONV_DIMS": list(head.rpn_convs),
+        "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": head.pooled_side,
+        "MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG": head.shared_deltas,
+        "MODEL.MASK_ON": "mask" in head.outputs,
+        "MODEL.KEYPOINT_ON": "keypoint" in head.outputs,
     }
-    return values | _heads(checkpoint) if architecture.neck else values
-
-
-def _heads(checkpoint: Checkpoint) -> dict[str, Any]:
-    architecture = checkpoint.architecture
-    values: dict[str, Any] = {
-        "MODEL.ROI_HEADS.NUM_CLASSES": architecture.classes,
-        "MODEL.RPN.CONV_DIMS": anatomy.widths(checkpoint, "rpn.conv"),
-        "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": anatomy.box_resolution(checkpoint),
-        "MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG": anatomy.has_agnostic_boxes(checkpoint),
-        "MODEL.MASK_ON": "mask" in architecture.heads,
-        "MODEL.KEYPOINT_ON": "keypoint" in architecture.heads,
-    }
-    if architecture.neck == "c4":
-        anatomy.require(
-            architecture.block == "bottleneck", "its C4 head is built from bottleneck blocks only"
-        )
-        anatomy.require("keypoint" not in architecture.heads, "its C4 model has no keypoint head")
-        values |= {"MODEL.BACKBONE.NAME": "build_resnet_backbone", "MODEL.ROI_HEADS.NAME": "Res5ROIHeads"}
-    else:
+    if checkpoint.architecture.has_pyramid:
         values |= {
             "MODEL.BACKBONE.NAME": _PYRAMID["MODEL.BACKBONE.NAME"],
-            "MODEL.FPN.OUT_CHANNELS": anatomy.width(checkpoint, "fpn.output2"),
-            "MODEL.FPN.NORM": NORMS[anatomy.norm_of(checkpoint, "fpn")],
-            "MODEL.ROI_BOX_HEAD.NUM_FC": len(anatomy.widths(checkpoint, "box.fc")),
-            "MODEL.ROI_BOX_HEAD.FC_DIM": anatomy.one_width(checkpoint, "box.fc", default=1024),
-            "MODEL.ROI_BOX_HEAD.NUM_CONV": len(anatomy.widths(checkpoint, "box.conv")),
-            "MODEL.ROI_BOX_HEAD.CONV_DIM": anatomy.one_width(checkpoint, "box.conv", default=256),
-            "MODEL.ROI_BOX_HEAD.NORM": NORMS[anatomy.norm_of(checkpoint, "box")],
+            "MODEL.FPN.OUT_CHANNELS": head.neck.width,
+            "MODEL.FPN.NORM": NORMS[checkpoint.norm_of("fpn")],
+            "MODEL.ROI_BOX_HEAD.NUM_FC": len(head.box_fcs),
+            "MODEL.ROI_BOX_HEAD.FC_DIM": one_width("box.fc", *head.box_fcs),
+            "MODEL.ROI_BOX_HEAD.NUM_CONV": len(head.box_convs),
+            "MODEL.ROI_BOX_HEAD.CONV_DIM": one_width("box.conv", *head.box_convs),
+            "MODEL.ROI_BOX_HEAD.NORM": NORMS[checkpoint.norm_of("box")],
         }
-    if "mask" in architecture.heads:
+    else:
+        require("keypoint" not in head.outputs, "its C4 model has no keypoint head")
+        values |= {"MODEL.BACKBONE.NAME": "build_resnet_backbone", "MODEL.ROI_HEADS.NAME": "Res5ROIHeads"}
+    if mask := head.branch(Mask):
         values |= {
-            "MODEL.ROI_MASK_HEAD.NUM_CONV": len(anatomy.widths(checkpoint, "mask.conv")),
-            "MODEL.ROI_MASK_HEAD.CONV_DIM": anatomy.one_width(
-                checkpoint, "mask.conv", "mask.deconv", default=256
-            ),
-            "MODEL.ROI_MASK_HEAD.NORM": NORMS[anatomy.norm_of(checkpoint, "mask")],
-            "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": 14,
-            "MODEL.ROI_MASK_HEAD.CLS_AGNOSTIC_MASK": anatomy.has_agnostic_masks(checkpoint),
+            "MODEL.ROI_MASK_HEAD.NUM_CONV": len(mask.convs),
+            "MODEL.ROI_MASK_HEAD.CONV_DIM": one_width("mask", *mask.convs, mask.upsampled),
+            "MODEL.ROI_MASK_HEAD.NORM": NORMS[checkpoint.norm_of("mask")],
+            "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": POOLED_SIDE,
+            "MODEL.ROI_MASK_HEAD.CLS_AGNOSTIC_MASK": mask.shared,
         }
-    if "keypoint" in architecture.heads:
+    if keypoint := head.branch(Keypoint):
         values |= {
-            "MODEL.ROI_KEYPOINT_HEAD.CONV_DIMS": anatomy.widths(checkpoint, "keypoint.conv"),
-            "MODEL.ROI_KEYPOINT_HEAD.NUM_KEYPOINTS": architecture.keypoints,
-            "MODEL.ROI_KEYPOINT_HEAD.POOLER_RESOLUTION": 14,
+            "MODEL.ROI_KEYPOINT_HEAD.CONV_DIMS": list(keypoint.convs),
+            "MODEL.ROI_KEYPOINT_HEAD.NUM_KEYPOINTS": keypoint.keypoints,
+            "MODEL.ROI_KEYPOINT_HEAD.POOLER_RESOLUTION": POOLED_SIDE,
         }
     return values
 
 
 def render(delivery: Delivery) -> list[str]:
-    neck = delivery.checkpoint.architecture.neck
+    architecture = delivery.checkpoint.architecture
     values: dict[str, Any] = {
         "MODEL.META_ARCHITECTURE": "GeneralizedRCNN",
         "MODEL.WEIGHTS": str(delivery.weights.absolute()),
     }
-    values |= {**({} if neck == "c4" else _PYRAMID), **delivery.values, **_SOLVER, "VERSION": 2}
+    values |= {**(_PYRAMID if architecture.has_pyramid else {}), **delivery.values, **_SOLVER, "VERSION": 2}
     for key in ("MODEL.PIXEL_MEAN", "MODEL.PIXEL_STD", "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS"):
         if key in values:
             values[key] = [float(number) for number in values[key]]
@@ -144,7 +121,7 @@ def render(delivery: Delivery) -> list[str]:
         if key in values:
             values[key] = float(values[key])
     advice = ["To train, add DATASETS, and scale SOLVER to your batch size."]
-    if neck is None:
+    if architecture.neck is None:
         advice.insert(
             0, "It builds a Faster R-CNN with FPN on this backbone. Set MODEL.ROI_HEADS.NUM_CLASSES."
         )

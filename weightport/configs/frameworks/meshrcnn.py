@@ -1,14 +1,15 @@
 """Mesh R-CNN's configs: Detectron2's, with a section for each of its three further heads."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import Delivery, Obstacle
-from weightport.configs.frameworks import anatomy, detectron2
+from weightport.configs.frameworks import detectron2
+from weightport.configs.frameworks.limits import one_width, rcnn_of
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.families.mesh_rcnn import Depth, MeshRefinement, Voxel
 from weightport.model.meshes import MAX_ROI_COORDINATE, MESH_POOLED_SIDE, OCCUPIED
 
 _DEPTH, _VOXEL, _MESH = "MODEL.ROI_Z_HEAD", "MODEL.ROI_VOXEL_HEAD", "MODEL.ROI_MESH_HEAD"
@@ -47,37 +48,32 @@ _CHECKED = {
 
 
 def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
-    architecture, modules = checkpoint.architecture, checkpoint.modules
     values = detectron2.structure(checkpoint)
-    if architecture.neck is None:
+    if (head := rcnn_of(checkpoint)) is None:
         return values
     values["MODEL.ROI_HEADS.NAME"] = "MeshRCNNROIHeads"
-    values |= {key: head in architecture.heads for key, head in _SWITCHES.items()}
-    if "depth" in architecture.heads:
-        cells = modules["depth.fc1"].weight.shape[1] // anatomy.width(checkpoint, "fpn.output2")
+    values |= {key: output in head.outputs for key, output in _SWITCHES.items()}
+    if depth := head.branch(Depth):
         values |= {
-            f"{_DEPTH}.NUM_FC": len(anatomy.widths(checkpoint, "depth.fc")),
-            f"{_DEPTH}.FC_DIM": anatomy.one_width(checkpoint, "depth.fc", default=1024),
-            f"{_DEPTH}.POOLER_RESOLUTION": math.isqrt(cells),
-            f"{_DEPTH}.CLS_AGNOSTIC_Z_REG": anatomy.width(checkpoint, "depth.output") != architecture.classes,
+            f"{_DEPTH}.NUM_FC": len(depth.fcs),
+            f"{_DEPTH}.FC_DIM": one_width("depth.fc", *depth.fcs),
+            f"{_DEPTH}.POOLER_RESOLUTION": depth.pooled_side,
+            f"{_DEPTH}.CLS_AGNOSTIC_Z_REG": depth.shared,
         }
-    if "voxel" in architecture.heads:
-        slices = anatomy.width(checkpoint, "voxel.logits")
+    if voxel := head.branch(Voxel):
         values |= {
-            f"{_VOXEL}.NUM_CONV": len(anatomy.widths(checkpoint, "voxel.conv")),
-            f"{_VOXEL}.CONV_DIM": anatomy.one_width(checkpoint, "voxel.conv", "voxel.deconv", default=256),
-            f"{_VOXEL}.NORM": detectron2.NORMS[anatomy.norm_of(checkpoint, "voxel")],
-            f"{_VOXEL}.NUM_DEPTH": slices,
-            f"{_VOXEL}.POOLER_RESOLUTION": slices // 2,
+            f"{_VOXEL}.NUM_CONV": len(voxel.convs),
+            f"{_VOXEL}.CONV_DIM": one_width("voxel", *voxel.convs, voxel.upsampled),
+            f"{_VOXEL}.NORM": detectron2.NORMS[checkpoint.norm_of("voxel")],
+            f"{_VOXEL}.NUM_DEPTH": voxel.slices,
+            f"{_VOXEL}.POOLER_RESOLUTION": voxel.slices // 2,
             f"{_VOXEL}.CLS_AGNOSTIC_VOXEL": True,
         }
-    if "mesh" in architecture.heads:
-        stages = sum(name.endswith(".bottleneck") for name in modules)
-        runs = (f"mesh.{stage}.{run}" for stage in range(stages) for run in ("bottleneck", "graph"))
+    if mesh := head.branch(MeshRefinement):
         values |= {
-            f"{_MESH}.NUM_STAGES": stages,
-            f"{_MESH}.NUM_GRAPH_CONVS": len(anatomy.widths(checkpoint, "mesh.0.graph")) // 2,
-            f"{_MESH}.GRAPH_CONV_DIM": anatomy.one_width(checkpoint, *runs, default=128),
+            f"{_MESH}.NUM_STAGES": mesh.stages,
+            f"{_MESH}.NUM_GRAPH_CONVS": mesh.graph_convs,
+            f"{_MESH}.GRAPH_CONV_DIM": mesh.width,
         }
     return values
 

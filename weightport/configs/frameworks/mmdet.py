@@ -8,13 +8,9 @@ from weightport.configs.config import UNKNOWN, Config, Line
 from weightport.configs.framework import Framework, Obstacle
 from weightport.configs.frameworks.mmdet_writing import render, structure
 from weightport.configs.python_text import python_literal
+from weightport.model.checkpoint import Checkpoint
 
 _CHECKED = {
-    "model.backbone.depth": None,
-    "model.backbone.type": None,
-    "model.backbone.groups": 1,
-    "model.backbone.base_width": 4,
-    "model.backbone.norm_cfg.type": "BN",
     "model.neck.out_channels": None,
     "model.roi_head.bbox_head.num_classes": 80,
     "model.roi_head.bbox_head.reg_class_agnostic": False,
@@ -59,13 +55,24 @@ def _facts(config: Config) -> dict[str, Any]:
     return facts
 
 
+def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
+    """The class ResNetV1d sets two options of ResNet itself, and refuses to be given them."""
+    implied = {
+        "model.backbone.type": "ResNet",
+        "model.backbone.deep_stem": True,
+        "model.backbone.avg_down": True,
+    }
+    if config.get("model.backbone.type") == "ResNetV1d" and implied.items() <= needed.items():
+        return {key: value for key, value in needed.items() if key not in implied}
+    return needed
+
+
 def _obstacles(config: Config) -> Iterator[Obstacle]:
     dilations = config.get("model.backbone.dilations")
     if isinstance(dilations, list) and any(dilation != 1 for dilation in dilations):
         yield "model.backbone.dilations", "dilated stages", "dilation"
     for key, usual, reason in (
         ("model.backbone.conv_cfg.type", "Conv", "weight-standardised or other special convolutions"),
-        ("model.backbone.avg_down", False, "average-pool shortcuts"),
         ("model.rpn_head.bbox_coder.target_stds", [1, 1, 1, 1], "scaled RPN deltas"),
         ("model.roi_head.bbox_head.bbox_coder.target_means", [0, 0, 0, 0], "box deltas with a mean"),
     ):
@@ -87,5 +94,6 @@ FRAMEWORK = Framework(
     tidy=_tidy,
     facts=_facts,
     obstacles=_obstacles,
+    restate=_restate,
     line=lambda key, value: f"{key} = {python_literal(value)}",
 )

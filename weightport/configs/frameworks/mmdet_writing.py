@@ -4,10 +4,11 @@ from typing import Any
 
 from weightport.configs.config import nested
 from weightport.configs.framework import Delivery
-from weightport.configs.frameworks import anatomy
+from weightport.configs.frameworks.limits import one_width, rcnn_of
 from weightport.configs.python_text import assignments
 from weightport.configs.settings import PYRAMID_STRIDES, SINGLE_STRIDE
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.families.rcnn_branches import POOLED_SIDE, Mask
 
 _COCO_CLASSES = 80
 _BODY_KEYS = ("depth", "style", "norm_cfg")
@@ -18,68 +19,42 @@ def _under(prefix: str, **values: Any) -> dict[str, Any]:
 
 
 def structure(checkpoint: Checkpoint) -> dict[str, Any]:
-    architecture = checkpoint.architecture
-    anatomy.require_regular_body(checkpoint, stock_widths=True)
-    values = _under("model.backbone", type="ResNet", depth=anatomy.named_depth(checkpoint))
-    if architecture.groups > 1:
-        values |= _under(
-            "model.backbone",
-            type="ResNeXt",
-            groups=architecture.groups,
-            base_width=architecture.width_per_group,
-        )
-    else:
-        anatomy.require(architecture.width_per_group == 64, "it has no wide ResNet")
-    values["model.backbone.norm_cfg.type"] = (
-        "GN" if anatomy.norm_of(checkpoint, "backbone") == "group" else "BN"
-    )
-    if architecture.neck is None:
-        return values
-    values |= _under(
-        "model.roi_head.bbox_head",
-        num_classes=architecture.classes,
-        reg_class_agnostic=anatomy.has_agnostic_boxes(checkpoint),
-    )
-    values["model.roi_head.bbox_roi_extractor.roi_layer.output_size"] = anatomy.box_resolution(checkpoint)
-    if architecture.neck == "fpn" and "mask" in architecture.heads:
-        values["model.roi_head.mask_roi_extractor.roi_layer.output_size"] = 14
+    if (head := rcnn_of(checkpoint)) is None:
+        return {}
+    box_head, mask, tail = "model.roi_head.bbox_head", head.branch(Mask), head.neck.tail
+    values = _under(box_head, num_classes=head.classes, reg_class_agnostic=head.shared_deltas)
+    values["model.roi_head.bbox_roi_extractor.roi_layer.output_size"] = head.pooled_side
+    if mask and not tail:
+        values["model.roi_head.mask_roi_extractor.roi_layer.output_size"] = POOLED_SIDE
     values |= _under(
         "model.rpn_head",
-        in_channels=checkpoint.modules["rpn.conv1"].weight.shape[1],
-        feat_channels=anatomy.one_width(checkpoint, "rpn.conv", default=256),
-        num_convs=len(anatomy.widths(checkpoint, "rpn.conv")),
+        in_channels=head.neck.width,
+        feat_channels=one_width("rpn.conv", *head.rpn_convs),
+        num_convs=len(head.rpn_convs),
     )
-    values |= _pyramid_heads(checkpoint) if architecture.neck == "fpn" else _single_level_heads(checkpoint)
-    if "mask" in architecture.heads:
+    if tail:
+        values |= _under(box_head, type="BBoxHead", with_avg_pool=True, in_channels=tail.width)
+    else:
+        values |= {"model.neck.out_channels": head.neck.width} | _under(
+            box_head,
+            in_channels=head.neck.width,
+            roi_feat_size=head.pooled_side,
+            num_shared_convs=len(head.box_convs),
+            num_shared_fcs=len(head.box_fcs),
+            conv_out_channels=one_width("box.conv", *head.box_convs),
+            fc_out_channels=one_width("box.fc", *head.box_fcs),
+        )
+    if mask:
         values |= _under(
             "model.roi_head.mask_head",
             type="FCNMaskHead",
-            num_convs=len(anatomy.widths(checkpoint, "mask.conv")),
-            in_channels=values["model.roi_head.bbox_head.in_channels"],
-            conv_out_channels=anatomy.one_width(checkpoint, "mask.conv", "mask.deconv", default=256),
-            num_classes=architecture.classes,
-            class_agnostic=anatomy.has_agnostic_masks(checkpoint),
+            num_convs=len(mask.convs),
+            in_channels=values[f"{box_head}.in_channels"],
+            conv_out_channels=one_width("mask", *mask.convs, mask.upsampled),
+            num_classes=head.classes,
+            class_agnostic=mask.shared,
         )
     return values
-
-
-def _pyramid_heads(checkpoint: Checkpoint) -> dict[str, Any]:
-    width = anatomy.width(checkpoint, "fpn.output2")
-    return {"model.neck.out_channels": width} | _under(
-        "model.roi_head.bbox_head",
-        in_channels=width,
-        roi_feat_size=anatomy.box_resolution(checkpoint),
-        num_shared_convs=len(anatomy.widths(checkpoint, "box.conv")),
-        num_shared_fcs=len(anatomy.widths(checkpoint, "box.fc")),
-        conv_out_channels=anatomy.one_width(checkpoint, "box.conv", default=256),
-        fc_out_channels=anatomy.one_width(checkpoint, "box.fc", default=1024),
-    )
-
-
-def _single_level_heads(checkpoint: Checkpoint) -> dict[str, Any]:
-    anatomy.require(checkpoint.architecture.groups == 1, "its C4 head is a plain ResNet stage")
-    inputs = anatomy.stage_widths(checkpoint)[-1]
-    return _under("model.roi_head.bbox_head", type="BBoxHead", with_avg_pool=True, in_channels=inputs)
 
 
 def _sampling(positive: float, negative: float, count: int, share: float, *, is_rpn: bool) -> dict[str, Any]:
@@ -103,7 +78,7 @@ def _sampling(positive: float, negative: float, count: int, share: float, *, is_
 
 def _stock_model(checkpoint: Checkpoint) -> dict[str, Any]:
     """The usual model, on which the structure and the settings are then laid."""
-    is_pyramid, has_masks = checkpoint.architecture.neck != "c4", "mask" in checkpoint.architecture.heads
+    is_pyramid, has_masks = checkpoint.architecture.has_pyramid, "mask" in checkpoint.architecture.heads
     strides = list(PYRAMID_STRIDES) if is_pyramid else [SINGLE_STRIDE]
     proposals = {"nms.type": "nms", "nms.iou_threshold": 0.7, "min_bbox_size": 0, "max_per_img": 1000}
     values: dict[str, Any] = {
@@ -148,7 +123,7 @@ def _stock_model(checkpoint: Checkpoint) -> dict[str, Any]:
         return values | _under(
             "model.backbone", num_stages=3, strides=[1, 2, 2], dilations=[1, 1, 1], out_indices=[2]
         )
-    inputs = anatomy.stage_widths(checkpoint)
+    inputs = [feature.width for feature in checkpoint.architecture.body.features()]
     values["model.roi_head.bbox_head.num_shared_fcs"] = 2
     return values | _under("model.neck", type="FPN", in_channels=inputs, out_channels=256, num_outs=5)
 
@@ -165,13 +140,13 @@ def _join_parts(model: dict[str, Any], checkpoint: Checkpoint) -> None:
         "mask": roi_head.get("mask_head"),
     }
     for component, part in parts.items():
-        if kind := anatomy.norm_of(checkpoint, component):
+        if kind := checkpoint.norm_of(component):
             part["norm_cfg"] = dict(norms[kind])
     if checkpoint.has_folded_norms:
         model["backbone"]["norm_cfg"]["requires_grad"] = False
     extractor = roi_head["bbox_roi_extractor"]
     extractor["out_channels"] = model["rpn_head"]["in_channels"]
-    if checkpoint.architecture.neck == "c4":
+    if not checkpoint.architecture.has_pyramid:
         roi_head["shared_head"] = {
             "type": "ResLayer",
             "stage": 3,

@@ -3,9 +3,10 @@
 import json
 from typing import Any
 
-from weightport.configs.frameworks.anatomy import box_resolution, width
+from weightport.configs.frameworks.limits import rcnn_of
 from weightport.configs.settings import SINGLE_STRIDE
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.families.rcnn import Rcnn
 
 
 def symbol_json(checkpoint: Checkpoint) -> str:
@@ -26,13 +27,14 @@ class _Symbol:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self._is_vgg = checkpoint.architecture.body == "vgg"
+        self._is_vgg = checkpoint.architecture.body.NAME == "vgg"
+        self._slots = checkpoint.architecture.slots
         self.nodes: list[dict[str, Any]] = []
 
     def network(self) -> list[int]:
         features = self._body(self._node("null", "data"))
-        if self._checkpoint.architecture.neck:
-            return self._detector(features)
+        if head := rcnn_of(self._checkpoint):
+            return self._detector(features, head)
         if self._is_vgg and "top.fc1" not in self._checkpoint.modules:
             return [features]
         top = self._top(self._pool(features, "pool5", 2) if self._is_vgg else features)
@@ -62,7 +64,7 @@ class _Symbol:
         return self._layer("Convolution", x, name, module, num_filter=outputs, **window)
 
     def _linear(self, x: int, name: str, module: str) -> int:
-        return self._layer("FullyConnected", x, name, module, num_hidden=width(self._checkpoint, module))
+        return self._layer("FullyConnected", x, name, module, num_hidden=self._slots[module].outputs)
 
     def _norm(self, x: int, name: str, fix_gamma: bool = False) -> int:
         leaves, eps = ("gamma", "beta", "moving_mean", "moving_var"), self._checkpoint.conventions.norm_eps
@@ -81,7 +83,7 @@ class _Symbol:
     def _body(self, x: int) -> int:
         """Down to stride 16."""
         if self._is_vgg:
-            for stage, count in enumerate(self._checkpoint.architecture.blocks, 1):
+            for stage, count in enumerate(self._checkpoint.architecture.body.blocks, 1):
                 x = self._pool(x, f"pool{stage - 1}", 2) if stage > 1 else x
                 for block in range(count):
                     x = self._relu(self._conv(x, f"conv{stage}_{block + 1}", f"vgg{stage}.{block}"))
@@ -91,7 +93,7 @@ class _Symbol:
         return self._stage(self._stage(self._stage(x, 2), 3), 4)
 
     def _stage(self, x: int, stage: int) -> int:
-        for block in range(self._checkpoint.architecture.blocks[stage - 2]):
+        for block in range(self._checkpoint.architecture.body.blocks[stage - 2]):
             unit, ours = f"stage{stage - 1}_unit{block + 1}", f"res{stage}.{block}"
             stride = 2 if block == 0 and stage > 2 else 1
             activated = self._relu(self._norm(x, f"{unit}_bn1"))
@@ -109,10 +111,10 @@ class _Symbol:
         x = self._relu(self._norm(self._stage(x, 5), "bn1"))
         return self._node("Pooling", "pool1", x, pool_type="avg", global_pool=True, kernel=(7, 7))
 
-    def _detector(self, features: int) -> list[int]:
-        checkpoint, conventions = self._checkpoint, self._checkpoint.conventions
+    def _detector(self, features: int, head: Rcnn) -> list[int]:
+        conventions = self._checkpoint.conventions
         hidden = self._relu(self._conv(features, "rpn_conv_3x3", "rpn.conv1"))
-        channels = 2 * width(checkpoint, "rpn.objectness")
+        channels = 2 * head.anchors
         scores = self._conv(hidden, "rpn_cls_score", "rpn.objectness")
         self.nodes[scores]["attrs"]["num_filter"] = str(channels)
         scores = self._node("Reshape", "rpn_cls_score_reshape", scores, shape=(0, 2, -1, 0))
@@ -131,7 +133,7 @@ class _Symbol:
             threshold=conventions.proposal_nms,
             rpn_min_size=round(conventions.proposal_min_size),
         )
-        side, classes = box_resolution(checkpoint), width(checkpoint, "box.scores")
+        side, classes = head.pooled_side, head.classes + 1
         top = self._top(
             self._node(
                 "ROIPooling",

@@ -5,58 +5,35 @@ from typing import Any
 
 from weightport.configs.config import Config
 from weightport.configs.framework import Delivery
-from weightport.configs.frameworks import anatomy
 from weightport.configs.frameworks.builders import builder_framework, render_builder
+from weightport.configs.frameworks.limits import one_width, rcnn_of, require
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.families.rcnn_branches import Keypoint, Mask
 
 
 def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
-    architecture = checkpoint.architecture
-    outputs = anatomy.classifier_width(checkpoint)
-    if architecture.body == "vgg":
-        anatomy.require(
-            architecture.depth == 16 and architecture.norm == "none", "its table holds plain VGG16 only"
-        )
-        return {"NUM_CLASSES": outputs, "HIDDEN_LAYERS": "top.fc1" in checkpoint.modules}
-    anatomy.require_regular_body(checkpoint, stock_widths=True)
-    values: dict[str, Any] = {
-        "BLOCK": "BasicBlock" if architecture.block == "basic" else "Bottleneck",
-        "LAYERS": list(architecture.blocks),
-        "GROUPS": architecture.groups,
-        "WIDTH_PER_GROUP": architecture.width_per_group,
-        "NORM": anatomy.norm_of(checkpoint, "backbone"),
-    }
-    return values | (_heads(checkpoint) if architecture.neck else {"NUM_CLASSES": outputs})
-
-
-def _heads(checkpoint: Checkpoint) -> dict[str, Any]:
-    architecture = checkpoint.architecture
-    convs, linears = anatomy.widths(checkpoint, "box.conv"), anatomy.widths(checkpoint, "box.fc")
-    anatomy.require(
+    if (head := rcnn_of(checkpoint)) is None:
+        return {}
+    convs, linears = list(head.box_convs), list(head.box_fcs)
+    require(
         len(convs) == 4 or (not convs and len(linears) == 2),
         "its box head has two linear layers, or starts with four convolutions",
     )
     values: dict[str, Any] = {
-        "NUM_CLASSES": (architecture.classes or 0) + 1,
-        "FPN_WIDTH": anatomy.one_width(checkpoint, "fpn.output", "rpn.conv", default=256),
-        "FPN_NORM": anatomy.norm_of(checkpoint, "fpn"),
-        "RPN_CONVS": len(anatomy.widths(checkpoint, "rpn.conv")),
-        "BOX_POOL": anatomy.box_resolution(checkpoint),
+        "NUM_CLASSES": head.classes + 1,
+        "FPN_WIDTH": one_width("fpn and rpn.conv", head.neck.width, *head.rpn_convs),
+        "FPN_NORM": checkpoint.norm_of("fpn"),
+        "RPN_CONVS": len(head.rpn_convs),
+        "BOX_POOL": head.pooled_side,
         "BOX_CONVS": convs,
-        "BOX_LINEARS": linears if convs else [anatomy.one_width(checkpoint, "box.fc", default=1024)] * 2,
-        "BOX_NORM": anatomy.norm_of(checkpoint, "box"),
+        "BOX_LINEARS": linears if convs else [one_width("box.fc", *linears)] * 2,
+        "BOX_NORM": checkpoint.norm_of("box"),
     }
-    if "mask" in architecture.heads:
-        values |= {
-            "MASK_CONVS": anatomy.widths(checkpoint, "mask.conv"),
-            "MASK_DECONV": anatomy.width(checkpoint, "mask.deconv"),
-            "MASK_NORM": anatomy.norm_of(checkpoint, "mask"),
-        }
-    if "keypoint" in architecture.heads:
-        values |= {
-            "KEYPOINT_CONVS": anatomy.widths(checkpoint, "keypoint.conv"),
-            "NUM_KEYPOINTS": architecture.keypoints,
-        }
+    if mask := head.branch(Mask):
+        norm = checkpoint.norm_of("mask")
+        values |= {"MASK_CONVS": list(mask.convs), "MASK_DECONV": mask.upsampled, "MASK_NORM": norm}
+    if keypoint := head.branch(Keypoint):
+        values |= {"KEYPOINT_CONVS": list(keypoint.convs), "NUM_KEYPOINTS": keypoint.keypoints}
     return values
 
 
@@ -75,7 +52,7 @@ def _facts(config: Config) -> dict[str, Any]:
 
 
 FRAMEWORK = replace(
-    builder_framework("torchvision", _render, _structure, stock_model="torchvision.models"),
+    builder_framework("torchvision", _render, stock_model="torchvision.models"),
     facts=_facts,
-    blocks=lambda config: config.get("LAYERS"),
+    structure=_structure,
 )

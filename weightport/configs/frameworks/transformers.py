@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from weightport.configs.config import Config, Line
 from weightport.configs.framework import STAMP_KEY, Delivery, Framework, Obstacle
-from weightport.configs.frameworks import anatomy
 from weightport.configs.frameworks.hub_json import FOLDER_WEIGHTS, dump_json, json_paths
-from weightport.model.checkpoint import Checkpoint
 
 _PREPROCESSOR = {
     "image_processor_type": "ConvNextImageProcessor",
@@ -16,21 +13,6 @@ _PREPROCESSOR = {
     "crop_pct": 0.875,
     "do_normalize": True,
 }
-
-
-def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
-    architecture = checkpoint.architecture
-    anatomy.require_regular_body(checkpoint, stock_widths=True)
-    classifies = "classifier" in checkpoint.modules
-    return {
-        "model_type": "resnet",
-        "architectures": ["ResNetForImageClassification" if classifies else "ResNetModel"],
-        "layer_type": architecture.block,
-        "depths": list(architecture.blocks),
-        "embedding_size": anatomy.width(checkpoint, "stem"),
-        "hidden_sizes": anatomy.stage_widths(checkpoint),
-        **({"num_labels": anatomy.width(checkpoint, "classifier")} if classifies else {}),
-    }
 
 
 def _render(delivery: Delivery) -> list[str]:
@@ -69,11 +51,9 @@ FRAMEWORK = Framework(
     "transformers",
     ".json",
     _render,
-    _structure,
     files=lambda weights: json_paths(weights, "config.json", "preprocessor_config.json"),
     recognises=lambda config: "model_type" in config.lines,
     tidy=_tidy,
     obstacles=_obstacles,
-    blocks=lambda config: config.get("depths"),
     model_folder=True,
 )

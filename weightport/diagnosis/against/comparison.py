@@ -11,16 +11,17 @@ from weightport.diagnosis.against.effective import input_differences
 from weightport.diagnosis.against.mistakes import DROPPED_STATISTICS
 from weightport.diagnosis.against.outputs import Differences, output_differences
 from weightport.diagnosis.against.search import Explanation, explain
-from weightport.diagnosis.causes import confirmed, with_consequences
+from weightport.diagnosis.causes import with_consequences
 from weightport.diagnosis.running import layer_key
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, NotChecked
+from weightport.model.shapes import layer_of
 from weightport.reading.flags import flags_for
 from weightport.reading.opening import Opened
 from weightport.rules.input_scale import scale_fault
 from weightport.rules.measurement import origin_of
-from weightport.rules.norm_statistics import REPAIR
+from weightport.rules.norm_statistics import repair_remedy
 from weightport.rules.weights import check_weights
 
 _IMAGES = 1  # a wrong tensor shows on any image
@@ -50,7 +51,7 @@ class Comparison:
         """With the findings of an examination, which could not make the `skipped` checks."""
         own = {finding.rule: finding for finding in findings if finding.severity != "note"}
         causes = [
-            replace(confirmed(own[cause.rule]), remedy=cause.remedy) if cause.rule in own else cause
+            replace(own[cause.rule].confirmed(), remedy=cause.remedy) if cause.rule in own else cause
             for cause in self.causes
         ]
         others = [finding for finding in findings if finding.rule not in {cause.rule for cause in causes}]
@@ -99,9 +100,7 @@ def _with_measured_input(ours: Checkpoint, source: Checkpoint) -> tuple[Checkpoi
     )
     if checks.expected == source.conventions.input:
         return source, ()
-    first = {
-        name: module for name, module in source.modules.items() if names.layer_of(name) == source.first_conv
-    }
+    first = {name: module for name, module in source.modules.items() if layer_of(name) == source.first_conv}
     stem = explain(ours, replace(source, modules=first))
     is_alike = stem.needed and not input_differences(ours.conventions.input, stem.needed, stem.tolerance)
     if is_alike or any(source.conventions.source_of(name) != "assumed" for name in vars(checks.expected)):
@@ -124,7 +123,7 @@ def _causes(
             "lost-norm-statistics",
             where=layer_key(ours, layers[0]),
             message=f"The running statistics were dropped, not folded in, in {len(layers)} of the norms.",
-            remedy=REPAIR,
+            remedy=repair_remedy(ours),
         )
     given = ours.conventions.input
     needed = explanation.needed or given
@@ -144,10 +143,10 @@ def _causes(
             remedy=opened.advice(**vars(needed)),
         )
     here, there = ours.conventions.stride_in, source.conventions.stride_in
-    if here != there and ours.architecture.block == "bottleneck":
+    if here != there and (strided := ours.architecture.slot_with(may_stride=True)):
         yield Finding.error(
             "stride-placement",
-            where=ours.key_of("res3.0.conv1"),
+            where=ours.key_of(strided.name),
             message=f"The source has the stride in the {there} ({origin_of(source, 'stride_in')}), "
             f"and this file in the {here} ({origin_of(ours, 'stride_in')}).",
             remedy=opened.advice(stride_in=there),

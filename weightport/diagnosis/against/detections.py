@@ -11,7 +11,7 @@ from weightport.detector.network import Detector
 from weightport.detector.preprocessing import ImageSize, as_image
 from weightport.detector.structures import Detections
 from weightport.diagnosis.calibration import Calibration
-from weightport.diagnosis.running import BOX_COMPONENTS, full_precision
+from weightport.diagnosis.running import for_boxes, full_precision
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS
 from weightport.model.findings import Finding
@@ -20,7 +20,7 @@ from weightport.model.words import counted
 
 _DEFAULT_SIZE = 400  # at most; a detector's own 800 takes four times as long
 _GOOD_SHARE = 0.8
-_PROPOSALS_THROUGH_RES5 = 50  # on a CPU, where a thousand take most of a minute for each image
+_PROPOSALS_THROUGH_TAIL = 50  # on a CPU, where a thousand take most of a minute for each image
 # Box weights are undone in the weights, where they are compared.
 _RUNTIME_FIELDS = tuple(name for name in ALL_FIELDS if name not in (*BODY_FIELDS, "box_weights"))
 
@@ -78,7 +78,7 @@ def compare_detections(
         for name, (here, there) in pairs.items()
         if here != there and _matters(name, ours)
     )
-    detectors = [Detector(_for_boxes(side, device), fast=True).to(device) for side in (ours, source)]
+    detectors = [Detector(_quickened(side, device), fast=True).to(device) for side in (ours, source)]
     found: tuple[list[Detections], list[Detections]] = [], []
     with full_precision():
         for done, image in enumerate(calibration.whole_images(count), 1):
@@ -88,11 +88,12 @@ def compare_detections(
     return DetectionComparison(agreement(*found), count, size, settings)
 
 
-def _for_boxes(checkpoint: Checkpoint, device: torch.device) -> Checkpoint:
-    checkpoint = checkpoint.only(*BOX_COMPONENTS)
-    architecture, conventions = checkpoint.architecture, checkpoint.conventions
-    if device.type == "cpu" and architecture.neck == "c4" and architecture.body != "vgg":
-        fewer = min(conventions.proposals_after_nms, _PROPOSALS_THROUGH_RES5)
+def _quickened(checkpoint: Checkpoint, device: torch.device) -> Checkpoint:
+    checkpoint = for_boxes(checkpoint)
+    neck, conventions = checkpoint.architecture.neck, checkpoint.conventions
+    tail = neck and neck.tail
+    if device.type == "cpu" and tail and tail.is_map:
+        fewer = min(conventions.proposals_after_nms, _PROPOSALS_THROUGH_TAIL)
         return replace(checkpoint, conventions=conventions.updated({"proposals_after_nms": fewer}))
     return checkpoint
 

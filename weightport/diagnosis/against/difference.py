@@ -86,8 +86,8 @@ def differs_from_source(
 def other_architecture(ours: Checkpoint, source: Checkpoint) -> Iterator[Finding]:
     """differs-from-source, for networks that cannot be compared layer by layer."""
     here, there = ours.architecture, source.architecture
-    has_other_neck = here.neck and there.neck and here.neck != there.neck
-    if has_other_neck or (here.body_name, here.blocks) != (there.body_name, there.blocks):
+    has_other_neck = here.neck and there.neck and here.neck.NAME != there.neck.NAME
+    if has_other_neck or (here.body_name, here.body.blocks) != (there.body_name, there.body.blocks):
         kinds = (here, there) if has_other_neck else (here.body_name, there.body_name)
         yield Finding.error(
             "differs-from-source",

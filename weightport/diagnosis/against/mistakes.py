@@ -9,7 +9,7 @@ import numpy as np
 
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.modules import Affine, BatchNorm, Linear, Module, tensors_of
+from weightport.model.modules import Affine, BatchNorm, Layer, Module, tensors_of
 from weightport.model.tensors import Tensor
 
 DROPPED_STATISTICS = "the norm's running statistics were dropped instead of folded in"
@@ -33,9 +33,11 @@ class Mistake:
 
 def layer_mistakes(source: Checkpoint, name: str) -> Iterator[Mistake]:
     """For a convolution or a linear layer. The first is no mistake."""
-    layer = source.modules[name]
+    layer, slot = source.modules[name], source.architecture.slots[name]
     shape = layer.weight.shape
     yield Mistake("", layer)
+    if not isinstance(layer, Layer):
+        return
 
     def rearranged(reason: str, change: Callable[[np.ndarray], np.ndarray]) -> Mistake:
         return Mistake(reason, replace(layer, weight=layer.weight.then(lambda w: change(w).reshape(shape))))
@@ -57,17 +59,17 @@ def layer_mistakes(source: Checkpoint, name: str) -> Iterator[Mistake]:
     reshaped = "the kernel was reshaped where it had to be transposed"
     yield rearranged(reshaped, lambda w: w.transpose(to_last))
     yield rearranged(reshaped, lambda w: w.reshape(np.take(shape, to_last)).transpose(np.argsort(to_last)))
-    if isinstance(layer, Linear) and name in ("box.fc1", "top.fc1") and shape[1] % 49 == 0:
+    if channels := slot.map_channels:
         flattened = "the feature map is flattened in another order (channels first against channels last)"
-        yield rearranged(flattened, lambda w: w.reshape(len(w), -1, 49).swapaxes(1, 2))
-        yield rearranged(flattened, lambda w: w.reshape(len(w), 49, -1).swapaxes(1, 2))
+        yield rearranged(flattened, lambda w: w.reshape(len(w), channels, -1).swapaxes(1, 2))
+        yield rearranged(flattened, lambda w: w.reshape(len(w), -1, channels).swapaxes(1, 2))
     rows = np.arange(shape[0])
-    if name == "box.scores":
+    if slot.background:
         for step in 1, -1:
             yield reordered(
                 "the background row is at the wrong end, so every class is off by one", np.roll(rows, step)
             )
-    if name in ("box.deltas", "rpn.deltas"):
+    if slot.gives_deltas:
         yield reordered("x and y are swapped in the box deltas", rows ^ 1)
     yield from _exchanges(source, name, "two layers' kernels are swapped")
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from weightport.detector.network import Detector
 from weightport.diagnosis.against.effective import relative_error
-from weightport.diagnosis.running import BOX_COMPONENTS, build_network, ends_layer, run_body, watching
-from weightport.model import names
+from weightport.diagnosis.running import build_network, ends_layer, for_boxes, run_body, watching
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.shapes import layer_of
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Differences:
 def output_differences(
     ours: Checkpoint, source: Checkpoint, squares: Sequence[np.ndarray], device: torch.device
 ) -> Differences:
-    """Through the body, and for two detectors through the FPN and the RPN. Each has its own conventions."""
+    """Through every layer that needs no proposals. Each network runs with its own conventions."""
     (layers, stages), (their_layers, their_stages) = (_outputs(c, squares, device) for c in (ours, source))
     with np.errstate(all="ignore"):
         return Differences(_errors(layers, their_layers), _errors(stages, their_stages))
@@ -34,19 +34,19 @@ def output_differences(
 def _outputs(
     checkpoint: Checkpoint, squares: Sequence[np.ndarray], device: torch.device
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    checkpoint = checkpoint.only(*BOX_COMPONENTS)
+    checkpoint = for_boxes(checkpoint)
     network = build_network(checkpoint, device)
     layers: dict[str, np.ndarray] = {}
 
     def keep(name: str, x: Tensor, y: Tensor) -> None:
         if ends_layer(name, checkpoint):
-            layers.setdefault(names.layer_of(name), y.cpu().numpy().copy())
+            layers.setdefault(layer_of(name), y.cpu().numpy().copy())
 
     with watching(network, checkpoint, keep):
-        _, stages = run_body(network, squares)
+        batch, stages = run_body(network, squares)
         if isinstance(network, Detector):
-            network.rpn(network.levels(stages))
-    ordered = {name: layers[name] for name in sorted(layers, key=names.computing_order)}
+            network.head_part.trial(network.levels(stages), batch, regions=0)
+    ordered = {name: layers[name] for name in checkpoint.architecture.in_order(layers)}
     return ordered, {name: output.cpu().numpy() for name, output in stages.items()}
 
 

@@ -22,6 +22,7 @@ from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import InputConvention
 from weightport.model.modules import Module
+from weightport.model.shapes import layer_of
 
 # A file with this many unexplained layers holds other weights, and searching the rest would only take time.
 _PATIENCE = 6
@@ -32,6 +33,7 @@ _UNSCALED_DELTAS = "the box deltas were copied without rescaling them to this fi
 class Explanation:
     """
     Attributes:
+        layers: all that differ, in computing order.
         reasons: each mistake, with the layers in which it was made.
         unexplained: layers that differ for no known reason.
         partners: for a layer that holds another's tensors, that other.
@@ -40,6 +42,7 @@ class Explanation:
         rounding: the narrow type that the weights went through.
     """
 
+    layers: list[str] = field(default_factory=list)
     reasons: dict[str, list[str]] = field(default_factory=dict)
     unexplained: list[str] = field(default_factory=list)
     partners: dict[str, str] = field(default_factory=dict)
@@ -47,12 +50,6 @@ class Explanation:
     needed: InputConvention | None = None
     rounding: str = ""
     tolerance: float = EXACT
-
-    @property
-    def layers(self) -> list[str]:
-        """All that differ, in computing order."""
-        differing = {name for layers in (self.unexplained, *self.reasons.values()) for name in layers}
-        return sorted(differing, key=names.computing_order)
 
 
 def explain(ours: Checkpoint, source: Checkpoint) -> Explanation:
@@ -63,6 +60,8 @@ def explain(ours: Checkpoint, source: Checkpoint) -> Explanation:
             if name not in ours.modules:
                 continue
             match = _match(ours, source, name, found)
+            if match is None or any(mistake.reason and mistake.module for mistake in match.values()):
+                found.layers.append(name)
             if match is None:
                 found.unexplained.append(name)
                 continue
@@ -71,14 +70,14 @@ def explain(ours: Checkpoint, source: Checkpoint) -> Explanation:
                     found.reasons.setdefault(mistake.reason, []).append(name)
                     found.mistaken[module_name] = mistake.module
                 if mistake.partner:
-                    found.partners[name] = names.layer_of(mistake.partner)
+                    found.partners[name] = layer_of(mistake.partner)
     return found
 
 
 def _units(checkpoint: Checkpoint) -> list[str]:
     """The layers, and the norms that follow no layer."""
     modules = checkpoint.modules
-    return [name for name in modules if not (name.endswith(".norm") and names.layer_of(name) in modules)]
+    return [name for name in modules if not (name.endswith(".norm") and layer_of(name) in modules)]
 
 
 def _match(ours: Checkpoint, source: Checkpoint, name: str, found: Explanation) -> dict[str, Mistake] | None:
@@ -88,7 +87,7 @@ def _match(ours: Checkpoint, source: Checkpoint, name: str, found: Explanation) 
     layer = None if is_norm else ours.modules[name]
     scaling = Scaling.of(layer, ours.modules.get(norm_name), ours.conventions.norm_eps)
     kernel = np.ones((len(scaling.gain), 1), np.float32) if layer is None else kernel_of(layer)
-    if name == "box.deltas":
+    if _takes_box_weights(source, name):
         scaling = scaling.times(_weight_ratios(source, ours, len(kernel)))
     changes = [Mistake("", None)] if is_norm else _layer_changes(ours, source, name)
 
@@ -121,10 +120,15 @@ def _match(ours: Checkpoint, source: Checkpoint, name: str, found: Explanation) 
 def _layer_changes(ours: Checkpoint, source: Checkpoint, name: str) -> Iterator[Mistake]:
     yield from layer_mistakes(source, name)
     layer = source.modules[name]
-    if name == "box.deltas" and layer.bias is not None:
+    if _takes_box_weights(source, name) and layer.bias is not None:
         ratios = _weight_ratios(source, ours, layer.weight.shape[0])
         weight, bias = layer.weight.then(lambda w: w * ratios[:, None]), layer.bias.then(lambda b: b * ratios)
         yield Mistake(_UNSCALED_DELTAS, replace(layer, weight=weight, bias=bias))
+
+
+def _takes_box_weights(checkpoint: Checkpoint, name: str) -> bool:
+    slot = checkpoint.architecture.slots[name]
+    return slot.gives_deltas and slot.rows == "class"
 
 
 def _weight_ratios(source: Checkpoint, ours: Checkpoint, rows: int) -> np.ndarray:

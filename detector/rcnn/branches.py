@@ -1,5 +1,7 @@
 """The box, mask and keypoint heads. Each takes pooled features."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -13,11 +15,13 @@ class BoxHead(Stack):
         super().__init__(checkpoint, "box", checkpoint.conventions.head_order == "relu-norm")
         self.scores: Linear = build(checkpoint, "box.scores")
         self.deltas: Linear = build(checkpoint, "box.deltas")
+        neck = checkpoint.architecture.neck
+        self.averages = not self.fcs and bool(neck and neck.tail and neck.tail.is_map)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """(R, K + 1) logits with the background last, and (R, 4K) deltas, or (R, 4) for all classes."""
         x = super().forward(x)
-        if x.ndim == 4:
+        if self.averages:
             x = x.mean((2, 3))
         return self.scores(x), self.deltas(x)
 
@@ -30,7 +34,10 @@ class MaskHead(Stack):
 
     def forward(self, x: Tensor, classes: Tensor) -> Tensor:  # type: ignore[override]
         """(R, M, M) logits, each for its region's class."""
-        return of_class(self.logits(self.deconv(super().forward(x)).relu_()), classes)
+        return of_class(self.of_every_class(x), classes)
+
+    def of_every_class(self, x: Any) -> Any:
+        return self.logits(self.deconv(super().forward(x)).relu_())
 
 
 class KeypointHead(Stack):
@@ -41,10 +48,13 @@ class KeypointHead(Stack):
 
     def forward(self, x: Tensor) -> Tensor:
         """(R, P, side, side) logits, four times as fine as the input."""
-        x = self.logits(super().forward(x))
+        x = self.coarse(x)
         if self.zero_padded:  # the outermost ring is blended with zeros, and not with itself
             return F.interpolate(F.pad(x, (1, 1, 1, 1)), scale_factor=2, mode="bilinear")[..., 2:-2, 2:-2]
         return F.interpolate(x, scale_factor=2, mode="bilinear")
+
+    def coarse(self, x: Any) -> Any:
+        return self.logits(super().forward(x))
 
 
 def of_class(outputs: Tensor, classes: Tensor) -> Tensor:

@@ -1,93 +1,59 @@
-"""A whole detector as an ONNX graph for one image of any size. It follows `Detector.detect` step by step."""
+"""An R-CNN's head as an ONNX graph for one image. It follows `RcnnHead.detections` step by step."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from weightport.detector.anchors import cell_anchors
-from weightport.detector.backbone import SMALLEST_CANVAS
 from weightport.detector.boxes import corner_shift
-from weightport.detector.network import MIN_SCORE, REGION_SIDE, Detector
+from weightport.detector.network import MIN_SCORE
 from weightport.detector.pooling import CANONICAL_LEVEL, CANONICAL_SIDE, POOLED_LEVELS
-from weightport.detector.rpn import PYRAMID_STAGES, RPN_WEIGHTS
-from weightport.export.graph import BOOL, DOUBLE, FLOAT, INT64, GraphBuilder, Shape, Value
-from weightport.export.layers import Layers
+from weightport.detector.rcnn.head import RcnnHead
+from weightport.detector.rcnn.rpn import RPN_WEIGHTS
+from weightport.export.graph import BOOL, FLOAT, INT64, GraphBuilder, Shape, Value
+from weightport.export.image import MIN_SCORE_NAME, ImageGraph
+from weightport.model.families.rcnn_branches import POOLED_SIDE
 
-MIN_SCORE_NAME = "min_score"  # of the constant in the file
 _REJECTED, _LOWEST, _NO_LIMIT = -3e38, -1e38, 2**31 - 1
 
 
-class DetectionGraph:
-    """Sizes are int64 (height, width), and boxes are continuous until they leave the graph."""
+class RcnnGraph:
+    """Boxes are continuous until they leave the graph."""
 
-    def __init__(self, detector: Detector, image: Value) -> None:
-        self.detector, self.conventions, self.graph = detector, detector.conventions, image.graph
-        self.layers = Layers(detector)
+    def __init__(self, head: RcnnHead, image: ImageGraph) -> None:
+        self.head, self.conventions, self.graph = head, head.conventions, image.original.graph
+        self.original, self.size, self.canvas, self.levels = image
         self.shift = np.array(corner_shift(self.conventions), np.float32)
-        self.original = image.shape(2, 4)
-        self.size = self._resized_shape()
-        multiple = detector.size_multiple
-        self.canvas = (self.size.op("Max", SMALLEST_CANVAS) + (multiple - 1)) / multiple * multiple
-        self.levels = self._levels(self._pixels(image))
 
     def outputs(self) -> dict[str, tuple[Value, int, Shape]]:
-        detector = self.detector
+        head = self.head
         boxes, scores, classes = self._best_boxes(self._proposals())
         outputs: dict[str, tuple[Value, int, Shape]] = {
             "boxes": (boxes - self.shift, FLOAT, ["detections", 4]),
             "scores": (scores, FLOAT, ["detections"]),
             "classes": (classes, INT64, ["detections"]),
         }
-        if detector.mask is None and detector.keypoint is None:
+        if head.mask is None and head.keypoint is None:
             return outputs
         regions = self._with_spare(self._rescaled(boxes, self.original, self.size))
-        pooled = self._pooled(regions, REGION_SIDE)
-        if detector.mask is not None:
-            side = REGION_SIDE * (1 if detector.mask_reads_res5 else 2)
+        pooled = self._pooled(regions, POOLED_SIDE)
+        if head.mask is not None:
+            side = POOLED_SIDE * (1 if head.mask_reads_tail else 2)
             masks = self._masks(pooled, self.graph.concat([classes, [0]])).cut(0, stop=-1)
             outputs["mask_probabilities"] = masks, FLOAT, ["detections", side, side]
-        if detector.keypoint is not None:
-            count = detector.keypoint.logits.weight.shape[1]
+        if head.keypoint is not None:
+            count = head.keypoint.logits.weight.shape[1]
             keypoints = self._keypoints(pooled, regions - self.shift, count).cut(0, stop=-1)
             outputs["keypoints"] = keypoints, FLOAT, ["detections", count, 3]
         return outputs
 
-    def _resized_shape(self) -> Value:
-        conventions, sides = self.conventions, self.original.cast(DOUBLE)
-        limits = np.array([conventions.min_size, conventions.max_size], np.float64)
-        ends = self.graph.concat([sides.op("ReduceMin"), sides.op("ReduceMax")])
-        scale = self.graph.op("Div", limits, ends).op("ReduceMin")
-        half = np.array(0.5 if conventions.size_rounding == "nearest" else 0.0)
-        return (sides * scale + half).cast(INT64).op("Max", 1)
-
-    def _pixels(self, image: Value) -> Value:
-        smooth = int(self.conventions.resize == "antialiased")
-        shape = self.graph.concat([[1, 3], self.size])
-        image = image.op("Resize", None, None, shape, mode="linear", antialias=smooth, exclude_outside=smooth)
-        return self.layers.normalised(image).op("Pad", self.graph.concat([[0] * 6, self.canvas - self.size]))
-
-    def _levels(self, pixels: Value) -> list[Value]:
-        layers, fpn = self.layers, self.detector.fpn
-        stages = list(layers.stages(pixels).values())
-        if fpn is None:
-            return stages[-1:]
-        stages[-1] = layers.closed(stages[-1])
-        merged = [layers.normed(fpn[f"lateral{s}"], x) for s, x in zip(PYRAMID_STAGES, stages, strict=True)]
-        for i in reversed(range(len(merged) - 1)):
-            merged[i] += merged[i + 1].op("Resize", None, [1.0, 1.0, 2.0, 2.0], mode="nearest")
-        levels = [layers.normed(fpn[f"output{s}"], x) for s, x in zip(PYRAMID_STAGES, merged, strict=True)]
-        return [*levels, levels[-1].cut(2, step=2).cut(3, step=2)]
-
     def _proposals(self) -> Value:
-        conventions, rpn, strides = self.conventions, self.detector.rpn, self.detector.strides
+        conventions, rpn, strides = self.conventions, self.head.rpn, self.head.strides
         candidates, ranks = [], []
         for level, stride, cell in zip(self.levels, strides, cell_anchors(strides, conventions), strict=True):
-            hidden = self.layers.stack(rpn, level)
-            logits, deltas = (
-                self.layers.conv(conv, hidden).op("Transpose", perm=[0, 2, 3, 1])
-                for conv in (rpn.objectness, rpn.deltas)
-            )
+            logits, deltas = (x.op("Transpose", perm=[0, 2, 3, 1]) for x in rpn.on_level(level))
             scores, best = _best(logits.reshape(-1), conventions.proposals_before_nms)
             anchors = self._cell_origins(level, stride, best / len(cell))
             anchors += self.graph.constant(cell).take(best.op("Mod", len(cell)))
@@ -107,14 +73,12 @@ class DetectionGraph:
         return (places * steps).take([1, 0, 1, 0], axis=1).cast(FLOAT)
 
     def _best_boxes(self, proposals: Value) -> tuple[Value, Value, Value]:
-        conventions, head, layers = self.conventions, self.detector.box, self.layers
+        conventions, head = self.conventions, self.head.box
         classes, proposals = len(head.scores.weight) - 1, self._with_spare(proposals)
-        x = layers.stack(head, self._region_features(self._pooled(proposals, self.detector.box_side)))
-        if self.detector.top is None and not head.fcs:
-            x = x.op("GlobalAveragePool")
+        logits, deltas = head(self._region_features(self._pooled(proposals, self.head.family.pooled_side)))
         # Classes go first, since NMS keeps the entries of its first axis apart.
-        scores = layers.linear(head.scores, x).op("Softmax").cut(1, stop=-1).op("Transpose")
-        deltas = layers.linear(head.deltas, x).reshape(0, -1, 4).op("Transpose", perm=[1, 0, 2])
+        scores = logits.op("Softmax").cut(1, stop=-1).op("Transpose")
+        deltas = deltas.reshape(0, -1, 4).op("Transpose", perm=[1, 0, 2])
         references = self._rescaled(proposals, self.size, self.original)
         boxes = self._decoded(
             deltas.op("Expand", [classes, 1, 1]), references, conventions.box_weights, self.original
@@ -129,17 +93,16 @@ class DetectionGraph:
         return boxes.reshape(-1, 4).take(places.take(best)), scores, kept.take(0, axis=1).take(best)
 
     def _masks(self, pooled: Value, classes: Value) -> Value:
-        head, layers = self.detector.mask, self.layers
+        head = self.head.mask
         assert head is not None
-        x = layers.stack(head, self._region_features(pooled) if self.detector.mask_reads_res5 else pooled)
-        logits = layers.conv(head.logits, layers.deconv(head.deconv, x).relu())
+        logits = head.of_every_class(self._region_features(pooled) if self.head.mask_reads_tail else pooled)
         channels = classes.op("Min", len(head.logits.weight) - 1).reshape(-1, 1)
         return logits.op("GatherND", channels, batch_dims=1).op("Sigmoid")
 
     def _keypoints(self, pooled: Value, boxes: Value, count: int) -> Value:
-        head, doubling = self.detector.keypoint, [1.0, 1.0, 2.0, 2.0]
+        head, doubling = self.head.keypoint, [1.0, 1.0, 2.0, 2.0]
         assert head is not None
-        x = self.layers.deconv(head.logits, self.layers.stack(head, pooled))
+        x = head.coarse(pooled)
         if head.zero_padded:
             x = (
                 x.op("Pad", [0, 0, 1, 1] * 2)
@@ -178,11 +141,8 @@ class DetectionGraph:
         """One box more, dropped after the head, because runtimes differ on tensors with no rows."""
         return self.graph.concat([boxes, [[0.0, 0.0, 8.0, 8.0]]])
 
-    def _region_features(self, pooled: Value) -> Value:
-        detector = self.detector
-        if detector.res5_is_head:
-            return self.layers.closed(self.layers.stage(detector.get_submodule("res5"), pooled))
-        return self.layers.stack(detector.top, pooled) if detector.top else pooled
+    def _region_features(self, pooled: Any) -> Any:
+        return self.head.region_features(pooled)
 
     def _pooled(self, boxes: Value, side: int) -> Value:
         if len(self.levels) == 1:
@@ -196,7 +156,7 @@ class DetectionGraph:
         return self.graph.concat(parts).take(order)
 
     def _from_level(self, level: int, boxes: Value, side: int) -> Value:
-        conventions, boxes, scale = self.conventions, boxes - self.shift, 1 / self.detector.strides[level]
+        conventions, boxes, scale = self.conventions, boxes - self.shift, 1 / self.head.strides[level]
         if conventions.pooling == "max":
             rois = boxes.op("Pad", [0, 1, 0, 0])
             return self.levels[level].op("MaxRoiPool", rois, pooled_shape=[side, side], spatial_scale=scale)

@@ -1,10 +1,11 @@
-"""The feature pyramid, the region proposal network, and the choice of proposals."""
+"""The region proposal network, and the choice of proposals."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import nms
 
@@ -15,28 +16,8 @@ from weightport.detector.structures import Size
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
 
-PYRAMID_STAGES = (2, 3, 4, 5)
 RPN_WEIGHTS = (1, 1, 1, 1)
 _BOXES_PER_NMS = 65536  # a GPU's table of pairs then takes 512 MiB
-
-
-class Pyramid(nn.ModuleDict):
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        names = [f"{kind}{stage}" for kind in ("lateral", "output") for stage in PYRAMID_STAGES]
-        super().__init__({name: build(checkpoint, f"fpn.{name}") for name in names})
-
-    def forward(self, stages: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """p2 to p6."""
-        merged = {stage: self._run(f"lateral{stage}", stages[f"res{stage}"]) for stage in PYRAMID_STAGES}
-        for stage in reversed(PYRAMID_STAGES[:-1]):
-            merged[stage] += F.interpolate(merged[stage + 1], scale_factor=2, mode="nearest")
-        levels = {f"p{stage}": self._run(f"output{stage}", merged[stage]) for stage in PYRAMID_STAGES}
-        return levels | {"p6": levels["p5"][:, :, ::2, ::2]}
-
-    def _run(self, name: str, x: Tensor) -> Tensor:
-        conv = self[name]
-        assert isinstance(conv, Conv)
-        return conv.normed(x)
 
 
 @dataclass(frozen=True)
@@ -65,12 +46,13 @@ class Rpn(Stack):
         self.deltas: Conv = build(checkpoint, "rpn.deltas")
 
     def forward(self, levels: Mapping[str, Tensor]) -> RpnOutputs:  # type: ignore[override]
-        outputs = RpnOutputs([], [])
-        for level in levels.values():
-            hidden = super().forward(level)
-            outputs.logits.append(self.objectness(hidden))
-            outputs.deltas.append(self.deltas(hidden))
-        return outputs
+        logits, deltas = zip(*map(self.on_level, levels.values()), strict=True)
+        return RpnOutputs(list(logits), list(deltas))
+
+    def on_level(self, level: Any) -> tuple[Any, Any]:
+        """The logits and the deltas."""
+        hidden = super().forward(level)
+        return self.objectness(hidden), self.deltas(hidden)
 
     @property
     def reads_3x3(self) -> bool:

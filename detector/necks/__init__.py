@@ -1,0 +1,1 @@
+"""The module that runs each family of necks."""

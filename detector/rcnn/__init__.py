@@ -1,0 +1,1 @@
+"""R-CNN heads: proposals, then boxes, masks and keypoints for each region."""

@@ -1,0 +1,197 @@
+"""An R-CNN's head, in steps that can be run one at a time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchvision.ops import batched_nms
+
+from weightport.detector import boxes as box_ops
+from weightport.detector.anchors import anchors
+from weightport.detector.keypoints import decode_keypoints
+from weightport.detector.mesh.heads import ShapeHeads
+from weightport.detector.parts import Body, Maps, Trial
+from weightport.detector.pooling import Pooler
+from weightport.detector.rcnn.branches import BoxHead, KeypointHead, MaskHead
+from weightport.detector.rcnn.losses import HEATMAP_SIDE, RcnnLosses
+from weightport.detector.rcnn.rpn import Rpn, RpnOutputs, best_proposals
+from weightport.detector.structures import (
+    Batch,
+    Detections,
+    LossOptions,
+    LossTerm,
+    Regions,
+    Size,
+    Target,
+    constant,
+)
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.families.rcnn import Rcnn
+from weightport.model.families.rcnn_branches import POOLED_SIDE, Mask
+
+_REGIONS_AT_ONCE = 256  # bounds the memory that a stage of the body takes as a box head
+
+
+class RcnnHead:
+    """Faster R-CNN's, and whichever further branches the checkpoint has."""
+
+    def __init__(self, checkpoint: Checkpoint, body: Body, fast: bool) -> None:
+        family = checkpoint.architecture.head
+        assert isinstance(family, Rcnn)
+        self.family, self.conventions, self.fast, self._body = family, checkpoint.conventions, fast, body
+        self.strides = tuple(level.stride for level in family.neck.levels())
+        self.rpn, self.box = Rpn(checkpoint), BoxHead(checkpoint)
+        self.mask = MaskHead(checkpoint) if "mask" in family.outputs else None
+        self.keypoint = KeypointHead(checkpoint) if "keypoint" in family.outputs else None
+        self.shapes = ShapeHeads.of(checkpoint)
+        self.mask_reads_tail = Mask.reads_tail(family.neck)
+        layers = {"rpn": self.rpn, "box": self.box, "mask": self.mask, "keypoint": self.keypoint}
+        layers |= vars(self.shapes) if self.shapes else {}
+        self.layers: dict[str, nn.Module] = {
+            name: layer for name, layer in layers.items() if layer is not None
+        }
+
+    def losses(
+        self,
+        levels: Maps,
+        batch: Batch,
+        targets: Sequence[Target],
+        seeds: Sequence[int],
+        options: LossOptions,
+    ) -> dict[str, LossTerm]:
+        return RcnnLosses(self, options).on(levels, batch, targets, seeds)
+
+    def chance_losses(self, classes: int) -> dict[str, float]:
+        choices = {"rpn_score": 2, "class": classes + 1, "mask": 2, "keypoint": HEATMAP_SIDE**2}
+        return {name: math.log(count) for name, count in choices.items()}
+
+    def detections(self, levels: Maps, batch: Batch, min_score: float) -> list[Detections]:
+        outputs = self.rpn(levels)
+        proposals = self.proposals(outputs, batch)
+        found = self.chosen(levels, proposals, *self.box_outputs(levels, proposals), batch, min_score)
+        finite = torch.cat(outputs.by_anchor()[0], 1).isfinite().all(1).tolist()
+        return [one if ok else replace(one, overflowed=True) for one, ok in zip(found, finite, strict=True)]
+
+    def trial(self, levels: Maps, batch: Batch, regions: int) -> Trial:
+        """The branches after the box head take one region of each image."""
+        rpn = self.rpn(levels)
+        proposals, dense = self.proposals(rpn, batch), torch.cat([level.flatten() for level in rpn.deltas])
+        outputs, taken = {"rpn": list(rpn.logits)}, [boxes[:regions] for boxes in proposals]
+        if not sum(map(len, taken)):
+            return Trial(proposals, outputs, dense, dense[:0])
+        logits, deltas = self.box_outputs(levels, taken)
+        outputs["box"], best = [logits], [boxes[:1] for boxes in proposals]
+        images = _image_of_each(best)
+        few = Regions(torch.cat(best), images * 0, images, images * 0, self.pooler(levels))
+        if self.mask is not None:
+            outputs["mask"] = [self.mask_logits(few)]
+        if self.keypoint is not None:
+            outputs["keypoint"] = [self.keypoint(few.pool(POOLED_SIDE))]
+        return Trial(proposals, outputs, dense, deltas)
+
+    def anchors(self, levels: Sequence[Tensor], batch: Batch) -> list[Tensor]:
+        canvas = batch.pixels.shape[2], batch.pixels.shape[3]
+        return anchors(levels, self.strides, canvas, self.conventions)
+
+    def proposals(self, outputs: RpnOutputs, batch: Batch) -> list[Tensor]:
+        """Per image, (R, 4) in resized pixels, best first."""
+        conventions = self.conventions
+        boxes, usable = best_proposals(
+            outputs,
+            self.anchors(outputs.logits, batch),
+            batch.sizes,
+            conventions,
+            conventions.proposals_before_nms,
+            conventions.proposals_after_nms,
+        )
+        return [image_boxes[rows] for image_boxes, rows in zip(boxes, usable, strict=True)]
+
+    def pooler(self, levels: Maps) -> Pooler:
+        return Pooler(list(levels.values()), self.strides, self.conventions, self.fast)
+
+    def region_features(self, pooled: Tensor) -> Tensor:
+        """Pooled features after the end of the body, where a single-level detector runs that per region."""
+        return self._body.tail(pooled) if self.family.neck.tail else pooled
+
+    def box_outputs(self, levels: Maps, proposals: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """(R, K + 1) logits and (R, 4K) or (R, 4) deltas, for the proposals of all images in a row."""
+        pool, boxes, images = self.pooler(levels), torch.cat(list(proposals)), _image_of_each(proposals)
+        tail = self.family.neck.tail
+        step = _REGIONS_AT_ONCE if tail and tail.is_map else max(len(boxes), 1)
+        parts = [
+            self.box(self.region_features(pool(some_boxes, their_images, self.family.pooled_side)))
+            for some_boxes, their_images in zip(boxes.split(step), images.split(step), strict=True)
+        ]
+        return torch.cat([logits for logits, _ in parts]), torch.cat([deltas for _, deltas in parts])
+
+    def mask_logits(self, regions: Regions) -> Tensor:
+        """(R, M, M)."""
+        assert self.mask is not None
+        pooled = regions.pool(POOLED_SIDE)
+        return self.mask(self.region_features(pooled) if self.mask_reads_tail else pooled, regions.classes)
+
+    def chosen(
+        self,
+        levels: Maps,
+        proposals: Sequence[Tensor],
+        logits: Tensor,
+        deltas: Tensor,
+        batch: Batch,
+        min_score: float,
+    ) -> list[Detections]:
+        """Choose the final boxes, and run the further heads on them."""
+        counts = [len(boxes) for boxes in proposals]
+        found = []
+        for image, (size, original) in enumerate(zip(batch.sizes, batch.original_sizes, strict=True)):
+            references = box_ops.rescale(proposals[image], size, original, self.conventions)
+            outputs = logits.split(counts)[image], deltas.split(counts)[image]
+            found.append(self._best_boxes(references, *outputs, original, min_score))
+        if not self.family.branches:
+            return found
+        pooler = self.pooler(levels)
+        return [self._described(boxes, pooler, i, batch.sizes[i]) for i, boxes in enumerate(found)]
+
+    def _best_boxes(
+        self, proposals: Tensor, logits: Tensor, deltas: Tensor, size: Size, min_score: float
+    ) -> Detections:
+        conventions = self.conventions
+        probabilities = logits.float().softmax(1)[:, :-1]
+        rows, classes = (probabilities > min_score).nonzero().unbind(1)
+        per_class = deltas.unflatten(1, (-1, 4)).expand(-1, probabilities.shape[1], -1)
+        boxes = box_ops.decode(
+            per_class[rows, classes], proposals[rows], conventions.box_weights, conventions.delta_cap
+        )
+        boxes, scores = box_ops.clip(boxes[None], [size], conventions)[0], probabilities[rows, classes]
+        # Classes are set apart by offsets, which would cost float32 its fractions of a pixel.
+        exact = torch.float32 if boxes.is_mps else torch.float64
+        rows = (box_ops.sides(boxes) > 0).all(1).nonzero()[:, 0]
+        kept = batched_nms(
+            boxes[rows].to(exact), scores[rows].to(exact), classes[rows], conventions.detection_nms
+        )
+        rows = rows[kept.sort().values]  # so that equal scores keep their order
+        best = rows[scores[rows].argsort(descending=True, stable=True)][: conventions.max_detections or None]
+        overflowed = not (logits.isfinite().all() and deltas.isfinite().all())
+        return Detections(boxes[best], scores[best], classes[best], size, overflowed=overflowed)
+
+    def _described(self, found: Detections, pooler: Pooler, image: int, size: Size) -> Detections:
+        boxes = box_ops.rescale(found.boxes, found.image_size, size, self.conventions)
+        zeros = torch.zeros_like(found.classes)
+        regions = Regions(boxes, found.classes, zeros + image, zeros, pooler)
+        added: dict[str, Any] = {}
+        if self.mask is not None:
+            added["mask_probabilities"] = self.mask_logits(regions).float().sigmoid()
+        if self.keypoint is not None:
+            heatmaps = self.keypoint(regions.pool(POOLED_SIDE))
+            keypoints = decode_keypoints(heatmaps, box_ops.as_written(boxes, self.conventions))
+            height, width = found.image_size
+            added["keypoints"] = keypoints * constant((width / size[1], height / size[0], 1), keypoints)
+        if self.shapes is not None:
+            added["extras"] = self.shapes.predict(regions)
+        return replace(found, **added)
+
+
+def _image_of_each(per_image: Sequence[Tensor]) -> Tensor:
+    return torch.cat([rows.new_full((len(rows),), i, dtype=torch.long) for i, rows in enumerate(per_image)])

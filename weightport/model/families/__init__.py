@@ -1,0 +1,13 @@
+"""Each body, neck and head, described once. In each list, the first that knows a file's names takes it."""
+
+from weightport.model.families.fpn import Fpn
+from weightport.model.families.preact_resnet import PreActResNet
+from weightport.model.families.rcnn import Rcnn
+from weightport.model.families.resnet import ResNet
+from weightport.model.families.single_level import SingleLevel
+from weightport.model.families.vgg import Vgg
+from weightport.model.family import Body, Head, Neck
+
+BODIES: list[type[Body]] = [Vgg, PreActResNet, ResNet]
+NECKS: list[type[Neck]] = [Fpn, SingleLevel]
+HEADS: list[type[Head]] = [Rcnn]

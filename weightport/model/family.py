@@ -1,0 +1,180 @@
+"""What a body, a neck and a head each say about themselves. The families in `families/` fill this in.
+
+A family is a frozen dataclass. Its fields are stored in canonical files and stamps, except those with
+`compare=False`, which the shapes or the part before it always give again.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+from weightport.model.conventions import Conventions
+from weightport.model.shapes import Shapes
+from weightport.model.slots import Feature, Kind, Slot
+
+# What configs and stamps say of a network, as (field, value), the strongest statement first.
+Stated = tuple[tuple[str, Any], ...]
+
+
+class Name(NamedTuple):
+    """A pattern of canonical names: {s} is a stage or level, {b} a block and {i} a position.
+
+    Attributes:
+        part: what to call it when a layout has no place for it.
+    """
+
+    pattern: str
+    kind: Kind
+    s: range = range(2, 6)
+    b: range = range(256)
+    i: range = range(1, 65)
+    part: str = ""
+
+
+class Tail(NamedTuple):
+    """The end of a body, which a single-level detector runs on each region.
+
+    Attributes:
+        side: of the pooled features that it takes.
+        is_map: it gives a feature map, and not a vector.
+    """
+
+    width: int
+    side: int
+    is_map: bool
+
+
+class Family(ABC):
+    """
+    Attributes:
+        NAME: in tables and stamps.
+        NAMES: all that its layers can be called. A convolution's norm is that plus `.norm` or `.prenorm`.
+        TRAITS: the conditions that a table's `when:` may ask of it, besides its name.
+        WORDS: for its name and the values of its aspects, in a refusal.
+    """
+
+    NAME: ClassVar[str]
+    NAMES: ClassVar[tuple[Name, ...]] = ()
+    TRAITS: ClassVar[tuple[str, ...]] = ()
+    WORDS: ClassVar[Mapping[str, str]] = {}
+
+    @abstractmethod
+    def slots(self) -> Iterator[Slot]:
+        """Every module of the whole part, in computing order."""
+
+    def traits(self) -> set[str]:
+        """Those of `TRAITS` that hold."""
+        return set()
+
+    def conventions(self, values: Conventions) -> set[str]:
+        """The conventions that change what it computes, besides those of the input and the norms."""
+        return set()
+
+
+class Body(Family):
+    """
+    Attributes:
+        TITLE: in messages.
+        LANDMARKS: convolutions by which a file is searched for it. Several, so that a hole does not hide it.
+        NECK: the name of the neck that a new detector on it gets.
+        ASPECTS: the attributes that a table's `accepts:` may limit, with their choices if they are few.
+        blocks: per stage.
+    """
+
+    TITLE: ClassVar[str]
+    LANDMARKS: ClassVar[tuple[str, ...]]
+    NECK: ClassVar[str] = "fpn"
+    ASPECTS: ClassVar[Mapping[str, tuple[str, ...] | None]] = {}
+    blocks: tuple[int, ...]
+
+    @classmethod
+    @abstractmethod
+    def infer(cls, shapes: Shapes, stated: Stated) -> Self | None:
+        """None if the names are another family's."""
+
+    @abstractmethod
+    def features(self) -> tuple[Feature, ...]:
+        """Each stage's output."""
+
+    def tail(self) -> Tail | None:
+        """What follows the map of stride 16, up to the classifier."""
+        return None
+
+    def derived_numbers(self, stage: int) -> dict[str, int]:
+        """Numbers that some layouts put into the names of this stage or level, such as {last_block}."""
+        return {"last_block": 0}
+
+
+class Neck(Family):
+    """
+    Attributes:
+        reads: the body's features that it takes. The body is run no further than the last.
+        tail: the body's, if the head is to run it on each region.
+        size_multiple: images are padded to it.
+    """
+
+    reads: tuple[Feature, ...]
+    tail: Tail | None = None
+    size_multiple: ClassVar[int] = 1
+
+    @classmethod
+    @abstractmethod
+    def infer(cls, shapes: Shapes, stated: Stated, body: Body) -> Self | None:
+        """None if the names show no such neck."""
+
+    @classmethod
+    @abstractmethod
+    def new(cls, body: Body) -> Self:
+        """As a new detector gets it."""
+
+    @abstractmethod
+    def levels(self) -> tuple[Feature, ...]:
+        """The maps that the head reads, finest first."""
+
+    @property
+    def width(self) -> int:
+        return self.levels()[0].width
+
+
+class Head(Family):
+    """
+    Attributes:
+        classes: without the background.
+    """
+
+    classes: int
+
+    @classmethod
+    @abstractmethod
+    def infer(cls, shapes: Shapes, stated: Stated, neck: Neck) -> Self | None:
+        """None if the names are another family's."""
+
+    @classmethod
+    @abstractmethod
+    def new(cls, neck: Neck, conventions: Conventions) -> Self:
+        """As a new detector gets it, for boxes of one class."""
+
+    @abstractmethod
+    def for_task(self, outputs: Sequence[str], classes: int, keypoints: int) -> Self:
+        """With just these outputs, for these classes, and otherwise as it is."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """What it predicts: "box", and perhaps "mask", "keypoint" and others."""
+        return ("box",)
+
+    def lacks_pyramid(self) -> bool:
+        """Whether it stands on one level, and is of a shape that is only built on several."""
+        return False
+
+    def unsupported(self, shapes: Shapes, body: Body) -> str:
+        """What the network is, if it has this family's names and computes something else."""
+        return ""
+
+    def misfits(self, conventions: Conventions) -> Iterator[tuple[str, str]]:
+        """Layers whose shape contradicts a convention, each with a clause that says how."""
+        return iter(())
+
+    def short_runs(self) -> Iterator[tuple[str, int, int]]:
+        """Runs of layers that are one shorter than usual: the run, its length, and the usual length."""
+        return iter(())
