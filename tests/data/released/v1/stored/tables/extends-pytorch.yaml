@@ -1,0 +1,4 @@
+version: 1
+extends: pytorch
+include: {torchvision-resnet: trunk.}
+modules: {classifier: top}
