@@ -1,0 +1,232 @@
+"""How a row's right-hand tensors become its left-hand one, and back. See docs/table-forms.md."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from weightport.model.tensors import Tensor
+from weightport.named_tensors.entries import Entry
+
+_Shape = tuple[int | str, ...]
+# What the length must be a multiple of, and the right-hand index of each left-hand one.
+_ORDERS = {
+    "unfold-order": (4, lambda n: np.arange(n).reshape(-1, 2, 2).T.ravel()),  # (C, y, x) to (x, y, C)
+    "swapped-halves": (2, lambda n: np.roll(np.arange(n), n // 2)),
+}
+_KINDS = ("name", "join", "split")
+_KEYS = (*_KINDS, "part", "parts", "axis", "shape", "own_shape", "axes", "flip", "rows", "columns")
+_NEEDS = {"part": ("split",), "parts": ("join", "split"), "axis": ("join", "split"), "own_shape": ("shape",)}
+
+
+class Misfit(Exception):
+    """A tensor does not fit its row. The argument is a clause that names both, without a full stop."""
+
+
+class Form(NamedTuple):
+    """A row's right side without its names. `sizes` are the parts' relative sizes, in lowest terms."""
+
+    sizes: tuple[int, ...] = (1,)
+    part: int | None = None
+    axis: int = 0
+    shapes: tuple[_Shape, _Shape] | None = None  # right, left
+    axes: tuple[int, ...] = ()
+    flip: tuple[int, ...] = ()
+    rows: str = ""
+    columns: str = ""
+    refusal: str = ""  # why no tensor fits
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return len(self.sizes)
+
+    @property
+    def joins(self) -> bool:
+        return self.count > 1 and self.part is None
+
+    def read(self, theirs: Sequence[Tensor]) -> Tensor:
+        """The left-hand tensor, from all pieces of a join in order, or else from one tensor."""
+        pieces = [self._laid_out(tensor) for tensor in theirs]
+        ours = self._joined(pieces) if self.joins else pieces[0]
+        return self._reordered(ours if self.part is None else self._cut(ours, self.part))
+
+    def of_vector(self) -> "Form":
+        """The form of a bias or a norm's vector, if this is that of a weight with its outputs on axis 0.
+
+        Where the row does not settle it, the result fits no tensor, so a layer without a bias still passes.
+        """
+        vector = Form(self.sizes, self.part, flip=(0,) if 0 in self.flip else (), rows=self.rows)
+        if min((self.axis, *self.flip)) < 0:
+            return vector._replace(refusal="counts axes from the end, which leaves open which is a vector's")
+        if self.axis:
+            return vector._replace(refusal=f"has parts along axis {self.axis}, which a vector cannot follow")
+        return vector
+
+    def _laid_out(self, tensor: Tensor, back: bool = False) -> Tensor:
+        if self.refusal:
+            _misfit([tensor], self.refusal)
+        if self.shapes and not back:
+            tensor = _reshaped(tensor, *self.shapes)
+        if self.axes and len(self.axes) != len(tensor.shape):
+            _misfit([tensor], f"asks for the axes {list(self.axes)}")
+        if flip := tuple(_axis(tensor, axis) for axis in self.flip):
+            if len(set(flip)) < len(flip):
+                _misfit([tensor], f"flips one of its axes twice with {list(self.flip)}")
+            before = tuple(self.axes[axis] for axis in flip) if self.axes and not back else flip
+            tensor = tensor.then(lambda values: np.flip(values, before).copy())  # torch refuses such views
+        if axes := [self.axes.index(at) if back else axis for at, axis in enumerate(self.axes)]:
+            tensor = tensor.then(lambda values: values.transpose(axes), tuple(tensor.shape[a] for a in axes))
+        return _reshaped(tensor, *self.shapes[::-1]) if self.shapes and back else tensor
+
+    def _joined(self, pieces: Sequence[Tensor]) -> Tensor:
+        first, axis = pieces[0], _axis(pieces[0], self.axis)
+        unit = first.shape[axis] // self.sizes[0]
+        if [piece.shape for piece in pieces] != [_resized(first, axis, unit * size) for size in self.sizes]:
+            _misfit(pieces, f"asks for {self._parts}, alike on the other axes")
+        if len(types := dict.fromkeys(str(piece.dtype) for piece in pieces)) > 1:
+            _misfit(pieces, f"cannot join {' with '.join(types)}")
+        shape, dtype = _resized(first, axis, unit * sum(self.sizes)), first.dtype
+        return Tensor(
+            first.key, shape, dtype, lambda: np.concatenate([p.load() for p in pieces], axis, dtype=dtype)
+        )
+
+    def _cut(self, whole: Tensor, part: int) -> Tensor:
+        axis = _axis(whole, self.axis)
+        unit, rest = divmod(whole.shape[axis], sum(self.sizes))
+        if rest:
+            _misfit([whole], f"asks for {self._parts}")
+        start, length = unit * sum(self.sizes[:part]), unit * self.sizes[part]
+        index = (slice(None),) * axis + (slice(start, start + length),)
+        return whole.then(lambda values: values[index], _resized(whole, axis, length))
+
+    @property
+    def _parts(self) -> str:
+        return f"parts in the ratio {':'.join(map(str, self.sizes))} along axis {self.axis}"
+
+    def _reordered(self, tensor: Tensor, back: bool = False) -> Tensor:
+        return _reordered(_reordered(tensor, 0, self.rows, back), 1, self.columns, back)
+
+
+PLAIN = Form()
+
+
+def written(rows: Sequence[tuple[Form, Tensor]]) -> list[Tensor]:
+    """The inverse of `Form.read`: from one plain or join row, or from all parts of a split in any order."""
+    rows = sorted(rows, key=lambda row: row[0].part or 0)
+    form, ours = rows[0][0], [form._reordered(tensor, back=True) for form, tensor in rows]
+    if len({form._replace(part=None, rows="", columns="") for form, _ in rows}) > 1:
+        _misfit(ours, "must agree with the other parts' on parts, axis, shape, axes and flip")
+    given = [form.part for form, _ in rows]
+    if given != ([None] if form.part is None else list(range(form.count))):
+        _misfit(ours, f"needs each of {form.count} parts once, and the parts given are {given}")
+    if form.refusal:
+        _misfit(ours, form.refusal)
+    if form.joins:
+        ours = [form._cut(ours[0], part) for part in range(form.count)]
+    elif form.count > 1:
+        ours = [form._joined(ours)]
+    return [form._laid_out(tensor, back=True) for tensor in ours]
+
+
+def _misfit(tensors: Sequence[Tensor], asked: str) -> NoReturn:
+    found = " and ".join(f"{tensor.key} is {tensor.shape}" for tensor in tensors)
+    raise Misfit(f"{found}, but the row {asked}")
+
+
+def _axis(tensor: Tensor, axis: int) -> int:
+    if not -len(tensor.shape) <= axis < len(tensor.shape):
+        _misfit([tensor], f"needs an axis {axis}")
+    return axis % len(tensor.shape)
+
+
+def _resized(tensor: Tensor, axis: int, length: int) -> tuple[int, ...]:
+    return (*tensor.shape[:axis], length, *tensor.shape[axis + 1 :])
+
+
+def _reshaped(tensor: Tensor, old: _Shape, new: _Shape) -> Tensor:
+    # A name never stands for 0, beside which -1 could be any size.
+    sizes = {e: n for e, n in zip(old, tensor.shape, strict=False) if e == -1 or (isinstance(e, str) and n)}
+    if tuple(sizes.get(entry, entry) for entry in old) == tensor.shape:
+        known = [sizes[entry] if isinstance(entry, str) else entry for entry in new]
+        shape = tuple(tensor.size // -math.prod(known) if size == -1 else size for size in known)
+        if math.prod(shape) == tensor.size:
+            return tensor.then(lambda values: values.reshape(shape), shape)
+    _misfit([tensor], f"reshapes {list(old)} to {list(new)}".replace("'", ""))
+
+
+def _reordered(tensor: Tensor, axis: int, name: str, back: bool) -> Tensor:
+    if not name:
+        return tensor
+    (multiple, order), length = _ORDERS[name], tensor.shape[_axis(tensor, axis)]
+    if length % multiple:
+        _misfit([tensor], f"asks for {name}, which needs a multiple of {multiple} along axis {axis}")
+    return tensor.then(lambda values: values.take(np.argsort(order(length)) if back else order(length), axis))
+
+
+def read_right_side(entry: Entry) -> tuple[list[list[str]], Form]:
+    """For each right-hand tensor its alternative names, as unparsed patterns; and the row's form."""
+    given = entry.entries(_KEYS) if entry.is_mapping else {"name": entry}
+    if len(kinds := [kind for kind in _KINDS if kind in given]) != 1:
+        entry.fail(f"{entry.key} needs exactly one of name, join and split.")
+    for key, needed in _NEEDS.items():
+        if key in given and given.keys().isdisjoint(needed):
+            given[key].fail(f"{key} has no meaning without {' or '.join(needed)}.")
+    named = given[kinds[0]]
+    names = [item.alternatives() for item in (named.items() if "join" in given else [named])]
+    if not all(map(all, names)):
+        named.fail(f"{entry.key} has no name on the right.")
+    axes, flip = (_numbers(given[key], -32, 31) if key in given else () for key in ("axes", "flip"))
+    if sorted(axes) != list(range(len(axes))):
+        given["axes"].fail(f"axes must hold each number from 0 to {len(axes) - 1} once.")
+    if len(set(flip)) < len(flip):
+        given["flip"].fail("flip names an axis twice.")
+    rows, columns = (given[key].text(_ORDERS) if key in given else "" for key in ("rows", "columns"))
+    sizes = (1,) if "name" in given else _sizes(given, named, len(names))
+    part = _number(given["part"], 0, len(sizes) - 1) if "part" in given else None
+    axis = _number(given["axis"], -32, 31) if "axis" in given else 0
+    return names, Form(sizes, part, axis, _shapes(given), axes, flip, rows, columns)
+
+
+def _sizes(given: dict[str, Entry], named: Entry, names: int) -> tuple[int, ...]:
+    if "split" in given and not {"part", "parts"} <= given.keys():
+        named.fail("split needs part and parts, as in {split: qkv, part: 0, parts: 3}.")
+    parts = given.get("parts")
+    sizes = _numbers(parts, 1, 10**9) if parts else (1,) * names
+    if parts and len(sizes) == 1:
+        sizes = (1,) * _number(parts, 2, 4096)
+    if len(sizes) < 2:
+        named.fail(f"{named.key} needs a list of at least two {'parts' if parts else 'names'}.")
+    if "join" in given and len(sizes) != names:
+        named.fail(f"parts gives {len(sizes)} parts, so join needs as many names, not {names}.")
+    divisor = math.gcd(*sizes)
+    return tuple(size // divisor for size in sizes)
+
+
+def _shapes(given: dict[str, Entry]) -> tuple[_Shape, _Shape] | None:
+    if "shape" not in given:
+        return None
+    theirs = _shape(given["shape"])
+    ours = _shape(given["own_shape"]) if "own_shape" in given else tuple(n for n in theirs if n != 1)
+    if unshared := sorted(name for name in set(theirs) ^ set(ours) if isinstance(name, str)):
+        given["own_shape"].fail(f"{unshared[0]} must appear in both shape and own_shape.")
+    return theirs, ours
+
+
+def _shape(entry: Entry) -> _Shape:
+    shape = tuple(e.text() if e.text().isidentifier() else _number(e, -1, 10**9) for e in entry.items())
+    if 0 in shape or shape.count(-1) > 1 or len(shape) > 32:
+        entry.fail(f"{entry.key} takes up to 32 sizes: positive numbers, names, and at most one -1.")
+    return shape
+
+
+def _numbers(entry: Entry, least: int, most: int) -> tuple[int, ...]:
+    return tuple(_number(item, least, most) for item in entry.items())
+
+
+def _number(entry: Entry, least: int, most: int) -> int:
+    text = "" if entry.is_mapping or entry.items() != [entry] else entry.text()
+    if not re.fullmatch("-?[0-9]{1,10}", text) or not least <= int(text) <= most:
+        entry.fail(f"{entry.key} takes a whole number from {least} to {most:,}{text and f', not {text}'}.")
+    return int(text)
