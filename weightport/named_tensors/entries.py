@@ -1,5 +1,6 @@
 """A table's YAML, read strictly: every mistake is reported with its line."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -63,6 +64,21 @@ class Entry(NamedTuple):
 
     def texts(self, choices: Collection[str] | None = None) -> tuple[str, ...]:
         return tuple(item.text(choices) for item in self.items())
+
+    def named_lists(self) -> dict[str, tuple[str, ...]]:
+        """Lists under their names. Each item of a bare list is named after itself."""
+        if self.is_mapping:
+            return {name: entry.texts() for name, entry in self.entries().items()}
+        return {f"matching {text}": (text,) for text in self.texts()}
+
+    def whole(self, least: int, most: int) -> int:
+        text = self.node.value if isinstance(self.node, yaml.ScalarNode) else ""
+        if not re.fullmatch("-?[0-9]{1,10}", text) or not least <= int(text) <= most:
+            self.fail(f"{self.key} takes a whole number from {least} to {most:,}{text and f', not {text}'}.")
+        return int(text)
+
+    def wholes(self, least: int, most: int) -> tuple[int, ...]:
+        return tuple(item.whole(least, most) for item in self.items())
 
     def alternatives(self) -> list[str]:
         """`a | b` as [a, b]."""

@@ -1,9 +1,9 @@
 """How a row's right-hand tensors become its left-hand one, and back. See docs/table-forms.md."""
 
 import math
-import re
-from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,9 +48,10 @@ class Form(NamedTuple):
 
     def read(self, theirs: Sequence[Tensor]) -> Tensor:
         """The left-hand tensor, from all pieces of a join in order, or else from one tensor."""
-        pieces = [self._laid_out(tensor) for tensor in theirs]
-        ours = self._joined(pieces) if self.joins else pieces[0]
-        return self._reordered(ours if self.part is None else self._cut(ours, self.part))
+        with _naming(theirs):
+            pieces = [self._laid_out(tensor) for tensor in theirs]
+            ours = self._joined(pieces) if self.joins else pieces[0]
+            return self._reordered(ours if self.part is None else self._cut(ours, self.part))
 
     def of_vector(self) -> "Form":
         """The form of a bias or a norm's vector, if this is that of a weight with its outputs on axis 0.
@@ -66,14 +67,14 @@ class Form(NamedTuple):
 
     def _laid_out(self, tensor: Tensor, back: bool = False) -> Tensor:
         if self.refusal:
-            _misfit([tensor], self.refusal)
+            raise Misfit(self.refusal)
         if self.shapes and not back:
             tensor = _reshaped(tensor, *self.shapes)
         if self.axes and len(self.axes) != len(tensor.shape):
-            _misfit([tensor], f"asks for the axes {list(self.axes)}")
+            raise Misfit(f"asks for the axes {list(self.axes)}")
         if flip := tuple(_axis(tensor, axis) for axis in self.flip):
             if len(set(flip)) < len(flip):
-                _misfit([tensor], f"flips one of its axes twice with {list(self.flip)}")
+                raise Misfit(f"flips one of its axes twice with {list(self.flip)}")
             before = tuple(self.axes[axis] for axis in flip) if self.axes and not back else flip
             tensor = tensor.then(lambda values: np.flip(values, before).copy())  # torch refuses such views
         if axes := [self.axes.index(at) if back else axis for at, axis in enumerate(self.axes)]:
@@ -84,19 +85,19 @@ class Form(NamedTuple):
         first, axis = pieces[0], _axis(pieces[0], self.axis)
         unit = first.shape[axis] // self.sizes[0]
         if [piece.shape for piece in pieces] != [_resized(first, axis, unit * size) for size in self.sizes]:
-            _misfit(pieces, f"asks for {self._parts}, alike on the other axes")
+            raise Misfit(f"asks for {self._parts}, alike on the other axes")
         if len(types := dict.fromkeys(str(piece.dtype) for piece in pieces)) > 1:
-            _misfit(pieces, f"cannot join {' with '.join(types)}")
-        shape, dtype = _resized(first, axis, unit * sum(self.sizes)), first.dtype
-        return Tensor(
-            first.key, shape, dtype, lambda: np.concatenate([p.load() for p in pieces], axis, dtype=dtype)
+            raise Misfit(f"cannot join {' with '.join(types)}")
+        return first.then(
+            lambda values: np.concatenate([values, *(p.load() for p in pieces[1:])], axis, dtype=first.dtype),
+            _resized(first, axis, unit * sum(self.sizes)),
         )
 
     def _cut(self, whole: Tensor, part: int) -> Tensor:
         axis = _axis(whole, self.axis)
         unit, rest = divmod(whole.shape[axis], sum(self.sizes))
         if rest:
-            _misfit([whole], f"asks for {self._parts}")
+            raise Misfit(f"asks for {self._parts}, of length {whole.shape[axis]}")
         start, length = unit * sum(self.sizes[:part]), unit * self.sizes[part]
         index = (slice(None),) * axis + (slice(start, start + length),)
         return whole.then(lambda values: values[index], _resized(whole, axis, length))
@@ -115,29 +116,37 @@ PLAIN = Form()
 def written(rows: Sequence[tuple[Form, Tensor]]) -> list[Tensor]:
     """The inverse of `Form.read`: from one plain or join row, or from all parts of a split in any order."""
     rows = sorted(rows, key=lambda row: row[0].part or 0)
-    form, ours = rows[0][0], [form._reordered(tensor, back=True) for form, tensor in rows]
+    form, ours = rows[0][0], [tensor for _, tensor in rows]
+    keys, given = ", ".join(dict.fromkeys(t.key for t in ours)), [form.part or 0 for form, _ in rows]
     if len({form._replace(part=None, rows="", columns="") for form, _ in rows}) > 1:
-        _misfit(ours, "must agree with the other parts' on parts, axis, shape, axes and flip")
-    given = [form.part for form, _ in rows]
-    if given != ([None] if form.part is None else list(range(form.count))):
-        _misfit(ours, f"needs each of {form.count} parts once, and the parts given are {given}")
-    if form.refusal:
-        _misfit(ours, form.refusal)
-    if form.joins:
-        ours = [form._cut(ours[0], part) for part in range(form.count)]
-    elif form.count > 1:
-        ours = [form._joined(ours)]
-    return [form._laid_out(tensor, back=True) for tensor in ours]
+        raise Misfit(f"the rows for {keys} disagree on parts, axis, shape, axes or flip")
+    for part in range(1 if form.joins else form.count):
+        if (times := given.count(part)) != 1:
+            raise Misfit(f"part {part} of the split is {'doubled' if times else 'missing'} for {keys}")
+    with _naming(ours):
+        if form.refusal:
+            raise Misfit(form.refusal)
+        pieces = [form._reordered(tensor, back=True) for form, tensor in rows]
+        if form.joins:
+            pieces = [form._cut(pieces[0], part) for part in range(form.count)]
+        elif form.count > 1:
+            pieces = [form._joined(pieces)]
+        return [form._laid_out(piece, back=True) for piece in pieces]
 
 
-def _misfit(tensors: Sequence[Tensor], asked: str) -> NoReturn:
-    found = " and ".join(f"{tensor.key} is {tensor.shape}" for tensor in tensors)
-    raise Misfit(f"{found}, but the row {asked}")
+@contextmanager
+def _naming(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """A step says what the row asks. The user knows the tensors as they were before any step."""
+    try:
+        yield
+    except Misfit as asked:
+        found = " and ".join(f"{tensor.key} is {tensor.shape}" for tensor in tensors)
+        raise Misfit(f"{found}, but the row {asked}") from None
 
 
 def _axis(tensor: Tensor, axis: int) -> int:
     if not -len(tensor.shape) <= axis < len(tensor.shape):
-        _misfit([tensor], f"needs an axis {axis}")
+        raise Misfit(f"needs an axis {axis}")
     return axis % len(tensor.shape)
 
 
@@ -153,7 +162,7 @@ def _reshaped(tensor: Tensor, old: _Shape, new: _Shape) -> Tensor:
         shape = tuple(tensor.size // -math.prod(known) if size == -1 else size for size in known)
         if math.prod(shape) == tensor.size:
             return tensor.then(lambda values: values.reshape(shape), shape)
-    _misfit([tensor], f"reshapes {list(old)} to {list(new)}".replace("'", ""))
+    raise Misfit(f"reshapes {list(old)} to {list(new)}".replace("'", ""))
 
 
 def _reordered(tensor: Tensor, axis: int, name: str, back: bool) -> Tensor:
@@ -161,7 +170,7 @@ def _reordered(tensor: Tensor, axis: int, name: str, back: bool) -> Tensor:
         return tensor
     (multiple, order), length = _ORDERS[name], tensor.shape[_axis(tensor, axis)]
     if length % multiple:
-        _misfit([tensor], f"asks for {name}, which needs a multiple of {multiple} along axis {axis}")
+        raise Misfit(f"asks for {name}, which needs a multiple of {multiple}, not {length}")
     return tensor.then(lambda values: values.take(np.argsort(order(length)) if back else order(length), axis))
 
 
@@ -177,15 +186,15 @@ def read_right_side(entry: Entry) -> tuple[list[list[str]], Form]:
     names = [item.alternatives() for item in (named.items() if "join" in given else [named])]
     if not all(map(all, names)):
         named.fail(f"{entry.key} has no name on the right.")
-    axes, flip = (_numbers(given[key], -32, 31) if key in given else () for key in ("axes", "flip"))
+    axes, flip = (given[key].wholes(-32, 31) if key in given else () for key in ("axes", "flip"))
     if sorted(axes) != list(range(len(axes))):
         given["axes"].fail(f"axes must hold each number from 0 to {len(axes) - 1} once.")
     if len(set(flip)) < len(flip):
         given["flip"].fail("flip names an axis twice.")
     rows, columns = (given[key].text(_ORDERS) if key in given else "" for key in ("rows", "columns"))
     sizes = (1,) if "name" in given else _sizes(given, named, len(names))
-    part = _number(given["part"], 0, len(sizes) - 1) if "part" in given else None
-    axis = _number(given["axis"], -32, 31) if "axis" in given else 0
+    part = given["part"].whole(0, len(sizes) - 1) if "part" in given else None
+    axis = given["axis"].whole(-32, 31) if "axis" in given else 0
     return names, Form(sizes, part, axis, _shapes(given), axes, flip, rows, columns)
 
 
@@ -193,9 +202,9 @@ def _sizes(given: dict[str, Entry], named: Entry, names: int) -> tuple[int, ...]
     if "split" in given and not {"part", "parts"} <= given.keys():
         named.fail("split needs part and parts, as in {split: qkv, part: 0, parts: 3}.")
     parts = given.get("parts")
-    sizes = _numbers(parts, 1, 10**9) if parts else (1,) * names
+    sizes = parts.wholes(1, 10**9) if parts else (1,) * names
     if parts and len(sizes) == 1:
-        sizes = (1,) * _number(parts, 2, 4096)
+        sizes = (1,) * parts.whole(2, 4096)
     if len(sizes) < 2:
         named.fail(f"{named.key} needs a list of at least two {'parts' if parts else 'names'}.")
     if "join" in given and len(sizes) != names:
@@ -215,18 +224,7 @@ def _shapes(given: dict[str, Entry]) -> tuple[_Shape, _Shape] | None:
 
 
 def _shape(entry: Entry) -> _Shape:
-    shape = tuple(e.text() if e.text().isidentifier() else _number(e, -1, 10**9) for e in entry.items())
+    shape = tuple(e.text() if e.text().isidentifier() else e.whole(-1, 10**9) for e in entry.items())
     if 0 in shape or shape.count(-1) > 1 or len(shape) > 32:
         entry.fail(f"{entry.key} takes up to 32 sizes: positive numbers, names, and at most one -1.")
     return shape
-
-
-def _numbers(entry: Entry, least: int, most: int) -> tuple[int, ...]:
-    return tuple(_number(item, least, most) for item in entry.items())
-
-
-def _number(entry: Entry, least: int, most: int) -> int:
-    text = "" if entry.is_mapping or entry.items() != [entry] else entry.text()
-    if not re.fullmatch("-?[0-9]{1,10}", text) or not least <= int(text) <= most:
-        entry.fail(f"{entry.key} takes a whole number from {least} to {most:,}{text and f', not {text}'}.")
-    return int(text)
