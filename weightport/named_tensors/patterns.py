@@ -1,14 +1,16 @@
 """A name with numbers in it, such as `layer{s-1}.{b}`, which can be both filled in and read back."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 # Numbers that follow from the architecture. They are written, and passed over on reading.
 DERIVED = ("last_block",)
 _NUMBER = re.compile(r"(?:(\d{1,3})\*)?([a-z_]+)(?:\*(\d{1,3}))?([+-]\d{1,3})?(?::(\w+))?")
+_DIGITS = "([0-9#]+)"  # a # marks a variable's place
+T = TypeVar("T")
 
 
 class _Codec(NamedTuple):
@@ -84,6 +86,14 @@ class Pattern:
             for p in self.parts
         )
 
+    def spell(self, numbers: Mapping[str, int]) -> str:
+        """As `fill`, but empty where the name would not read back, such as `layer-1` or a 27th letter."""
+        try:
+            name = self.fill(numbers)
+        except ValueError:
+            return ""
+        return name if self.read(name) == numbers else ""
+
     def read(self, name: str) -> dict[str, int] | None:
         """The variables for which the pattern gives `name`, whole."""
         if not name.startswith(self.start):  # this spares most patterns their compilation
@@ -98,6 +108,29 @@ class Pattern:
             if rest or number < 0 or numbers.setdefault(part.variable, number) != number:
                 return None
         return numbers
+
+
+class PatternIndex(Generic[T]):
+    """Finds the patterns that give a name without trying them all."""
+
+    def __init__(self, owners: Iterable[tuple[Pattern, T]]) -> None:
+        # Filed by the text between the runs of digits, then by which runs are fixed, then by those runs.
+        self._filed: dict[tuple[str, ...], dict[tuple[int, ...], dict[object, list[tuple[Pattern, T]]]]] = {}
+        self._lettered: list[tuple[Pattern, T]] = []
+        for pattern, owner in owners:
+            if any(part.codec.read is not int for part in pattern._numbers):
+                self._lettered.append((pattern, owner))
+                continue
+            pieces = re.split(_DIGITS, "#".join(map(str, pattern.parts[::2])))
+            fixed = tuple(at for at in range(1, len(pieces), 2) if "#" not in pieces[at])
+            alike = self._filed.setdefault(tuple(pieces[::2]), {}).setdefault(fixed, {})
+            alike.setdefault(tuple(pieces[at] for at in fixed), []).append((pattern, owner))
+
+    def read(self, name: str) -> list[tuple[T, dict[str, int]]]:
+        pieces, tried = re.split(_DIGITS, name), list(self._lettered)
+        for fixed, alike in self._filed.get(tuple(pieces[::2]), {}).items():
+            tried += alike.get(tuple(pieces[at] for at in fixed), ())
+        return [(owner, numbers) for pattern, owner in tried if (numbers := pattern.read(name)) is not None]
 
 
 def _number(text: str) -> _Number:
