@@ -15,10 +15,10 @@ from safetensors.numpy import load_file
 from tests.support.networks import tiny_detector
 from weightport.datasets.loading import training_data
 from weightport.pipeline.saving import save_checkpoint
+from weightport.training.defaults import plan
+from weightport.training.initial_weights import initial_weights
 from weightport.training.job import Job
-from weightport.training.planning import plan
 from weightport.training.run_folder import RunFolder
-from weightport.training.start import starting_weights
 
 CPU = torch.device("cpu")
 CLASS_IDS = {"cat": 3, "dog": 7, "bird": 40}
@@ -78,16 +78,16 @@ def write_detector(path, checkpoint=None):
     return path
 
 
-def settings_for(dataset, checkpoint=None, devices=1, **wishes):
-    return plan(wishes, checkpoint or tiny_detector(), dataset, 2, CPU, devices)
+def settings_for(dataset, checkpoint=None, devices=1, **requested):
+    return plan(requested, checkpoint or tiny_detector(), dataset, 2, CPU, devices)
 
 
-def job_for(data, checkpoint=None, devices=1, **wishes):
+def job_for(data, checkpoint=None, devices=1, **requested):
     """A job that is never run, only asked for its batches."""
     checkpoint = checkpoint or tiny_detector(heads=("mask", "keypoint"))
     opened = training_data(data)
-    settings = settings_for(opened.train, checkpoint, devices, **{"image_size": 64, "rois": 16, **wishes})
-    start = starting_weights(checkpoint, opened.train, settings, CPU).checkpoint
+    settings = settings_for(opened.train, checkpoint, devices, **{"image_size": 64, "rois": 16, **requested})
+    start = initial_weights(checkpoint, opened.train, settings, CPU).checkpoint
     return Job(settings, RunFolder(data / "run"), start, opened.train, opened.val, True)
 
 

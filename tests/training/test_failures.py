@@ -12,9 +12,9 @@ from tests.support.networks import tiny_detector
 from tests.support.runs import QUICK, write_detector
 from weightport import ChecksFailed, WeightportError, finetune
 from weightport.model.tensors import Tensor
-from weightport.training.failures import is_stuck_high
 from weightport.training.history import History
 from weightport.training.job import Job
+from weightport.training.loss_failures import is_stuck_high
 from weightport.training.precision import LossScale
 
 pytestmark = pytest.mark.usefixtures("no_plots")

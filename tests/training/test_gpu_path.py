@@ -33,10 +33,10 @@ def job_of(data, tmp_path_factory):
     solids = tmp_path_factory.mktemp("solids")
     write_solids(solids, "train", 5, seed=0, models_per_class=1, classes=("block", "cone"))
 
-    def job_of(task, checkpoint=None, **wishes):
+    def job_of(task, checkpoint=None, **requested):
         if task != "mesh":
-            return job_for(data, checkpoint, task=task, **wishes)
-        job = job_for(solids, tiny_detector(heads=("mask",)), task=task, rois=4, **wishes)
+            return job_for(data, checkpoint, task=task, **requested)
+        job = job_for(solids, tiny_detector(heads=("mask",)), task=task, rois=4, **requested)
         return replace(job, checkpoint=with_few_voxels(job.checkpoint))
 
     return job_of
@@ -57,7 +57,7 @@ def step_on_a_gpu(job):
     """The outcome, and the waits from the loaded batch to the update."""
     learner = Learner(job.checkpoint, job.settings, ALONE)
     with pretend_gpu() as waits:
-        share = job.share(0, LOADING_FOR_A_GPU)
+        share = job.local_batch(0, LOADING_FOR_A_GPU)
         waits.clear()
         outcome = learner.compute_gradient(share)
         learner.update(outcome, 1e-4)
@@ -67,7 +67,7 @@ def step_on_a_gpu(job):
 @pytest.mark.parametrize("task", TASKS)
 def test_a_step_has_the_cpu_s_losses_and_waits_no_more_often_with_more_images(job_of, task):
     job = job_of(task, batch_size=4)
-    expected = Learner(job.checkpoint, job.settings, ALONE).compute_gradient(job.share(0, ALONE))
+    expected = Learner(job.checkpoint, job.settings, ALONE).compute_gradient(job.local_batch(0, ALONE))
 
     (_, of_one), (outcome, of_four) = step_on_a_gpu(job_of(task, batch_size=1)), step_on_a_gpu(job)
 
@@ -158,7 +158,7 @@ def test_the_body_and_the_fpn_each_compile_to_one_graph_for_all_image_sizes(job_
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=keep, fullgraph=True))
     job = job_of("box", compile=True)
     learner = Learner(job.checkpoint, job.settings, ALONE)
-    share = job.share(0, ALONE)
+    share = job.local_batch(0, ALONE)
 
     # torch takes sizes that are equal at first for the same size, so the first canvas avoids such chances.
     for canvas in ((160, 224), (192, 288), (288, 160)):

@@ -21,7 +21,7 @@ def learner_of(job):
 def take_steps(job, steps, lr):
     learner = learner_of(job)
     for step in range(steps):
-        learner.update(learner.compute_gradient(job.share(step, ALONE)), lr)
+        learner.update(learner.compute_gradient(job.local_batch(step, ALONE)), lr)
     return learner
 
 
@@ -36,7 +36,7 @@ def test_the_sgd_recipe_steps_as_torch_s_own_sgd(data):
     plain = torch.optim.SGD(twins.values(), lr=0.01, momentum=0.9, weight_decay=1e-4)
 
     for step in range(3):
-        outcome = learner.compute_gradient(job.share(step, ALONE))
+        outcome = learner.compute_gradient(job.local_batch(step, ALONE))
         for name, twin in twins.items():
             twin.grad = learner.optimizer.parameters[name].grad.clone()
         learner.update(outcome, 0.01)
@@ -92,7 +92,7 @@ def test_accumulated_passes_give_the_gradient_of_one_pass(data):
     for accumulate in (1, 2):
         job = job_for(data, task="box", batch_size=5, accumulate=accumulate)
         learner = learner_of(job)
-        learner.compute_gradient(job.share(0, ALONE))
+        learner.compute_gradient(job.local_batch(0, ALONE))
         gradients.append(gradient_of(learner))
 
     assert (gradients[1] - gradients[0]).norm() < 1e-5 * gradients[0].norm()
@@ -101,7 +101,9 @@ def test_accumulated_passes_give_the_gradient_of_one_pass(data):
 @pytest.mark.parametrize("task", ["mask", "keypoint"])
 def test_a_batch_without_objects_teaches_background_and_nothing_else(tmp_path, task):
     job = job_for(write_dataset(tmp_path, {"train": 3, "val": 3}, empty=(0, 1)), task=task, batch_size=1)
-    empty = next(share for step in range(3) if not len((share := job.share(step, ALONE)).passes[0][0].rows))
+    empty = next(
+        share for step in range(3) if not len((share := job.local_batch(step, ALONE)).passes[0][0].rows)
+    )
 
     outcome = learner_of(job).compute_gradient(empty)
 
@@ -115,7 +117,7 @@ def test_collapsed_and_boundless_proposals_leave_the_heads_losses_finite(data, d
     deltas = replace(checkpoint.modules["rpn.deltas"], bias=Tensor.of(np.full(12, delta, np.float32)))
     job = job_for(data, checkpoint.with_modules({"rpn.deltas": deltas}), task="box")
 
-    outcome = learner_of(job).compute_gradient(job.share(0, ALONE))
+    outcome = learner_of(job).compute_gradient(job.local_batch(0, ALONE))
 
     assert outcome.is_finite
     assert 0 < outcome.losses["class"] < 20
@@ -124,7 +126,7 @@ def test_collapsed_and_boundless_proposals_leave_the_heads_losses_finite(data, d
 @pytest.mark.parametrize("body", ["resnet", "preact", "vgg"])
 def test_a_detector_on_a_single_map_trains_too(data, body):
     job = job_for(data, tiny_detector(body, "c4"), task="box")
-    share = job.share(0, ALONE)
+    share = job.local_batch(0, ALONE)
 
     before, after = (take_steps(job, steps, 1e-3).compute_gradient(share).total for steps in (0, 3))
 
@@ -137,7 +139,7 @@ def test_compiling_changes_no_gradient(data):
     for compiled in (False, True):
         job = job_for(data, task="box", compile=compiled)
         learner = learner_of(job)
-        learner.compute_gradient(job.share(0, ALONE))
+        learner.compute_gradient(job.local_batch(0, ALONE))
         gradients.append(gradient_of(learner))
 
     assert (gradients[1] - gradients[0]).norm() < 1e-4 * gradients[0].norm()
@@ -147,7 +149,7 @@ def test_compiling_changes_no_gradient(data):
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_a_gpu_gets_pinned_batches_and_a_finite_gradient(data, precision):
     job, gpu = job_for(data, task="mask", precision=precision), Ranks(torch.device("cuda"))
-    share = job.share(0, gpu)
+    share = job.local_batch(0, gpu)
 
     outcome = Learner(job.checkpoint, job.settings, gpu).compute_gradient(share)
 

@@ -11,7 +11,7 @@ from weightport.datasets.keypoints import Skeleton
 from weightport.model.errors import WeightportError
 from weightport.model.modules import Affine, BatchNorm
 from weightport.model.tensors import Tensor
-from weightport.training.planning import batch_statistics, describe, learning_rate, long_warmup
+from weightport.training.defaults import batch_statistics, describe, learning_rate, long_warmup
 from weightport.training.precision import choose_precision
 from weightport.training.settings import CHOICES, check_values
 
@@ -117,8 +117,8 @@ def folded(checkpoint, as_batch_norm):
         (folded(tiny_backbone(), True), {"batch_size": 64}, "frozen", "folded"),
     ],
 )
-def test_norms_suit_the_checkpoint_and_the_batch(train, checkpoint, wishes, norms, reason):
-    settings = settings_for(train, checkpoint, **wishes)
+def test_norms_suit_the_checkpoint_and_the_batch(train, checkpoint, requested, norms, reason):
+    settings = settings_for(train, checkpoint, **requested)
 
     assert settings.norms == norms
     assert reason in settings.origins["norms"]

@@ -95,8 +95,8 @@ def test_two_processes_explain_a_divergence_and_do_not_hang(weights, data, tmp_p
 
 @pytest.mark.slow
 def test_a_lost_process_is_reported_and_the_run_resumes(weights, data, tmp_path, monkeypatch):
-    started, start = [], launching._start_follower
-    monkeypatch.setattr(launching, "_start_follower", lambda *a: started.append(start(*a)) or started[-1])
+    started, start = [], launching._start_worker
+    monkeypatch.setattr(launching, "_start_worker", lambda *a: started.append(start(*a)) or started[-1])
 
     def kill_the_other(event):
         if isinstance(event, Step) and (event.task, event.done) == ("training", 2):

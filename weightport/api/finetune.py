@@ -14,23 +14,30 @@ from weightport.evaluation.scoring import Metrics
 from weightport.model.errors import ChecksFailed, WeightportError
 from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, Result, silent
-from weightport.training.failures import skipped_steps
 from weightport.training.job import Job
 from weightport.training.loop import train
-from weightport.training.preparing import Prepared, new_run, resumed_run
+from weightport.training.loss_failures import skipped_steps
 from weightport.training.processes import (
     check_devices,
     joined_by_torchrun,
     threads_shared,
     torchrun_processes,
-    with_followers,
+    with_workers,
 )
 from weightport.training.ranks import Ranks
 from weightport.training.run_folder import find_run
-from weightport.training.settings import Sources, Wishes, check_values, flag_of, plain_value, read_yaml
+from weightport.training.run_setup import Prepared, new_run, resumed_run
+from weightport.training.settings import (
+    GivenSettings,
+    RunInputs,
+    check_values,
+    flag_of,
+    plain_value,
+    read_yaml,
+)
 
 
-class _Options(Wishes, Reading, total=False):
+class _Options(GivenSettings, Reading, total=False):
     pass
 
 
@@ -106,8 +113,8 @@ def finetune(
             return resumed_run(find_run(Path(resume)), device=chosen, devices=processes, progress=progress)
         reading = {name: value for name, value in given.items() if name in Reading.__optional_keys__}
         return new_run(
-            Sources(str(checkpoint), str(data), None if val is None else os.fspath(val), reading),
-            cast(Wishes, {name: value for name, value in given.items() if name not in reading}),
+            RunInputs(str(checkpoint), str(data), None if val is None else os.fspath(val), reading),
+            cast(GivenSettings, {name: value for name, value in given.items() if name not in reading}),
             None if output is None else Path(output),
             device=chosen,
             devices=processes,
@@ -125,11 +132,11 @@ def finetune(
                 )
             ranks = stack.enter_context(joined_by_torchrun(choose_device(device)))
             if not ranks.is_first:
-                return _follow(ranks)
+                return _train_as_worker(ranks)
             try:
                 prepared = stack.enter_context(prepare(ranks.device, processes))
             except WeightportError as error:
-                ranks.of_first(error.findings)
+                ranks.broadcast(error.findings)
                 raise
         else:
             if resume is not None and device == "auto":
@@ -139,8 +146,8 @@ def finetune(
             check_devices(chosen, processes)
             stack.enter_context(threads_shared(processes))
             prepared = stack.enter_context(prepare(chosen, processes))
-            ranks = stack.enter_context(with_followers(chosen, processes))
-        ranks.of_first(prepared.job)
+            ranks = stack.enter_context(with_workers(chosen, processes))
+        ranks.broadcast(prepared.job)
         return _trained(prepared, ranks, progress)
 
 
@@ -152,8 +159,8 @@ def _check_only_resuming(places: Mapping[str, object], options: Mapping[str, obj
         )
 
 
-def _follow(ranks: Ranks) -> Finetuned:
-    job = ranks.of_first(None)
+def _train_as_worker(ranks: Ranks) -> Finetuned:
+    job = ranks.broadcast(None)
     if not isinstance(job, Job):
         raise ChecksFailed(job)
     return _trained(Prepared(job, ()), ranks, silent)

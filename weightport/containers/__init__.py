@@ -1,1 +1,1 @@
-"""Bytes to named tensors, and back."""
+"""Readers and writers of checkpoint file formats: bytes to named tensors, and back."""

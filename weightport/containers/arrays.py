@@ -1,4 +1,4 @@
-"""What all containers share about arrays: types, shapes, and moving their bytes."""
+"""Dtype, shape and byte helpers that every container's reader and writer uses."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from weightport.containers import refusals
-from weightport.containers.source import Source
+from weightport.containers.byte_range import ByteRange
 from weightport.model.tensors import Operation, Tensor
 
 _NUMERIC = re.compile(r"b1|[iu][1248]|f[248]|c8|c16")
@@ -72,7 +72,7 @@ def checked_shape(owner: str, what: str, shape: Any) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def stored_tensor(source: Source, offset: int, key: str, shape: Any, dtype: np.dtype) -> Tensor:
+def stored_tensor(source: ByteRange, offset: int, key: str, shape: Any, dtype: np.dtype) -> Tensor:
     """The row-major tensor whose bytes start at `offset`."""
     what = f"the tensor {refusals.shown(key)}"
     sides = checked_shape(source.name, what, shape)
@@ -109,7 +109,7 @@ def chunks(values: np.ndarray) -> Iterator[memoryview]:
             yield from chunks(values[start : start + rows])
 
 
-def whole_tensor(data: Source, key: str, shape: Any, dtype: np.dtype) -> Tensor:
+def whole_tensor(data: ByteRange, key: str, shape: Any, dtype: np.dtype) -> Tensor:
     """The row-major tensor that takes exactly these bytes."""
     what = f"the tensor {refusals.shown(key)}"
     sides = checked_shape(data.name, what, shape)

@@ -1,4 +1,4 @@
-"""HDF5 through h5py, without the features that reach outside the file.
+"""Read HDF5 through h5py, without the features that reach outside the file.
 
 One changed byte can make the HDF5 library loop for ever, so it runs in a process of its own.
 """
@@ -14,8 +14,8 @@ import numpy as np
 
 from weightport.containers import refusals
 from weightport.containers.arrays import checked_shape, dtype_named, numeric_dtype, stored_tensor
-from weightport.containers.isolation import Allow, isolated
-from weightport.containers.source import Source
+from weightport.containers.byte_range import ByteRange
+from weightport.containers.child_process import GrantCpuTime, in_child_process
 from weightport.model.tensors import Tensor
 
 # Any other filter would make HDF5 look for a plug-in and load it.
@@ -49,36 +49,36 @@ class _Dataset:
     offset: int | None
 
 
-def read_tree(source: Source, *, is_compressed: bool = False) -> Tree:
+def read_tree(source: ByteRange, *, is_compressed: bool = False) -> Tree:
     """`is_compressed`: going back in `source` means unpacking it again."""
     seconds = _OBJECT_SECONDS + is_compressed * _MIB_SECONDS * source.size / refusals.MIB
 
-    def survey(allow: Allow) -> _Survey:
+    def index(allow: GrantCpuTime) -> _Index:
         allow(seconds)
         with _opened(source) as file:
-            return _Surveyor(source, lambda: allow(seconds)).survey(file)
+            return _Indexer(source, lambda: allow(seconds)).index(file)
 
-    found = isolated(survey, source.name, "HDF5")
+    found = in_child_process(index, source.name, "HDF5")
     tensors = {path: _tensor(source, path, dataset, seconds) for path, dataset in found.datasets.items()}
     return Tree(tensors, found.attributes, found.unread)
 
 
-def _tensor(source: Source, path: str, dataset: _Dataset, seconds: float) -> Tensor:
+def _tensor(source: ByteRange, path: str, dataset: _Dataset, seconds: float) -> Tensor:
     dtype = dtype_named(dataset.dtype)
     if dataset.offset is not None:
         return stored_tensor(source, dataset.offset, path, dataset.shape, dtype)
 
-    def unpack(allow: Allow) -> np.ndarray:
+    def unpack(allow: GrantCpuTime) -> np.ndarray:
         allow(seconds + _MIB_SECONDS * math.prod(dataset.shape) * dtype.itemsize / refusals.MIB)
         with _opened(source) as file:
             values = np.asarray(file[path][()])
             return values.view(dtype) if values.dtype.kind == "V" else values.astype(dtype, copy=False)
 
-    return Tensor(path, dataset.shape, dtype, lambda: isolated(unpack, source.name, "HDF5"))
+    return Tensor(path, dataset.shape, dtype, lambda: in_child_process(unpack, source.name, "HDF5"))
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[h5py.File]:
+def _opened(source: ByteRange) -> Iterator[h5py.File]:
     try:
         with h5py.File(source.stream(), "r") as file:
             yield file
@@ -89,22 +89,22 @@ def _opened(source: Source) -> Iterator[h5py.File]:
 
 
 @dataclass
-class _Survey:
+class _Index:
     datasets: dict[str, _Dataset] = field(default_factory=dict)
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
 
 
-class _Surveyor:
-    def __init__(self, source: Source, still_alive: Callable[[], object]) -> None:
+class _Indexer:
+    def __init__(self, source: ByteRange, still_alive: Callable[[], object]) -> None:
         self._name, self._size, self._still_alive = source.name, source.size, still_alive
-        self._found, self._objects = _Survey(), self._budget()
+        self._found, self._objects = _Index(), self._budget()
         self._seen: set[h5py.h5g.GroupID] = set()
 
     def _budget(self) -> refusals.Budget:
         return refusals.Budget(self._name, refusals.MAX_HDF5_OBJECTS, "HDF5 groups, datasets and attributes")
 
-    def survey(self, file: h5py.File) -> _Survey:
+    def index(self, file: h5py.File) -> _Index:
         objects = self._budget()
 
         def count(path: bytes) -> None:

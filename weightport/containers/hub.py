@@ -1,4 +1,4 @@
-"""hf://owner/name[@revision][/file]: files of the Hugging Face hub, through its client and its cache."""
+"""Fetch hf://owner/name[@revision][/file] from the Hugging Face hub or its cache."""
 
 import os
 import re
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from weightport.containers.locating import FOLDER_CONFIGS, STANDARD_WEIGHTS, choose_weights
-from weightport.containers.source import Source, check_inside
+from weightport.containers.byte_range import ByteRange, check_inside
+from weightport.containers.paths import FOLDER_CONFIGS, STANDARD_WEIGHTS, choose_weights
 from weightport.model.errors import WeightportError
 
 _ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*))?")
@@ -48,7 +48,7 @@ class Repository:
         for config in FOLDER_CONFIGS:
             try:
                 path = self.fetch(self.name_beside(config))
-                if path and b'"pretrained_cfg"' in Source.open(path).head(1 << 20):
+                if path and b'"pretrained_cfg"' in ByteRange.open(path).head(1 << 20):
                     break  # timm keeps the preprocessing here, which spares a request
             except WeightportError as error:
                 notes.append(f"Could not look for {config}, so it was not used. {error.message}")

@@ -1,4 +1,4 @@
-"""Keras's three files. In all of them a tensor is named as Keras names it in memory: `layer/variable`."""
+"""Read Keras's .h5, .weights.h5 and .keras, and write .h5. Tensors are named `layer/variable`."""
 
 import re
 from collections import Counter
@@ -12,8 +12,8 @@ import numpy as np
 
 from weightport.containers import refusals
 from weightport.containers.arrays import Contents, loaded
+from weightport.containers.byte_range import ByteRange, parse_json
 from weightport.containers.hdf5 import Tree, read_tree
-from weightport.containers.source import Source, parse_json
 from weightport.containers.zips import Archive
 from weightport.model.tensors import Tensor
 
@@ -28,7 +28,7 @@ _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies")
 _ATTRIBUTE_BYTES = 64_000  # an HDF5 attribute must fit in 64 KiB, so Keras splits long lists
 
 
-def read_hdf5(source: Source, path: Path) -> Contents:
+def read_hdf5(source: ByteRange, path: Path) -> Contents:
     tree = read_tree(source)
     for root in ("model_weights", ""):
         if _listed(tree.attributes.get(root, {}), "layer_names"):

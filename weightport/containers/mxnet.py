@@ -1,4 +1,4 @@
-"""MXNet's .params: every array with its own small header, then all the names."""
+"""Read and write MXNet's .params: every array with its own small header, then all the names."""
 
 import struct
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 
 from weightport.containers import refusals
 from weightport.containers.arrays import Contents, byte_count, chunks, dtype_named, loaded, stored_tensor
-from weightport.containers.source import Source
+from weightport.containers.byte_range import ByteRange
 from weightport.model.tensors import Tensor
 
 _LIST_MAGIC = 0x112
@@ -20,7 +20,7 @@ DTYPES = (
 
 
 class _Cursor:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ByteRange) -> None:
         self.source, self.stream = source, source.stream()
 
     def numbers(self, layout: str) -> tuple[int, ...]:
@@ -31,7 +31,7 @@ class _Cursor:
         return self.stream.read(size)
 
 
-def read(source: Source, path: Path) -> Contents:
+def read(source: ByteRange, path: Path) -> Contents:
     cursor = _Cursor(source)
     _, _, count = cursor.numbers("3Q")
     refusals.check_count(source.name, count)

@@ -1,4 +1,4 @@
-"""MXNet's prefix-symbol.json, the only record of a network's strides, eps and `fix_gamma`."""
+"""Read MXNet's prefix-symbol.json, the only record of a network's strides, eps and `fix_gamma`."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from weightport.containers import refusals
-from weightport.containers.source import Source
+from weightport.containers.byte_range import ByteRange
 from weightport.model.tensors import Operation
 
 _SAME_IN_ONNX = {
@@ -22,7 +22,7 @@ _SAME_IN_ONNX = {
 
 def read_symbol(path: Path, tensor_names: Collection[str]) -> tuple[Operation, ...]:
     """The graph, in ONNX's words where ONNX has them. Variables take the names of the file's tensors."""
-    source = Source.open(path)
+    source = ByteRange.open(path)
     document = source.json("symbol")
     nodes = document.get("nodes") if isinstance(document, dict) else None
     if not isinstance(nodes, list):

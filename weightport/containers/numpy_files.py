@@ -1,4 +1,4 @@
-"""NumPy's .npy, and .npz, which is a zip of them."""
+"""Read NumPy's .npy and .npz (a zip of them), and write .npz."""
 
 import io
 import math
@@ -13,8 +13,8 @@ import numpy as np
 
 from weightport.containers import refusals
 from weightport.containers.arrays import Contents, byte_count, checked_shape, chunks, loaded, numeric_dtype
-from weightport.containers.flattening import Flattener
-from weightport.containers.source import Source
+from weightport.containers.byte_range import ByteRange
+from weightport.containers.pickle_tree import Flattener
 from weightport.containers.unpickler import Unpickler, step_budget
 from weightport.containers.zips import Archive, write_member
 from weightport.model.tensors import Tensor
@@ -26,7 +26,7 @@ _SHAPE = re.compile(r"""['"]shape['"]:\s*\(([\dL, ]{0,1000})\)""", re.ASCII)
 _MAX_NPY_HEADER = 1 << 16
 
 
-def read_npy(source: Source, path: Path) -> Contents:
+def read_npy(source: ByteRange, path: Path) -> Contents:
     reader = _Reader(source.name, "npy")
     reader.read(lambda: source, "")
     return reader.finish()
@@ -53,7 +53,7 @@ class _Reader:
         self._contents.passed_over("members that are not numeric arrays", self.unread)
         return self._contents
 
-    def read(self, opened: Callable[[], Source], key: str) -> None:
+    def read(self, opened: Callable[[], ByteRange], key: str) -> None:
         """`opened` gives the bytes afresh, so that no decompressor is kept for each of many members."""
         source, what = opened(), f"the array {refusals.shown(key)}" if key else "its array"
         start, order, code, is_fortran, shape = self._header(source, what)
@@ -81,7 +81,7 @@ class _Reader:
         else:
             self.unread.append(key)
 
-    def _header(self, source: Source, what: str) -> tuple[int, str, str, bool, tuple[int, ...]]:
+    def _header(self, source: ByteRange, what: str) -> tuple[int, str, str, bool, tuple[int, ...]]:
         """Where the data starts, byte order, type code, whether in Fortran order, and shape."""
         opening = source.read(0, 12)
         if not opening.startswith(b"\x93NUMPY"):

@@ -1,4 +1,4 @@
-"""ONNX: the initializers and constants, and the graph as plain data.
+"""Read an ONNX file's initializers and constants, and its graph as plain data.
 
 The onnx package would hold the whole file in memory, twice. Field numbers are those of onnx.proto.
 """
@@ -10,8 +10,8 @@ from typing import Any
 
 from weightport.containers import refusals
 from weightport.containers.arrays import Contents, dtype_named, whole_tensor
+from weightport.containers.byte_range import ByteRange, required_file
 from weightport.containers.protobuf import Message, Wire
-from weightport.containers.source import Source, companion
 from weightport.model.tensors import Operation, Tensor
 
 _DTYPES = {
@@ -31,7 +31,7 @@ _FIXED_WIDTH_FIELDS = {"float32": 4, "complex64": 4, "float64": 10, "complex128"
 _VARINT_FIELDS = {"int64": 7, "uint32": 11, "uint64": 11}
 
 
-def read(source: Source, path: Path) -> Contents:
+def read(source: ByteRange, path: Path) -> Contents:
     model = Message(Wire(source), range(source.size))
     if _MODEL_GRAPH not in model:
         raise refusals.truncated(source.name, "it starts as an ONNX model but has no graph")
@@ -111,7 +111,7 @@ class _Reader:
             data = record.varint_data(_VARINT_FIELDS.get(type_name, 5), dtype.itemsize)
         return whole_tensor(data, name, record.integers(_SHAPE), dtype)
 
-    def _external(self, place: dict[str, str], name: str) -> Source:
+    def _external(self, place: dict[str, str], name: str) -> ByteRange:
         file, what = self._data_file(place.get("location", "")), f"the tensor {refusals.shown(name)}"
         numbers = [place[field] for field in ("offset", "length") if field in place]
         if not all(re.fullmatch(r"[0-9]{1,19}", number) for number in numbers):
@@ -119,13 +119,13 @@ class _Reader:
         offset = int(place.get("offset", 0))
         return file.window(offset, int(place.get("length", max(0, file.size - offset))), what)
 
-    def _open_data_file(self, location: str) -> Source:
-        path = companion(self._path, location, "data file")
+    def _open_data_file(self, location: str) -> ByteRange:
+        path = required_file(self._path, location, "data file")
         # Any bytes pass for tensor data, so a link could copy a private file into the output. In a
         # download cache the model is itself a link, and its data lies beside its target.
         homes = (self._path.parent.resolve(), self._path.resolve().parent)
         if not any(path.resolve().is_relative_to(home) for home in homes):
             raise refusals.past_limit(self._owner, f"its data file {location} links outside its own folder")
-        file = Source.open(path)
+        file = ByteRange.open(path)
         self.contents.parts[path] = file.size
         return file

@@ -1,4 +1,4 @@
-"""The records by which NumPy pickles arrays and scalars."""
+"""Rebuild NumPy arrays and scalars from the calls that stand for them in a pickle."""
 
 import codecs
 import math
@@ -9,7 +9,7 @@ import numpy as np
 
 from weightport.containers import refusals
 from weightport.containers.arrays import checked_shape, dtype_named, numeric_dtype
-from weightport.containers.source import Source
+from weightport.containers.byte_range import ByteRange
 from weightport.containers.unpickler import Blob, Call, as_text
 from weightport.model.tensors import Tensor
 
@@ -43,7 +43,7 @@ def array(owner: str, key: str, call: Call) -> Tensor | list[Any] | None:
         return None
     sides = checked_shape(owner, what, shape)
     count = math.prod(sides)
-    source = byte_source(owner, what, data, count * dtype.itemsize)
+    source = string_bytes(owner, what, data, count * dtype.itemsize)
     tensor = Tensor(
         key,
         sides,
@@ -64,9 +64,9 @@ def scalar(owner: str, call: Call) -> Any:
         case (Call(arguments=(code, *_)) as dtype_record, data):
             dtype = _dtype(dtype_record)
             if dtype is not None and dtype.kind != "c":
-                return byte_source(owner, "a number", data, dtype.itemsize).array(0, 1, dtype).item()
+                return string_bytes(owner, "a number", data, dtype.itemsize).array(0, 1, dtype).item()
             if isinstance(code, str | bytes) and (length := re.fullmatch(r"U(\d{1,3})", as_text(code) or "")):
-                raw = byte_source(owner, "a string", data, 4 * int(length[1])).read()
+                raw = string_bytes(owner, "a string", data, 4 * int(length[1])).read()
                 return raw.decode("utf-32-le", "replace")
     return None
 
@@ -90,15 +90,15 @@ def string_of(data: Any) -> Any:
     return data
 
 
-def byte_source(owner: str, what: str, data: Any, size: int | None = None) -> Source:
+def string_bytes(owner: str, what: str, data: Any, size: int | None = None) -> ByteRange:
     """The bytes that a pickled string stands for. They are decoded at once only if `size` is not given."""
     data = string_of(data)
     if isinstance(data, Blob) and data.coding == "bytes":
         source = data.data
     elif isinstance(data, Blob) and size is not None and size <= data.data.size <= 8 * size + 2:
-        source = Source(owner, size, lambda offset, buffer: _decode(what, data, size, offset, buffer))
+        source = ByteRange(owner, size, lambda offset, buffer: _decode(what, data, size, offset, buffer))
     elif isinstance(data, str | bytes) or (isinstance(data, Blob) and size is None):
-        source = Source.of(_latin1(owner, what, data.value() if isinstance(data, Blob) else data), owner)
+        source = ByteRange.of(_latin1(owner, what, data.value() if isinstance(data, Blob) else data), owner)
     else:
         source = None
     if source is None or size not in (None, source.size):

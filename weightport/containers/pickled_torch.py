@@ -1,4 +1,4 @@
-"""The records by which torch pickles tensors, and the storages that they view."""
+"""Rebuild torch tensors and their storages from the calls that stand for them in a pickle."""
 
 import struct
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import numpy as np
 
 from weightport.containers import refusals
 from weightport.containers.arrays import checked_shape, dtype_named, is_count
-from weightport.containers.source import Source
+from weightport.containers.byte_range import ByteRange
 from weightport.containers.unpickler import Call, Global, Persistent, Unpickler, as_text
 from weightport.model.tensors import Tensor
 
@@ -67,7 +67,7 @@ class Storage:
 class Storages(NamedTuple):
     """Where a file keeps its storages: `find` gives the bytes of a key."""
 
-    find: Callable[[str], Source]
+    find: Callable[[str], ByteRange]
     big_endian: bool = False
 
 
@@ -112,7 +112,7 @@ def view(key: str, call: Call, storage: Storage, storages: Storages) -> Tensor:
     return Tensor(key, sides, dtype, load)
 
 
-def load_legacy(source: Source, budget: refusals.Budget) -> tuple[Any, Storages]:
+def load_legacy(source: ByteRange, budget: refusals.Budget) -> tuple[Any, Storages]:
     """The form before torch 1.6: five pickles, then each storage after its count of elements."""
     pickles = Unpickler(source, budget)
     if pickles.load() != LEGACY_MAGIC or pickles.load() != LEGACY_VERSION:
@@ -130,7 +130,7 @@ def load_legacy(source: Source, budget: refusals.Budget) -> tuple[Any, Storages]
             raise refusals.damaged(source.name, f"the storage {refusals.shown(key)} is not as declared")
         found[storage.key] = pickles.raw(storage.count * storage.dtype.itemsize)
 
-    def find(key: str) -> Source:
+    def find(key: str) -> ByteRange:
         if key not in found:
             raise refusals.damaged(source.name, f"the storage {refusals.shown(key)} is missing")
         return found[key]

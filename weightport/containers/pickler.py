@@ -1,4 +1,4 @@
-"""Writing pickles by hand, so that arrays stream out one at a time and the bytes never vary."""
+"""A pickle writer that streams arrays out one at a time, and whose bytes never vary."""
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping

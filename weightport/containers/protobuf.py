@@ -1,4 +1,4 @@
-"""The wire format of protocol buffers, read without a schema and without copying long fields."""
+"""Read the protocol buffer wire format, without a schema and without copying long fields."""
 
 import struct
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from weightport.containers import refusals
-from weightport.containers.source import Source
+from weightport.containers.byte_range import ByteRange
 
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 _FIXED_BYTES = {_FIXED32: 4, _FIXED64: 8}
@@ -16,7 +16,7 @@ _LONGEST_VARINT = 10
 class Wire:
     """A source that holds messages, with one budget of work for all of them."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ByteRange) -> None:
         self.source, self.position = source, 0
         self._page, self._page_start = b"", 0
         self.budget = refusals.Budget(source.name, refusals.MAX_VALUES, "values")
@@ -118,25 +118,25 @@ class Message:
         spans = [span for span in self.spans(number) if len(span) == 4]
         return struct.unpack("<f", self.wire.take(spans[-1]))[0] if spans else 0.0
 
-    def data(self, number: int) -> Source:
+    def data(self, number: int) -> ByteRange:
         """The bytes of a field, or of a repeated fixed-width field, joined."""
         spans = self.spans(number)
         if len(spans) == 1:
             return self.wire.source.window(spans[0].start, len(spans[0]))
-        return Source.of(b"".join(map(self.wire.take, spans)), self.wire.source.name)
+        return ByteRange.of(b"".join(map(self.wire.take, spans)), self.wire.source.name)
 
-    def varint_data(self, number: int, width: int) -> Source:
+    def varint_data(self, number: int, width: int) -> ByteRange:
         """A repeated integer field as little-endian values of `width` bytes, decoded when read."""
         values = self._fields.get(number, [])
         if len(values) != 1 or isinstance(values[0], int):
             raw = b"".join(
                 value.to_bytes(8, "little", signed=True)[:width] for value in self.integers(number)
             )
-            return Source.of(raw, self.wire.source.name)
+            return ByteRange.of(raw, self.wire.source.name)
         return _packed(self.data(number), width)
 
 
-def _packed(packed: Source, width: int) -> Source:
+def _packed(packed: ByteRange, width: int) -> ByteRange:
     """Half-precision weights can be stored so, and there are too many for a Python loop."""
 
     def pieces() -> Iterator[np.ndarray]:
@@ -159,4 +159,4 @@ def _packed(packed: Source, width: int) -> Source:
             parts.append(np.add.reduceat(digits, starts).astype(f"<u{width}").tobytes())
         buffer[:] = memoryview(b"".join(parts))[offset : offset + len(buffer)]
 
-    return Source(packed.name, width * sum(int(np.count_nonzero(raw < 0x80)) for raw in pieces()), fill)
+    return ByteRange(packed.name, width * sum(int(np.count_nonzero(raw < 0x80)) for raw in pieces()), fill)

@@ -1,4 +1,4 @@
-"""Any checkpoint to named tensors. Containers are told apart by content, never by extension."""
+"""`read_tensors`: open any checkpoint as named tensors, telling its format by content, not extension."""
 
 import os
 import re
@@ -6,10 +6,10 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-from weightport.containers import refusals, strangers
+from weightport.containers import refusals, wrong_files
 from weightport.containers.arrays import Contents, byte_count
-from weightport.containers.locating import files_beside, is_shard, locate
-from weightport.containers.source import Source, check_inside, companion
+from weightport.containers.byte_range import ByteRange, check_inside, required_file
+from weightport.containers.paths import files_beside, is_shard, locate
 from weightport.model.errors import WeightportError
 from weightport.model.reading import PathArgument
 from weightport.model.tensors import TensorFile
@@ -25,7 +25,7 @@ _READERS = (
     (rb"\x12\x01\x00{14}", "mxnet", "read"),
     (rb"\x89HDF\r\n\x1a\n", "keras", "read_hdf5"),
     (rb"\x08[\x02-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "onnx_files", "read"),
-    (rb"\x80[\x02-\x09]|\(+[dl]p\d|[}\]][q(]|c[\w.]+\n\w+\n[pq(]", "pickles", "read"),
+    (rb"\x80[\x02-\x09]|\(+[dl]p\d|[}\]][q(]|c[\w.]+\n\w+\n[pq(]", "pickle_files", "read"),
 )
 
 
@@ -47,10 +47,12 @@ def read_tensors(source: PathArgument) -> TensorFile:
     def find_shard(name: str) -> Path:
         check_inside(typed, name)
         return (
-            repository.require(repository.name_beside(name)) if repository else companion(path, name, "shard")
+            repository.require(repository.name_beside(name))
+            if repository
+            else required_file(path, name, "shard")
         )
 
-    file = Source.open(path, typed if repository else str(path))
+    file = ByteRange.open(path, typed if repository else str(path))
     contents = _read_shards(file, find_shard) if _is_index(file) else read_contents(file, path)
     if repository:
         contents.notes += repository.fetch_configs()
@@ -71,7 +73,7 @@ def read_tensors(source: PathArgument) -> TensorFile:
     )
 
 
-def read_contents(file: Source, path: Path) -> Contents:
+def read_contents(file: ByteRange, path: Path) -> Contents:
     """One file. `path` is where its data files are looked for."""
     contents = _reader_of(file)(file, path)
     if not contents.tensors:
@@ -85,17 +87,17 @@ def read_contents(file: Source, path: Path) -> Contents:
     return contents
 
 
-def _reader_of(file: Source) -> Callable[[Source, Path], Contents]:
+def _reader_of(file: ByteRange) -> Callable[[ByteRange, Path], Contents]:
     head = file.head(2048)
     for pattern, module, function in _READERS:
-        if re.match(pattern, head, re.DOTALL) and not (module == "safetensors" and strangers.is_text(head)):
+        if re.match(pattern, head, re.DOTALL) and not (module == "safetensors" and wrong_files.is_text(head)):
             return getattr(import_module(f"{__package__}.{module}"), function)
     if file.size >= 48 and file.read(file.size - 8) == _TENSORFLOW_MAGIC:
         return import_module(f"{__package__}.tensorflow").read
-    raise strangers.known_stranger(file, head) or strangers.unknown(file, head)
+    raise wrong_files.error_for(file, head)
 
 
-def _read_zip(file: Source, path: Path) -> Contents:
+def _read_zip(file: ByteRange, path: Path) -> Contents:
     from weightport.containers.zips import Archive
 
     archive = Archive(file)
@@ -116,19 +118,19 @@ def _read_zip(file: Source, path: Path) -> Contents:
     if any(name.endswith("/archive_format") for name in archive.entries):
         remedy = "Load it with torch.export.load, and save its state_dict with torch.save."
         raise refusals.unsupported(file.name, "is a torch.export archive", remedy)
-    raise strangers.archive_of(file.name, "zip", archive.entries, "unzip")
+    raise wrong_files.archive_of(file.name, "zip", archive.entries, "unzip")
 
 
-def _is_index(file: Source) -> bool:
+def _is_index(file: ByteRange) -> bool:
     head = file.head(1 << 16)
     return (
-        strangers.is_text(head)
+        wrong_files.is_text(head)
         and head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{"
         and b'"weight_map"' in head
     )
 
 
-def _read_shards(index: Source, find_shard: Callable[[str], Path]) -> Contents:
+def _read_shards(index: ByteRange, find_shard: Callable[[str], Path]) -> Contents:
     """A model in several files, with an index that says which file has each tensor."""
     homes = index.json("index").get("weight_map")
     if not isinstance(homes, dict) or not homes or not all(isinstance(home, str) for home in homes.values()):
@@ -137,7 +139,7 @@ def _read_shards(index: Source, find_shard: Callable[[str], Path]) -> Contents:
     paths = [find_shard(name) for name in dict.fromkeys(homes.values())]
     whole = Contents("")
     for path in paths:
-        shard = read_contents(file := Source.open(path), path)
+        shard = read_contents(file := ByteRange.open(path), path)
         whole.parts |= {path: file.size} | shard.parts
         whole.container = shard.container
         whole.metadata |= shard.metadata

@@ -1,4 +1,4 @@
-"""safetensors: a JSON header, then the data.
+"""Read and write safetensors: a JSON header, then the data.
 
 The safetensors package has no bfloat16 for NumPy and writes only from arrays that are all in memory.
 """
@@ -19,7 +19,7 @@ from weightport.containers.arrays import (
     loaded,
     whole_tensor,
 )
-from weightport.containers.source import Source
+from weightport.containers.byte_range import ByteRange
 from weightport.model.tensors import Tensor
 
 DTYPES = {
@@ -36,7 +36,7 @@ DTYPES = {
 }
 
 
-def read(source: Source, path: Path) -> Contents:
+def read(source: ByteRange, path: Path) -> Contents:
     (length,) = struct.unpack("<Q", source.read(0, 8))
     refusals.check_header(source.name, length)
     header = source.window(8, length, "its header").json("header")
@@ -60,7 +60,7 @@ def read(source: Source, path: Path) -> Contents:
     return contents
 
 
-def _tensor(source: Source, start: int, key: str, entry: Any) -> Tensor:
+def _tensor(source: ByteRange, start: int, key: str, entry: Any) -> Tensor:
     what = f"the tensor {refusals.shown(key)}"
     match entry:
         case {"dtype": str(code), "shape": shape, "data_offsets": [first, last]} if all(

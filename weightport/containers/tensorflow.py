@@ -1,4 +1,4 @@
-"""TensorFlow checkpoints: an index with data files, and the single file that came before.
+"""Read TensorFlow checkpoints: an index with data files, or the older single file.
 
 Both are LevelDB tables of protocol buffers. Field numbers are those of tensor_bundle.proto and
 saved_tensor_slice.proto.
@@ -10,8 +10,8 @@ from pathlib import Path
 
 from weightport.containers import refusals
 from weightport.containers.arrays import Contents, dtype_named, whole_tensor
+from weightport.containers.byte_range import ByteRange, required_file
 from weightport.containers.protobuf import Message, Wire
-from weightport.containers.source import Source, companion
 
 _DTYPES = {
     **dict(enumerate(("float32", "float64", "int32", "uint8", "int16", "int8"), start=1)),
@@ -34,7 +34,7 @@ _VARINT_FIELDS = {"int64": 10, "bool": 11, "float16": 13, "bfloat16": 13}
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
-def read(source: Source, path: Path) -> Contents:
+def read(source: ByteRange, path: Path) -> Contents:
     wire = Wire(source)
     entries = _table(wire)
     first_key, first_span = next(entries, (None, range(0)))
@@ -61,9 +61,9 @@ def _read_index(
         raise refusals.unsupported(owner, "is a big-endian TensorFlow checkpoint")
 
     @cache
-    def data_file(shard: int) -> Source:
+    def data_file(shard: int) -> ByteRange:
         name = f"{path.name.removesuffix('.index')}.data-{shard:05d}-of-{shards:05d}"
-        file = Source.open(data_path := companion(path, name, "data file"))
+        file = ByteRange.open(data_path := required_file(path, name, "data file"))
         contents.parts[data_path] = file.size
         return file
 

@@ -1,4 +1,4 @@
-"""What `torch.save` and `torch.jit.save` write: the zip form, and the legacy form before it."""
+"""Read and write the files of `torch.save` (zip and legacy), and read those of `torch.jit.save`."""
 
 import struct
 import zipfile
@@ -10,10 +10,10 @@ from typing import Any
 
 from weightport.containers import pickled_torch, refusals
 from weightport.containers.arrays import Contents, byte_count, chunks, loaded
-from weightport.containers.flattening import Flattener
+from weightport.containers.byte_range import ByteRange
+from weightport.containers.pickle_tree import Flattener
 from weightport.containers.pickled_torch import Storages
 from weightport.containers.pickler import Encoded, called, encode, named, nested, pickled
-from weightport.containers.source import Source
 from weightport.containers.unpickler import Unpickler, step_budget
 from weightport.containers.zips import Archive, write_member
 from weightport.model.tensors import Tensor
@@ -43,12 +43,12 @@ def read_zip(archive: Archive, folder: str) -> Contents:
     return contents
 
 
-def _whole(member: Source) -> Source:
+def _whole(member: ByteRange) -> ByteRange:
     """Reading it in one piece has its checksum compared. A larger one holds NumPy arrays: leave it there."""
-    return Source.of(member.read(), member.name) if member.size <= refusals.MAX_HEADER_BYTES else member
+    return ByteRange.of(member.read(), member.name) if member.size <= refusals.MAX_HEADER_BYTES else member
 
 
-def read_legacy(source: Source, path: Path) -> Contents:
+def read_legacy(source: ByteRange, path: Path) -> Contents:
     contents, steps = Contents("torch-legacy"), step_budget(source.name)
     tree, storages = pickled_torch.load_legacy(source, steps)
     Flattener(source.name, contents, steps, storages).flatten(tree)

@@ -1,4 +1,4 @@
-"""The first form of `torch.save`, in which early model-zoo files still circulate: a tar of four members."""
+"""Read the oldest `torch.save` format, a tar of four members, which early model-zoo files still use."""
 
 import struct
 from pathlib import Path
@@ -6,9 +6,9 @@ from typing import Any
 
 from weightport.containers import refusals
 from weightport.containers.arrays import Contents, is_count
-from weightport.containers.flattening import Flattener
+from weightport.containers.byte_range import ByteRange
+from weightport.containers.pickle_tree import Flattener
 from weightport.containers.pickled_torch import Storage, Storages
-from weightport.containers.source import Source
 from weightport.containers.unpickler import Call, Persistent, Unpickler, as_text, step_budget
 
 _BLOCK = 512
@@ -16,7 +16,7 @@ _MEMBERS = ("storages", "tensors", "pickle")
 _MOST_HEADERS = 16  # a member may come with an extended header
 
 
-def read(source: Source, path: Path) -> Contents:
+def read(source: ByteRange, path: Path) -> Contents:
     members, steps = _members(source), step_budget(source.name)
     data, references = _storages(Unpickler(members["storages"], steps))
     tensors = _tensors(Unpickler(members["tensors"], steps), references)
@@ -31,7 +31,7 @@ def read(source: Source, path: Path) -> Contents:
     return contents
 
 
-def _members(source: Source) -> dict[str, Source]:
+def _members(source: ByteRange) -> dict[str, ByteRange]:
     members, position = {}, 0
     for _ in range(_MOST_HEADERS):
         header = source.read(position, _BLOCK)
@@ -71,7 +71,7 @@ def _integers(pickles: Unpickler, count: int) -> tuple[int, ...]:
     return struct.unpack(f"<{count}q", pickles.raw(8 * count).read())
 
 
-def _storages(pickles: Unpickler) -> tuple[dict[str, Source], dict[str, tuple[Any, ...]]]:
+def _storages(pickles: Unpickler) -> tuple[dict[str, ByteRange], dict[str, tuple[Any, ...]]]:
     """The bytes of each storage, and the reference by which the later legacy form would name it."""
     owner = pickles.source.name
     data, references = {}, {}

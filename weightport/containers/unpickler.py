@@ -1,7 +1,7 @@
-"""A pickle machine that imports nothing and calls nothing.
+"""An unpickler that imports nothing and calls nothing.
 
 Where Python's would import a name, this one keeps the name; where Python's would call it, this one
-keeps the arguments. `flattening` then recognises the records that describe arrays. Long strings stay in
+keeps the arguments. `pickle_tree` then recognises the records that describe arrays. Long strings stay in
 the file until they are needed. The `pickle` module is not used: even with `find_class` overridden, it
 allocates whatever a length or a memo index asks for, and it cannot leave data in the file.
 """
@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from weightport.containers import refusals
-from weightport.containers.source import Source
+from weightport.containers.byte_range import ByteRange
 
 _LAZY_BYTES = 1024
 _MAX_PROTOCOL = 5
@@ -50,7 +50,7 @@ class Call:
 class Blob:
     """A long string, left in the file."""
 
-    data: Source
+    data: ByteRange
     coding: Coding
 
     def value(self) -> str | bytes:
@@ -97,7 +97,7 @@ class Unpickler:
 
     def __init__(
         self,
-        source: Source,
+        source: ByteRange,
         budget: refusals.Budget,
         start: int = 0,
         resolve: Callable[[Any], Any] | None = None,
@@ -120,7 +120,7 @@ class Unpickler:
     def position(self) -> int:
         return self._stream.tell()
 
-    def raw(self, size: int) -> Source:
+    def raw(self, size: int) -> ByteRange:
         """The next bytes, which lie between two pickles."""
         data = self.source.window(self.position, size)
         self._stream.seek(size, io.SEEK_CUR)

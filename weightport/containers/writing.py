@@ -1,4 +1,4 @@
-"""Named tensors to bytes."""
+"""`write_tensors`: save named tensors in any of the writable file formats."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -15,8 +15,8 @@ _WRITERS = {
     "safetensors": ("safetensors", "write"),
     "torch": ("torch_files", "write_zip"),
     "torch-legacy": ("torch_files", "write_legacy"),
-    "pickle": ("pickles", "write"),
-    "pickle-py3": ("pickles", "write_for_python3"),
+    "pickle": ("pickle_files", "write"),
+    "pickle-py3": ("pickle_files", "write_for_python3"),
     "npz": ("numpy_files", "write_npz"),
     "mxnet": ("mxnet", "write"),
     "keras-h5": ("keras", "write"),

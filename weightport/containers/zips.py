@@ -10,14 +10,14 @@ from collections.abc import Iterable
 from isal.isal_zlib import crc32  # several times as fast as zlib's
 
 from weightport.containers import refusals
-from weightport.containers.source import Source
+from weightport.containers.byte_range import ByteRange
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ALIGNMENT = 64  # torch maps storages straight from the file when they are aligned so
 
 
 class Archive:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ByteRange) -> None:
         self.source = source
         tail = source.read(max(0, source.size - 66_000))
         if b"PK\x05\x06" not in tail[:-18]:
@@ -32,7 +32,7 @@ class Archive:
             raise refusals.damaged(source.name, "its zip directory lists a name twice")
         refusals.check_expansion(source.name, sum(entry.file_size for entry in entries), source.size)
 
-    def member(self, name: str) -> Source:
+    def member(self, name: str) -> ByteRange:
         """The member's bytes. Its checksum is compared once they have been read from first to last."""
         owner, what = self.source.name, f"the member {refusals.shown(name)}"
         entry = self.entries.get(name)
@@ -48,7 +48,7 @@ class Archive:
         start = entry.header_offset + _LOCAL_HEADER.size + name_size + extra_size
         data = self.source.window(start, entry.compress_size, what)
         if entry.compress_type == zipfile.ZIP_DEFLATED:
-            data = Source(owner, entry.file_size, _Inflater(data, entry.file_size, what).fill)
+            data = ByteRange(owner, entry.file_size, _Inflater(data, entry.file_size, what).fill)
         elif entry.compress_type != zipfile.ZIP_STORED:
             raise refusals.unsupported(
                 owner, "is a zip file compressed by a method other than deflate", "Zip it again with deflate."
@@ -57,13 +57,13 @@ class Archive:
             raise refusals.damaged(owner, f"{what} has two different sizes")
         if entry.CRC == 0:  # torch can be told to leave checksums out
             return data
-        return Source(owner, data.size, _Checksum(data, entry.CRC, what).fill)
+        return ByteRange(owner, data.size, _Checksum(data, entry.CRC, what).fill)
 
 
 class _DirectoryReader(io.BufferedReader):
     """`zipfile` takes the whole directory in one read, so this is where its size can be refused."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ByteRange) -> None:
         super().__init__(source.stream().detach())
         self._name = source.name
 
@@ -75,7 +75,7 @@ class _DirectoryReader(io.BufferedReader):
 
 
 class _Checksum:
-    def __init__(self, data: Source, expected: int, what: str) -> None:
+    def __init__(self, data: ByteRange, expected: int, what: str) -> None:
         self._data, self._expected, self._what = data, expected, what
         self._progress = (0, 0)  # bytes summed, and their sum
 
@@ -94,7 +94,7 @@ class _Checksum:
 class _Inflater:
     """Inflates forwards in bounded steps, and starts again to go back."""
 
-    def __init__(self, packed: Source, size: int, what: str) -> None:
+    def __init__(self, packed: ByteRange, size: int, what: str) -> None:
         self._packed, self._size, self._what = packed, size, what
         self._lock = threading.Lock()
         self._rewind()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from weightport.configs.framework import framework_named
 from weightport.configs.frameworks.hub_json import FOLDER_WEIGHTS
-from weightport.containers.locating import without_suffixes
+from weightport.containers.paths import without_suffixes
 from weightport.files import check_output
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule

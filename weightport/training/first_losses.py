@@ -8,10 +8,10 @@ from weightport.batches.examples import load_example, order_of
 from weightport.datasets.dataset import Dataset
 from weightport.detector.training import HEATMAP_SIDE
 from weightport.model.checkpoint import Checkpoint
+from weightport.training.defaults import plan
+from weightport.training.initial_weights import initial_weights
 from weightport.training.learner import Learner
-from weightport.training.planning import plan
 from weightport.training.ranks import Ranks
-from weightport.training.start import starting_weights
 
 
 def first_losses(
@@ -30,7 +30,7 @@ def first_losses(
         device,
         devices=1,
     )
-    start = starting_weights(checkpoint, dataset, settings, device).checkpoint
+    start = initial_weights(checkpoint, dataset, settings, device).checkpoint
     picks = order_of(dataset, start.conventions, settings.batch_size).picks(0)
     examples = [load_example(dataset, pick, task, start.conventions) for pick in picks]
     losses = Learner(start, settings, Ranks(device)).losses(examples)

@@ -1,4 +1,4 @@
-"""What a run has done so far, as plain values that are saved with its state."""
+"""The losses and metrics of a run so far, as plain values that are saved with its state."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

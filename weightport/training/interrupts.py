@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, put off until the run can be saved."""
+"""Defer Ctrl-C and SIGTERM until the run can be saved."""
 
 import signal
 import threading

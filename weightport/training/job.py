@@ -1,4 +1,4 @@
-"""A run as each of its processes needs to know it."""
+"""`Job`: the settings, weights and data that each training process needs."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -11,7 +11,7 @@ from weightport.batches.order import Order, Pick, canvas_of, part_of
 from weightport.datasets.dataset import Dataset
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.modules import Module, tensors_of
-from weightport.training.learner import Share
+from weightport.training.learner import LocalBatch
 from weightport.training.ranks import Ranks
 from weightport.training.run_folder import RunFolder
 from weightport.training.settings import Settings
@@ -50,7 +50,7 @@ class Job:
     def example(self, pick: Pick, rows: np.ndarray | None = None) -> Example:
         return load_example(self.train, pick, self.settings.task, self.checkpoint.conventions, rows)
 
-    def share(self, step: int, ranks: Ranks) -> Share:
+    def local_batch(self, step: int, ranks: Ranks) -> LocalBatch:
         picks, passes = self.order.picks(step), self.settings.accumulate
         groups = [part_of(picks, number, passes) for number in range(passes)]
         examples = [
@@ -58,7 +58,7 @@ class Job:
         ]
         if ranks.device.type == "cuda":
             examples = [[example.pinned() for example in group] for group in examples]
-        return Share(examples, [len(group) / len(picks) for group in groups], canvas_of(picks))
+        return LocalBatch(examples, [len(group) / len(picks) for group in groups], canvas_of(picks))
 
 
 def in_memory(checkpoint: Checkpoint) -> Checkpoint:

@@ -1,4 +1,4 @@
-"""One process's detector and optimizer: the gradient of a step, and the update."""
+"""Forward pass, backward pass and optimizer step of one process."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ from weightport.training.settings import Settings
 
 
 @dataclass(frozen=True)
-class Share:
+class LocalBatch:
     """One process's part of a step.
 
     Attributes:
@@ -38,7 +38,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     """Of the whole step, and the same on every process. The losses are without the recipe's weights."""
 
     losses: dict[str, float]
@@ -69,29 +69,29 @@ class Learner:
         self.optimizer = Optimizer(self.detector, settings.method)
         self.loss_scale = LossScale(settings.precision)
 
-    def compute_gradient(self, share: Share, stop_asked: bool = False) -> Outcome:
+    def compute_gradient(self, batch: LocalBatch, stop_asked: bool = False) -> StepResult:
         """Leaves the gradient of the whole step on the parameters, times the loss scale."""
         if not self.detector.training:  # a change of mode drops the kernels that frozen layers keep
             self._model.train()
         self.optimizer.zero_grad()
         parts = []
-        for number, (examples, weight) in enumerate(zip(share.passes, share.weights, strict=True), 1):
-            wait = isinstance(self._model, DistributedDataParallel) and number < len(share.passes)
+        for number, (examples, weight) in enumerate(zip(batch.passes, batch.weights, strict=True), 1):
+            wait = isinstance(self._model, DistributedDataParallel) and number < len(batch.passes)
             with self._model.no_sync() if wait else nullcontext():  # type: ignore[operator]
-                parts.append(self._one_pass(examples, share.canvas, weight))
+                parts.append(self._one_pass(examples, batch.canvas, weight))
         norm = torch.stack(torch._foreach_norm(self.optimizer.gradients())).norm() / self.loss_scale.value
         own = torch.stack([torch.stack(list(part.values())) for part in parts]).sum(0)
         own = torch.cat([own, own.new_full((1,), stop_asked)])
         # One wait for the device brings all three.
-        *losses, stops, gradient_norm = torch.cat([self._ranks.total(own), norm[None]]).tolist()
-        return Outcome(dict(zip(parts[0], losses, strict=True)), gradient_norm, stops > 0)
+        *losses, stops, gradient_norm = torch.cat([self._ranks.all_sum(own), norm[None]]).tolist()
+        return StepResult(dict(zip(parts[0], losses, strict=True)), gradient_norm, stops > 0)
 
     @torch.no_grad()
     def losses(self, examples: Sequence[Example]) -> dict[str, float]:
         canvas = canvas_of([example.pick for example in examples])
         return {name: float(term.mean) for name, term in self._forward(examples, canvas).items()}
 
-    def update(self, outcome: Outcome, lr: float) -> None:
+    def update(self, outcome: StepResult, lr: float) -> None:
         longest = self._settings.method.clip_norm or math.inf
         shortened = longest / outcome.gradient_norm if outcome.gradient_norm > longest else 1
         if (factor := shortened / self.loss_scale.value) != 1:
@@ -127,7 +127,9 @@ class Learner:
         """This process's part of each loss."""
         terms = self._forward(examples, canvas)
         # Dividing by the counts of all processes makes their sum the loss of a single one.
-        counts = self._ranks.total(torch.stack([term.count.float() for term in terms.values()])).clamp(min=1)
+        counts = self._ranks.all_sum(torch.stack([term.count.float() for term in terms.values()])).clamp(
+            min=1
+        )
         losses = {
             name: terms[name].total * (weight / count) for name, count in zip(terms, counts, strict=True)
         }

@@ -18,11 +18,11 @@ from weightport.evaluation.detecting import answers, overflows
 from weightport.evaluation.scoring import scorable_tasks, score
 from weightport.model.errors import ChecksFailed
 from weightport.model.results import Progress, Step
-from weightport.training import failures
+from weightport.training import loss_failures
 from weightport.training.history import History
 from weightport.training.interrupts import deferred_interrupts
 from weightport.training.job import Job
-from weightport.training.learner import Learner, Outcome, Share
+from weightport.training.learner import Learner, LocalBatch, StepResult
 from weightport.training.ranks import Ranks
 from weightport.training.recorder import Recorder
 
@@ -56,37 +56,37 @@ class _Loop:
             self.learner.restore(job.state.tensors)
             self.history = deepcopy(job.state.history)
         self.recorder = Recorder(job, self.learner, self.history) if ranks.is_first else None
-        self.last_good = failures.LastGood(self.learner, self.history.step) if ranks.is_first else None
+        self.last_good = loss_failures.LastGood(self.learner, self.history.step) if ranks.is_first else None
 
     def run(self) -> None:
         history, settings = self.history, self.job.settings
         self._evaluate_if_due()  # a run that was stopped while scoring still owes that
         steps = range(history.step, settings.steps)
-        shares = prefetched(partial(self.job.share, ranks=self.ranks), steps, _loaders(self.ranks))
-        with closing(shares):
+        batches = prefetched(partial(self.job.local_batch, ranks=self.ranks), steps, _loaders(self.ranks))
+        with closing(batches):
             for _ in steps:
                 began = time.monotonic()
-                share = next(shares)
-                outcome = self.learner.compute_gradient(share, self.stop.is_set())
+                batch = next(batches)
+                outcome = self.learner.compute_gradient(batch, self.stop.is_set())
                 self._learn_from(outcome)
                 if history.step == settings.steps:
-                    self._check_last_update(share)
+                    self._check_last_update(batch)
                 history.seconds += time.monotonic() - began
                 self._record(outcome)
                 if outcome.stop_asked:
                     self._save_and_stop()
                 self._evaluate_if_due()
 
-    def _learn_from(self, outcome: Outcome) -> None:
+    def _learn_from(self, outcome: StepResult) -> None:
         history = self.history
         if (
             not outcome.is_finite
-            and outcome.total <= failures.RUNAWAY_LOSS
+            and outcome.total <= loss_failures.RUNAWAY_LOSS
             and self.learner.loss_scale.lower()
         ):
             history.skipped.append(history.step)
             self.progress(f"Step {history.step} made no update: its float16 gradient overflowed.")
-        elif failures.is_bad(outcome) or failures.is_stuck_high(history):
+        elif loss_failures.is_bad(outcome) or loss_failures.is_stuck_high(history):
             self._explain_and_stop(outcome, history.step)
         else:
             if self.last_good:
@@ -94,13 +94,13 @@ class _Loop:
             self.learner.update(outcome, self.job.settings.lr_at(history.step))
         history.add_step(outcome.losses)
 
-    def _check_last_update(self, share: Share) -> None:
+    def _check_last_update(self, batch: LocalBatch) -> None:
         """Every other update is checked by the step after it."""
-        outcome = self.learner.compute_gradient(share)
-        if not outcome.total <= failures.RUNAWAY_LOSS:
+        outcome = self.learner.compute_gradient(batch)
+        if not outcome.total <= loss_failures.RUNAWAY_LOSS:
             self._explain_and_stop(outcome, self.history.step - 1)
 
-    def _record(self, outcome: Outcome) -> None:
+    def _record(self, outcome: StepResult) -> None:
         history, settings = self.history, self.job.settings
         step, lr = history.step, settings.lr_at(history.step - 1)
         losses = "  ".join(f"{name} {value:.3f}" for name, value in outcome.losses.items())
@@ -137,12 +137,12 @@ class _Loop:
                 break
             own.append(answer)
             self.progress(Step("scoring", len(own), len(indices)))
-        found = sorted((answer for part in ranks.of_all(own) for answer in part), key=lambda a: a.index)
+        found = sorted((answer for part in ranks.all_gather(own) for answer in part), key=lambda a: a.index)
         if len(found) < len(job.val):
             self._save_and_stop()
         for finding in overflows(job.val, found):  # later weights may do better, so the run goes on
             self.progress(replace(finding, severity="warning"))
-        scores = ranks.of_first(score(job.val, found, tasks) if ranks.is_first else None)
+        scores = ranks.broadcast(score(job.val, found, tasks) if ranks.is_first else None)
         if not job.has_val:  # AP on training images cannot tell which weights are better
             self.history.best_step = 0
         is_best = self.history.add_evaluation(scores.metrics, scores.per_class, job.settings.task)
@@ -156,23 +156,23 @@ class _Loop:
         if self.recorder:
             self.recorder.save()
         self.progress(f"Saved at step {self.history.step}. To continue: {self.job.folder.resume_command}")
-        self.ranks.of_first(None)  # torchrun kills all when one ends, so none ends before the save
+        self.ranks.broadcast(None)  # torchrun kills all when one ends, so none ends before the save
         raise KeyboardInterrupt
 
-    def _explain_and_stop(self, outcome: Outcome, batch: int) -> None:
+    def _explain_and_stop(self, outcome: StepResult, batch_step: int) -> None:
         finding = None
         if self.recorder and self.last_good:
             job, step, detector = self.job, self.history.step, self.learner.detector
-            failure = failures.Failure(
-                job, step, outcome, [job.example(pick) for pick in job.order.picks(batch)]
+            failure = loss_failures.Failure(
+                job, step, outcome, [job.example(pick) for pick in job.order.picks(batch_step)]
             )
             failed_weights = deepcopy(detector.state_dict())
             detector.load_state_dict(self.last_good.weights)
             kept = self.recorder.record_failure(failure, self.last_good.step)
             self.progress("The loss went wrong. Running the batch again to find the cause.")
-            finding = failures.diagnose(failure, failed_weights, self.last_good.weights, self.ranks)
+            finding = loss_failures.diagnose(failure, failed_weights, self.last_good.weights, self.ranks)
             finding = replace(finding, evidence=(*finding.evidence, *kept))
-        raise ChecksFailed([self.ranks.of_first(finding)])
+        raise ChecksFailed([self.ranks.broadcast(finding)])
 
 
 def _loaders(ranks: Ranks) -> int:

@@ -1,4 +1,4 @@
-"""The optimizer of a recipe, with a state that is plain tensors."""
+"""AdamW or SGD as a recipe sets it up, with a state that is plain tensors."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Training batches, drawn."""
+"""Draw training batches with their labels."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The number format of the forward pass, chosen from the hardware."""
+"""Mixed precision: choose float32, bfloat16 or float16 for the hardware."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any

@@ -1,4 +1,4 @@
-"""Starting the processes of a run, or joining those that torchrun started."""
+"""Start the worker processes of a run, or join those that torchrun started."""
 
 import os
 import subprocess
@@ -17,7 +17,7 @@ from weightport.model.errors import WeightportError
 from weightport.training.ranks import Ranks
 
 # The others wait while the first process checks a large dataset or scores it.
-PATIENCE = timedelta(hours=3)
+TIMEOUT = timedelta(hours=3)
 SECONDS_TO_START = 600
 
 
@@ -35,10 +35,10 @@ def joined_by_torchrun(device: torch.device) -> Iterator[Ranks]:
 
 
 @contextmanager
-def joined_as_follower(device: torch.device, rank: int, count: int, meeting: Path) -> Iterator[Ranks]:
+def joined_as_worker(device: torch.device, rank: int, count: int, rendezvous: Path) -> Iterator[Ranks]:
     ranks = Ranks(_device_of(device, rank), rank, count)
-    (meeting / f"ready{rank}").touch()
-    with _joined(ranks, (meeting / "store").as_uri()):
+    (rendezvous / f"ready{rank}").touch()
+    with _joined(ranks, (rendezvous / "store").as_uri()):
         yield ranks
 
 
@@ -59,26 +59,26 @@ def threads_shared(processes: int) -> Iterator[None]:
 
 
 @contextmanager
-def with_followers(device: torch.device, count: int) -> Iterator[Ranks]:
-    """Be the first of `count` processes on this machine. The others run `weightport.training.follower`."""
+def with_workers(device: torch.device, count: int) -> Iterator[Ranks]:
+    """Be the first of `count` processes on this machine. The others run `weightport.training.worker`."""
     if count == 1:
         yield Ranks(device)
         return
     with tempfile.TemporaryDirectory(prefix="weightport-") as folder, _on_loopback():
-        meeting = Path(folder)
-        followers = [_start_follower(device, rank, count, meeting) for rank in range(1, count)]
+        rendezvous = Path(folder)
+        workers = [_start_worker(device, rank, count, rendezvous) for rank in range(1, count)]
         try:
-            _wait_until_ready(followers, meeting)
+            _wait_until_ready(workers, rendezvous)
             ranks = Ranks(_device_of(device, 0), 0, count)
-            with _joined(ranks, (meeting / "store").as_uri()):
+            with _joined(ranks, (rendezvous / "store").as_uri()):
                 yield ranks
         except RuntimeError as error:  # how torch reports a lost peer
             with suppress(subprocess.TimeoutExpired):
-                followers[0].wait(2)
-            raise _follower_failure(followers, meeting) or error from None
+                workers[0].wait(2)
+            raise _worker_failure(workers, rendezvous) or error from None
         finally:
-            for follower in followers:
-                follower.communicate()  # closes its input, which ends it
+            for worker in workers:
+                worker.communicate()  # closes its input, which ends it
 
 
 @contextmanager
@@ -86,7 +86,7 @@ def _joined(ranks: Ranks, address: str) -> Iterator[None]:
     if ranks.device.type == "cuda":
         torch.cuda.set_device(ranks.device)
     backend = "nccl" if ranks.device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, address, PATIENCE, ranks.count, ranks.rank)
+    dist.init_process_group(backend, address, TIMEOUT, ranks.count, ranks.rank)
     try:
         yield
     finally:
@@ -120,12 +120,12 @@ def _on_loopback() -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def _start_follower(device: torch.device, rank: int, count: int, meeting: Path) -> subprocess.Popen[bytes]:
-    arguments = map(str, (device, rank, count, meeting, torch.get_num_threads()))
-    with (meeting / f"log{rank}").open("wb") as log:
+def _start_worker(device: torch.device, rank: int, count: int, rendezvous: Path) -> subprocess.Popen[bytes]:
+    arguments = map(str, (device, rank, count, rendezvous, torch.get_num_threads()))
+    with (rendezvous / f"log{rank}").open("wb") as log:
         # A fresh interpreter, never a fork, and out of reach of the terminal's Ctrl-C: it stops when told.
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "weightport.training.follower", *arguments],
+            [sys.executable, "-P", "-m", "weightport.training.worker", *arguments],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -133,22 +133,22 @@ def _start_follower(device: torch.device, rank: int, count: int, meeting: Path) 
         )
 
 
-def _wait_until_ready(followers: Sequence[subprocess.Popen[bytes]], meeting: Path) -> None:
+def _wait_until_ready(workers: Sequence[subprocess.Popen[bytes]], rendezvous: Path) -> None:
     deadline = time.monotonic() + SECONDS_TO_START
-    while len(list(meeting.glob("ready*"))) < len(followers):
-        if failure := _follower_failure(followers, meeting):
+    while len(list(rendezvous.glob("ready*"))) < len(workers):
+        if failure := _worker_failure(workers, rendezvous):
             raise failure
         if time.monotonic() > deadline:
             raise WeightportError("The other training processes did not start.", "Try without --devices.")
         time.sleep(0.05)
 
 
-def _follower_failure(followers: Sequence[subprocess.Popen[bytes]], meeting: Path) -> WeightportError | None:
-    for rank, follower in enumerate(followers, 1):
-        if follower.poll():
-            last_words = (meeting / f"log{rank}").read_text(errors="replace").strip().splitlines()[-2:]
+def _worker_failure(workers: Sequence[subprocess.Popen[bytes]], rendezvous: Path) -> WeightportError | None:
+    for rank, worker in enumerate(workers, 1):
+        if worker.poll():
+            last_words = (rendezvous / f"log{rank}").read_text(errors="replace").strip().splitlines()[-2:]
             return WeightportError(
-                "\n".join([f"Training process {rank} ended with status {follower.returncode}.", *last_words]),
+                "\n".join([f"Training process {rank} ended with status {worker.returncode}.", *last_words]),
                 "Remove the cause, then continue the run with --resume.",
             )
     return None

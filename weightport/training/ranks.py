@@ -1,4 +1,4 @@
-"""The processes of a run, and what they tell each other. With one process, every exchange is a no-op."""
+"""Collective operations among a run's processes. With one process, each is a no-op."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,19 +21,19 @@ class Ranks:
         """The first process is the one that reports and writes."""
         return self.rank == 0
 
-    def total(self, values: torch.Tensor) -> torch.Tensor:
+    def all_sum(self, values: torch.Tensor) -> torch.Tensor:
         if self.count > 1:
             values = values.clone()
             dist.all_reduce(values)
         return values
 
-    def of_first(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         box = [value]
         if self.count > 1:
             dist.broadcast_object_list(box)
         return box[0]
 
-    def of_all(self, value: _Value) -> list[_Value]:
+    def all_gather(self, value: _Value) -> list[_Value]:
         values = [value] * self.count
         if self.count > 1:
             dist.all_gather_object(values, value)

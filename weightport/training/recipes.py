@@ -1,4 +1,4 @@
-"""The two ways to train: weightport's own, and the one that the detection frameworks share."""
+"""Hyperparameters of the two recipes: weightport's AdamW, and the detection frameworks' SGD."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""What a run writes into its folder, and when."""
+"""Write a run's weights, state, logs and plots into its folder as it trains."""
 
 import json
 import time
@@ -16,10 +16,10 @@ from weightport.evaluation.scoring import Scores
 from weightport.files import write_text
 from weightport.pipeline.saving import save_checkpoint
 from weightport.report import plots
-from weightport.training.failures import Failure
 from weightport.training.history import History
 from weightport.training.job import Job
 from weightport.training.learner import Learner
+from weightport.training.loss_failures import Failure
 from weightport.training.pictures import batch_sheet
 from weightport.training.state import State, fingerprint, write_state
 

@@ -1,4 +1,4 @@
-"""The folder of a run: where each thing lies, and how it is made without ever replacing another run."""
+"""The paths in a run's folder, its lock, and creating it without replacing another run."""
 
 import secrets
 import shlex

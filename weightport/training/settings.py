@@ -1,4 +1,4 @@
-"""What the user asked for, and what a run was settled to be. The second is the run's args.yaml."""
+"""A run's inputs and settings, their allowed values, and args.yaml, which stores them."""
 
 import json
 import math
@@ -45,8 +45,8 @@ LIMITS = {
 }
 
 
-class Wishes(TypedDict, total=False):
-    """The user's explicit values. None, or no entry, leaves the choice to `planning`."""
+class GivenSettings(TypedDict, total=False):
+    """The user's explicit values. None, or no entry, leaves the choice to `defaults`."""
 
     task: str | None
     recipe: str | None
@@ -69,7 +69,7 @@ class Wishes(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Sources:
+class RunInputs:
     """Where a run's weights and data come from."""
 
     checkpoint: str
@@ -77,14 +77,14 @@ class Sources:
     val: str | None = None
     reading: Mapping[str, Any] = field(default_factory=dict)
 
-    def absolute(self) -> "Sources":
+    def absolute(self) -> "RunInputs":
         """In plain values that hold from any working folder."""
         files = {
             name: os.path.abspath(self.reading[name])
             for name in ("config", "mapping")
             if name in self.reading
         }
-        return Sources(
+        return RunInputs(
             os.path.abspath(self.checkpoint) if os.path.exists(self.checkpoint) else self.checkpoint,
             os.path.abspath(self.data),
             self.val and os.path.abspath(self.val),
@@ -164,12 +164,12 @@ def check_values(values: Mapping[str, Any]) -> None:
         raise WeightportError(f"{flag_of(name)} cannot be {value!r}.", f"Give {allowed}.", flag_of(name))
 
 
-def to_yaml(sources: Sources, settings: Settings) -> str:
-    document = {"version": VERSION, **asdict(sources), **asdict(settings)}
+def to_yaml(inputs: RunInputs, settings: Settings) -> str:
+    document = {"version": VERSION, **asdict(inputs), **asdict(settings)}
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=200)
 
 
-def read_yaml(path: Path) -> tuple[Sources, Settings]:
+def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
     def damaged(cause: str) -> WeightportError:
         return WeightportError(
             f"{path} is not the settings of a run: {cause}.",
@@ -190,7 +190,7 @@ def read_yaml(path: Path) -> tuple[Sources, Settings]:
             str(path),
         )
     kinds = (
-        get_type_hints(Sources)
+        get_type_hints(RunInputs)
         | get_type_hints(Settings)
         | {"lr": int | float, "smallest_scale": int | float, "norms": str}
     )
@@ -203,4 +203,6 @@ def read_yaml(path: Path) -> tuple[Sources, Settings]:
         check_values(document)
     except WeightportError as error:
         raise damaged(error.message.strip("-.")) from error
-    return Sources(**{item.name: document.pop(item.name) for item in fields(Sources)}), Settings(**document)
+    return RunInputs(**{item.name: document.pop(item.name) for item in fields(RunInputs)}), Settings(
+        **document
+    )

@@ -1,4 +1,4 @@
-"""Everything that `--resume` needs, in one file that is replaced whole."""
+"""Read and write state.safetensors, the one file that holds all that `--resume` needs."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Calling a C library that may crash or spin on a damaged file, without going down with it."""
+"""Call a C library in a child process, so that a damaged file cannot crash or hang this one."""
 
 import os
 import pickle
@@ -11,10 +11,10 @@ from weightport.containers import refusals
 
 _Result = TypeVar("_Result")
 # Grants the work this many seconds of processor time from now. A busy machine or a slow disk uses none.
-Allow = Callable[[float], object]
+GrantCpuTime = Callable[[float], object]
 
 
-def isolated(work: Callable[[Allow], _Result], owner: str, library: str) -> _Result:
+def in_child_process(work: Callable[[GrantCpuTime], _Result], owner: str, library: str) -> _Result:
     """Do `work` in a child process, where the system can fork. Its result or exception comes back pickled."""
     if not hasattr(os, "fork"):
         return work(lambda seconds: None)
@@ -41,7 +41,7 @@ def isolated(work: Callable[[Allow], _Result], owner: str, library: str) -> _Res
     return result
 
 
-def _serve(work: Callable[[Allow], object], descriptor: int) -> NoReturn:
+def _serve(work: Callable[[GrantCpuTime], object], descriptor: int) -> NoReturn:
     try:
         import resource
 

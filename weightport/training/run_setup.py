@@ -1,4 +1,4 @@
-"""All that comes before the first step: reading, checking, planning, and making the run's folder."""
+"""Set up a new or resumed run: read and check its inputs, choose its settings, make its folder."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,12 +17,12 @@ from weightport.model.findings import Finding, NotChecked, rule
 from weightport.model.reading import Reading
 from weightport.model.results import Progress
 from weightport.pipeline.opening import Opened, open_checkpoint
-from weightport.training import planning
+from weightport.training import defaults
+from weightport.training.initial_weights import initial_weights
 from weightport.training.job import Job, in_memory
 from weightport.training.precision import check_precision
 from weightport.training.run_folder import RunFolder, check_not_failed, check_unused, create_run
-from weightport.training.settings import Settings, Sources, Wishes, read_yaml, to_yaml
-from weightport.training.start import starting_weights
+from weightport.training.settings import GivenSettings, RunInputs, Settings, read_yaml, to_yaml
 from weightport.training.state import State, fingerprint, read_state
 
 TRAINING_IMAGES_SCORED = 50  # where there are no validation images
@@ -37,8 +37,8 @@ class Prepared:
 
 @contextmanager
 def new_run(
-    sources: Sources,
-    wishes: Wishes,
+    inputs: RunInputs,
+    requested: GivenSettings,
     output: Path | None,
     *,
     device: torch.device,
@@ -49,31 +49,31 @@ def new_run(
 ) -> Iterator[Prepared]:
     """Nothing is written unless the checks pass. The folder is held until the block ends."""
     check_unused(output)
-    opened = open_checkpoint(sources.checkpoint, cast(Reading, sources.reading))
+    opened = open_checkpoint(inputs.checkpoint, cast(Reading, inputs.reading))
     data = training_data(
-        sources.data,
-        sources.val,
-        task=wishes.get("task"),
-        seed=wishes.get("seed") or 0,
-        image_size=wishes.get("image_size"),
+        inputs.data,
+        inputs.val,
+        task=requested.get("task"),
+        seed=requested.get("seed") or 0,
+        image_size=requested.get("image_size"),
         progress=progress,
     )
     stop_on_errors([*data.findings, *(() if opened.complete else opened.findings)])
     val = _val_of(data)
-    settings = planning.plan(wishes, opened.checkpoint, data.train, len(val), device, devices)
-    weight_findings, not_checked = _check_weights(opened, sources, data.train, device, verify, progress)
+    settings = defaults.plan(requested, opened.checkpoint, data.train, len(val), device, devices)
+    weight_findings, not_checked = _check_weights(opened, inputs, data.train, device, verify, progress)
     findings = [
         *weight_findings,
         *data.findings,
-        *planning.learning_rate(settings),
-        *planning.long_warmup(settings),
-        *planning.batch_statistics(settings),
+        *defaults.learning_rate(settings),
+        *defaults.long_warmup(settings),
+        *defaults.batch_statistics(settings),
     ]
     stop_on_errors(findings)
     if strict and any(finding.severity == "warning" for finding in findings):
         raise ChecksFailed(findings)
-    start = starting_weights(opened.checkpoint, data.train, settings, device)
-    folder = create_run(output, to_yaml(sources.absolute(), settings))
+    start = initial_weights(opened.checkpoint, data.train, settings, device)
+    folder = create_run(output, to_yaml(inputs.absolute(), settings))
     with folder.held():
         job = Job(settings, folder, in_memory(start.checkpoint), data.train, val, data.val is not None)
         yield _announced(
@@ -87,24 +87,24 @@ def resumed_run(
 ) -> Iterator[Prepared]:
     with folder.held():
         check_not_failed(folder)
-        sources, before = read_yaml(folder.settings)
+        inputs, before = read_yaml(folder.settings)
         settings = replace(before, device=str(device), devices=devices)
-        planning.check_batch(settings.batch_size, devices, settings.accumulate)
+        defaults.check_batch(settings.batch_size, devices, settings.accumulate)
         check_precision(settings.precision, device)
         data = training_data(
-            sources.data, sources.val, task=settings.task, seed=settings.seed, progress=progress
+            inputs.data, inputs.val, task=settings.task, seed=settings.seed, progress=progress
         )
         stop_on_errors(data.findings)
         state, findings = None, []
         if folder.state.exists():
             state = read_state(folder.state)
-            _check_unchanged(folder, state, settings, data.train, sources)
+            _check_unchanged(folder, state, settings, data.train, inputs)
             checkpoint = open_checkpoint(str(folder.last)).checkpoint
             findings = list(inexact_resume(state, settings))
         else:  # stopped before its first save, so the same start is made again
-            opened = open_checkpoint(sources.checkpoint, cast(Reading, sources.reading))
+            opened = open_checkpoint(inputs.checkpoint, cast(Reading, inputs.reading))
             stop_on_errors(() if opened.complete else opened.findings)
-            checkpoint = starting_weights(opened.checkpoint, data.train, settings, device).checkpoint
+            checkpoint = initial_weights(opened.checkpoint, data.train, settings, device).checkpoint
         job = Job(
             settings, folder, in_memory(checkpoint), data.train, _val_of(data), data.val is not None, state
         )
@@ -137,7 +137,7 @@ def inexact_resume(state: State, settings: Settings) -> Iterator[Finding]:
 
 
 def _check_weights(
-    opened: Opened, sources: Sources, train: Dataset, device: torch.device, verify: bool, progress: Progress
+    opened: Opened, inputs: RunInputs, train: Dataset, device: torch.device, verify: bool, progress: Progress
 ) -> tuple[Sequence[Finding], tuple[NotChecked, ...]]:
     if not verify:
         return opened.findings, (NotChecked("weights and conventions", "--no-verify was given"),)
@@ -164,13 +164,13 @@ def _announced(prepared: Prepared, progress: Progress) -> Prepared:
     progress(
         f"{job.folder.path}: {len(job.train):,} training images{val}, on {job.settings.device}{processes}"
     )
-    for line in planning.describe(job.settings):
+    for line in defaults.describe(job.settings):
         progress(line)
     return prepared
 
 
 def _check_unchanged(
-    folder: RunFolder, state: State, settings: Settings, train: Dataset, sources: Sources
+    folder: RunFolder, state: State, settings: Settings, train: Dataset, inputs: RunInputs
 ) -> None:
     remedy = f"Put it back as it was, or start a new run from {folder.last}."
     free = ("device", "devices", "save_every", "compile")
@@ -183,7 +183,7 @@ def _check_unchanged(
             )
     if fingerprint(train) != state.data:
         raise WeightportError(
-            f"The training images or labels in {sources.data} have changed since the run began.",
+            f"The training images or labels in {inputs.data} have changed since the run began.",
             remedy,
-            sources.data,
+            inputs.data,
         )

@@ -1,4 +1,4 @@
-"""Plain pickles of NumPy arrays, as Detectron and Detectron2 keep them."""
+"""Read and write plain pickles of NumPy arrays, as Detectron and Detectron2 keep them."""
 
 import struct
 from collections.abc import Callable, Iterator, Mapping
@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from weightport.containers.arrays import Contents, byte_count, chunks, loaded
-from weightport.containers.flattening import Flattener
+from weightport.containers.byte_range import ByteRange
+from weightport.containers.pickle_tree import Flattener
 from weightport.containers.pickler import Encoded, Pieces, called, encode, named, nested, pickled
-from weightport.containers.source import Source
 from weightport.containers.unpickler import Unpickler, step_budget
 from weightport.model.errors import WeightportError
 from weightport.model.tensors import Tensor
 
 
-def read(source: Source, path: Path) -> Contents:
+def read(source: ByteRange, path: Path) -> Contents:
     contents, steps = Contents("pickle"), step_budget(source.name)
     unpickler = Unpickler(source, steps)
     Flattener(source.name, contents, steps).flatten(unpickler.load())

@@ -1,4 +1,4 @@
-"""From an unpickled tree of inert records to tensors and plain values by dotted path."""
+"""Flatten what `unpickler` returns into tensors and plain values, keyed by dotted path."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -163,7 +163,7 @@ class Flattener:
             case (Persistent() as reference, *_):
                 storages = self._storages
             case (Call("torch.storage._load_from_bytes", (data,)), *_):  # pickle.dump of a tensor
-                embedded = pickled_numpy.byte_source(self._owner, "a storage", data)
+                embedded = pickled_numpy.string_bytes(self._owner, "a storage", data)
                 if isinstance(data, Call):
                     self._values.spend(embedded.size // 4096)
                 reference, storages = pickled_torch.load_legacy(embedded, self._steps)

@@ -1,4 +1,4 @@
-"""The processes that `--devices` starts beside the first: `python -m weightport.training.follower`."""
+"""Entry point of the extra processes that `--devices` starts: `python -m weightport.training.worker`."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ import torch
 from weightport.model.errors import ChecksFailed
 from weightport.model.results import silent
 from weightport.training.loop import train
-from weightport.training.processes import joined_as_follower
+from weightport.training.processes import joined_as_worker
 
 
 def _end_with_the_first() -> None:
@@ -20,14 +20,14 @@ def _end_with_the_first() -> None:
     os._exit(0)
 
 
-def main(device: str, rank: str, count: str, meeting: str, threads: str) -> None:
+def main(device: str, rank: str, count: str, rendezvous: str, threads: str) -> None:
     threading.Thread(target=_end_with_the_first, daemon=True).start()
     torch.set_num_threads(int(threads))
     with (
-        joined_as_follower(torch.device(device), int(rank), int(count), Path(meeting)) as ranks,
+        joined_as_worker(torch.device(device), int(rank), int(count), Path(rendezvous)) as ranks,
         suppress(ChecksFailed, KeyboardInterrupt),  # the first process reports both
     ):
-        train(ranks.of_first(None), ranks, silent)
+        train(ranks.broadcast(None), ranks, silent)
 
 
 if __name__ == "__main__":

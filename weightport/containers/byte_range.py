@@ -1,4 +1,4 @@
-"""Random access to untrusted bytes, with every read checked against the size.
+"""`ByteRange`: random access to an untrusted file, with every read checked against its size.
 
 Tensors are read, not mapped: their memory goes back when they are dropped, and a file that shrinks
 meanwhile gives an error instead of a bus fault.
@@ -21,7 +21,7 @@ from weightport.model.errors import WeightportError
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class ByteRange:
     """A file, or a part of one.
 
     Attributes:
@@ -34,12 +34,12 @@ class Source:
     fill: Callable[[int, memoryview], None]
 
     @classmethod
-    def open(cls, path: Path, name: str | None = None) -> "Source":
+    def open(cls, path: Path, name: str | None = None) -> "ByteRange":
         file = _OpenFile(path, name or str(path))
         return cls(file.name, file.size, file.fill)
 
     @classmethod
-    def of(cls, data: bytes, name: str) -> "Source":
+    def of(cls, data: bytes, name: str) -> "ByteRange":
         def fill(offset: int, buffer: memoryview) -> None:
             buffer[:] = memoryview(data)[offset : offset + len(buffer)]
 
@@ -53,9 +53,9 @@ class Source:
                 self.name, f"it has {self.size:,} bytes, and {what} would end at byte {offset + size:,}"
             )
 
-    def window(self, offset: int, size: int, what: str = "its contents") -> "Source":
+    def window(self, offset: int, size: int, what: str = "its contents") -> "ByteRange":
         self.require(offset, size, what)
-        return Source(self.name, size, lambda start, buffer: self.fill(offset + start, buffer))
+        return ByteRange(self.name, size, lambda start, buffer: self.fill(offset + start, buffer))
 
     def read(self, offset: int = 0, size: int | None = None) -> bytes:
         size = self.size - offset if size is None else size
@@ -107,7 +107,7 @@ def check_inside(owner: str, relative: str) -> None:
         raise refusals.past_limit(owner, f"it refers to {refusals.shown(relative)}, outside its own folder")
 
 
-def companion(owner: Path, relative: str, role: str) -> Path:
+def required_file(owner: Path, relative: str, role: str) -> Path:
     """The shard or data file that `owner` names."""
     check_inside(str(owner), relative)
     path = owner.parent / relative
@@ -154,7 +154,7 @@ class _OpenFile:
 
 
 class _Stream(io.RawIOBase):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ByteRange) -> None:
         self._source = source
         self._position = 0
 

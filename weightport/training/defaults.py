@@ -1,4 +1,4 @@
-"""Settles whatever the user left open, from the batch, the data, the weights and the hardware."""
+"""Choose each setting that the user left out, and warn of given ones that look wrong."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from weightport.model.findings import Finding, rule
 from weightport.model.words import counted
 from weightport.training.precision import check_precision, choose_precision
 from weightport.training.recipes import RECIPES, Recipe
-from weightport.training.settings import Settings, Wishes, flag_of
+from weightport.training.settings import GivenSettings, Settings, flag_of
 
 EPOCHS = 12  # the frameworks' "1x" schedule
 # A small dataset needs more epochs than that, for new heads to converge at all.
@@ -29,29 +29,31 @@ LR_TOO_HIGH, LR_TOO_LOW = 5, 1 / 20  # as multiples of the rule
 Choice = tuple[Any, str]  # a value, and the reason for it
 
 
-def _task(wished: str | None, dataset: Dataset) -> Choice:
+def _task(requested: str | None, dataset: Dataset) -> Choice:
     available = dataset.tasks
-    if wished is None:
+    if requested is None:
         others = f"; --task also takes {', '.join(available[:-1])}" if len(available) > 1 else ""
         return available[-1], f"from the annotations{others}"
-    if wished not in available:
-        needed = {"mask": "masks", "keypoint": "labelled keypoints", "mesh": "3-D models with poses"}[wished]
+    if requested not in available:
+        needed = {"mask": "masks", "keypoint": "labelled keypoints", "mesh": "3-D models with poses"}[
+            requested
+        ]
         raise WeightportError(
-            f"--task {wished} needs {needed}, and the training annotations have none.",
+            f"--task {requested} needs {needed}, and the training annotations have none.",
             f"Use --task {' or '.join(available)}, or other annotations.",
         )
-    return wished, "from --task"
+    return requested, "from --task"
 
 
 def plan(
-    wishes: Wishes,
+    requested: GivenSettings,
     checkpoint: Checkpoint,
     train: Dataset,
     val_images: int,
     device: torch.device,
     devices: int,
 ) -> Settings:
-    given: dict[str, Any] = {name: value for name, value in wishes.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in requested.items() if value is not None}
     values: dict[str, Any] = {"device": str(device), "devices": devices}
     origins: dict[str, str] = {}
 

@@ -1,4 +1,4 @@
-"""From what the user typed to a local file, and the configs beside it."""
+"""Resolve a path that the user typed to one weights file, and find the configs beside it."""
 
 import os
 import re

@@ -1,11 +1,11 @@
-"""Saying what a file is when it is not a checkpoint that weightport reads."""
+"""Errors that name what a file is when it is no checkpoint: an HTML page, an archive, an LFS pointer."""
 
 import re
 from collections.abc import Iterable
 
 from weightport.containers import refusals
-from weightport.containers.locating import looks_like_weights
-from weightport.containers.source import Source
+from weightport.containers.byte_range import ByteRange
+from weightport.containers.paths import looks_like_weights
 from weightport.model.errors import WeightportError
 
 _EXPORT = "Load it in that framework and save the weights as safetensors or npz, or export it to ONNX."
@@ -50,7 +50,7 @@ _SIGNATURES = (
     (rb"\x00\x05\x16\x07", "a macOS resource file", "Give the file of the same name without `._` in front."),
     (rb"\x00{512}", "filled with zeros at its start, as after an unfinished download", "Download it again."),
 )
-_FOREIGN = (
+_OTHER_FRAMEWORKS = (
     (rb"GGUF", "a GGUF file"),
     (rb"....TFL3", "a TensorFlow Lite model"),
     (
@@ -68,7 +68,8 @@ _FOREIGN = (
 )
 
 
-def known_stranger(source: Source, head: bytes) -> WeightportError | None:
+def error_for(source: ByteRange, head: bytes) -> WeightportError:
+    """For a file that no reader claimed, which starts with `head`."""
     name = source.name
     if not head:
         return WeightportError(
@@ -79,12 +80,6 @@ def known_stranger(source: Source, head: bytes) -> WeightportError | None:
             return WeightportError(f"{name} is {what}.", remedy, name)
     if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
         return _tar_or_gzip(source, head)
-    return None
-
-
-def unknown(source: Source, head: bytes) -> WeightportError:
-    """For a file that no reader claimed."""
-    name = source.name
     if is_text(head):
         start = head.decode("utf-8-sig", "replace").strip().partition("\n")[0][:80]
         if start.startswith("model_checkpoint_path"):
@@ -94,7 +89,7 @@ def unknown(source: Source, head: bytes) -> WeightportError:
         return WeightportError(
             f"{name} is a text file, not a checkpoint. It starts with {start!r}.", remedy, name
         )
-    for pattern, what in _FOREIGN:
+    for pattern, what in _OTHER_FRAMEWORKS:
         if re.match(pattern, head, re.DOTALL):
             return refusals.unsupported(name, f"is {what}", _EXPORT)
     if source.size < 16 or name.endswith(".index"):
@@ -124,7 +119,7 @@ def archive_of(name: str, kind: str, members: Iterable[str], command: str) -> We
     return WeightportError(message, f"Unpack it with `{command}`, and give the checkpoint inside.", name)
 
 
-def _tar_or_gzip(source: Source, head: bytes) -> WeightportError:
+def _tar_or_gzip(source: ByteRange, head: bytes) -> WeightportError:
     """Only the first MiB is unpacked, for the names in it."""
     import zlib
 

@@ -1,4 +1,4 @@
-"""When a loss goes wrong: noticing it, and finding out by experiment what caused it."""
+"""Detect a NaN or diverging loss, and rerun the batch to find the cause."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from weightport.batches.order import canvas_of
 from weightport.model.findings import Finding, rule
 from weightport.training.history import RECENT_STEPS, History
 from weightport.training.job import Job
-from weightport.training.learner import Learner, Outcome, Share
+from weightport.training.learner import Learner, LocalBatch, StepResult
 from weightport.training.ranks import Ranks
 
 # A healthy total starts between 2 and 20, and one hard batch may give several times that.
@@ -23,7 +23,7 @@ STUCK_LOSS, STUCK_GROWTH = 50, 10
 STEPS_BETWEEN_SNAPSHOTS = 10
 
 
-def is_bad(outcome: Outcome) -> bool:
+def is_bad(outcome: StepResult) -> bool:
     return not outcome.is_finite or outcome.total > RUNAWAY_LOSS
 
 
@@ -40,7 +40,7 @@ class LastGood:
         self.weights = {name: value.clone() for name, value in self._live.items()}
         self.step = step
 
-    def consider(self, outcome: Outcome, history: History) -> None:
+    def consider(self, outcome: StepResult, history: History) -> None:
         """Call before the update, while the weights are still those that gave `outcome`."""
         is_due = history.step >= self.step + STEPS_BETWEEN_SNAPSHOTS
         if is_due and outcome.total <= 2 * (history.first_loss or math.inf):
@@ -55,7 +55,7 @@ class Failure:
 
     job: Job
     step: int
-    outcome: Outcome
+    outcome: StepResult
     examples: Sequence[Example]
 
     @property
@@ -82,8 +82,8 @@ def diagnose(
     learner = Learner(job.checkpoint, plain, Ranks(ranks.device))
     canvas = canvas_of([example.pick for example in failure.examples])
 
-    def outcome_of(example: Example) -> Outcome:
-        return learner.compute_gradient(Share([[example]], [1], canvas))
+    def outcome_of(example: Example) -> StepResult:
+        return learner.compute_gradient(LocalBatch([[example]], [1], canvas))
 
     def is_bad_with(example: Example, rows: np.ndarray) -> bool:
         return is_bad(outcome_of(job.example(example.pick, rows)))

@@ -1,4 +1,4 @@
-"""The weights that a run starts from: the user's, with whatever the task still needs."""
+"""A run's initial weights: the user's checkpoint, plus the new layers that the task needs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,12 +20,14 @@ IMAGES_FOR_SCALING = 4
 
 
 @dataclass(frozen=True)
-class Start:
+class InitialWeights:
     checkpoint: Checkpoint
     findings: tuple[Finding, ...]
 
 
-def starting_weights(source: Checkpoint, train: Dataset, settings: Settings, device: torch.device) -> Start:
+def initial_weights(
+    source: Checkpoint, train: Dataset, settings: Settings, device: torch.device
+) -> InitialWeights:
     keypoints = train.skeleton.names if settings.task == "keypoint" and train.skeleton else 0
     heads = with_heads(
         at_size(source, settings.image_size),
@@ -37,7 +39,7 @@ def starting_weights(source: Checkpoint, train: Dataset, settings: Settings, dev
     checkpoint, recipe = heads.checkpoint, settings.method
     if recipe.feature_rms and "fpn.lateral2" in heads.new:
         checkpoint = _with_scaled_laterals(checkpoint, train, recipe.feature_rms, device)
-    return Start(
+    return InitialWeights(
         checkpoint, tuple(new_layers(source, checkpoint, heads.new, heads.carried_classes, heads.dropped))
     )
 
