@@ -1,4 +1,4 @@
-"""Writing files so that nothing is lost: never partly, never over an input, never over anything unasked."""
+"""Write files atomically, and refuse to overwrite an input, or anything else without --force."""
 
 import os
 import threading

@@ -1,4 +1,4 @@
-"""Finding image files, and opening whatever they hold as 8-bit RGB."""
+"""Find image files, and open any of them as 8-bit RGB."""
 
 import hashlib
 import os

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from tests.support.runs import job_for
 from weightport.batches.examples import load_example, sample_examples
-from weightport.batches.order import Order, Pick, part_of
 from weightport.batches.prefetch import prefetched
+from weightport.batches.sampler import Pick, Sampler, part_of
 from weightport.model.conventions import Conventions
 
 shapes = st.lists(st.sampled_from([(480, 640), (640, 480), (500, 500)]), min_size=1, max_size=30).map(tuple)
@@ -20,7 +20,7 @@ shapes = st.lists(st.sampled_from([(480, 640), (640, 480), (500, 500)]), min_siz
 
 @given(shapes, st.integers(1, 9), st.integers(0, 2**63 - 1), st.integers(0, 3))
 def test_an_epoch_holds_every_image_in_full_batches(shapes, batch_size, seed, epoch):
-    order, steps = Order(shapes, batch_size, 240, 400, seed), math.ceil(len(shapes) / batch_size)
+    order, steps = Sampler(shapes, batch_size, 240, 400, seed), math.ceil(len(shapes) / batch_size)
     batches = [order.picks(epoch * steps + step) for step in range(steps)]
 
     assert {len(batch) for batch in batches} == {batch_size}
@@ -31,7 +31,7 @@ def test_an_epoch_holds_every_image_in_full_batches(shapes, batch_size, seed, ep
 
 @given(shapes, st.integers(0, 100), st.integers(0, 1000))
 def test_a_step_does_not_depend_on_the_steps_asked_for_before(shapes, seed, step):
-    used = Order(shapes, 2, 240, 400, seed, smallest_scale=0.7)
+    used = Sampler(shapes, 2, 240, 400, seed, smallest_scale=0.7)
     for other in (step + 50, 0, step + 1):
         used.picks(other)
 
@@ -40,7 +40,7 @@ def test_a_step_does_not_depend_on_the_steps_asked_for_before(shapes, seed, step
 
 def test_seeds_and_epochs_give_other_orders_and_half_the_images_are_mirrored():
     def picks(seed, epoch):
-        return Order(((480, 640),) * 200, 200, 240, 400, seed).picks(epoch)
+        return Sampler(((480, 640),) * 200, 200, 240, 400, seed).picks(epoch)
 
     orders = {tuple(pick.index for pick in picks(seed, epoch)) for seed in (0, 1) for epoch in (0, 1)}
 

@@ -6,8 +6,8 @@ from pycocotools import mask as coco_mask
 
 from tests.support.networks import tiny_detector
 from weightport.detector.new_heads import with_heads
-from weightport.evaluation.detecting import Answer
-from weightport.evaluation.matching import in_detector_order
+from weightport.evaluation.class_matching import in_detector_order
+from weightport.evaluation.detections import ImageDetections
 from weightport.evaluation.scoring import score, tasks_of
 from weightport.model.errors import ChecksFailed
 from weightport.training.history import History
@@ -21,7 +21,9 @@ def truth_as_answers(dataset, change=lambda answer: answer):
         objects = dataset.objects_of(index)
         masks = [coco_mask.encode(np.asfortranarray(plane, np.uint8)) for plane in dataset.masks_of(index)]
         scores = np.full(len(objects), 0.9)
-        answers.append(change(Answer(index, objects.boxes, scores, objects.labels, masks, objects.keypoints)))
+        answers.append(
+            change(ImageDetections(index, objects.boxes, scores, objects.labels, masks, objects.keypoints))
+        )
     return answers
 
 
@@ -65,7 +67,9 @@ def test_a_detector_with_voxels_and_no_mesh_head_gives_meshes_too():
 
 
 def test_finding_nothing_scores_0(train):
-    nothing = [Answer(index, np.zeros((0, 4)), np.zeros(0), np.zeros(0)) for index in range(len(train))]
+    nothing = [
+        ImageDetections(index, np.zeros((0, 4)), np.zeros(0), np.zeros(0)) for index in range(len(train))
+    ]
 
     metrics = score(train, nothing, TASKS).metrics
 

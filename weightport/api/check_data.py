@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from weightport.datasets.checking import DEFAULT_IMAGE_SIZE, Checked, Outcome
-from weightport.datasets.fixing import Change, renumberings, write_coco
+from weightport.datasets.checking import DEFAULT_IMAGE_SIZE, Checked, RuleResult
+from weightport.datasets.cleaned_coco import Change, renumberings, write_coco
 from weightport.datasets.loading import check_dataset
 from weightport.datasets.summary import SplitSummary, split_summaries
 from weightport.files import check_output, write_text
@@ -125,7 +125,7 @@ def _fixed(result: DataCheck, checked: Checked, output: Path) -> DataCheck:
     return replace(result, findings=findings, changes=changes, fixed=output)
 
 
-def _after_fix(outcome: Outcome, output: Path) -> Finding:
+def _after_fix(outcome: RuleResult, output: Path) -> Finding:
     finding = outcome.finding
     if not outcome.repaired:
         return finding

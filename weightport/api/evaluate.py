@@ -11,9 +11,8 @@ from weightport.datasets.loading import evaluation_data
 from weightport.detector.devices import choose_device
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import at_size
-from weightport.evaluation.checks import checked_folder, weight_findings
-from weightport.evaluation.detecting import answers, overflows
-from weightport.evaluation.matching import in_detector_order
+from weightport.evaluation.class_matching import in_detector_order
+from weightport.evaluation.detections import detect_each, overflows
 from weightport.evaluation.score_files import SCORE_FILES, write_scores
 from weightport.evaluation.scoring import (
     Metrics,
@@ -23,6 +22,7 @@ from weightport.evaluation.scoring import (
     score,
     tasks_of,
 )
+from weightport.evaluation.weight_checks import checked_folder, weight_findings
 from weightport.files import new_folder, write_text
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
@@ -101,7 +101,7 @@ def evaluate(
     dataset, class_findings = in_detector_order(loaded.dataset, weights)
 
     tasks, found = scorable_tasks(weights, dataset), []
-    for answer in answers(detector, dataset, range(len(dataset)), tasks):
+    for answer in detect_each(detector, dataset, range(len(dataset)), tasks):
         found.append(answer)
         progress(Step("scoring", len(found), len(dataset)))
     scores = score(dataset, found, tasks)

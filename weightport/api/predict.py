@@ -13,8 +13,8 @@ from weightport.detector.devices import choose_device
 from weightport.detector.network import MIN_SCORE, Detector
 from weightport.detector.preprocessing import ImageSize, as_image, checked_size
 from weightport.detector.structures import Detections
-from weightport.evaluation.checks import checked_folder, weight_findings
 from weightport.evaluation.pictures import write_picture
+from weightport.evaluation.weight_checks import checked_folder, weight_findings
 from weightport.export.predictions import (
     Detection,
     Prediction,

@@ -1,1 +1,1 @@
-"""Augmentation and loading."""
+"""Training batches: sampling, augmentation and loading."""

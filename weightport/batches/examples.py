@@ -1,4 +1,4 @@
-"""An image and its objects as the network sees them: resized and perhaps mirrored."""
+"""Load one training example: the image and its targets, resized and perhaps mirrored."""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from weightport.batches.order import Order, Pick
+from weightport.batches.sampler import Pick, Sampler
 from weightport.datasets.dataset import Dataset, ImageRecord, Objects
 from weightport.datasets.masks import decode_mask
 from weightport.datasets.meshes.targets import shape_target
@@ -34,7 +34,7 @@ class Example:
         return replace(self, image=self.image.pin_memory(), target=self.target.pin_memory())
 
 
-def order_of(
+def sampler_for(
     dataset: Dataset,
     conventions: Conventions,
     batch_size: int,
@@ -42,9 +42,11 @@ def order_of(
     seed: int = 0,
     smallest_scale: float = 1,
     flips: bool = True,
-) -> Order:
+) -> Sampler:
     shapes = tuple((image.height, image.width) for image in dataset.images)
-    return Order(shapes, batch_size, conventions.min_size, conventions.max_size, seed, smallest_scale, flips)
+    return Sampler(
+        shapes, batch_size, conventions.min_size, conventions.max_size, seed, smallest_scale, flips
+    )
 
 
 def load_example(
@@ -112,5 +114,5 @@ def sample_examples(
 ) -> list[Example]:
     """Up to `count` different images, as a run would load them."""
     conventions = Conventions() if image_size is None else Conventions(min_size=image_size)
-    picks = order_of(dataset, conventions, min(count, len(dataset))).picks(0)
+    picks = sampler_for(dataset, conventions, min(count, len(dataset))).picks(0)
     return [load_example(dataset, pick, task, conventions) for pick in picks]

@@ -1,4 +1,4 @@
-"""Loading ahead of the consumer.
+"""Load images and batches in the background, ahead of their use.
 
 The workers are threads. Decoding and resizing release the interpreter's lock, and as nothing is forked, no
 worker can inherit an initialised CUDA or outlive a killed run.

@@ -7,7 +7,7 @@ from importlib import import_module
 
 import click
 
-from weightport.cli.running import report_usage_error
+from weightport.cli.runner import report_usage_error
 
 COMMANDS = (
     "inspect",

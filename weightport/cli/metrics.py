@@ -1,4 +1,4 @@
-"""AP as tables in the terminal."""
+"""Print AP tables for `finetune` and `evaluate`."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Text for people. Whatever comes from a user's file is shown as text: never markup, never an escape code."""
+"""Print lines, tables and findings. Text from a user's file is never taken as markup or an escape code."""
 
 import os
 import re

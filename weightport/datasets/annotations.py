@@ -1,4 +1,4 @@
-"""A dataset as it is annotated: the sources that count, joined into one."""
+"""`read_annotations`: find a dataset's annotation files, read them, and join them into one `Dataset`."""
 
 import gc
 import os
@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from weightport.datasets.choosing import choose
 from weightport.datasets.dataset import Dataset, joined
 from weightport.datasets.discovery import Discovery
-from weightport.datasets.reading.folder import Folder
-from weightport.datasets.reading.source import Flaw, FlawKind, Source, in_order
-from weightport.datasets.reading.splits import SPLIT_ORDER
+from weightport.datasets.parsing.annotation_set import AnnotationSet, IssueKind, ParseIssue, in_order
+from weightport.datasets.parsing.folder import Folder
+from weightport.datasets.parsing.splits import SPLIT_ORDER
+from weightport.datasets.precedence import choose
 from weightport.images import is_image_name
 from weightport.model.errors import WeightportError
 from weightport.model.results import Progress, silent
@@ -35,17 +35,17 @@ class Annotations:
         passed_over: other annotations of the same images.
         foreign: files of no known format, with what each is.
         unlisted: images among the annotated ones that nothing annotates.
-        unreadable: damaged annotation files, which `flaws` describes.
+        unreadable: damaged annotation files, which `issues` describes.
     """
 
     path: Path
     folder: Folder
-    sources: tuple[Source, ...]
-    passed_over: tuple[Source, ...]
-    foreign: dict[str, str]
+    sources: tuple[AnnotationSet, ...]
+    passed_over: tuple[AnnotationSet, ...]
+    unrecognised: dict[str, str]
     unreadable: tuple[str, ...]
     unlisted: tuple[str, ...]
-    flaws: tuple[Flaw, ...]
+    issues: tuple[ParseIssue, ...]
     classes: tuple[str, ...]
 
     @cached_property
@@ -67,11 +67,11 @@ class Annotations:
         own = np.array(
             [first_split.setdefault(i.identity, i.split) == i.split for i in self.dataset.images], bool
         )
-        unread = sum(flaw.kind in UNREAD for flaw in self.flaws)
+        unread = sum(issue.kind in UNREAD for issue in self.issues)
         return len(first_split), int(own[self.dataset.objects.image].sum()) + unread
 
-    def flaw_items(self, kind: FlawKind) -> tuple[str, ...]:
-        return tuple(flaw.item for flaw in self.flaws if flaw.kind == kind)
+    def issue_items(self, kind: IssueKind) -> tuple[str, ...]:
+        return tuple(issue.item for issue in self.issues if issue.kind == kind)
 
     def files(self) -> Iterator[Path]:
         """Annotations, images, masks and meshes, and any file that may list the classes or a split."""
@@ -94,7 +94,7 @@ class Annotations:
         return replace(
             self,
             sources=tuple(part for part in parts if len(part.dataset)),
-            flaws=tuple(flaw for flaw in self.flaws if flaw.split is None or flaw.split in splits),
+            issues=tuple(issue for issue in self.issues if issue.split is None or issue.split in splits),
         )
 
 
@@ -122,18 +122,18 @@ def read_annotations(
     if not sources:
         raise found.damaged[0] if found.damaged else _nothing_found(path, found, folder)
     taken, passed_over = choose(sources, task)
-    flaws = (*found.flaws(), *dict.fromkeys(flaw for source in taken for flaw in source.flaws))
-    foreign = {folder.relative(file): kind for file, kind in found.foreign.items()}
+    issues = (*found.issues(), *dict.fromkeys(issue for source in taken for issue in source.issues))
+    unrecognised = {folder.relative(file): kind for file, kind in found.unrecognised.items()}
     unreadable = tuple(error.where for error in found.damaged)
     return Annotations(
         path,
         folder,
         tuple(taken),
         tuple(passed_over),
-        foreign,
+        unrecognised,
         unreadable,
         _unlisted(sources, folder),
-        flaws,
+        issues,
         _classes(taken),
     )
 
@@ -150,7 +150,7 @@ def collection_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _unlisted(sources: Sequence[Source], folder: Folder) -> tuple[str, ...]:
+def _unlisted(sources: Sequence[AnnotationSet], folder: Folder) -> tuple[str, ...]:
     if not folder.whole:
         return ()
     paths = {image.path for source in sources for image in source.dataset.images}
@@ -159,7 +159,7 @@ def _unlisted(sources: Sequence[Source], folder: Folder) -> tuple[str, ...]:
     return tuple(folder.relative(path) for path in beside if path not in paths and is_image_name(path))
 
 
-def _classes(sources: Sequence[Source]) -> tuple[str, ...]:
+def _classes(sources: Sequence[AnnotationSet]) -> tuple[str, ...]:
     """In the declared order. Formats that declare none are sorted, however their folders divide them."""
     names = tuple(dict.fromkeys(name for source in sources for name in source.dataset.classes))
     undeclared = all(source.format in ("Pascal VOC", "LabelMe", "VIA", "CSV") for source in sources)
@@ -169,18 +169,18 @@ def _classes(sources: Sequence[Source]) -> tuple[str, ...]:
 def _nothing_found(path: Path, found: Discovery, folder: Folder) -> WeightportError:
     remedy = "Export the labels as COCO json, Pascal VOC, YOLO, a CSV of boxes, CVAT XML, LabelMe or VIA."
     if not folder.whole:
-        kind = next(iter(found.foreign.values()), "a file that lists no images")
+        kind = next(iter(found.unrecognised.values()), "a file that lists no images")
         return WeightportError(f"{path} is {kind}.", remedy, str(path))
     names = [name for own in folder.files.values() for name in own]
     images = sum(map(is_image_name, names))
     message = f"{path} holds {counted(images, 'image')} and no annotations of a known format."
-    for kind, count in Counter(found.foreign.values()).most_common(3):
-        example = folder.relative(next(file for file, own in found.foreign.items() if own == kind))
+    for kind, count in Counter(found.unrecognised.values()).most_common(3):
+        example = folder.relative(next(file for file, own in found.unrecognised.items() if own == kind))
         message += f"\n{example}{f', like {count - 1:,} more,' if count > 1 else ''} is {kind}."
     if archive := next(
         (name for name in names if name.lower().endswith((".zip", ".tar", ".gz", ".tgz"))), None
     ):
         remedy = f"Unpack {archive}, if the dataset is in it."
-    elif not found.foreign and images:
+    elif not found.unrecognised and images:
         remedy = "Give the folder that holds both the images and their labels, or the annotation file."
     return WeightportError(message, remedy, str(path))

@@ -1,4 +1,4 @@
-"""Runs the rules on data in order. Each sees the dataset as the last left it, so a cause shows once."""
+"""Run the dataset rules in order. Each sees the repairs of those before it, so a cause shows once."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -8,12 +8,12 @@ import numpy as np
 
 from weightport.datasets.annotations import Annotations, collection_paused
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.rules import boxes, classes, frames, images, keypoints, masks, sources
+from weightport.datasets.rules import annotation_files, boxes, classes, image_sizes, images, keypoints, masks
 from weightport.datasets.rules.box_convention import box_convention
 from weightport.datasets.rules.faults import Fault
+from weightport.datasets.rules.image_scan import ImageInfos, scan_images
 from weightport.datasets.rules.mask_extents import measure_masks
 from weightport.datasets.rules.poses import pose_faults
-from weightport.datasets.rules.probes import Probes, probe_images
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
 
@@ -37,7 +37,7 @@ class Exhibit:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RuleResult:
     """A finding, what was done to each of its items (nothing, if `change` is empty), and a few to look at."""
 
     finding: Finding
@@ -56,8 +56,8 @@ class Checked:
 
     annotations: Annotations
     dataset: Dataset
-    probes: Probes = field(default_factory=dict)
-    outcomes: list[Outcome] = field(default_factory=list)
+    image_infos: ImageInfos = field(default_factory=dict)
+    outcomes: list[RuleResult] = field(default_factory=list)
     not_checked: list[NotChecked] = field(default_factory=list)
     halted: bool = False
 
@@ -76,7 +76,7 @@ class Checked:
         kept_objects, kept_images = np.ones(len(before.objects), bool), np.ones(len(before), bool)
         for fault in found:
             repaired = bool(fault.change) and not fault.stands
-            self.outcomes.append(Outcome(fault.finding, fault.change, repaired, _exhibits(before, fault)))
+            self.outcomes.append(RuleResult(fault.finding, fault.change, repaired, _exhibits(before, fault)))
             if fault.mend:
                 self.dataset = fault.mend(self.dataset)
             if fault.drop:
@@ -100,41 +100,41 @@ def check(
     checked = Checked(annotations, annotations.dataset)
     where = str(annotations.path)
     with collection_paused(), np.errstate(all="ignore"):  # NaN and infinity are what some rules look for
-        checked.apply(sources.annotation_source(annotations))
-        checked.apply(sources.unreadable_annotations(annotations))
-        checked.apply(sources.unknown_id(annotations))
-        checked.apply(sources.unnamed_class(annotations))
-        checked.apply(sources.unlisted_image(annotations))
+        checked.apply(annotation_files.annotation_source(annotations))
+        checked.apply(annotation_files.unreadable_annotations(annotations))
+        checked.apply(annotation_files.unknown_id(annotations))
+        checked.apply(annotation_files.unnamed_class(annotations))
+        checked.apply(annotation_files.unlisted_image(annotations))
         checked.apply(classes.annotation_ids(checked.dataset))
-        repeated = annotations.flaw_items("repeated-class")
+        repeated = annotations.issue_items("repeated-class")
         checked.apply(classes.similar_class_names(checked.dataset, where, repeated))
         _check_images(checked, open_images, progress)
-        counts = annotations.flaw_items("keypoint-count"), annotations.flaw_items("stated-keypoint-count")
+        counts = annotations.issue_items("keypoint-count"), annotations.issue_items("stated-keypoint-count")
         checked.apply(keypoints.keypoint_count(where, *counts))
         _check_geometry(checked, image_size or DEFAULT_IMAGE_SIZE, progress)
         checked.apply(classes.all_crowd(checked.dataset))
         checked.apply(classes.empty_class(checked.dataset, where))
         checked.apply(classes.no_objects(checked.dataset, where))
-        checked.apply(keypoints.flip_pairs(checked.dataset, where, annotations.flaw_items("flip-order")))
+        checked.apply(keypoints.flip_pairs(checked.dataset, where, annotations.issue_items("flip-order")))
     return checked
 
 
 def _check_images(checked: Checked, open_images: bool, progress: Progress) -> None:
     checked.apply(images.missing_image(checked.dataset))
     if open_images:
-        checked.probes = probe_images(checked.dataset, progress)
-    if checked.probes:
-        checked.apply(images.corrupt_image(checked.dataset, checked.probes))
-        checked.apply(frames.exif_rotation(checked.dataset, checked.probes))
-        checked.dataset = frames.with_real_sizes(checked.dataset, checked.probes)
-        checked.apply(frames.image_size(checked.dataset, checked.probes))
+        checked.image_infos = scan_images(checked.dataset, progress)
+    if checked.image_infos:
+        checked.apply(images.corrupt_image(checked.dataset, checked.image_infos))
+        checked.apply(image_sizes.exif_rotation(checked.dataset, checked.image_infos))
+        checked.dataset = image_sizes.with_real_sizes(checked.dataset, checked.image_infos)
+        checked.apply(image_sizes.image_size(checked.dataset, checked.image_infos))
     else:
         reason = "no image was found" if open_images else "the images were not opened"
         checked.not_checked.append(
             NotChecked("corrupt-image, exif-rotation, image-size, copies of images", reason)
         )
-    checked.apply(images.duplicate_image(checked.dataset, checked.probes))
-    checked.apply(images.split_leak(checked.dataset, checked.probes))
+    checked.apply(images.duplicate_image(checked.dataset, checked.image_infos))
+    checked.apply(images.split_leak(checked.dataset, checked.image_infos))
 
 
 def _check_geometry(checked: Checked, image_size: int, progress: Progress) -> None:

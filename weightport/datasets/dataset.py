@@ -1,4 +1,4 @@
-"""The one model behind every dataset format.
+"""`Dataset`: images and their objects, whatever format they were read from.
 
 Coordinates are in pixels of the image as `ImageRecord.open` gives it. They are continuous: (0, 0) is the
 top left corner of the first pixel, and a box around the whole image is (0, 0, width, height).

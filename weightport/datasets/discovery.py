@@ -1,4 +1,4 @@
-"""Finding the annotation files of a dataset, and telling their format from their content."""
+"""Find the annotation files of a dataset, and tell their format from their content."""
 
 import os
 import re
@@ -15,17 +15,17 @@ from weightport.datasets.formats.via import is_via_header, read_via, via_entries
 from weightport.datasets.formats.voc import is_voc, read_voc
 from weightport.datasets.formats.yolo import read_described, read_label_folder
 from weightport.datasets.formats.yolo_config import YoloConfig, read_data_yaml
-from weightport.datasets.reading.folder import Folder
-from weightport.datasets.reading.sheet import read_sheet
-from weightport.datasets.reading.source import Flaw, Source
-from weightport.datasets.reading.splits import split_in
-from weightport.datasets.reading.text import UnreadableFile, quoted, read_json, read_lines, read_xml
+from weightport.datasets.parsing.annotation_set import AnnotationSet, ParseIssue
+from weightport.datasets.parsing.folder import Folder
+from weightport.datasets.parsing.sheet import read_sheet
+from weightport.datasets.parsing.splits import split_in
+from weightport.datasets.parsing.text import UnreadableFile, quoted, read_json, read_lines, read_xml
 from weightport.model.results import Progress, Step
 
 _SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".csv", ".tsv", ".txt")
 _TEXTS_TRIED_AS_TABLES = 20
-_TELLING_NAME = re.compile(r"annot|label|instances|keypoints|coco|pix3d|via_|^data(set)?\.", re.IGNORECASE)
-_TELLING_START = re.compile(rb'"(images|annotations|licenses|shapes|regions|imagePath)"|<annotations?\b')
+_ANNOTATION_NAME = re.compile(r"annot|label|instances|keypoints|coco|pix3d|via_|^data(set)?\.", re.IGNORECASE)
+_ANNOTATION_START = re.compile(rb'"(images|annotations|licenses|shapes|regions|imagePath)"|<annotations?\b')
 
 
 class Discovery:
@@ -37,9 +37,9 @@ class Discovery:
     """
 
     def __init__(self, folder: Folder, progress: Progress) -> None:
-        self.sources: list[Source] = []
+        self.sources: list[AnnotationSet] = []
         self.damaged: list[UnreadableFile] = []
-        self.foreign: dict[str, str] = {}
+        self.unrecognised: dict[str, str] = {}
         self._folder, self._progress = folder, progress
         self._done = self._total = 0
 
@@ -80,10 +80,12 @@ class Discovery:
             if described.isdisjoint(self._folder.relative(os.path.join(place, name)) for name in texts):
                 self._read_texts(place, texts, config)
 
-    def flaws(self) -> list[Flaw]:
+    def issues(self) -> list[ParseIssue]:
         folder = self._folder
         return [
-            Flaw("unreadable-file", f"{folder.relative(e.where)} {e.cause}", _split_or_none(e.where, folder))
+            ParseIssue(
+                "unreadable-file", f"{folder.relative(e.where)} {e.cause}", _split_or_none(e.where, folder)
+            )
             for e in self.damaged
         ]
 
@@ -96,14 +98,14 @@ class Discovery:
             self._set_aside(error)
             return None
         if config is None and not self._folder.whole:
-            self.foreign[path] = "YAML without the `names` of a YOLO dataset"
+            self.unrecognised[path] = "YAML without the `names` of a YOLO dataset"
         return config
 
     def _read_texts(self, place: str, names: list[str], config: YoloConfig | None) -> None:
         if labels := read_label_folder(place, names, self._folder, config):
             self.sources.append(labels)
             return
-        for name in islice(filter(_is_telling, names), _TEXTS_TRIED_AS_TABLES):
+        for name in islice(filter(_is_named_like_annotations, names), _TEXTS_TRIED_AS_TABLES):
             if source := self._attempt(self._sheet, os.path.join(place, name)):
                 self.sources.append(source)
 
@@ -136,7 +138,7 @@ class Discovery:
         for failure in failures:
             self._set_aside(failure, among_annotations=any_found)
 
-    def _json(self, document: Any, path: str) -> Source | None:
+    def _json(self, document: Any, path: str) -> AnnotationSet | None:
         if is_coco(document):
             return read_coco(document, path, self._folder)
         if entries := via_entries(document):
@@ -148,27 +150,29 @@ class Discovery:
                 except ValueError as error:
                     raise UnreadableFile(path, f"is in Pix3D's format, but {error}") from error
                 return read_coco(restated, path, self._folder, "Pix3D")
-        self.foreign[path] = _kind_of_json(document)
+        self.unrecognised[path] = _kind_of_json(document)
         return None
 
-    def _xml(self, root: Any, path: str) -> Source | None:
+    def _xml(self, root: Any, path: str) -> AnnotationSet | None:
         if is_cvat(root):
             return read_cvat(root, path, self._folder)
-        self.foreign[path] = f"XML of no known format, with <{root.tag}> at its root"
+        self.unrecognised[path] = f"XML of no known format, with <{root.tag}> at its root"
         return None
 
-    def _sheet(self, path: str) -> Source | None:
+    def _sheet(self, path: str) -> AnnotationSet | None:
         sheet = read_sheet(path, lambda cells: is_via_header(cells) or is_box_header(cells), is_box_row)
         if sheet is None:
             if not (self._folder.whole and path.lower().endswith(".txt")):
                 first = next((f"begins {quoted(line)}" for _, line in read_lines(path)), "is empty")
-                self.foreign[path] = f"not a table of boxes: it {first}, and a table needs {EXPECTED_COLUMNS}"
+                self.unrecognised[path] = (
+                    f"not a table of boxes: it {first}, and a table needs {EXPECTED_COLUMNS}"
+                )
             return None
         if is_via_header(sheet.header):
             return read_via(via_entries_of_sheet(sheet), path, self._folder)
         return read_box_table(sheet, self._folder)
 
-    def _attempt(self, read: Callable[[str], Source | None], path: str) -> Source | None:
+    def _attempt(self, read: Callable[[str], AnnotationSet | None], path: str) -> AnnotationSet | None:
         try:
             return read(path)
         except UnreadableFile as error:
@@ -178,15 +182,15 @@ class Discovery:
     def _set_aside(self, error: UnreadableFile, *, among_annotations: bool = False) -> None:
         """A damaged settings file is no fault of the dataset, and a damaged val.json is."""
         name = os.path.basename(error.where)
-        telling = _is_telling(name) or _TELLING_START.search(_start(error.where))
-        if among_annotations or telling or not self._folder.whole:
+        is_likely = _is_named_like_annotations(name) or _ANNOTATION_START.search(_start(error.where))
+        if among_annotations or is_likely or not self._folder.whole:
             self.damaged.append(error)
         else:
-            self.foreign[error.where] = f"a file that {error.cause}"
+            self.unrecognised[error.where] = f"a file that {error.cause}"
 
 
-def _is_telling(name: str) -> bool:
-    return bool(_TELLING_NAME.search(name) or split_in(name))
+def _is_named_like_annotations(name: str) -> bool:
+    return bool(_ANNOTATION_NAME.search(name) or split_in(name))
 
 
 def _ending(names: list[str], *suffixes: str) -> list[str]:

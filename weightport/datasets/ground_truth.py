@@ -1,4 +1,4 @@
-"""A dataset in COCO's terms, for scoring and for writing."""
+"""Convert a `Dataset` to COCO annotations, for scoring and for writing."""
 
 import io
 from contextlib import redirect_stdout
@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.masks import RunLengths, coco_rle
-from weightport.datasets.reading.folder import base_name
+from weightport.datasets.parsing.folder import base_name
 
 
 def ground_truth(dataset: Dataset) -> COCO:

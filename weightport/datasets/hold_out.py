@@ -1,4 +1,4 @@
-"""A validation split for a dataset that has none."""
+"""Hold out a validation split from a dataset that has none."""
 
 import hashlib
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from weightport.datasets.checking import Checked
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.reading.folder import base_name
+from weightport.datasets.parsing.folder import base_name
 from weightport.datasets.rules.faults import share
-from weightport.datasets.rules.probes import picture_key
+from weightport.datasets.rules.image_scan import picture_key
 from weightport.model.findings import Finding, rule
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2000
@@ -39,7 +39,7 @@ def _held_images(checked: Checked, seed: int) -> list[int]:
     objects = dataset.objects[~dataset.objects.crowd]
     copies: dict[object, list[int]] = {}
     for n, image in enumerate(dataset.images):
-        copies.setdefault(picture_key(image, checked.probes), []).append(n)
+        copies.setdefault(picture_key(image, checked.image_infos), []).append(n)
 
     def lot(group: list[int]) -> bytes:
         name = base_name(dataset.images[group[0]].path)

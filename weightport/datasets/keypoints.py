@@ -1,4 +1,4 @@
-"""What a dataset's keypoints are called, which of them a mirror swaps, and how strictly each is scored."""
+"""`Skeleton`: keypoint names, flip pairs and OKS sigmas."""
 
 import re
 from collections.abc import Sequence

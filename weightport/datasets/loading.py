@@ -1,4 +1,4 @@
-"""What the commands call: a dataset read, checked and cleaned, and divided as each job needs it.
+"""Load a dataset for a command: read, checked, cleaned and split.
 
 These raise only when nothing usable can be read. Callers stop on errors among the findings.
 """
@@ -11,8 +11,8 @@ from weightport.datasets.annotations import Annotations, read_annotations
 from weightport.datasets.checking import Checked, check
 from weightport.datasets.dataset import UNSPLIT, Dataset
 from weightport.datasets.hold_out import hold_out
-from weightport.datasets.reading.source import Source
-from weightport.datasets.reading.splits import split_called, split_in
+from weightport.datasets.parsing.annotation_set import AnnotationSet
+from weightport.datasets.parsing.splits import split_called, split_in
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
@@ -139,7 +139,7 @@ def _validation_split(annotations: Annotations) -> str:
 def _no_split(annotations: Annotations, lacking: str, remedy: str) -> WeightportError:
     """The split may be in a file that could not be read."""
     message = f"{annotations.path} has no {lacking}."
-    if damaged := annotations.flaw_items("unreadable-file"):
+    if damaged := annotations.issue_items("unreadable-file"):
         message, remedy = f"{message}\n{damaged[0]}.", "Mend that file, or export it again."
     return WeightportError(message, remedy, str(annotations.path))
 
@@ -147,7 +147,7 @@ def _no_split(annotations: Annotations, lacking: str, remedy: str) -> Weightport
 def _as_split(annotations: Annotations, own: str, name: str, prefix: str = "") -> Annotations:
     part = annotations.only([own])
 
-    def renamed(source: Source) -> Source:
+    def renamed(source: AnnotationSet) -> AnnotationSet:
         images = tuple(
             replace(image, split=name, source=prefix + image.source) for image in source.dataset.images
         )
@@ -161,7 +161,7 @@ def _together(first: Annotations, second: Annotations) -> Annotations:
         first,
         sources=(*first.sources, *second.sources),
         passed_over=tuple({id(s): s for s in (*first.passed_over, *second.passed_over)}.values()),
-        flaws=tuple(dict.fromkeys((*first.flaws, *second.flaws))),
+        issues=tuple(dict.fromkeys((*first.issues, *second.issues))),
         classes=tuple(dict.fromkeys((*first.classes, *second.classes))),
     )
 

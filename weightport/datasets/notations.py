@@ -1,4 +1,4 @@
-"""The ways in which four numbers describe a box."""
+"""Box notations (xyxy, xywh, cxcywh; pixels or normalised) and conversions between them."""
 
 from typing import Literal, NamedTuple
 

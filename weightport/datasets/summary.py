@@ -1,4 +1,4 @@
-"""A dataset in numbers and in a line, as the terminal and the report both give it."""
+"""Image and object counts by split, and the verdict line, for the terminal and the report."""
 
 import os
 from collections.abc import Sequence

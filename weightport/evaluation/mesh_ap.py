@@ -24,7 +24,7 @@ _JUDGED_IOU = 0.3
 
 
 @dataclass(frozen=True)
-class Judgement:
+class MeshMatch:
     """One detection. `f1` is against the unclaimed object of its class that it matches best, from 0 to 1."""
 
     label: int
@@ -36,7 +36,7 @@ class Judgement:
 class ComparedImage:
     """`first_f1` has, for each object with a pose, the F1 of its most confident detection; 0 without one."""
 
-    judgements: list[Judgement]
+    matches: list[MeshMatch]
     first_f1: list[float]
 
 
@@ -63,7 +63,7 @@ def compare_shapes(dataset: Dataset, index: int, detections: Detections) -> Comp
     near = (box_iou(detections.boxes.double(), torch.from_numpy(objects.boxes)) > _JUDGED_IOU).numpy()
     unclaimed = np.ones(len(objects), bool)
     first_f1: dict[int, float] = {}
-    judgements = []
+    matches = []
     for n in detections.scores.argsort(descending=True, stable=True).tolist():
         if not near[n].any():
             continue
@@ -76,8 +76,8 @@ def compare_shapes(dataset: Dataset, index: int, detections: Detections) -> Comp
             best = max(f1, key=f1.__getitem__)
             first_f1.setdefault(best, f1[best])
             unclaimed[best] = f1[best] <= _RIGHT_F1
-        judgements.append(Judgement(label, float(detections.scores[n]), max(f1.values(), default=0)))
-    return ComparedImage(judgements, [first_f1.get(row, 0) for row in range(len(objects))])
+        matches.append(MeshMatch(label, float(detections.scores[n]), max(f1.values(), default=0)))
+    return ComparedImage(matches, [first_f1.get(row, 0) for row in range(len(objects))])
 
 
 def _posed_f1(shape: PredictedShape, box: np.ndarray, pose: Pose, size: tuple[int, int]) -> float:
@@ -100,7 +100,7 @@ def mesh_ap_by_class(dataset: Dataset, compared: list[ComparedImage]) -> dict[st
     """From 0 to 100, and None for a class without posed objects."""
     objects = dataset.objects
     counts = np.bincount(objects.labels[objects.has_pose & ~objects.crowd], minlength=len(dataset.classes))
-    ranked = sorted((one for image in compared for one in image.judgements), key=lambda one: -one.score)
+    ranked = sorted((one for image in compared for one in image.matches), key=lambda one: -one.score)
     by_class: dict[str, float | None] = {}
     for label, name in enumerate(dataset.classes):
         right = np.array([one.f1 > _RIGHT_F1 for one in ranked if one.label == label], bool)

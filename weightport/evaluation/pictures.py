@@ -1,4 +1,4 @@
-"""Predictions beside the truth, drawn."""
+"""Draw predictions beside the ground truth."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from pycocotools import mask as coco_mask
 
 from weightport.datasets.dataset import Dataset
-from weightport.evaluation.detecting import Answer
+from weightport.evaluation.detections import ImageDetections
 from weightport.files import replacing
 from weightport.report.drawing import contact_sheet, draw_objects
 
@@ -17,7 +17,7 @@ IMAGES_COMPARED = 6
 DRAWN_FROM_SCORE = 0.5
 
 
-def comparison_sheet(dataset: Dataset, found: Sequence[Answer]) -> Image.Image:
+def comparison_sheet(dataset: Dataset, found: Sequence[ImageDetections]) -> Image.Image:
     """Pairs of truth and prediction, for images spread evenly over the dataset."""
     pictures = []
     for index in np.unique(np.linspace(0, len(found) - 1, IMAGES_COMPARED).round().astype(int)):
@@ -35,7 +35,7 @@ def write_picture(path: Path, picture: Image.Image) -> None:
         picture.save(temporary, "JPEG", quality=90)
 
 
-def _truth(dataset: Dataset, answer: Answer, image: Image.Image) -> Image.Image:
+def _truth(dataset: Dataset, answer: ImageDetections, image: Image.Image) -> Image.Image:
     objects = dataset.objects_of(answer.index)
     return draw_objects(
         image,
@@ -52,7 +52,7 @@ def _truth(dataset: Dataset, answer: Answer, image: Image.Image) -> Image.Image:
     )
 
 
-def _prediction(dataset: Dataset, answer: Answer, image: Image.Image) -> Image.Image:
+def _prediction(dataset: Dataset, answer: ImageDetections, image: Image.Image) -> Image.Image:
     sure = np.flatnonzero(answer.scores >= DRAWN_FROM_SCORE).tolist()
     return draw_objects(
         image,

@@ -1,4 +1,4 @@
-"""An evaluation as files: per-class AP, precision-recall curves, and predictions beside the truth."""
+"""Write an evaluation's files: per-class AP, precision-recall curves, and sample predictions."""
 
 import csv
 import io
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from weightport.datasets.dataset import Dataset
-from weightport.evaluation.detecting import Answer
+from weightport.evaluation.detections import ImageDetections
 from weightport.evaluation.pictures import comparison_sheet, write_picture
 from weightport.evaluation.scoring import Scores
 from weightport.files import write_text
@@ -17,7 +17,7 @@ from weightport.report import plots
 SCORE_FILES = ("per_class.csv", "per_class.png", "precision_recall.png", "predictions.jpg")
 
 
-def write_scores(folder: Path, dataset: Dataset, found: Sequence[Answer], scores: Scores) -> None:
+def write_scores(folder: Path, dataset: Dataset, found: Sequence[ImageDetections], scores: Scores) -> None:
     table, bars, curves, pictures = (folder / name for name in SCORE_FILES)
     objects, tasks = dataset.objects, list(scores.per_class)
     counts = np.bincount(objects.labels[~objects.crowd], minlength=len(dataset.classes))

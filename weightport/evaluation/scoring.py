@@ -12,7 +12,7 @@ from pycocotools.cocoeval import COCOeval
 
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.ground_truth import ground_truth, own_image_ids
-from weightport.evaluation.detecting import Answer
+from weightport.evaluation.detections import ImageDetections
 from weightport.evaluation.mesh_ap import mesh_ap_by_class, mesh_metrics
 from weightport.model.checkpoint import Checkpoint
 
@@ -61,7 +61,7 @@ def scorable_tasks(checkpoint: Checkpoint, dataset: Dataset) -> tuple[str, ...]:
     )
 
 
-def score(dataset: Dataset, answers: Sequence[Answer], tasks: Sequence[str]) -> Scores:
+def score(dataset: Dataset, answers: Sequence[ImageDetections], tasks: Sequence[str]) -> Scores:
     """`answers` holds one for each image, in order."""
     metrics: Metrics = {}
     per_class: Metrics = {}
@@ -87,7 +87,9 @@ def score(dataset: Dataset, answers: Sequence[Answer], tasks: Sequence[str]) -> 
     return Scores(metrics, per_class, curves)
 
 
-def coco_results(dataset: Dataset, answers: Sequence[Answer], classes: Sequence[str]) -> list[dict[str, Any]]:
+def coco_results(
+    dataset: Dataset, answers: Sequence[ImageDetections], classes: Sequence[str]
+) -> list[dict[str, Any]]:
     """COCO's results format with the dataset's own ids, for the detections of `classes`."""
     image_ids = own_image_ids(dataset)
     return [
@@ -104,7 +106,7 @@ def images_without_masks(dataset: Dataset) -> np.ndarray:
     return np.unique(objects.image[~objects.has_mask & ~objects.crowd])
 
 
-def _evaluated(dataset: Dataset, answers: Sequence[Answer], task: str) -> COCOeval:
+def _evaluated(dataset: Dataset, answers: Sequence[ImageDetections], task: str) -> COCOeval:
     truth = ground_truth(dataset)  # anew for each task, as COCOeval changes it
     field = {"box": "bbox", "mask": "segmentation", "keypoint": "keypoints"}[task]
     # With only the task's own field, pycocotools takes each detection's area from that field.
@@ -124,7 +126,7 @@ def _evaluated(dataset: Dataset, answers: Sequence[Answer], task: str) -> COCOev
     return evaluation
 
 
-def _entries(answer: Answer) -> Iterator[tuple[int, dict[str, Any]]]:
+def _entries(answer: ImageDetections) -> Iterator[tuple[int, dict[str, Any]]]:
     for n, (x1, y1, x2, y2) in enumerate(answer.boxes.tolist()):
         entry: dict[str, Any] = {
             "bbox": [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)],

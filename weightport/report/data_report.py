@@ -47,7 +47,7 @@ def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: int)
     scaled, labels = scaled[measured], dataset.objects.labels[measured]
     kept = len({image.path for image in dataset.images} - {""})
     opens = np.array(
-        [isinstance(checked.probes.get(image.path), ImageInfo) for image in dataset.images], bool
+        [isinstance(checked.image_infos.get(image.path), ImageInfo) for image in dataset.images], bool
     )
     posed = np.flatnonzero(dataset.objects.has_pose & opens[dataset.objects.image])[:_POSES_SHOWN]
     return render_page(

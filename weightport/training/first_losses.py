@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from weightport.batches.examples import load_example, order_of
+from weightport.batches.examples import load_example, sampler_for
 from weightport.datasets.dataset import Dataset
 from weightport.detector.training import HEATMAP_SIDE
 from weightport.model.checkpoint import Checkpoint
@@ -31,7 +31,7 @@ def first_losses(
         devices=1,
     )
     start = initial_weights(checkpoint, dataset, settings, device).checkpoint
-    picks = order_of(dataset, start.conventions, settings.batch_size).picks(0)
+    picks = sampler_for(dataset, start.conventions, settings.batch_size).picks(0)
     examples = [load_example(dataset, pick, task, start.conventions) for pick in picks]
     losses = Learner(start, settings, Ranks(device)).losses(examples)
     by_chance = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from weightport.batches.examples import load_example, order_of
+from weightport.batches.examples import load_example, sampler_for
 from weightport.datasets.dataset import Dataset
 from weightport.detector.network import Detector
 from weightport.detector.new_heads import with_heads
@@ -87,7 +87,7 @@ def _with_scaled_laterals(
     """The usual initial weights assume features of size 1, and a body may be ten times off that."""
     detector = Detector(checkpoint, tuned=True).to(device)
     squares: dict[str, list[float]] = {}
-    for pick in order_of(train, checkpoint.conventions, IMAGES_FOR_SCALING).picks(0):
+    for pick in sampler_for(train, checkpoint.conventions, IMAGES_FOR_SCALING).picks(0):
         image = load_example(train, pick, "box", checkpoint.conventions).image.to(device)
         for stage, features in detector.stages(detector.prepare([image], "native").pixels).items():
             name = f"fpn.lateral{stage[-1]}"

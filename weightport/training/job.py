@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from weightport.batches.examples import Example, load_example, order_of
-from weightport.batches.order import Order, Pick, canvas_of, part_of
+from weightport.batches.examples import Example, load_example, sampler_for
+from weightport.batches.sampler import Pick, Sampler, canvas_of, part_of
 from weightport.datasets.dataset import Dataset
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.modules import Module, tensors_of
@@ -36,9 +36,9 @@ class Job:
     state: State | None = None
 
     @cached_property
-    def order(self) -> Order:
+    def sampler(self) -> Sampler:
         settings = self.settings
-        return order_of(
+        return sampler_for(
             self.train,
             self.checkpoint.conventions,
             settings.batch_size,
@@ -51,7 +51,7 @@ class Job:
         return load_example(self.train, pick, self.settings.task, self.checkpoint.conventions, rows)
 
     def local_batch(self, step: int, ranks: Ranks) -> LocalBatch:
-        picks, passes = self.order.picks(step), self.settings.accumulate
+        picks, passes = self.sampler.picks(step), self.settings.accumulate
         groups = [part_of(picks, number, passes) for number in range(passes)]
         examples = [
             [self.example(pick) for pick in part_of(group, ranks.rank, ranks.count)] for group in groups

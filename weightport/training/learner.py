@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from weightport.batches.examples import Example
-from weightport.batches.order import canvas_of
+from weightport.batches.sampler import canvas_of
 from weightport.detector.freezing import freeze
 from weightport.detector.network import Detector
 from weightport.detector.structures import LossTerm, sent

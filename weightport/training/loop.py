@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from weightport.batches.prefetch import prefetched
-from weightport.evaluation.detecting import answers, overflows
+from weightport.evaluation.detections import detect_each, overflows
 from weightport.evaluation.scoring import scorable_tasks, score
 from weightport.model.errors import ChecksFailed
 from weightport.model.results import Progress, Step
@@ -132,7 +132,7 @@ class _Loop:
         self.learner.agree_on_statistics()
         tasks = scorable_tasks(job.checkpoint, job.val)
         indices, own = range(ranks.rank, len(job.val), ranks.count), []
-        for answer in answers(self.learner.detector, job.val, indices, tasks):
+        for answer in detect_each(self.learner.detector, job.val, indices, tasks):
             if self.stop.is_set():
                 break
             own.append(answer)
@@ -164,7 +164,7 @@ class _Loop:
         if self.recorder and self.last_good:
             job, step, detector = self.job, self.history.step, self.learner.detector
             failure = loss_failures.Failure(
-                job, step, outcome, [job.example(pick) for pick in job.order.picks(batch_step)]
+                job, step, outcome, [job.example(pick) for pick in job.sampler.picks(batch_step)]
             )
             failed_weights = deepcopy(detector.state_dict())
             detector.load_state_dict(self.last_good.weights)

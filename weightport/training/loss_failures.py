@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from weightport.batches.examples import Example
-from weightport.batches.order import canvas_of
+from weightport.batches.sampler import canvas_of
 from weightport.model.findings import Finding, rule
 from weightport.training.history import RECENT_STEPS, History
 from weightport.training.job import Job

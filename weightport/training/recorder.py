@@ -9,7 +9,7 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from weightport.batches.examples import Example
-from weightport.evaluation.detecting import Answer
+from weightport.evaluation.detections import ImageDetections
 from weightport.evaluation.pictures import write_picture
 from weightport.evaluation.score_files import write_csv, write_scores
 from weightport.evaluation.scoring import Scores
@@ -66,7 +66,7 @@ class Recorder:
         now = time.monotonic()
         self._next_save = now + max(LEAST_SECONDS_BETWEEN_SAVES, (now - began) / MOST_TIME_SAVING)
 
-    def record_evaluation(self, found: Sequence[Answer], scores: Scores, is_best: bool) -> None:
+    def record_evaluation(self, found: Sequence[ImageDetections], scores: Scores, is_best: bool) -> None:
         self.log_last_row(only=list(scores.metrics))
         if is_best:
             self._save_weights("best")
@@ -107,7 +107,7 @@ class Recorder:
     def _draw_first_batches(self) -> None:
         job = self._job
         steps = range(-(-IMAGES_SHOWN // job.settings.batch_size))
-        picks = [pick for step in steps for pick in job.order.picks(step)][:IMAGES_SHOWN]
+        picks = [pick for step in steps for pick in job.sampler.picks(step)][:IMAGES_SHOWN]
         write_picture(
             self._folder.path / "train_batch.jpg", batch_sheet(job.train, [job.example(p) for p in picks])
         )

@@ -1,4 +1,4 @@
-"""weightport check-data"""
+"""`weightport check-data`: its options and its terminal output."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from weightport.cli.options import force_option, output_options
-from weightport.cli.running import run
+from weightport.cli.runner import run
 from weightport.model.results import Progress
 from weightport.model.words import counted
 

@@ -1,9 +1,11 @@
+"""`weightport convert`: its options and its terminal output."""
+
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from weightport.cli.options import force_option, output_options, reading_options
-from weightport.cli.running import run, without_blas_threads
+from weightport.cli.runner import run, without_blas_threads
 
 if TYPE_CHECKING:
     from weightport.api.convert import Conversion
@@ -56,7 +58,7 @@ def command(as_json: bool, **options: Any) -> None:
 
 
 def _show(terminal: "Terminal", result: "Conversion") -> None:
-    from weightport.cli.describing import convention_rows, tensor_summary
+    from weightport.cli.checkpoint_rows import convention_rows, tensor_summary
 
     what = f"{result.architecture}, {result.layout}" if result.layout else "names kept"
     terminal.line(f"{result.source} ({what}) -> {result.format}", "bold")

@@ -1,10 +1,12 @@
+"""`weightport demo`: its options and its terminal output."""
+
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from weightport.cli.commands.finetune import show as show_run
 from weightport.cli.options import device_option, output_options
-from weightport.cli.running import run
+from weightport.cli.runner import run
 from weightport.model.results import Progress
 
 if TYPE_CHECKING:

@@ -1,9 +1,11 @@
+"""`weightport explain`: its options and its terminal output."""
+
 from typing import TYPE_CHECKING
 
 import click
 
 from weightport.cli.options import output_options
-from weightport.cli.running import run
+from weightport.cli.runner import run
 
 if TYPE_CHECKING:
     from weightport.api.explain import Explanation

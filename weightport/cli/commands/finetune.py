@@ -1,3 +1,5 @@
+"""`weightport finetune`: its options and its terminal output."""
+
 import os
 import shlex
 from collections.abc import Callable
@@ -7,7 +9,7 @@ import click
 
 from weightport.cli.metrics import show_metrics
 from weightport.cli.options import device_option, output_options, reading_options
-from weightport.cli.running import run
+from weightport.cli.runner import run
 from weightport.model.errors import ChecksFailed, WeightportError
 from weightport.model.results import Progress, silent
 

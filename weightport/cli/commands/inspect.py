@@ -1,9 +1,11 @@
+"""`weightport inspect`: its options and its terminal output."""
+
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from weightport.cli.options import output_options, reading_options
-from weightport.cli.running import run, without_blas_threads
+from weightport.cli.runner import run, without_blas_threads
 
 if TYPE_CHECKING:
     from weightport.api.inspect import Inspection
@@ -32,7 +34,7 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
 
 
 def _show(terminal: "Terminal", result: "Inspection") -> None:
-    from weightport.cli.describing import convention_rows, tensor_summary
+    from weightport.cli.checkpoint_rows import convention_rows, tensor_summary
 
     names = ", ".join(result.class_names[:_NAMES_SHOWN]) + ", ..." * (len(result.class_names) > _NAMES_SHOWN)
     rows = [

@@ -1,10 +1,12 @@
+"""`weightport predict`: its options and its terminal output."""
+
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from weightport.cli.options import device_option, force_option, output_options, reading_options
-from weightport.cli.running import run
+from weightport.cli.runner import run
 from weightport.model.words import counted
 
 if TYPE_CHECKING:

@@ -1,10 +1,12 @@
+"""`weightport repair`: its options and its terminal output."""
+
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from weightport.cli.activity import size_and_dependence
 from weightport.cli.options import device_option, force_option, output_options, reading_options
-from weightport.cli.running import run
+from weightport.cli.runner import run
 from weightport.model.results import Progress
 from weightport.model.words import counted
 

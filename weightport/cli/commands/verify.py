@@ -1,3 +1,5 @@
+"""`weightport verify`: its options and its terminal output."""
+
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -5,7 +7,7 @@ import click
 
 from weightport.cli.activity import size_and_dependence
 from weightport.cli.options import device_option, force_option, output_options, pairs, reading_options
-from weightport.cli.running import run
+from weightport.cli.runner import run
 from weightport.model.conventions import INPUT_PRESETS
 from weightport.model.results import Progress
 from weightport.model.words import number

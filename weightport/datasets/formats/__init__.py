@@ -1,1 +1,1 @@
-"""A reader for each annotation format. Each gives a `Source`."""
+"""A reader for each annotation format. Each gives an `AnnotationSet`."""

@@ -8,11 +8,11 @@ import numpy as np
 
 from weightport.datasets.dataset import ImageRecord, Place
 from weightport.datasets.notations import CORNER_AND_SIZE, CORNERS, Notation
-from weightport.datasets.reading.folder import Folder
-from weightport.datasets.reading.sheet import Sheet
-from weightport.datasets.reading.source import UNNAMED_CLASS, Collector, Flaw, Source
-from weightport.datasets.reading.splits import stated_split
-from weightport.datasets.reading.text import UnreadableFile, is_true, pixel_count, quoted
+from weightport.datasets.parsing.annotation_set import UNNAMED_CLASS, AnnotationSet, Collector, ParseIssue
+from weightport.datasets.parsing.folder import Folder
+from weightport.datasets.parsing.sheet import Sheet
+from weightport.datasets.parsing.splits import stated_split
+from weightport.datasets.parsing.text import UnreadableFile, is_true, pixel_count, quoted
 from weightport.images import is_image_name
 
 # Each column's spellings, in lower case without punctuation, the likeliest first.
@@ -64,7 +64,7 @@ def is_box_row(cells: list[str]) -> bool:
     return all(map(_NUMERIC.fullmatch, cells[1:5])) and not _NUMERIC.fullmatch(cells[5])
 
 
-def read_box_table(sheet: Sheet, folder: Folder) -> Source:
+def read_box_table(sheet: Sheet, folder: Folder) -> AnnotationSet:
     header = sheet.header or _WITHOUT_HEADER
     columns = _columns(header)
     assert columns is not None
@@ -80,7 +80,7 @@ def read_box_table(sheet: Sheet, folder: Folder) -> Source:
     collector = Collector("CSV", folder.relative(sheet.path))
     unread = ", ".join(name for column, name in enumerate(header) if name and column not in used)
     if unread and "class" not in columns.others:
-        collector.flaws.append(Flaw("no-class-column", f"{collector.name}: {unread}"))
+        collector.issues.append(ParseIssue("no-class-column", f"{collector.name}: {unread}"))
     own_split = folder.split_of(sheet.path)
     images: dict[tuple[str, str], int] = {}
     for line, cells in sheet.rows:
@@ -91,7 +91,7 @@ def read_box_table(sheet: Sheet, folder: Folder) -> Source:
         if not name or any("\n" in padded[column] for column in used):
             cause = "a quote in it runs on into the next lines" if name else "it names no image"
             item = f"line {line} in {collector.name}: {cause}"
-            collector.flaws.append(Flaw("unreadable-object", item, split))
+            collector.issues.append(ParseIssue("unreadable-object", item, split))
             continue
         if (name, split) not in images:
             size = _image_size(row, written, read) if len(cells) <= len(header) else (0, 0)
@@ -99,7 +99,7 @@ def read_box_table(sheet: Sheet, folder: Folder) -> Source:
             images[name, split] = collector.add_image(record)
         if not any(written):
             continue  # an image without objects
-        with collector.reading(image := images[name, split], place := Place(f"line {line}")):
+        with collector.parsing(image := images[name, split], place := Place(f"line {line}")):
             if len(cells) > len(header):
                 counts = f"{len(cells)} cells for {len(header)} columns"
                 raise ValueError(f"it has {counts} (are there decimal commas without quotes?)")

@@ -14,10 +14,16 @@ from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.masks import BrokenMask, Mask, RunLengths
 from weightport.datasets.meshes.pose_fields import read_pose
 from weightport.datasets.notations import CORNER_AND_SIZE
-from weightport.datasets.reading.folder import Folder
-from weightport.datasets.reading.source import NO_BOX, Flaw, FlawKind, Source, distinct_classes
-from weightport.datasets.reading.splits import stated_split
-from weightport.datasets.reading.text import UnreadableFile, is_true, number, pixel_count, plain_name, quoted
+from weightport.datasets.parsing.annotation_set import (
+    NO_BOX,
+    AnnotationSet,
+    IssueKind,
+    ParseIssue,
+    distinct_classes,
+)
+from weightport.datasets.parsing.folder import Folder
+from weightport.datasets.parsing.splits import stated_split
+from weightport.datasets.parsing.text import UnreadableFile, is_true, number, pixel_count, plain_name, quoted
 
 CLEANED_VERSION = 1  # of what `check-data --fix` adds under info.weightport
 
@@ -35,9 +41,9 @@ def is_coco(document: Any) -> bool:
     return "images" in document and ("annotations" in document or "categories" in document)
 
 
-def read_coco(document: Entry, path: str, folder: Folder, format: str = "COCO") -> Source:
+def read_coco(document: Entry, path: str, folder: Folder, format: str = "COCO") -> AnnotationSet:
     reader = _Reader(document, path, folder)
-    return Source(format, reader.name, reader.dataset(), tuple(reader.flaws))
+    return AnnotationSet(format, reader.name, reader.dataset(), tuple(reader.issues))
 
 
 class _Reader:
@@ -45,7 +51,7 @@ class _Reader:
         self.document, self.path, self.folder = document, path, folder
         self.name = folder.relative(path)
         self.split = folder.split_of(path)
-        self.flaws: list[Flaw] = []
+        self.issues: list[ParseIssue] = []
         self.entries = self._list("annotations")
         self.fields: set[str] = set().union(*self.entries)
         self.unread = np.zeros(len(self.entries), bool)
@@ -56,7 +62,7 @@ class _Reader:
         entries = self.entries
         categories = self._categories()
         class_ids, repeated = distinct_classes(((key, c["name"]) for key, c in categories.items()), self.name)
-        self.flaws += repeated
+        self.issues += repeated
         position = {name: label for label, name in enumerate(class_ids)}
         labels = self._look_up(
             "category_id", {key: position[plain_name(c["name"])] for key, c in categories.items()}
@@ -107,7 +113,7 @@ class _Reader:
                 names.append(name)
             elif names[index] != name:
                 item = f"{names[index]} and {name} both have id {entry['id']} in {self.name}"
-                self.flaws.append(Flaw("repeated-image-id", item, self.split))
+                self.issues.append(ParseIssue("repeated-image-id", item, self.split))
         if not listed:
             raise UnreadableFile(self.path, "looks like COCO json, but lists no `images`")
         splits = [stated_split(entry.get("split"), self.split) for entry in listed]
@@ -158,7 +164,7 @@ class _Reader:
             if not name.strip():
                 name = str(key)
                 if key in used:
-                    self.flaws.append(Flaw("unnamed-class", f"category {key} in {self.name}"))
+                    self.issues.append(ParseIssue("unnamed-class", f"category {key} in {self.name}"))
             if categories.setdefault(key, entry | {"name": name})["name"] != name:
                 raise UnreadableFile(
                     self.path, f"gives category id {key} to both {categories[key]['name']!r} and {name!r}"
@@ -271,7 +277,7 @@ class _Reader:
             if "flip_idx" in category:
                 skeleton = skeleton.with_flip(category["flip_idx"])
         except ValueError as error:
-            self.flaws.append(Flaw("flip-order", f"{category['name']} in {self.name}: {error}"))
+            self.issues.append(ParseIssue("flip-order", f"{category['name']} in {self.name}: {error}"))
         if "sigmas" not in category:
             return skeleton
         sigmas = category["sigmas"]
@@ -287,33 +293,33 @@ class _Reader:
         try:
             points = np.array(entry["keypoints"], np.float64).ravel()
         except (ValueError, TypeError, OverflowError):
-            self._flaw("keypoint-count", row, "its keypoints are not a list of numbers")
+            self._add_issue("keypoint-count", row, "its keypoints are not a list of numbers")
             return None
         if len(points) != 3 * count:
-            self._flaw(
+            self._add_issue(
                 "keypoint-count", row, f"{len(points)} numbers, where {count} keypoints take {3 * count}"
             )
             return None
         labelled, stated = np.count_nonzero(points[2::3]), entry.get("num_keypoints")
         if isinstance(stated, int) and stated != labelled:
-            self._flaw(
+            self._add_issue(
                 "stated-keypoint-count", row, f"num_keypoints is {stated}, and {labelled} are labelled"
             )
         return np.where(points[2::3, None] == 0, 0.0, points.reshape(count, 3))
 
-    def _leave_out(self, kind: FlawKind, row: int, cause: str) -> None:
+    def _leave_out(self, kind: IssueKind, row: int, cause: str) -> None:
         if not self.unread[row]:
             self.unread[row] = True
-            self._flaw(kind, row, cause)
+            self._add_issue(kind, row, cause)
 
-    def _flaw(self, kind: FlawKind, row: int, cause: str) -> None:
+    def _add_issue(self, kind: IssueKind, row: int, cause: str) -> None:
         own = self.entries[row].get("id")
         place = f"entry {row + 1}" if own is None else f"annotation {own}"
         split = self.split
         if self.image[row] >= 0:
             image = self.images[self.image[row]]
             place, split = f"{image.name}, {place}", image.split
-        self.flaws.append(Flaw(kind, f"{place} in {self.name}: {cause}", split))
+        self.issues.append(ParseIssue(kind, f"{place} in {self.name}: {cause}", split))
 
 
 def _key(value: Any) -> int | str:

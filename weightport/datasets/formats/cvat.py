@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from weightport.datasets.dataset import ImageRecord
-from weightport.datasets.formats.drawn import (
+from weightport.datasets.formats.drawn_shapes import (
     Shape,
     add_shapes,
     box_around,
@@ -18,10 +18,10 @@ from weightport.datasets.formats.drawn import (
     turned,
 )
 from weightport.datasets.masks import Mask
-from weightport.datasets.reading.folder import Folder
-from weightport.datasets.reading.source import Collector, Source
-from weightport.datasets.reading.splits import stated_split
-from weightport.datasets.reading.text import UnreadableFile, number, pixel_count
+from weightport.datasets.parsing.annotation_set import AnnotationSet, Collector
+from weightport.datasets.parsing.folder import Folder
+from weightport.datasets.parsing.splits import stated_split
+from weightport.datasets.parsing.text import UnreadableFile, number, pixel_count
 from weightport.images import MAX_PIXELS
 
 
@@ -29,7 +29,7 @@ def is_cvat(root: Element) -> bool:
     return root.tag == "annotations" and any(child.tag in ("image", "track") for child in root)
 
 
-def read_cvat(root: Element, path: str, folder: Folder) -> Source:
+def read_cvat(root: Element, path: str, folder: Folder) -> AnnotationSet:
     collector = Collector("CVAT XML", folder.relative(path))
     for label in root.iterfind("meta//labels/label"):
         name = label.findtext("name", "").strip()
@@ -55,9 +55,9 @@ def read_cvat(root: Element, path: str, folder: Folder) -> Source:
         shapes = []
         for n, element in enumerate(entry, 1):
             if element.tag in ("polyline", "cuboid"):
-                collector.add_flaw("no-area", image, f"shape {n}", f"a {element.tag}")
+                collector.add_issue("no-area", image, f"shape {n}", f"a {element.tag}")
             elif element.tag != "tag":
-                with collector.reading(image, f"shape {n}"):
+                with collector.parsing(image, f"shape {n}"):
                     shapes.append(_shape(element, f"shape {n}", record))
         add_shapes(collector, image, shapes)
     collector.find_images(path, folder)

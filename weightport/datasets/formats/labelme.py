@@ -11,17 +11,26 @@ import numpy as np
 from PIL import Image
 
 from weightport.datasets.dataset import ImageRecord
-from weightport.datasets.formats.drawn import Shape, add_shapes, box_around, ellipse, pasted, point_array
-from weightport.datasets.reading.folder import Folder
-from weightport.datasets.reading.source import Collector, Source
-from weightport.datasets.reading.text import pixel_count
+from weightport.datasets.formats.drawn_shapes import (
+    Shape,
+    add_shapes,
+    box_around,
+    ellipse,
+    pasted,
+    point_array,
+)
+from weightport.datasets.parsing.annotation_set import AnnotationSet, Collector
+from weightport.datasets.parsing.folder import Folder
+from weightport.datasets.parsing.text import pixel_count
 
 
 def is_labelme(document: Any) -> bool:
     return isinstance(document, dict) and isinstance(document.get("shapes"), list)
 
 
-def read_labelme(documents: Iterable[tuple[str, dict[str, Any]]], place: str, folder: Folder) -> Source:
+def read_labelme(
+    documents: Iterable[tuple[str, dict[str, Any]]], place: str, folder: Folder
+) -> AnnotationSet:
     """`documents` are the files of the folder `place`, with their paths."""
     collector = Collector("LabelMe", folder.relative(place))
     stems = []
@@ -37,9 +46,9 @@ def read_labelme(documents: Iterable[tuple[str, dict[str, Any]]], place: str, fo
         image = collector.add_image(record)
         shapes = []
         for n, entry in enumerate(document["shapes"], 1):
-            with collector.reading(image, f"shape {n}"):
+            with collector.parsing(image, f"shape {n}"):
                 if entry.get("shape_type") in ("line", "linestrip"):
-                    collector.add_flaw("no-area", image, f"shape {n}", f"a {entry['shape_type']}")
+                    collector.add_issue("no-area", image, f"shape {n}", f"a {entry['shape_type']}")
                 else:
                     shapes.append(_shape(entry, f"shape {n}", record))
         add_shapes(collector, image, shapes)

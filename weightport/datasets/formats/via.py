@@ -6,11 +6,11 @@ from collections import Counter
 from typing import Any
 
 from weightport.datasets.dataset import ImageRecord
-from weightport.datasets.formats.drawn import Shape, add_shapes, ellipse, point_array
-from weightport.datasets.reading.folder import Folder
-from weightport.datasets.reading.sheet import Sheet
-from weightport.datasets.reading.source import UNNAMED_CLASS, Collector, Flaw, Source
-from weightport.datasets.reading.text import UnreadableFile, number
+from weightport.datasets.formats.drawn_shapes import Shape, add_shapes, ellipse, point_array
+from weightport.datasets.parsing.annotation_set import UNNAMED_CLASS, AnnotationSet, Collector, ParseIssue
+from weightport.datasets.parsing.folder import Folder
+from weightport.datasets.parsing.sheet import Sheet
+from weightport.datasets.parsing.text import UnreadableFile, number
 
 _CLASS_ATTRIBUTES = ("class", "classes", "label", "category", "name", "names", "type", "object")
 
@@ -47,7 +47,7 @@ def via_entries_of_sheet(sheet: Sheet) -> list[dict[str, Any]]:
     return [{"filename": name, "regions": own} for name, own in regions.items()]
 
 
-def read_via(entries: list[dict[str, Any]], path: str, folder: Folder) -> Source:
+def read_via(entries: list[dict[str, Any]], path: str, folder: Folder) -> AnnotationSet:
     collector = Collector("VIA", folder.relative(path))
     regions = [_regions(entry, path) for entry in entries]
     attribute = _class_attribute([region for own in regions for region in own], collector)
@@ -56,7 +56,7 @@ def read_via(entries: list[dict[str, Any]], path: str, folder: Folder) -> Source
         image = collector.add_image(ImageRecord(str(entry["filename"]), source=collector.name, split=split))
         shapes = []
         for n, region in enumerate(own, 1):
-            with collector.reading(image, f"region {n}"):
+            with collector.parsing(image, f"region {n}"):
                 label = _value(region["region_attributes"].get(attribute)) if attribute else UNNAMED_CLASS
                 if not label:
                     raise ValueError(f"it has no single value for `{attribute}`, which holds the class")
@@ -90,7 +90,7 @@ def _class_attribute(regions: list[Any], collector: Collector) -> str | None:
     chosen = max(filled, key=merit)
     if others := [f"`{name}`" for name in filled if name != chosen]:
         item = f"{collector.name}: `{chosen}` was taken, and not {' or '.join(others)}"
-        collector.flaws.append(Flaw("class-attribute", item))
+        collector.issues.append(ParseIssue("class-attribute", item))
     return chosen
 
 

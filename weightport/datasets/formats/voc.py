@@ -7,12 +7,12 @@ from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 from weightport.datasets.dataset import UNSPLIT, ImageRecord, Place
-from weightport.datasets.formats.drawn import point_array
+from weightport.datasets.formats.drawn_shapes import point_array
 from weightport.datasets.masks import Mask
-from weightport.datasets.reading.folder import Folder, base_name, stem
-from weightport.datasets.reading.source import NO_BOX, Collector, Flaw, Source
-from weightport.datasets.reading.splits import split_called
-from weightport.datasets.reading.text import number, pixel_count, read_lines
+from weightport.datasets.parsing.annotation_set import NO_BOX, AnnotationSet, Collector, ParseIssue
+from weightport.datasets.parsing.folder import Folder, base_name, stem
+from weightport.datasets.parsing.splits import split_called
+from weightport.datasets.parsing.text import number, pixel_count, read_lines
 
 _LIST_FOLDERS = ("ImageSets/Main", "ImageSets", "")
 
@@ -21,7 +21,7 @@ def is_voc(root: Element) -> bool:
     return root.tag.lower() == "annotation"
 
 
-def read_voc(documents: Iterable[tuple[str, Element]], place: str, folder: Folder) -> Source:
+def read_voc(documents: Iterable[tuple[str, Element]], place: str, folder: Folder) -> AnnotationSet:
     """`documents` are the files of the folder `place`, with their paths."""
     collector = Collector("Pascal VOC", folder.relative(place))
     lists = _split_lists(place, folder) if folder.whole else {}
@@ -42,8 +42,8 @@ def read_voc(documents: Iterable[tuple[str, Element]], place: str, folder: Folde
         present = {stem(os.path.splitext(name)[0]) for name in folder.files.get(place, ())}
         for split, names in lists.items():
             absent = sorted(names - present) if split != "trainval" or "train" not in lists else []
-            collector.flaws += [
-                Flaw("absent-file", f"{name}.xml, listed for {split}", split) for name in absent
+            collector.issues += [
+                ParseIssue("absent-file", f"{name}.xml, listed for {split}", split) for name in absent
             ]
     collector.pair_images(stems, place, folder)
     return collector.finish()
@@ -53,7 +53,7 @@ def _add_objects(collector: Collector, image: int, root: Element) -> None:
     for n, element in enumerate(root.iterfind("object"), 1):
         if element.findtext("deleted", "").strip() == "1":
             continue
-        with collector.reading(image, f"object {n}"):
+        with collector.parsing(image, f"object {n}"):
             name, box, mask = element.findtext("name", ""), element.find("bndbox"), _polygon(element)
             if not name.strip():
                 raise KeyError("<name>")

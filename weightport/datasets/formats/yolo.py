@@ -12,10 +12,10 @@ from weightport.datasets.dataset import ImageRecord, Place
 from weightport.datasets.formats.yolo_config import MAX_CLASSES, YoloConfig, config_near, is_name_list
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.notations import NORMALISED_CENTRE
-from weightport.datasets.reading.folder import Folder, stem
-from weightport.datasets.reading.source import NO_BOX, Collector, Flaw, Source
-from weightport.datasets.reading.splits import split_called
-from weightport.datasets.reading.text import UnreadableFile, number, read_lines
+from weightport.datasets.parsing.annotation_set import NO_BOX, AnnotationSet, Collector, ParseIssue
+from weightport.datasets.parsing.folder import Folder, stem
+from weightport.datasets.parsing.splits import split_called
+from weightport.datasets.parsing.text import UnreadableFile, number, read_lines
 from weightport.images import is_image_name, visible_files
 
 _LABEL_LINE = re.compile(r"\d+(\.0*(e\+00)?)?([\s,;]+[-+]?[\d.]+(e[-+]?\d+)?){4,}[\s,;]*", re.IGNORECASE)
@@ -34,7 +34,7 @@ class _Pair:
     split: str
 
 
-def read_described(config: YoloConfig, folder: Folder) -> Source:
+def read_described(config: YoloConfig, folder: Folder) -> AnnotationSet:
     """The splits that data.yaml lists."""
     pairs = [
         pair
@@ -47,7 +47,7 @@ def read_described(config: YoloConfig, folder: Folder) -> Source:
 
 def read_label_folder(
     place: str, names: list[str], folder: Folder, config: YoloConfig | None
-) -> Source | None:
+) -> AnnotationSet | None:
     """The .txt files `names` in the folder `place`, if they are YOLO's labels."""
     names = [name for name in names if _could_be_labels(name)]
     filled = filter(_size, (os.path.join(place, name) for name in names))  # negatives may come first
@@ -71,7 +71,7 @@ def read_label_folder(
 def _nearest(near: YoloConfig, elsewhere: YoloConfig | None) -> YoloConfig:
     """The labels were found by their folder, so paths in the YAML that lead nowhere do not matter."""
     config = near if near.names or elsewhere is None else elsewhere
-    return replace(config, flaws=[flaw for flaw in config.flaws if flaw.kind != "absent-split"])
+    return replace(config, issues=[issue for issue in config.issues if issue.kind != "absent-split"])
 
 
 def _is_a_part(root: str) -> bool:
@@ -168,23 +168,23 @@ def _with_listed_splits(pairs: list[_Pair], place: str, folder: Folder) -> list[
     ]
 
 
-def _read(pairs: list[_Pair], config: YoloConfig, name: str, folder: Folder) -> Source:
+def _read(pairs: list[_Pair], config: YoloConfig, name: str, folder: Folder) -> AnnotationSet:
     classes = [own or str(index) for index, own in enumerate(config.names or ())]
-    collector = Collector("YOLO", name, classes, flaws=list(config.flaws))
+    collector = Collector("YOLO", name, classes, issues=list(config.issues))
     lines: list[tuple[int, int, list[float]]] = []
     for pair in pairs:
         source = folder.relative(pair.labels) if pair.labels else name
         try:
             written = read_lines(pair.labels) if pair.labels else []
         except UnreadableFile as error:
-            collector.flaws.append(Flaw("unreadable-file", f"{source} {error.cause}", pair.split))
+            collector.issues.append(ParseIssue("unreadable-file", f"{source} {error.cause}", pair.split))
             continue
         record = ImageRecord(
             pair.name, pair.image, source=source, split=pair.split, notation=NORMALISED_CENTRE
         )
         image = collector.add_image(record)
         for line, text in written:
-            with collector.reading(image, f"line {line}"):
+            with collector.parsing(image, f"line {line}"):
                 lines.append((image, line, _numbers(text)))
 
     skeleton, point_size = config.skeleton, config.point_size
@@ -192,13 +192,13 @@ def _read(pairs: list[_Pair], config: YoloConfig, name: str, folder: Folder) -> 
         skeleton, point_size = _implied_skeleton([numbers for _, _, numbers in lines])
     collector.keypoint_names = list(skeleton.names) if skeleton else []
     for image, line, numbers in lines:
-        with collector.reading(image, f"line {line}"):
+        with collector.parsing(image, f"line {line}"):
             _add_object(collector, image, Place(f"line {line}"), numbers, config, point_size)
     used = {int(numbers[0]) for _, _, numbers in lines}
     if config.names is None:
         collector.classes = [str(index) for index in range(max(used, default=-1) + 1)]
-    collector.flaws += [
-        Flaw("unnamed-class", f"class {index} in {os.path.basename(config.path)}")
+    collector.issues += [
+        ParseIssue("unnamed-class", f"class {index} in {os.path.basename(config.path)}")
         for index, own in enumerate(config.names or ())
         if not own and index in used
     ]
@@ -245,7 +245,7 @@ def _add_object(
     index, rest, names = int(numbers[0]), numbers[5:], collector.keypoint_names
     if config.names is not None and index >= len(config.names):
         known = f"{os.path.basename(config.path)} names 0 to {len(config.names) - 1}"
-        collector.add_flaw("unknown-class", image, place, f"it is of class {index}, and {known}")
+        collector.add_issue("unknown-class", image, place, f"it is of class {index}, and {known}")
         return
     name = collector.classes[index] if config.names else str(index)
     if names and len(rest) == len(names) * point_size:
@@ -256,7 +256,7 @@ def _add_object(
     elif names or not rest:
         if rest:
             cause = f"{len(rest)} numbers, where {len(names)} keypoints take {len(names) * point_size}"
-            collector.add_flaw("keypoint-count", image, place, cause)
+            collector.add_issue("keypoint-count", image, place, cause)
         collector.add_object(image, name, numbers[1:5], place)
     elif len(rest) % 2 == 0:
         collector.add_object(image, name, NO_BOX, place, mask=(np.array(numbers[1:]),))

@@ -1,4 +1,4 @@
-"""What a YOLO dataset says about itself: data.yaml, or a plain list of class names."""
+"""Read a YOLO dataset's data.yaml, or its plain list of class names."""
 
 import os
 from dataclasses import dataclass, field
@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 from weightport.datasets.keypoints import COCO_KEYPOINTS, Skeleton
-from weightport.datasets.reading.source import Flaw
-from weightport.datasets.reading.splits import split_called
-from weightport.datasets.reading.text import UnreadableFile, blank_lines, plain_name, read_lines, read_text
+from weightport.datasets.parsing.annotation_set import ParseIssue
+from weightport.datasets.parsing.splits import split_called
+from weightport.datasets.parsing.text import UnreadableFile, blank_lines, plain_name, read_lines, read_text
 from weightport.images import visible_files
 
 MAX_CLASSES = 100_000
@@ -31,7 +31,7 @@ class YoloConfig:
     places: dict[str, list[str]] = field(default_factory=dict)
     skeleton: Skeleton | None = None
     point_size: int = 3
-    flaws: list[Flaw] = field(default_factory=list)
+    issues: list[ParseIssue] = field(default_factory=list)
 
 
 def read_data_yaml(path: str) -> YoloConfig | None:
@@ -46,7 +46,7 @@ def read_data_yaml(path: str) -> YoloConfig | None:
         raise UnreadableFile(path, f"is not valid YAML ({' '.join(str(error).split())})") from error
     if not isinstance(document, dict) or not ("names" in document or {"nc", "train"} <= document.keys()):
         return None
-    flaws: list[Flaw] = []
+    issues: list[ParseIssue] = []
     places: dict[str, list[str]] = {}
     for key, value in document.items():
         if (split := split_called(key)) and value not in ("", "null", "~"):
@@ -54,9 +54,11 @@ def read_data_yaml(path: str) -> YoloConfig | None:
                 if found := _located(written, document.get("path"), os.path.dirname(path)):
                     places.setdefault(split, []).append(found)
                 elif split != "test":  # Roboflow lists a test split whether or not there is one
-                    flaws.append(Flaw("absent-split", f"{key}: {written} in {os.path.basename(path)}", split))
-    skeleton, point_size = _skeleton(document, path, flaws)
-    return YoloConfig(path, _names(document, path), places, skeleton, point_size, flaws)
+                    issues.append(
+                        ParseIssue("absent-split", f"{key}: {written} in {os.path.basename(path)}", split)
+                    )
+    skeleton, point_size = _skeleton(document, path, issues)
+    return YoloConfig(path, _names(document, path), places, skeleton, point_size, issues)
 
 
 def config_near(labels: str, top: str) -> YoloConfig:
@@ -81,14 +83,14 @@ def is_name_list(name: str) -> bool:
 def _listed(lines: list[tuple[int, str]], path: str) -> YoloConfig:
     """Some tools count a blank line as a class and some do not, so one among the names is reported."""
     blanks, file = blank_lines(path), os.path.basename(path)
-    flaws = [
-        Flaw("blank-class-line", f"line {n - 1} of {file}: {name!r} is taken for class {index}")
+    issues = [
+        ParseIssue("blank-class-line", f"line {n - 1} of {file}: {name!r} is taken for class {index}")
         for index, (n, name) in enumerate(lines)
         if n - 1 in blanks
     ]
-    if len(lines) > 2 and len(flaws) >= len(lines) - 1:  # double-spaced throughout
-        flaws = []
-    return YoloConfig(path, _checked([name for _, name in lines], path), flaws=flaws)
+    if len(lines) > 2 and len(issues) >= len(lines) - 1:  # double-spaced throughout
+        issues = []
+    return YoloConfig(path, _checked([name for _, name in lines], path), issues=issues)
 
 
 def _located(written: str, stated_root: Any, home: str) -> str | None:
@@ -129,7 +131,7 @@ def _checked(names: list[str], path: str) -> list[str]:
     return [name.strip() for name in names]
 
 
-def _skeleton(document: dict[str, Any], path: str, flaws: list[Flaw]) -> tuple[Skeleton | None, int]:
+def _skeleton(document: dict[str, Any], path: str, issues: list[ParseIssue]) -> tuple[Skeleton | None, int]:
     match document.get("kpt_shape"):
         case None:
             return None, 3
@@ -148,7 +150,7 @@ def _skeleton(document: dict[str, Any], path: str, flaws: list[Flaw]) -> tuple[S
         try:
             skeleton = skeleton.with_flip(document["flip_idx"])
         except ValueError as error:
-            flaws.append(Flaw("flip-order", f"{os.path.basename(path)}: {error}"))
+            issues.append(ParseIssue("flip-order", f"{os.path.basename(path)}: {error}"))
     person = Skeleton.named(COCO_KEYPOINTS)
     return person if not names and skeleton.flip == person.flip else skeleton, int(size)
 

@@ -1,4 +1,4 @@
-"""Reading the mesh and voxel files that poses name. Many images share one, so the latest are kept."""
+"""Read mesh and voxel files. Many images share one, so the latest are cached."""
 
 import io
 from collections.abc import Callable

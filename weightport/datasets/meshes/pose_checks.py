@@ -1,4 +1,4 @@
-"""Measuring what is wrong with each object's pose. `rules.poses` puts it into words."""
+"""Measure what is wrong with each object's pose. `rules.poses` turns that into findings."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from weightport.datasets.masks import decode_mask
 from weightport.datasets.meshes import pose_mix_ups
 from weightport.datasets.meshes.files import read_mesh, read_voxels
 from weightport.datasets.meshes.pose_fields import BrokenPose
-from weightport.datasets.meshes.pose_fit import PLAUSIBLE, Fit, Sighting, rotation_fault
+from weightport.datasets.meshes.pose_fit import PLAUSIBLE, Fit, ObjectView, rotation_fault
 from weightport.datasets.meshes.pose_mix_ups import Explanation
 from weightport.datasets.meshes.voxel_fit import VoxelFault, voxel_fault
 from weightport.datasets.meshes.voxels import surface_points, voxel_points
@@ -108,17 +108,17 @@ def check_poses(dataset: Dataset, progress: Progress) -> list[PoseCheck]:
     _find_mix_ups(
         [check for check in by_model if not (check.unreadable or check.is_right)], dataset, progress
     )
-    _extend_habit(by_model, dataset)
+    _apply_majority_mix_up(by_model, dataset)
     return list(checks.values())
 
 
-def _sighting(dataset: Dataset, row: int) -> Sighting:
+def _object_view(dataset: Dataset, row: int) -> ObjectView:
     objects = dataset.objects
     image = dataset.images[objects.image[row]]
     mask = None if objects.masks[row] is None else decode_mask(objects.masks[row], image.width, image.height)
     if mask is not None and not mask.any():
         mask = None
-    return Sighting(
+    return ObjectView(
         read_mesh(objects.poses[row].model), (image.width, image.height), objects.boxes[row], mask
     )
 
@@ -135,13 +135,13 @@ def _measure(check: PoseCheck, dataset: Dataset, model: _Model) -> None:
         check.focal = f"the focal length is {pose.focal:.4g} pixels"
     if check.behind or check.focal:
         return
-    sighting = _sighting(dataset, check.row)
-    check.fit = sighting.fit(pose)
+    object_view = _object_view(dataset, check.row)
+    check.fit = object_view.fit(pose)
 
     def from_box_centre(points: np.ndarray) -> np.ndarray:
         """(N,) 1 on the box's outline."""
-        corner, far_corner = sighting.box.reshape(2, 2)
-        pixels = to_view(points, pose.focal, sighting.image_size)[:, :2]
+        corner, far_corner = object_view.box.reshape(2, 2)
+        pixels = to_view(points, pose.focal, object_view.image_size)[:, :2]
         return np.abs((2 * pixels - corner - far_corner) / (far_corner - corner)).max(1)
 
     reach = from_box_centre(surface)
@@ -170,21 +170,21 @@ def _find_mix_ups(doubted: list[PoseCheck], dataset: Dataset, progress: Progress
     for done, check in enumerate(sorted(doubted, key=lambda check: check.row not in searched), 1):
         among = [one for one in pose_mix_ups.EXPLANATIONS if check.row in searched or one in found]
         if among:
-            sighting = _sighting(dataset, check.row)
+            object_view = _object_view(dataset, check.row)
             least = _EXPLAINS_PLAUSIBLE if check.is_plausible else _EXPLAINS_WRONG
-            check.mix_ups = pose_mix_ups.search(sighting, dataset.objects.poses[check.row], least, among)
+            check.mix_ups = pose_mix_ups.search(object_view, dataset.objects.poses[check.row], least, among)
             found.update(check.mix_ups)
         progress(Step("Trying pose mix-ups", done, len(doubted)))
 
 
-def _extend_habit(checks: list[PoseCheck], dataset: Dataset) -> None:
+def _apply_majority_mix_up(checks: list[PoseCheck], dataset: Dataset) -> None:
     """A mix-up that most objects show is also in those whose outline happens to fit with or without it."""
     chosen = Counter(filter(None, pose_mix_ups.agree([check.mix_ups for check in checks])))
-    for habit in (explanation for explanation, count in chosen.items() if count > len(checks) / 2):
+    for majority in (explanation for explanation, count in chosen.items() if count > len(checks) / 2):
         for check in checks:
             if check.fit and not check.mix_ups:
-                sighting = _sighting(dataset, check.row)
+                object_view = _object_view(dataset, check.row)
                 least = max(PLAUSIBLE, check.fit.overlap)
                 check.mix_ups = pose_mix_ups.search(
-                    sighting, dataset.objects.poses[check.row], least, [habit]
+                    object_view, dataset.objects.poses[check.row], least, [majority]
                 )

@@ -1,4 +1,4 @@
-"""How well a posed mesh, seen by the camera, lies on its object's mask."""
+"""Measure the overlap of a projected mesh with its object's mask."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,7 +48,7 @@ class Fit:
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
+class ObjectView:
     """An object as its image shows it.
 
     Attributes:

@@ -1,4 +1,4 @@
-"""The usual ways to get a pose wrong, and the search for those that explain a mesh which misses its mask."""
+"""Common pose mistakes (flipped axes, wrong units), and a search for those that explain a bad overlap."""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from weightport.datasets.meshes.pose_fit import Sighting, rotation_fault
+from weightport.datasets.meshes.pose_fit import ObjectView, rotation_fault
 from weightport.model.shapes import SENSOR_WIDTH_MM, Pose
 
 _TIE = 0.015
@@ -176,7 +176,7 @@ def undone(pose: Pose, explanation: Explanation, size: Size) -> Pose:
 
 
 def search(
-    sighting: Sighting, pose: Pose, least: float, among: Iterable[Explanation]
+    object_view: ObjectView, pose: Pose, least: float, among: Iterable[Explanation]
 ) -> dict[Explanation, float]:
     """The explanations that give a valid pose with an overlap of `least` or more, and their overlaps.
 
@@ -184,9 +184,9 @@ def search(
     """
     overlaps = {}
     for explanation in among:
-        mended = undone(pose, explanation, sighting.image_size)
-        if sighting.may_fit(mended) and not rotation_fault(mended.rotation):
-            overlaps[explanation] = sighting.fit(mended).overlap
+        mended = undone(pose, explanation, object_view.image_size)
+        if object_view.may_fit(mended) and not rotation_fault(mended.rotation):
+            overlaps[explanation] = object_view.fit(mended).overlap
     least = max(least, max(overlaps.values(), default=0) - _TIE)
     return {explanation: overlap for explanation, overlap in overlaps.items() if overlap >= least}
 

@@ -1,4 +1,4 @@
-"""Which pixels the triangles of a mesh cover, all triangles at once.
+"""Rasterise the triangles of a mesh with NumPy, all at once.
 
 `triangles` is always (F, 3, 2) in pixels. A pixel is covered when its centre is.
 """

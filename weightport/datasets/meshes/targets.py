@@ -1,4 +1,4 @@
-"""A pose, carried through the resizing and flipping of its image."""
+"""Build an object's 3-D training target from its pose, after its image is resized and flipped."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Whether a voxel file and a mesh file describe the same object in the same frame."""
+"""Check that a voxel file and a mesh file describe the same object in the same frame."""
 
 from dataclasses import dataclass
 from itertools import permutations, product

@@ -1,4 +1,4 @@
-"""Telling that a whole file writes its boxes in another convention than it should."""
+"""The rule that a whole file writes its boxes in the wrong notation, such as xyxy for xywh."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -41,8 +41,8 @@ def box_convention(dataset: Dataset) -> Iterator[Fault]:
         objects = dataset.objects[rows]
         stated = dataset.images[objects.image[0]].notation
         numbers = stated.numbers(objects.boxes, sizes)
-        readings = _better_readings(objects, numbers, sizes, stated)
-        if not readings:
+        notations = _better_notations(objects, numbers, sizes, stated)
+        if not notations:
             continue
         report = partial(
             object_fault,
@@ -50,20 +50,20 @@ def box_convention(dataset: Dataset) -> Iterator[Fault]:
             "box-convention",
             "error",
             rows,
-            f"The boxes in {file} should be {stated}, but they are {' or '.join(map(str, readings))}.",
+            f"The boxes in {file} should be {stated}, but they are {' or '.join(map(str, notations))}.",
             details=[f"written as {spelt(written)}" for written in numbers.tolist()],
         )
-        if len(readings) > 1:
+        if len(notations) > 1:
             yield report("Several readings fit, so correct the script that wrote the file.", halts=True)
         else:
             yield report(
                 "check-data --fix converts them.",
-                mend=partial(_converted, rows=rows, boxes=readings[0].boxes(numbers, sizes)),
-                change=f"read as {readings[0]}",
+                mend=partial(_converted, rows=rows, boxes=notations[0].boxes(numbers, sizes)),
+                change=f"read as {notations[0]}",
             )
 
 
-def _better_readings(
+def _better_notations(
     objects: Objects, numbers: np.ndarray, sizes: np.ndarray, stated: Notation
 ) -> list[Notation]:
     misfits = np.count_nonzero(~_sensible(objects.boxes, objects, sizes))

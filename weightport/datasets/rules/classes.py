@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.reading.text import UNDECODED
+from weightport.datasets.parsing.text import UNDECODED
 from weightport.datasets.rules.faults import Fault, object_fault, share
 from weightport.model.findings import Finding, rule
 from weightport.model.words import counted

@@ -1,4 +1,4 @@
-"""What a rule on data yields: a finding, the rows it is about, and what can be done to them."""
+"""`Fault`, which a dataset rule yields: a finding, the rows that it concerns, and their repair."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

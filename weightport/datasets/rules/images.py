@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.reading.folder import base_name
+from weightport.datasets.parsing.folder import base_name
 from weightport.datasets.rules.faults import Fault, image_fault
-from weightport.datasets.rules.probes import Probes, picture_key
+from weightport.datasets.rules.image_scan import ImageInfos, picture_key
 from weightport.images import UnreadableImage, is_image_name
 from weightport.model.findings import rule
 from weightport.model.words import counted
@@ -53,7 +53,7 @@ def missing_image(dataset: Dataset) -> Iterator[Fault]:
 
 
 @rule("corrupt-image")
-def corrupt_image(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
+def corrupt_image(dataset: Dataset, image_infos: ImageInfos) -> Iterator[Fault]:
     """An image file does not decode: it is cut short, empty, too large, or something else under that name.
 
     Every image is decoded in full, because a truncated JPEG has a sound header. `--fix` drops these images.
@@ -61,7 +61,7 @@ def corrupt_image(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
     causes = {
         n: probe.cause
         for n, image in enumerate(dataset.images)
-        if isinstance(probe := probes.get(image.path), UnreadableImage)
+        if isinstance(probe := image_infos.get(image.path), UnreadableImage)
     }
     if causes:
         yield image_fault(
@@ -76,7 +76,7 @@ def corrupt_image(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
 
 
 @rule("duplicate-image")
-def duplicate_image(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
+def duplicate_image(dataset: Dataset, image_infos: ImageInfos) -> Iterator[Fault]:
     """One split holds the same picture twice, as one file listed twice or as two files with the same bytes.
 
     The picture weighs double, and if its copies are labelled differently they contradict each other.
@@ -86,7 +86,7 @@ def duplicate_image(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
     copies = {
         n: original
         for n, image in enumerate(dataset.images)
-        if (original := first.setdefault((picture_key(image, probes), image.split), n)) != n
+        if (original := first.setdefault((picture_key(image, image_infos), image.split), n)) != n
     }
     if copies:
         yield image_fault(
@@ -100,20 +100,22 @@ def duplicate_image(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
 
 
 @rule("split-leak")
-def split_leak(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
+def split_leak(dataset: Dataset, image_infos: ImageInfos) -> Iterator[Fault]:
     """A training image is also in the validation or test split, so the score there is too good.
 
     Files are compared by their bytes, whatever they are called. Nothing is dropped, since only you know
     which split should keep the image.
     """
     training = {
-        picture_key(image, probes): image for image in dataset.images if image.split in ("train", "trainval")
+        picture_key(image, image_infos): image
+        for image in dataset.images
+        if image.split in ("train", "trainval")
     }
     for split in ("val", "test"):
         shared = {
             n: twin
             for n, image in enumerate(dataset.images)
-            if image.split == split and (twin := training.get(picture_key(image, probes)))
+            if image.split == split and (twin := training.get(picture_key(image, image_infos)))
         }
         if shared:
             yield image_fault(

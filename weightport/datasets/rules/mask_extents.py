@@ -1,4 +1,4 @@
-"""Measuring the box around each mask, which also finds the masks that are malformed."""
+"""Compute the box around each mask, and find the masks that are malformed."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from weightport.datasets.geometry import (
 )
 from weightport.datasets.masks import BrokenMask, RunLengths, decode_mask, plane_box, run_length_box
 from weightport.datasets.rules.faults import spelt
-from weightport.datasets.rules.probes import in_parallel
+from weightport.datasets.rules.image_scan import in_parallel
 from weightport.images import UnreadableImage
 from weightport.model.results import Progress
 from weightport.model.words import counted

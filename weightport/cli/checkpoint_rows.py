@@ -1,4 +1,4 @@
-"""The lines that `inspect` and `convert` both show about a checkpoint."""
+"""Table rows of tensor counts and conventions, which `inspect` and `convert` both print."""
 
 from collections.abc import Collection, Mapping
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from weightport.datasets.annotations import UNREAD, Annotations
-from weightport.datasets.reading.source import FlawKind, Source
+from weightport.datasets.parsing.annotation_set import AnnotationSet, IssueKind
 from weightport.datasets.rules.faults import Fault
 from weightport.model.findings import Finding, Severity, rule
 from weightport.model.words import counted
@@ -142,9 +142,9 @@ def annotation_source(annotations: Annotations) -> Iterator[Fault]:
         yield Fault(
             Finding.note("annotation-source", where=where, message=message, remedy=remedy, items=items)
         )
-    if annotations.foreign:
+    if annotations.unrecognised:
         message = f"{counted(len(annotations.foreign), 'file', 'was/were')} passed over."
-        items = tuple(f"{file} is {kind}" for file, kind in annotations.foreign.items())
+        items = tuple(f"{file} is {kind}" for file, kind in annotations.unrecognised.items())
         yield Fault(Finding.note("annotation-source", where=where, message=message, items=items))
     yield from _flawed(
         annotations,
@@ -188,9 +188,15 @@ def unlisted_image(annotations: Annotations) -> Iterator[Fault]:
 
 
 def _flawed(
-    annotations: Annotations, kind: FlawKind, name: str, severity: Severity, noun: str, rest: str, remedy: str
+    annotations: Annotations,
+    kind: IssueKind,
+    name: str,
+    severity: Severity,
+    noun: str,
+    rest: str,
+    remedy: str,
 ) -> Iterator[Fault]:
-    if items := annotations.flaw_items(kind):
+    if items := annotations.issue_items(kind):
         message = f"{counted(len(items), noun)} {rest}"
         finding = Finding(name, severity, str(annotations.path), message, remedy, items=items)
         lost = kind in (*UNREAD, "unreadable-file")
@@ -199,6 +205,6 @@ def _flawed(
         )
 
 
-def _described(source: Source) -> str:
+def _described(source: AnnotationSet) -> str:
     name = "the files in this folder" if source.name == os.curdir else source.name
     return f"{name} ({source.format}, {counted(len(source.dataset.objects), 'object')})"

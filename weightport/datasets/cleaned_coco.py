@@ -1,4 +1,4 @@
-"""The cleaned dataset as COCO json."""
+"""Write the COCO json of `check-data --fix`."""
 
 import json
 import os

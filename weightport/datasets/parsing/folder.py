@@ -1,4 +1,4 @@
-"""The files of a dataset, and which of them an annotation means by an image's name."""
+"""List a dataset's files, and find the image that each annotation names."""
 
 import filecmp
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from weightport.datasets.dataset import UNSPLIT
-from weightport.datasets.reading.splits import split_called, split_of
+from weightport.datasets.parsing.splits import split_called, split_of
 from weightport.images import IMAGE_SUFFIXES, is_image_name, visible_files
 from weightport.model.errors import WeightportError
 
@@ -29,7 +29,7 @@ _Home = tuple[str, int]
 
 
 @dataclass(frozen=True)
-class Found:
+class ImagePaths:
     """`paths` has "" for an image that was not found. `base` is the folder that the names start from."""
 
     paths: list[str]
@@ -57,7 +57,7 @@ class Folder:
 
     def find_by_split(
         self, names: Sequence[str], splits: Sequence[str], listed_in: str, stated_folder: str | None = None
-    ) -> Found:
+    ) -> ImagePaths:
         """For one file that lists them all. A split with a folder of its own is looked for apart."""
         apart = self._splits_with_images() if len(set(splits)) > 1 and stated_folder is None else set()
         if not apart:
@@ -70,7 +70,7 @@ class Folder:
             found = self.find([names[n] for n in rows], listed_in, split=own)
             for n, path in zip(rows, found.paths, strict=True):
                 paths[n] = path
-        return Found(paths, found.base)
+        return ImagePaths(paths, found.base)
 
     def _splits_with_images(self) -> set[str]:
         """Those that some folder of images is called after."""
@@ -84,7 +84,7 @@ class Folder:
         *,
         stated_folder: str | None = None,
         split: str | None = None,
-    ) -> Found:
+    ) -> ImagePaths:
         """The images that one annotation file, or one folder of them, names.
 
         The names vote on a home, so that a missing `train/1.jpg` is not replaced by `val/1.jpg`.
@@ -113,7 +113,7 @@ class Folder:
             literal = (os.path.join(start, "/".join(parts[n])) for start in (home[0], near))
             paths[n] = next(filter(os.path.isfile, literal), strays[0] if len(strays) == 1 else "")
             paths[n] = paths[n] and os.path.normpath(paths[n])
-        return Found(paths, home[0])
+        return ImagePaths(paths, home[0])
 
     def _home(self, sample: list[list[str]], listed_in: str, near: str, split: str) -> tuple["_Index", _Home]:
         index = self._inside
@@ -175,8 +175,8 @@ class Folder:
                 files[above] = own_files
             for sibling in _subfolders(above):
                 called = os.path.basename(sibling)
-                telling = split_called(called) or _OF_IMAGES.match(called) or called == "JPEGImages"
-                if sibling != current and (of_labels or telling):
+                is_likely = split_called(called) or _OF_IMAGES.match(called) or called == "JPEGImages"
+                if sibling != current and (of_labels or is_likely):
                     files.update(islice(visible_files(sibling, strict=False), _FOLDERS_SEARCHED))
             if not (split_called(name) or _OF_LABELS.match(os.path.basename(above))):
                 break

@@ -1,4 +1,4 @@
-"""Rules on whether the labels and the image share one frame: the same size, the same way up."""
+"""Rules on an image's stated size and EXIF rotation."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -10,20 +10,22 @@ import numpy as np
 from weightport.datasets.dataset import Dataset, ImageRecord
 from weightport.datasets.geometry import SLACK, extents_by_image, rescaled
 from weightport.datasets.rules.faults import Fault, image_fault
-from weightport.datasets.rules.probes import Probes
+from weightport.datasets.rules.image_scan import ImageInfos
 from weightport.images import ImageInfo
 from weightport.model.findings import Severity, rule
 from weightport.model.words import counted
 
 
-def with_real_sizes(dataset: Dataset, probes: Probes) -> Dataset:
+def with_real_sizes(dataset: Dataset, image_infos: ImageInfos) -> Dataset:
     """Fills in the sizes that the annotations do not state."""
-    unstated = {n: info for n, image, info in _probed(dataset, probes) if not (image.width and image.height)}
+    unstated = {
+        n: info for n, image, info in _probed(dataset, image_infos) if not (image.width and image.height)
+    }
     return _with_frames(dataset, {n: (info.upright_size, True) for n, info in unstated.items()})
 
 
 @rule("exif-rotation")
-def exif_rotation(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
+def exif_rotation(dataset: Dataset, image_infos: ImageInfos) -> Iterator[Fault]:
     """A photo has an EXIF orientation, and its labels do not, or may not, refer to the upright picture.
 
     Some labelling tools show a photo turned as its EXIF data says and others show it as stored. The stated
@@ -33,7 +35,7 @@ def exif_rotation(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
     """
     reach = extents_by_image(dataset)
     groups: dict[str, dict[int, ImageInfo]] = defaultdict(dict)
-    for n, image, info in _probed(dataset, probes):
+    for n, image, info in _probed(dataset, image_infos):
         if info.orientation != 1:
             frame = _frame_of_labels(image, info, reach[n])
             if frame == "stored" or not np.isnan(reach[n, 0]):
@@ -60,7 +62,7 @@ def exif_rotation(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
 
 
 @rule("image-size")
-def image_size(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
+def image_size(dataset: Dataset, image_infos: ImageInfos) -> Iterator[Fault]:
     """The annotations state one size for an image, and the file has another.
 
     Either the images were resized after labelling, which puts every label in the wrong place, or the stated
@@ -70,7 +72,7 @@ def image_size(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
     """
     reach = extents_by_image(dataset)
     verdicts: dict[float, list[tuple[str, int, ImageInfo]]] = defaultdict(list)
-    for n, image, info in _probed(dataset, probes):
+    for n, image, info in _probed(dataset, image_infos):
         stated, real = (image.width, image.height), info.upright_size
         if stated != (real if image.upright else info.stored_size):
             cause = _cause_of_size(dataset, n, stated, real, reach[n])
@@ -118,9 +120,9 @@ def image_size(dataset: Dataset, probes: Probes) -> Iterator[Fault]:
         )
 
 
-def _probed(dataset: Dataset, probes: Probes) -> Iterator[tuple[int, ImageRecord, ImageInfo]]:
+def _probed(dataset: Dataset, image_infos: ImageInfos) -> Iterator[tuple[int, ImageRecord, ImageInfo]]:
     for n, image in enumerate(dataset.images):
-        if isinstance(probe := probes.get(image.path), ImageInfo):
+        if isinstance(probe := image_infos.get(image.path), ImageInfo):
             yield n, image, probe
 
 

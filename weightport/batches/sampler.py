@@ -1,4 +1,4 @@
-"""Which images a step trains on, and how each is altered.
+"""`Sampler`: which images each step trains on, at what size, and whether mirrored.
 
 All of it is a function of the seed and the step. There is no state to save, so a resumed run sees what an
 unbroken one would, and every process knows what the others hold.
@@ -33,7 +33,7 @@ class Pick:
 
 
 @dataclass(frozen=True, eq=False)
-class Order:
+class Sampler:
     """
     Attributes:
         shapes: (height, width) of each image as stored.
@@ -75,14 +75,14 @@ def part_of(picks: Sequence[Pick], number: int, parts: int) -> list[Pick]:
 
 
 @lru_cache(maxsize=2)
-def _epoch_batches(order: Order, epoch: int) -> np.ndarray:
+def _epoch_batches(sampler: Sampler, epoch: int) -> np.ndarray:
     """(steps, batch) indices: every image once, and a few twice to fill the last batch.
 
     Upright images are batched apart from wide ones, as padding both to a square wastes a third of the work.
     """
-    rng = np.random.default_rng((order.seed, _EPOCH_STREAM, epoch))
-    count = len(order.shapes)
-    filled = np.resize(rng.permutation(count), math.ceil(count / order.batch_size) * order.batch_size)
-    heights, widths = np.array(order.shapes)[filled].T
+    rng = np.random.default_rng((sampler.seed, _EPOCH_STREAM, epoch))
+    count = len(sampler.shapes)
+    filled = np.resize(rng.permutation(count), math.ceil(count / sampler.batch_size) * sampler.batch_size)
+    heights, widths = np.array(sampler.shapes)[filled].T
     grouped = filled[np.argsort(heights > widths, kind="stable")]
-    return rng.permutation(grouped.reshape(-1, order.batch_size))
+    return rng.permutation(grouped.reshape(-1, sampler.batch_size))

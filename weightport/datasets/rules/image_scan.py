@@ -1,4 +1,4 @@
-"""Opening every image once, on threads, for the rules that need its size or its bytes."""
+"""Decode and hash every image once, on threads, for the rules that need its size or its bytes."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -9,20 +9,20 @@ from weightport.datasets.dataset import Dataset, ImageRecord
 from weightport.images import ImageInfo, UnreadableImage, probe_image
 from weightport.model.results import Progress, Step
 
-Probes = Mapping[str, ImageInfo | UnreadableImage]
+ImageInfos = Mapping[str, ImageInfo | UnreadableImage]
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 _CHUNK = 16
 
 
-def probe_images(dataset: Dataset, progress: Progress) -> Probes:
+def scan_images(dataset: Dataset, progress: Progress) -> ImageInfos:
     paths = list(dict.fromkeys(image.path for image in dataset.images if image.path))
     return dict(zip(paths, in_parallel(_probe, paths, "Checking images", progress), strict=True))
 
 
-def picture_key(image: ImageRecord, probes: Probes) -> object:
+def picture_key(image: ImageRecord, image_infos: ImageInfos) -> object:
     """Equal for images that show the same picture."""
-    probe = probes.get(image.path)
+    probe = image_infos.get(image.path)
     return probe.digest if isinstance(probe, ImageInfo) else image.identity
 
 

@@ -1,4 +1,4 @@
-"""Which annotations to take, where several files or formats describe the same images."""
+"""Choose which annotations to take, where several files or formats describe the same images."""
 
 import hashlib
 import os
@@ -11,9 +11,9 @@ from itertools import chain
 import numpy as np
 
 from weightport.datasets.dataset import UNSPLIT, ImageRecord
-from weightport.datasets.reading.folder import base_name, stem
-from weightport.datasets.reading.source import Source
-from weightport.datasets.reading.splits import SPLIT_ORDER
+from weightport.datasets.parsing.annotation_set import AnnotationSet
+from weightport.datasets.parsing.folder import base_name, stem
+from weightport.datasets.parsing.splits import SPLIT_ORDER
 
 # Where several describe the same images equally fully, the first is taken.
 _FORMATS = ("COCO", "Pix3D", "CVAT XML", "Pascal VOC", "YOLO", "LabelMe", "VIA", "CSV")
@@ -21,7 +21,7 @@ _USUAL_NAMES = ("instances", "_annotations", "annotations", "via_region_data.jso
 _BROAD = ("trainval", UNSPLIT)
 
 
-def choose(sources: list[Source], task: str | None) -> tuple[list[Source], list[Source]]:
+def choose(sources: list[AnnotationSet], task: str | None) -> tuple[list[AnnotationSet], list[AnnotationSet]]:
     """Each image is taken from one source, unless two splits of one format both claim it: that is a fault."""
     if len(sources) == 1:
         return sources, []
@@ -34,7 +34,7 @@ def choose(sources: list[Source], task: str | None) -> tuple[list[Source], list[
         )
     most = max(map(len, labelled.values()))
 
-    def preference(source: Source) -> tuple[object, ...]:
+    def preference(source: AnnotationSet) -> tuple[object, ...]:
         splits, name = source.dataset.split_names, os.path.basename(source.name)
         return (
             task is not None and task not in source.dataset.tasks,
@@ -47,8 +47,8 @@ def choose(sources: list[Source], task: str | None) -> tuple[list[Source], list[
             source.name,
         )
 
-    taken: list[Source] = []
-    passed_over: list[Source] = []
+    taken: list[AnnotationSet] = []
+    passed_over: list[AnnotationSet] = []
     claims: dict[object, tuple[str, str]] = {}
     for source in sorted(sources, key=preference):
         images, own = source.dataset.images, keys[id(source)]
@@ -76,7 +76,7 @@ def _repeats(claim: tuple[str, str] | None, format: str, split: str) -> bool:
     return claim is not None and (claim[0] != format or claim[1] == split or split in _BROAD)
 
 
-def _content_keys(sources: list[Source]) -> list[list[object]]:
+def _content_keys(sources: list[AnnotationSet]) -> list[list[object]]:
     """A key for each image, the same for the copies of it that exports in different formats carry.
 
     Bytes are read only where name and size agree, as they also do for the bitmaps of two videos.

@@ -1,4 +1,4 @@
-"""What a reader returns, and the collector that readers fill an image and an object at a time."""
+"""`AnnotationSet`, which every format reader returns, and the `Collector` that builds one."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,15 +11,15 @@ import numpy as np
 from weightport.datasets.dataset import Dataset, ImageRecord, Objects, object_column
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.masks import Mask
-from weightport.datasets.reading.folder import Folder, base_name, stem
-from weightport.datasets.reading.text import plain_name
+from weightport.datasets.parsing.folder import Folder, base_name, stem
+from weightport.datasets.parsing.text import plain_name
 from weightport.images import UnreadableImage, upright_size
 
 NO_BOX = (math.nan,) * 4
 UNNAMED_CLASS = "object"
 _NOMINAL_SIZE = (1000, 1000)
 
-FlawKind = Literal[
+IssueKind = Literal[
     "unreadable-file",
     "unreadable-object",
     "no-area",
@@ -41,22 +41,22 @@ FlawKind = Literal[
 Point = tuple[float, float, float]
 
 
-class Flaw(NamedTuple):
+class ParseIssue(NamedTuple):
     """Something amiss that only the reader can see. `split` is None where it concerns them all."""
 
-    kind: FlawKind
+    kind: IssueKind
     item: str
     split: str | None = None
 
 
 @dataclass(frozen=True)
-class Source:
+class AnnotationSet:
     """One annotation file, or one folder of files that each describe an image, as annotated."""
 
     format: str
     name: str
     dataset: Dataset
-    flaws: tuple[Flaw, ...] = ()
+    issues: tuple[ParseIssue, ...] = ()
 
 
 class _Row(NamedTuple):
@@ -81,7 +81,7 @@ class Collector:
     classes: list[str] = field(default_factory=list)
     keypoint_names: list[str] = field(default_factory=list)
     images: list[ImageRecord] = field(default_factory=list)
-    flaws: list[Flaw] = field(default_factory=list)
+    issues: list[ParseIssue] = field(default_factory=list)
     _rows: list[_Row] = field(default_factory=list)
 
     def add_image(self, image: ImageRecord) -> int:
@@ -105,21 +105,23 @@ class Collector:
         points = {plain_name(own): point for own, point in (keypoints or {}).items()}
         self._rows.append(_Row(image, name, box, id, mask, crowd, points))
 
-    def add_flaw(self, kind: FlawKind, image: int, place: str, cause: str) -> None:
+    def add_issue(self, kind: IssueKind, image: int, place: str, cause: str) -> None:
         record = self.images[image]
-        self.flaws.append(Flaw(kind, f"{record.name}, {place} in {record.source}: {cause}", record.split))
+        self.issues.append(
+            ParseIssue(kind, f"{record.name}, {place} in {record.source}: {cause}", record.split)
+        )
 
     @contextmanager
-    def reading(self, image: int, place: str) -> Iterator[None]:
-        """An object that cannot be read inside this block becomes a flaw, and the next is still read."""
+    def parsing(self, image: int, place: str) -> Iterator[None]:
+        """An object that cannot be read inside this block becomes an issue, and the next is still read."""
         try:
             yield
         except KeyError as error:
-            self.add_flaw("unreadable-object", image, place, f"it has no {error.args[0]}")
+            self.add_issue("unreadable-object", image, place, f"it has no {error.args[0]}")
         except ValueError as error:
-            self.add_flaw("unreadable-object", image, place, str(error))
+            self.add_issue("unreadable-object", image, place, str(error))
         except (TypeError, AttributeError, IndexError, OverflowError):
-            self.add_flaw("unreadable-object", image, place, f"it is not laid out as {self.format} has it")
+            self.add_issue("unreadable-object", image, place, f"it is not laid out as {self.format} has it")
 
     def find_images(self, listed_in: str, folder: Folder) -> None:
         """For one file that lists them all."""
@@ -141,10 +143,10 @@ class Collector:
         for n, (image, own, named) in enumerate(zip(self.images, by_stem, by_name, strict=True)):
             if own and named and stem(base_name(own)) != stem(base_name(named)):
                 item = f"{image.source} names {image.name}, and was taken to describe {base_name(own)}"
-                self.flaws.append(Flaw("two-images", item, image.split))
+                self.issues.append(ParseIssue("two-images", item, image.split))
             self.images[n] = replace(image, name=base_name(own) or image.name, path=own or named)
 
-    def finish(self, *, first_class_id: int = 1, as_written: bool = False) -> Source:
+    def finish(self, *, first_class_id: int = 1, as_written: bool = False) -> AnnotationSet:
         """`as_written` says that the numbers are still in the images' notation."""
         rows = sorted(self._rows, key=lambda row: row.image)
         spellings = [*self.classes, *in_order({row.name for row in rows} - set(self.classes))]
@@ -174,20 +176,20 @@ class Collector:
             objects = _in_pixels(objects, self.images)
         skeleton = Skeleton.named(names) if names else None
         dataset = Dataset(tuple(self.images), objects, tuple(own_ids), tuple(own_ids.values()), skeleton)
-        return Source(self.format, self.name, dataset, (*self.flaws, *repeated))
+        return AnnotationSet(self.format, self.name, dataset, (*self.issues, *repeated))
 
 
 def distinct_classes(
     listed: Iterable[tuple[int | str, str]], source: str
-) -> tuple[dict[str, int | str], list[Flaw]]:
+) -> tuple[dict[str, int | str], list[ParseIssue]]:
     """From (id, name) pairs, the id of each name. Spaces around a name make no other class."""
     first: dict[str, tuple[int | str, str]] = {}
-    flaws = []
+    issues = []
     for own, spelling in listed:
         earlier_id, earlier = first.setdefault(plain_name(spelling), (own, spelling))
         if earlier_id != own:
-            flaws.append(Flaw("repeated-class", f"{earlier!r} and {spelling!r} in {source}"))
-    return {name: own for name, (own, _) in first.items()}, flaws
+            issues.append(ParseIssue("repeated-class", f"{earlier!r} and {spelling!r} in {source}"))
+    return {name: own for name, (own, _) in first.items()}, issues
 
 
 def in_order(names: Iterable[str]) -> list[str]:

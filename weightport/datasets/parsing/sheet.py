@@ -1,4 +1,4 @@
-"""Delimited text as spreadsheets save it: any usual delimiter, title rows, local spellings of numbers."""
+"""Read CSV as spreadsheets save it: any usual delimiter, title rows, local spellings of numbers."""
 
 import csv
 import io
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from weightport.datasets.reading.text import UnreadableFile, number, quoted, read_text
+from weightport.datasets.parsing.text import UnreadableFile, number, quoted, read_text
 from weightport.images import is_image_name
 
 _DELIMITERS = ",;\t|"

@@ -1,4 +1,4 @@
-"""Lining up a dataset's classes and keypoints with those of the detector that is scored on it."""
+"""Match a dataset's classes and keypoints to those of the detector that is scored on it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A detector's answers on a dataset, in a form small enough to keep for every image."""
+"""Run a detector over a dataset, keeping each image's detections in a compact form."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -21,7 +21,7 @@ LOADERS = 2
 
 
 @dataclass(frozen=True)
-class Answer:
+class ImageDetections:
     """The D detections of one image, best first, in its stored pixels.
 
     Attributes:
@@ -41,17 +41,17 @@ class Answer:
     overflowed: bool = False
 
 
-def answers(
+def detect_each(
     detector: Detector, dataset: Dataset, indices: Sequence[int], tasks: Sequence[str]
-) -> Iterator[Answer]:
-    """One image at a time, so that no answer depends on padding for another image."""
+) -> Iterator[ImageDetections]:
+    """One image at a time, so that no result depends on padding for another image."""
     detector.eval()
     images = prefetched(lambda index: as_image(np.asarray(dataset.images[index].open())), indices, LOADERS)
     with closing(images):
         for index, image in zip(indices, images, strict=True):
             found = detector.detect([image])[0].cpu()
             keypoints = found.keypoints if "keypoint" in tasks else None
-            yield Answer(
+            yield ImageDetections(
                 index,
                 found.boxes.numpy(),
                 found.scores.numpy(),
@@ -63,7 +63,7 @@ def answers(
             )
 
 
-def overflows(dataset: Dataset, found: Sequence[Answer]) -> Iterator[Finding]:
+def overflows(dataset: Dataset, found: Sequence[ImageDetections]) -> Iterator[Finding]:
     """The network gave NaN or infinity on some images, so detections are missing from the AP."""
     if images := [dataset.describe_image(answer.index) for answer in found if answer.overflowed]:
         yield Finding.error(

@@ -1,4 +1,4 @@
-"""From the shapes that labelling tools let people draw (CVAT, LabelMe, VIA) to objects."""
+"""Group the boxes, polygons and points of CVAT, LabelMe and VIA into objects."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +8,8 @@ import numpy as np
 
 from weightport.datasets.dataset import Place
 from weightport.datasets.masks import BrokenMask, Mask, RunLengths, encode_mask
-from weightport.datasets.reading.source import NO_BOX, Collector, Point
-from weightport.datasets.reading.text import number
+from weightport.datasets.parsing.annotation_set import NO_BOX, Collector, Point
+from weightport.datasets.parsing.text import number
 from weightport.images import MAX_PIXELS
 
 _ELLIPSE_CORNERS = 48

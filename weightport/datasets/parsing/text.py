@@ -1,4 +1,4 @@
-"""Annotation files as people save them: any usual encoding, line ending and spelling of a number."""
+"""Read annotation files as text, JSON or XML, and parse the numbers and flags in them."""
 
 import codecs
 import json

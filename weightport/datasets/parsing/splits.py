@@ -1,4 +1,4 @@
-"""Which split a file or folder belongs to, going by its name."""
+"""Tell train, val or test from the name of a file or folder."""
 
 import re
 from pathlib import PurePath
@@ -33,9 +33,9 @@ def split_called(name: str) -> str | None:
 def split_of(relative: str) -> str:
     """Of a path inside the dataset. A folder called after a split outweighs a word in a longer name."""
     parts = PurePath(relative).parts[::-1]
-    for reading in (split_called, split_in):
+    for match in (split_called, split_in):
         for part in parts:
-            if split := reading(re.sub(r"\.(json|xml|csv|tsv|txt)$", "", part, flags=re.IGNORECASE)):
+            if split := match(re.sub(r"\.(json|xml|csv|tsv|txt)$", "", part, flags=re.IGNORECASE)):
                 return split
     return UNSPLIT
 

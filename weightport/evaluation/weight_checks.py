@@ -1,4 +1,4 @@
-"""What `evaluate` and `predict` check before they run a detector."""
+"""Check the weights before `evaluate` or `predict` runs them."""
 
 import os
 from collections.abc import Sequence
