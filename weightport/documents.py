@@ -1,19 +1,62 @@
-"""Tables and configs as text and as YAML nodes, which keep their line numbers and construct nothing."""
+"""Decode the text files that users save, and parse YAML into nodes that keep their line numbers."""
 
-import codecs
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from weightport.model.errors import WeightportError
+from weightport.model.findings import Finding
+from weightport.model.words import counted
 
 MAX_BYTES = 4 << 20
+# Latin-1 takes the five bytes that Windows-1252 lacks. So one always fits, and no guess is ever made.
+WESTERN = ("windows-1252", "latin-1")
 _WORDS = {"true": True, "yes": True, "on": True}
 
 
+class Decoded(NamedTuple):
+    """`text` ends its lines with LF. `code_page` is the encoding that was taken; empty for Unicode."""
+
+    text: str
+    code_page: str = ""
+
+
+def decode(data: bytes, *preferred: str) -> Decoded:
+    """In the first encoding that fits: that of a byte-order mark, `preferred`, Unicode, Western Windows."""
+    from bs4 import UnicodeDammit  # slow to import, and most conversions read no text of the user's
+
+    if not data.strip(b"\xef\xbb\xbf\xff\xfe"):  # it would log a warning for a file without text
+        return Decoded("")
+    found = UnicodeDammit(data, user_encodings=[*preferred, json.detect_encoding(data), *WESTERN])
+    text, encoding = found.unicode_markup or "", found.original_encoding or ""
+    return Decoded(text.replace("\r\n", "\n").replace("\r", "\n"), "" if "utf" in encoding else encoding)
+
+
+def encoding_note(code_pages: Mapping[str, str], evidence: tuple[str, ...] = ()) -> Finding:
+    """For files that are not Unicode, given with the encoding that was taken for each."""
+    return Finding.note(
+        "text-encoding",
+        where=next(iter(code_pages)),
+        message=f"{counted(len(code_pages), 'file', 'is/are')} not Unicode, "
+        f"and will be read as {' or '.join(dict.fromkeys(code_pages.values()))}.",
+        remedy="If any name comes out wrong, save the file as UTF-8.",
+        evidence=evidence,
+        items=tuple(f"{file}: {encoding}" for file, encoding in code_pages.items()),
+    )
+
+
+def encoding_notes(paths: Iterable[Path]) -> Iterator[Finding]:
+    """For tables and configs that `read_text` has accepted."""
+    taken = {str(path): decode(path.read_bytes()).code_page for path in paths if path.is_file()}
+    if code_pages := {file: encoding for file, encoding in taken.items() if encoding}:
+        yield encoding_note(code_pages)
+
+
 def read_text(path: Path) -> str:
-    """The file's text, however an editor saved it."""
+    """A user's table or config."""
     if not path.is_file():
         cause = "is not a file" if path.exists() else "does not exist"
         raise WeightportError(f"{path} {cause}.", "Check the path.", str(path))
@@ -28,12 +71,7 @@ def read_text(path: Path) -> str:
             "Check that this is the right file.",
             str(path),
         )
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return decode(data).text
 
 
 def compose_yaml(text: str, origin: str, *, trusted: bool = False) -> yaml.Node | None:

@@ -100,6 +100,16 @@ def test_a_table_saved_on_windows_reads_the_same_and_1e_5_is_a_number(tmp_path, 
     assert load_table(table).facts(frozenset()).defaults.norm_eps == 2e-5
 
 
+@pytest.mark.parametrize(("encoding", "notes"), [("utf-16", 0), ("cp1252", 1)])
+def test_a_table_that_is_not_unicode_gets_a_note(tmp_path, encoding, notes):
+    (table := tmp_path / "mine.yaml").write_text("# Größe\nversion: 1\nextends: torchvision\n", encoding)
+
+    findings = weightport.inspect(RESNET18, mapping=table).findings
+
+    items = [finding.items for finding in findings if finding.rule == "text-encoding"]
+    assert items == [(f"{table}: windows-1252",)] * notes
+
+
 @given(st.data())
 def test_a_mangled_table_loads_or_gives_a_message(tmp_path, data):
     text = documented_table()

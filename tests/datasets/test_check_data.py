@@ -10,7 +10,7 @@ from tests.support.cli import rules_of, run, run_json
 from tests.support.places import shared
 from weightport import check_data
 from weightport.datasets.loading import check_dataset, training_data
-from weightport.datasets.rules.probes import in_parallel
+from weightport.datasets.rules.image_scan import in_parallel
 from weightport.model.results import Step, silent
 
 

@@ -18,7 +18,7 @@ from tests.datasets.scenes import (
 )
 from weightport import WeightportError
 from weightport.datasets.loading import check_dataset, evaluation_data, training_data
-from weightport.datasets.reading.splits import split_of
+from weightport.datasets.parsing.splits import split_of
 
 MANY = {f"{n}.jpg": [(scenes.CLASSES[n % 2], 10, 10, 60 + n, 70)] for n in range(20)}
 

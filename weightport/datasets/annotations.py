@@ -33,8 +33,9 @@ class Annotations:
     Attributes:
         sources: those that were taken.
         passed_over: other annotations of the same images.
-        foreign: files of no known format, with what each is.
+        unrecognised: files of no known format, with what each is.
         unlisted: images among the annotated ones that nothing annotates.
+        code_pages: the encoding that was taken for each file that is not Unicode.
         unreadable: damaged annotation files, which `issues` describes.
     """
 
@@ -47,6 +48,7 @@ class Annotations:
     unlisted: tuple[str, ...]
     issues: tuple[ParseIssue, ...]
     classes: tuple[str, ...]
+    code_pages: dict[str, str]
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -135,6 +137,11 @@ def read_annotations(
         _unlisted(sources, folder),
         issues,
         _classes(taken),
+        {
+            folder.relative(f): page
+            for f, page in folder.read.code_pages.items()
+            if f not in found.unrecognised
+        },
     )
 
 

@@ -14,6 +14,7 @@ from weightport.datasets.rules.faults import Fault
 from weightport.datasets.rules.image_scan import ImageInfos, scan_images
 from weightport.datasets.rules.mask_extents import measure_masks
 from weightport.datasets.rules.poses import pose_faults
+from weightport.documents import WESTERN
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
 
@@ -101,13 +102,15 @@ def check(
     where = str(annotations.path)
     with collection_paused(), np.errstate(all="ignore"):  # NaN and infinity are what some rules look for
         checked.apply(annotation_files.annotation_source(annotations))
+        checked.apply(annotation_files.text_encoding(annotations))
         checked.apply(annotation_files.unreadable_annotations(annotations))
         checked.apply(annotation_files.unknown_id(annotations))
         checked.apply(annotation_files.unnamed_class(annotations))
         checked.apply(annotation_files.unlisted_image(annotations))
         checked.apply(classes.annotation_ids(checked.dataset))
         repeated = annotations.issue_items("repeated-class")
-        checked.apply(classes.similar_class_names(checked.dataset, where, repeated))
+        western = any(encoding in WESTERN for encoding in annotations.code_pages.values())
+        checked.apply(classes.similar_class_names(checked.dataset, where, repeated, western))
         _check_images(checked, open_images, progress)
         counts = annotations.issue_items("keypoint-count"), annotations.issue_items("stated-keypoint-count")
         checked.apply(keypoints.keypoint_count(where, *counts))

@@ -17,9 +17,9 @@ from weightport.datasets.formats.yolo import read_described, read_label_folder
 from weightport.datasets.formats.yolo_config import YoloConfig, read_data_yaml
 from weightport.datasets.parsing.annotation_set import AnnotationSet, ParseIssue
 from weightport.datasets.parsing.folder import Folder
-from weightport.datasets.parsing.sheet import read_sheet
+from weightport.datasets.parsing.sheet import parse_sheet
 from weightport.datasets.parsing.splits import split_in
-from weightport.datasets.parsing.text import UnreadableFile, quoted, read_json, read_lines, read_xml
+from weightport.datasets.parsing.text import UnreadableFile, quoted
 from weightport.model.results import Progress, Step
 
 _SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".csv", ".tsv", ".txt")
@@ -33,7 +33,7 @@ class Discovery:
     Attributes:
         sources: every set of annotations that could be read.
         damaged: files that seem to be annotations and cannot be read.
-        foreign: other files that might have been, each with what it is instead.
+        unrecognised: other files that might have been, each with what it is instead.
     """
 
     def __init__(self, folder: Folder, progress: Progress) -> None:
@@ -91,7 +91,7 @@ class Discovery:
 
     def _read_yaml(self, path: str) -> YoloConfig | None:
         try:
-            config = read_data_yaml(path)
+            config = read_data_yaml(path, self._folder.read)
             if config and config.places:
                 self.sources.append(read_described(config, self._folder))
         except UnreadableFile as error:
@@ -120,7 +120,8 @@ class Discovery:
 
     def _single_image_files(self, suffix: str, paths: list[str]) -> Iterator[tuple[str, Any]]:
         """Yields those, one at a time to keep memory low, and reads the other files on the way."""
-        parse, describes_one = (read_json, is_labelme) if suffix == ".json" else (read_xml, is_voc)
+        read = self._folder.read
+        parse, describes_one = (read.json, is_labelme) if suffix == ".json" else (read.xml, is_voc)
         failures, any_found = [], False
         for path in paths:
             try:
@@ -160,10 +161,15 @@ class Discovery:
         return None
 
     def _sheet(self, path: str) -> AnnotationSet | None:
-        sheet = read_sheet(path, lambda cells: is_via_header(cells) or is_box_header(cells), is_box_row)
+        text = self._folder.read.text(path)
+        sheet = parse_sheet(
+            path, text, lambda cells: is_via_header(cells) or is_box_header(cells), is_box_row
+        )
         if sheet is None:
             if not (self._folder.whole and path.lower().endswith(".txt")):
-                first = next((f"begins {quoted(line)}" for _, line in read_lines(path)), "is empty")
+                first = next(
+                    (f"begins {quoted(line)}" for _, line in self._folder.read.lines(path)), "is empty"
+                )
                 self.unrecognised[path] = (
                     f"not a table of boxes: it {first}, and a table needs {EXPECTED_COLUMNS}"
                 )

@@ -163,6 +163,7 @@ def _together(first: Annotations, second: Annotations) -> Annotations:
         passed_over=tuple({id(s): s for s in (*first.passed_over, *second.passed_over)}.values()),
         issues=tuple(dict.fromkeys((*first.issues, *second.issues))),
         classes=tuple(dict.fromkeys((*first.classes, *second.classes))),
+        code_pages=first.code_pages | second.code_pages,
     )
 
 

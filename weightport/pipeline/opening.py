@@ -7,6 +7,7 @@ from typing import Any
 
 from weightport.configs.config import Config
 from weightport.containers.reading import read_tensors
+from weightport.documents import encoding_notes
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
@@ -117,8 +118,10 @@ def open_tensors(file: TensorFile, reading: Reading, *, only_backbone: bool = Fa
     others = [other for other in networks if other is not network]
     accounting = accounts.account(file, match, others, missing, kept if only_backbone else None)
     arguments = " ".join([quote(file.source), *file_flags(reading)])
+    texts = [name for one in evidence.configs for name in (one.origin, *one.other_files)]
     findings += [
         *unusable,
+        *encoding_notes(map(Path, filter(None, [*texts, reading.get("mapping")]))),
         *accounts.missing_tensors(file.source, arguments, evidence.traits, accounting),
         *accounts.misshapen_tensors(file.source, problems),
         *accounts.unread_tensors(file, match.table.name, accounting),

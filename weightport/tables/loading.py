@@ -80,7 +80,7 @@ def load_table(path: Path) -> Table:
 
 
 def _document(path: Path, *, trusted: bool) -> Entry:
-    node = compose_yaml(read_text(path), str(path), trusted=trusted)
+    node = compose_yaml(path.read_text("utf-8") if trusted else read_text(path), str(path), trusted=trusted)
     return Entry(str(path), "a table", node or yaml.MappingNode("", []), 1)
 
 

@@ -12,7 +12,7 @@ from weightport.datasets.masks import Mask
 from weightport.datasets.parsing.annotation_set import NO_BOX, AnnotationSet, Collector, ParseIssue
 from weightport.datasets.parsing.folder import Folder, base_name, stem
 from weightport.datasets.parsing.splits import split_called
-from weightport.datasets.parsing.text import number, pixel_count, read_lines
+from weightport.datasets.parsing.text import number, pixel_count
 
 _LIST_FOLDERS = ("ImageSets/Main", "ImageSets", "")
 
@@ -94,7 +94,9 @@ def _split_lists(place: str, folder: Folder) -> dict[str, set[str]]:
             lists: dict[str, set[str]] = defaultdict(set)
             for name in folder.files.get(home, ()):
                 if name.lower().endswith(".txt") and (split := split_called(name[:-4])):
-                    lists[split].update(_listed(line) for _, line in read_lines(os.path.join(home, name)))
+                    lists[split].update(
+                        _listed(line) for _, line in folder.read.lines(os.path.join(home, name))
+                    )
             if lists:
                 return dict(lists)
         if place == folder.root:

@@ -15,7 +15,7 @@ from weightport.datasets.notations import NORMALISED_CENTRE
 from weightport.datasets.parsing.annotation_set import NO_BOX, AnnotationSet, Collector, ParseIssue
 from weightport.datasets.parsing.folder import Folder, stem
 from weightport.datasets.parsing.splits import split_called
-from weightport.datasets.parsing.text import UnreadableFile, number, read_lines
+from weightport.datasets.parsing.text import TextReader, UnreadableFile, number
 from weightport.images import is_image_name, visible_files
 
 _LABEL_LINE = re.compile(r"\d+(\.0*(e\+00)?)?([\s,;]+[-+]?[\d.]+(e[-+]?\d+)?){4,}[\s,;]*", re.IGNORECASE)
@@ -65,7 +65,9 @@ def read_label_folder(
     if folder.whole:
         pairs = _with_listed_splits(pairs + _unlabelled(place, set(paths), split), place, folder)
     top = os.path.dirname(os.path.dirname(folder.root)) if _is_a_part(folder.root) else folder.root
-    return _read(pairs, _nearest(config_near(place, top), config), folder.relative(place), folder)
+    return _read(
+        pairs, _nearest(config_near(place, top, folder.read), config), folder.relative(place), folder
+    )
 
 
 def _nearest(near: YoloConfig, elsewhere: YoloConfig | None) -> YoloConfig:
@@ -89,7 +91,9 @@ def _size(path: str) -> int:
 
 def _holds_labels(path: str) -> bool:
     try:
-        return _size(path) < 2**24 and any(_LABEL_LINE.fullmatch(line) for _, line in read_lines(path))
+        return _size(path) < 2**24 and any(
+            _LABEL_LINE.fullmatch(line) for _, line in TextReader().lines(path)
+        )
     except UnreadableFile:
         return False
 
@@ -130,7 +134,7 @@ def _in_folders(top: str, split: str) -> Iterator[_Pair]:
 
 
 def _in_list(path: str, split: str, folder: Folder) -> Iterator[_Pair]:
-    names = [line for _, line in read_lines(path)]
+    names = [line for _, line in folder.read.lines(path)]
     labels: dict[str, dict[str, str]] = {}
     for name, image in zip(names, folder.find(names, path).paths, strict=True):
         place = os.path.dirname(image)
@@ -154,7 +158,7 @@ def _with_listed_splits(pairs: list[_Pair], place: str, folder: Folder) -> list[
         (split, *("/" + line).replace("\\", "/").split("/")[-2:])
         for name in folder.files[folder.root]
         if name.lower().endswith(".txt") and (split := split_called(name[:-4])) and split != "trainval"
-        for _, line in read_lines(os.path.join(folder.root, name))
+        for _, line in folder.read.lines(os.path.join(folder.root, name))
     ]
     # Frames of different videos share their names, so lines about this very folder come first.
     here = [entry for entry in listed if entry[1] == os.path.basename(place)]
@@ -175,7 +179,7 @@ def _read(pairs: list[_Pair], config: YoloConfig, name: str, folder: Folder) -> 
     for pair in pairs:
         source = folder.relative(pair.labels) if pair.labels else name
         try:
-            written = read_lines(pair.labels) if pair.labels else []
+            written = folder.read.lines(pair.labels) if pair.labels else []
         except UnreadableFile as error:
             collector.issues.append(ParseIssue("unreadable-file", f"{source} {error.cause}", pair.split))
             continue

@@ -9,7 +9,7 @@ import yaml
 from weightport.datasets.keypoints import COCO_KEYPOINTS, Skeleton
 from weightport.datasets.parsing.annotation_set import ParseIssue
 from weightport.datasets.parsing.splits import split_called
-from weightport.datasets.parsing.text import UnreadableFile, blank_lines, plain_name, read_lines, read_text
+from weightport.datasets.parsing.text import TextReader, UnreadableFile, plain_name
 from weightport.images import visible_files
 
 MAX_CLASSES = 100_000
@@ -34,11 +34,11 @@ class YoloConfig:
     issues: list[ParseIssue] = field(default_factory=list)
 
 
-def read_data_yaml(path: str) -> YoloConfig | None:
+def read_data_yaml(path: str, read: TextReader) -> YoloConfig | None:
     """None for YAML of some other kind. Nothing in it is run, `download` included."""
     if os.path.isfile(path) and os.path.getsize(path) > _LARGEST_YAML:
         return None
-    text = read_text(path).replace("\t", "  ")
+    text = read.text(path).replace("\t", "  ")
     try:
         # The base loader leaves every value as text, so that a class may be called `no` or `1.10`.
         document = yaml.load(text, yaml.BaseLoader)
@@ -61,16 +61,16 @@ def read_data_yaml(path: str) -> YoloConfig | None:
     return YoloConfig(path, _names(document, path), places, skeleton, point_size, issues)
 
 
-def config_near(labels: str, top: str) -> YoloConfig:
+def config_near(labels: str, top: str, read: TextReader) -> YoloConfig:
     """The class names for a folder of labels, from the nearest file up to the folder `top`."""
     while True:
         _, names = next(visible_files(labels, strict=False), ("", []))
         for name in (name for name in names if name.lower() in ("data.yaml", "dataset.yaml")):
-            if config := read_data_yaml(os.path.join(labels, name)):
+            if config := read_data_yaml(os.path.join(labels, name), read):
                 return config
         for path in (os.path.join(labels, name) for name in names if is_name_list(name)):
-            if lines := read_lines(path):
-                return _listed(lines, path)
+            if lines := read.lines(path):
+                return _listed(lines, read.text(path), path)
         if len(labels) <= len(top):
             return YoloConfig()
         labels = os.path.dirname(labels)
@@ -80,9 +80,10 @@ def is_name_list(name: str) -> bool:
     return name.lower() in _NAME_LISTS or name.lower().endswith(".names")
 
 
-def _listed(lines: list[tuple[int, str]], path: str) -> YoloConfig:
+def _listed(lines: list[tuple[int, str]], text: str, path: str) -> YoloConfig:
     """Some tools count a blank line as a class and some do not, so one among the names is reported."""
-    blanks, file = blank_lines(path), os.path.basename(path)
+    blanks = {n for n, line in enumerate(text.split("\n"), 1) if not line.strip()}
+    file = os.path.basename(path)
     issues = [
         ParseIssue("blank-class-line", f"line {n - 1} of {file}: {name!r} is taken for class {index}")
         for index, (n, name) in enumerate(lines)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from weightport.documents import decode
 from weightport.model.errors import WeightportError
 from weightport.model.shapes import Mesh
 
@@ -80,11 +81,9 @@ def _parse_mesh(path: Path) -> Mesh:
 
 def _parse_obj(data: bytes) -> tuple[np.ndarray, np.ndarray]:
     """trimesh is not used here: without a word, it misreads indices that count from the end or from 0."""
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    text = io.StringIO(data.decode(encoding, errors="replace"), newline=None).read()
     vertices: list[tuple[float, float, float]] = []
     faces: list[tuple[int, int, int]] = []
-    for line in text.replace("\\\n", " ").split("\n"):
+    for line in decode(data).text.replace("\\\n", " ").split("\n"):
         kind, *fields = line.partition("#")[0].split() or [""]
         try:
             if kind == "v":

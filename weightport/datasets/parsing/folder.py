@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 from weightport.datasets.dataset import UNSPLIT
 from weightport.datasets.parsing.splits import split_called, split_of
+from weightport.datasets.parsing.text import TextReader
 from weightport.images import IMAGE_SUFFIXES, is_image_name, visible_files
 from weightport.model.errors import WeightportError
 
@@ -42,6 +43,7 @@ class Folder:
     def __init__(self, dataset: Path) -> None:
         self.whole = dataset.is_dir()
         self.root = os.path.abspath(dataset if self.whole else dataset.parent)
+        self.read = TextReader()
 
     @cached_property
     def files(self) -> dict[str, list[str]]:

@@ -3,11 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import islice
 
-from weightport.datasets.parsing.text import UnreadableFile, number, quoted, read_text
+from weightport.datasets.parsing.text import UnreadableFile, number, quoted
 from weightport.images import is_image_name
 
 _DELIMITERS = ",;\t|"
@@ -63,16 +62,12 @@ class Sheet:
         return read
 
 
-def read_sheet(
-    path: str, is_header: Callable[[list[str]], bool], is_data: Callable[[list[str]], bool]
+def parse_sheet(
+    path: str, text: str, is_header: Callable[[list[str]], bool], is_data: Callable[[list[str]], bool]
 ) -> Sheet | None:
     """None unless some delimiter shows a header, or a first row of data, near the top."""
-    text = read_text(path).replace("\0", "")
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    tops = {
-        delimiter: list(islice(_rows(text[:200_000], delimiter), _ROWS_BEFORE_HEADER))
-        for delimiter in _DELIMITERS
-    }
+    text = text.replace("\0", "")
+    tops = {delimiter: _rows(text[:200_000], delimiter, _ROWS_BEFORE_HEADER) for delimiter in _DELIMITERS}
     for delimiter, top in tops.items():
         for line, cells in top:
             if is_header(header := _simplified(cells)):
@@ -91,7 +86,7 @@ def read_sheet(
 
 def _body(path: str, text: str, delimiter: str, first_line: int, columns: int) -> list[Row]:
     """Without comments, and without the titles above `first_line`."""
-    rows = list(_rows(text, delimiter))
+    rows = _rows(text, delimiter)
     last_line, last_cells = rows[-1]
     if "\n" in last_cells[-1] and not text.rstrip(f"{delimiter} \r\n").endswith('"'):
         raise UnreadableFile(path, f"has a quote in line {last_line} that is never closed")
@@ -107,16 +102,24 @@ def _names_image(cells: list[str]) -> bool:
     return any(map(is_image_name, cells))
 
 
-def _rows(text: str, delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+def _rows(text: str, delimiter: str, most: int | None = None) -> list[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows: list[Row] = []
     line = 1
-    for row in reader:
-        cells = [_plain(cell) for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield line, cells
-        line = reader.line_num + 1
+    limit = csv.field_size_limit(2**31 - 1)  # VIA keeps a whole polygon in one cell
+    try:
+        for row in reader:
+            cells = [_plain(cell) for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                rows.append((line, cells))
+            if len(rows) == most:
+                break
+            line = reader.line_num + 1
+    finally:
+        csv.field_size_limit(limit)  # it holds for the whole process
+    return rows
 
 
 def _plain(cell: str) -> str:

@@ -1,6 +1,5 @@
 """Read annotation files as text, JSON or XML, and parse the numbers and flags in them."""
 
-import codecs
 import json
 import os
 import re
@@ -10,29 +9,21 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
-import msgspec
 from defusedxml import DefusedXmlException, ElementTree
 
+from weightport.documents import Decoded, decode
 from weightport.model.errors import WeightportError
 
-UNDECODED = "\ufffd"
 MAX_BYTES = 4 * 2**30
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _NOT_TEXT = (
     (b"PK\x03\x04", "is a zip archive or a spreadsheet; unpack it, or save it as CSV"),
     (b"\xd0\xcf\x11\xe0", "is a spreadsheet; save it as CSV"),
     (b"\x1f\x8b", "is compressed with gzip; unpack it"),
     (b"version https://git-lfs", "is a Git LFS pointer; run `git lfs pull`"),
 )
-# Western accents come one or two at a time, within a word.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|(?<![A-Za-z])[\x80-\xff]{2}(?![A-Za-z])")
+_XML_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding=.(?!(?i:utf))([\w-]+)")
+_OPEN_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+\\?')
 _EAST_ASIAN = re.compile("[\u3040-\ud7af]")
-_LINE_ENDS = re.compile("\r\n|\r|\n")
 
 
 class UnreadableFile(WeightportError):
@@ -44,7 +35,58 @@ class UnreadableFile(WeightportError):
         self.cause = cause
 
 
-def read_text(path: str | Path) -> str:
+class TextReader:
+    """`code_pages` has the encoding that was taken for each file so far that is not Unicode, by path."""
+
+    def __init__(self) -> None:
+        self.code_pages: dict[str, str] = {}
+
+    def text(self, path: str) -> str:
+        return self._recorded(path, decode(_read_bytes(path)))
+
+    def lines(self, path: str) -> list[tuple[int, str]]:
+        """Each line that is neither blank nor a comment, stripped, with its number."""
+        lines = (line.strip().lstrip("\ufeff") for line in self.text(path).split("\n"))
+        return [(n, line) for n, line in enumerate(lines, 1) if line == "#" or line[:1] not in ("", "#")]
+
+    def json(self, path: str) -> Any:
+        text = self.text(path)
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            raise UnreadableFile(path, _json_fault(text, error)) from error
+        except (RecursionError, ValueError) as error:
+            raise UnreadableFile(path, "is nested too deeply, or holds an endless number") from error
+
+    def xml(self, path: str) -> Element:
+        """With namespaces removed from the tags."""
+        decoded = decode(data := _read_bytes(path))
+        if declaration := _XML_ENCODING.match(data):
+            # A declaration outlives a resave as UTF-8, but a short name in GBK can be valid UTF-8 by chance.
+            declared = decode(data, declaration[1].decode())
+            if decoded.code_page or (
+                _EAST_ASIAN.search(declared.text) and not _EAST_ASIAN.search(decoded.text)
+            ):
+                decoded = declared
+        text = re.sub(r"\A<\?xml[^>]*\?>", "", self._recorded(path, decoded).lstrip())
+        try:
+            root = ElementTree.fromstring(text)
+        except ParseError as error:
+            raise UnreadableFile(path, f"is not valid XML ({error})" if text else "is empty") from error
+        except DefusedXmlException as error:
+            raise UnreadableFile(path, "declares XML entities, which are never expanded") from error
+        if "xmlns" in text:
+            for element in root.iter():
+                element.tag = element.tag.rpartition("}")[2]
+        return root
+
+    def _recorded(self, path: str, decoded: Decoded) -> str:
+        if decoded.code_page:
+            self.code_pages[path] = decoded.code_page
+        return decoded.text.rstrip("\x1a\x00")
+
+
+def _read_bytes(path: str) -> bytes:
     if not os.path.isfile(path):
         raise UnreadableFile(path, "is not a regular file")
     if os.path.getsize(path) > MAX_BYTES:
@@ -58,47 +100,7 @@ def read_text(path: str | Path) -> str:
     for start, cause in _NOT_TEXT:
         if data.startswith(start):
             raise UnreadableFile(path, cause, "Then point at the result.")
-    return _decoded(data).rstrip("\x1a\x00")
-
-
-def read_lines(path: str | Path) -> list[tuple[int, str]]:
-    """Each line that is neither blank nor a comment, stripped, with its number."""
-    lines = (line.strip().lstrip("\ufeff") for line in _LINE_ENDS.split(read_text(path)))
-    return [(n, line) for n, line in enumerate(lines, 1) if line == "#" or line[:1] not in ("", "#")]
-
-
-def blank_lines(path: str | Path) -> set[int]:
-    """Their numbers, as `read_lines` counts."""
-    return {n for n, line in enumerate(_LINE_ENDS.split(read_text(path)), 1) if not line.strip()}
-
-
-def read_json(path: str | Path) -> Any:
-    text = read_text(path)
-    with suppress(ValueError, RecursionError):
-        return msgspec.json.decode(text)
-    try:  # the standard parser is much slower, but it reads NaN and says where a fault is
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise UnreadableFile(path, _json_fault(text, error)) from error
-    except (RecursionError, ValueError) as error:
-        raise UnreadableFile(path, "is nested too deeply, or holds an endless number") from error
-
-
-def read_xml(path: str | Path) -> Element:
-    """With namespaces removed from the tags."""
-    text = read_text(path).lstrip()
-    # The declaration's encoding is often wrong, and no longer applies.
-    text = re.sub(r"\A<\?xml[^>]*\?>", "", text)
-    try:
-        root = ElementTree.fromstring(text)
-    except ParseError as error:
-        raise UnreadableFile(path, f"is not valid XML ({error})" if text else "is empty") from error
-    except DefusedXmlException as error:
-        raise UnreadableFile(path, "declares XML entities, which are never expanded") from error
-    if "xmlns" in text:
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2]
-    return root
+    return data
 
 
 def number(value: Any) -> float:
@@ -142,48 +144,20 @@ def quoted(value: Any) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if len(data) >= 4 and data[:4].count(0) == 2:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return None
-
-
-def _decoded(data: bytes) -> str:
-    """Text in an unknown code page becomes UNDECODED, which is reported where a class name holds it."""
-    declared = _as_declared(data)
-    try:
-        text = data.decode(_wide_encoding(data) or "utf-8-sig")
-    except UnicodeDecodeError:
-        data = data.removeprefix(codecs.BOM_UTF8)
-        return declared or data.decode("utf-8" if _NOT_WESTERN.search(data) else "cp1252", "replace")
-    # A declaration outlives a resave as UTF-8, but a short name in GBK can be valid UTF-8 by chance.
-    return declared if _EAST_ASIAN.search(declared) and not _EAST_ASIAN.search(text) else text
-
-
-def _as_declared(data: bytes) -> str:
-    """XML in the encoding that it declares; empty if there is none, or it does not fit."""
-    if declaration := re.match(rb"\s*<\?xml[^>]*encoding=.(?!(?i:utf))([\w-]+)", data):
-        with suppress(LookupError, ValueError):
-            if (text := data.decode(declaration[1].decode())).lstrip().startswith("<"):
-                return text
-    return ""
-
-
 def _json_fault(text: str, error: json.JSONDecodeError) -> str:
     start = text[:200].lstrip()
     if not start:
         return "is empty"
     if start.startswith("<"):
         return "holds HTML or XML, not JSON"
-    if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated string"):
+    if error.pos >= len(text.rstrip()) or _OPEN_STRING.fullmatch(text, error.pos):
         return "ends too early: it was cut short"
     rest = text[error.pos : error.pos + 20]
-    if error.msg == "Extra data":
-        hint = "more follows the first JSON value"
-    elif rest.startswith(("//", "/*", "#")):
+    place = f"is not valid JSON: at line {error.lineno}, column {error.colno}"
+    with suppress(ValueError, RecursionError):
+        json.loads(text[: error.pos])
+        return f"{place}, more follows the first JSON value"
+    if rest.startswith(("//", "/*", "#")):
         hint = "JSON has no comments"
     elif rest.startswith(("'", "\u201c", "\u201d")):
         hint = 'JSON needs straight double quotes (")'
@@ -191,4 +165,4 @@ def _json_fault(text: str, error: json.JSONDecodeError) -> str:
         hint = "a comma stands before the closing bracket"
     else:
         hint = f"{error.msg.lower()} before {rest!r}"
-    return f"is not valid JSON: at line {error.lineno}, column {error.colno}, {hint}"
+    return f"{place}, {hint}"

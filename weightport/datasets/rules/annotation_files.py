@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from weightport.datasets.annotations import UNREAD, Annotations
 from weightport.datasets.parsing.annotation_set import AnnotationSet, IssueKind
 from weightport.datasets.rules.faults import Fault
+from weightport.documents import encoding_note
 from weightport.model.findings import Finding, Severity, rule
 from weightport.model.words import counted
 
@@ -19,11 +20,13 @@ def unreadable_annotations(annotations: Annotations) -> Iterator[Fault]:
     val path in data.yaml, are warnings when absent, as are lines and cuboids, which enclose no area.
     """
     name, mend = "unreadable-annotations", "Mend them, or export the dataset again."
-    yield from _flawed(
+    yield from _issue_faults(
         annotations, "unreadable-file", name, "error", "annotation file", "cannot be read.", mend
     )
-    yield from _flawed(annotations, "unreadable-object", name, "error", "annotation", "cannot be read.", mend)
-    yield from _flawed(
+    yield from _issue_faults(
+        annotations, "unreadable-object", name, "error", "annotation", "cannot be read.", mend
+    )
+    yield from _issue_faults(
         annotations,
         "no-area",
         name,
@@ -32,7 +35,7 @@ def unreadable_annotations(annotations: Annotations) -> Iterator[Fault]:
         "will be left out: a line or a cuboid gives no box.",
         "Draw objects as boxes, polygons, ellipses or masks.",
     )
-    yield from _flawed(
+    yield from _issue_faults(
         annotations,
         "absent-file",
         name,
@@ -41,7 +44,7 @@ def unreadable_annotations(annotations: Annotations) -> Iterator[Fault]:
         "that a split lists cannot be found.",
         "Restore them, or take their names off the list.",
     )
-    yield from _flawed(
+    yield from _issue_faults(
         annotations,
         "absent-split",
         name,
@@ -61,7 +64,7 @@ def unknown_id(annotations: Annotations) -> Iterator[Fault]:
     warning; they are what remains when images are deleted from a file by hand. Two images with one id are an
     error, since nothing says which of them an annotation means.
     """
-    yield from _flawed(
+    yield from _issue_faults(
         annotations,
         "unknown-class",
         "unknown-id",
@@ -70,7 +73,7 @@ def unknown_id(annotations: Annotations) -> Iterator[Fault]:
         "cannot be given a class.",
         "Add the class to the list, and check that both count from the same number.",
     )
-    yield from _flawed(
+    yield from _issue_faults(
         annotations,
         "unknown-image",
         "unknown-id",
@@ -79,7 +82,7 @@ def unknown_id(annotations: Annotations) -> Iterator[Fault]:
         "will be dropped: no image has that id.",
         "Add the images to `images`, or remove these annotations.",
     )
-    yield from _flawed(
+    yield from _issue_faults(
         annotations,
         "repeated-image-id",
         "unknown-id",
@@ -98,7 +101,7 @@ def unnamed_class(annotations: Annotations) -> Iterator[Fault]:
     so it may be matched wrongly or not at all. A blank line in YOLO's `classes.txt` is not counted as a
     class; if the labels do count it, every later class has the wrong name.
     """
-    yield from _flawed(
+    yield from _issue_faults(
         annotations,
         "unnamed-class",
         "unnamed-class",
@@ -107,7 +110,7 @@ def unnamed_class(annotations: Annotations) -> Iterator[Fault]:
         "without a name will be called by number.",
         "Name each class in the list.",
     )
-    yield from _flawed(
+    yield from _issue_faults(
         annotations,
         "blank-class-line",
         "unnamed-class",
@@ -143,10 +146,10 @@ def annotation_source(annotations: Annotations) -> Iterator[Fault]:
             Finding.note("annotation-source", where=where, message=message, remedy=remedy, items=items)
         )
     if annotations.unrecognised:
-        message = f"{counted(len(annotations.foreign), 'file', 'was/were')} passed over."
+        message = f"{counted(len(annotations.unrecognised), 'file', 'was/were')} passed over."
         items = tuple(f"{file} is {kind}" for file, kind in annotations.unrecognised.items())
         yield Fault(Finding.note("annotation-source", where=where, message=message, items=items))
-    yield from _flawed(
+    yield from _issue_faults(
         annotations,
         "class-attribute",
         "annotation-source",
@@ -155,7 +158,7 @@ def annotation_source(annotations: Annotations) -> Iterator[Fault]:
         "could have its classes in several attributes.",
         "To take another, call it `class` in VIA.",
     )
-    yield from _flawed(
+    yield from _issue_faults(
         annotations,
         "no-class-column",
         "annotation-source",
@@ -164,7 +167,7 @@ def annotation_source(annotations: Annotations) -> Iterator[Fault]:
         "may have classes in a column that was not read. Every box is of the class `object`.",
         "If one of these columns holds the class, call it `class`.",
     )
-    yield from _flawed(
+    yield from _issue_faults(
         annotations,
         "two-images",
         "annotation-source",
@@ -173,6 +176,21 @@ def annotation_source(annotations: Annotations) -> Iterator[Fault]:
         "could describe either of two images.",
         "Give each file the name of its image, and the same name inside it.",
     )
+
+
+@rule("text-encoding")
+def text_encoding(annotations: Annotations) -> Iterator[Fault]:
+    """An annotation file, a mapping table or a config is not Unicode. The note names the encoding taken.
+
+    That is Western Windows, unless XML declares another. Bytes do not say which code page they are in, so
+    a Central European or Turkish name comes out with wrong accents. For a dataset, the note lists the class
+    names that are not ASCII as they were read. If one is wrong, save the file as UTF-8.
+    """
+    if annotations.code_pages:
+        names = ", ".join(name for name in annotations.classes if not name.isascii())
+        yield Fault(
+            encoding_note(annotations.code_pages, (f"class names as read: {names}",) if names else ())
+        )
 
 
 @rule("unlisted-image")
@@ -187,7 +205,7 @@ def unlisted_image(annotations: Annotations) -> Iterator[Fault]:
         yield Fault(Finding.note("unlisted-image", where=str(annotations.path), message=message, items=items))
 
 
-def _flawed(
+def _issue_faults(
     annotations: Annotations,
     kind: IssueKind,
     name: str,

@@ -9,21 +9,29 @@ from functools import partial
 import numpy as np
 
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.parsing.text import UNDECODED
 from weightport.datasets.rules.faults import Fault, object_fault, share
 from weightport.model.findings import Finding, rule
 from weightport.model.words import counted
 
+# Western accents come one or two at a time, within a word. More are another script, read as Western.
+_ACCENT = f"[\x80-\xff{bytes(range(0x80, 0xA0)).decode('cp1252', 'ignore')}]"
+_GARBLED = re.compile(f"{_ACCENT}{{3}}|(?<![A-Za-z]){_ACCENT}{{2}}(?![A-Za-z])")
+
 
 @rule("similar-class-names")
-def similar_class_names(dataset: Dataset, where: str, repeated: tuple[str, ...]) -> Iterator[Fault]:
+def similar_class_names(
+    dataset: Dataset, where: str, repeated: tuple[str, ...], read_as_western: bool
+) -> Iterator[Fault]:
     """Two classes have names that differ only by case or spaces, so one kind of object is learnt as two.
 
     Names that are equal but for spaces around them are merged. Others are left, since `a` and `A` can be
     meant to differ. Names that could not be decoded cannot be told apart at all, which is an error.
     """
     report = partial(Finding, "similar-class-names", where=where)
-    if undecoded := tuple(name for name in dataset.classes if UNDECODED in name):
+    undecoded = tuple(
+        name for name in dataset.classes if "\ufffd" in name or (read_as_western and _GARBLED.search(name))
+    )
+    if undecoded:
         message = "Class names are in an encoding that cannot be told from the file."
         finding = report("error", message=message, remedy="Save the files as UTF-8.", items=undecoded)
         yield Fault(finding, halts=True)
