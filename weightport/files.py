@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from weightport.model.errors import WeightportError
@@ -11,29 +12,38 @@ from weightport.model.errors import WeightportError
 _SECONDS_BETWEEN_FLUSHES = 0.005
 
 
-def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> None:
-    """Refuse, before any work is done, an output that cannot or must not be written."""
-    if not os.path.lexists(path):
-        nearest = next((parent for parent in path.parents if os.path.exists(parent)), Path())
-        if not nearest.is_dir():
+def check_outputs(paths: Iterable[Path], *, force: bool, inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any work is done, outputs that cannot or must not be written."""
+    present = []
+    for path in paths:
+        nearest = next((place for place in (path, *path.parents) if os.path.lexists(place)), Path())
+        if nearest == path:
+            present.append(path)
+        elif not nearest.is_dir():
             raise WeightportError(f"{nearest} is not a folder.", "Choose another output.", str(path))
-        return
-    if path.is_dir():
-        raise WeightportError(f"{path} is a folder.", "Give a file name for the output.", str(path))
-    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+    protected = {_identity(path) for path in inputs if path.exists()} if present else set()
+    for path in filter(Path.exists, present):
+        if path.is_dir():
+            raise WeightportError(f"{path} is a folder.", "Give a file name for the output.", str(path))
+        if _identity(path) in protected:
+            raise WeightportError(
+                f"{path} is an input of this command, and inputs are never changed.",
+                "Choose another name for the output.",
+                str(path),
+            )
+        if not path.is_file():
+            raise WeightportError(f"{path} is not a regular file.", "Choose another output.", str(path))
+    if present and not force:  # last, so that --force is advised only where it helps
         raise WeightportError(
-            f"{path} is an input of this command, and inputs are never changed.",
-            "Choose another name for the output.",
-            str(path),
-        )
-    if path.exists() and not path.is_file():
-        raise WeightportError(f"{path} is not a regular file.", "Choose another output.", str(path))
-    if not force:
-        raise WeightportError(
-            f"{path} already exists. Nothing was written.",
+            f"{present[0]} already exists. Nothing was written.",
             "Choose another name, or add --force to replace it.",
-            str(path),
+            str(present[0]),
         )
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 @contextmanager
@@ -58,7 +68,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def flushing(temporary: Path) -> Iterator[None]:
-    """Send a large file to the disk while the block writes it, so that `replacing` has little to wait for."""
+    """Send a large file to the disk while the block writes it, so that `replacing` has little to wait for.
+
+    With one fsync at the end instead, `convert` misses the 4x goal of benchmarks/conversion_speed.py.
+    """
     done = threading.Event()
     failures: list[OSError] = []
 
@@ -93,18 +106,13 @@ def write_text(path: Path, text: str) -> None:
 
 def new_folder(parent: Path, stem: str) -> Path:
     """Make the first of `stem`, `stem2`, `stem3`... that does not exist."""
-    number = 1
-    while True:
+    for number in count(1):
         folder = parent / (stem if number == 1 else f"{stem}{number}")
-        if os.path.lexists(folder):
-            number += 1
-            continue
         try:
             folder.mkdir(parents=True)
+            break
         except OSError as error:
-            if isinstance(error, FileExistsError) and folder.exists():
-                continue  # another process took it first
-            raise WeightportError(
-                f"Could not make {folder}: {error.strerror}.", "Choose another folder with -o.", str(folder)
-            ) from error
-        return folder
+            if not os.path.lexists(folder):
+                message = f"Could not make {folder}: {error.strerror}."
+                raise WeightportError(message, "Choose another folder with -o.", str(folder)) from error
+    return folder

@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from weightport.model.errors import WeightportError
 
@@ -21,18 +20,6 @@ MAX_PIXELS = 150_000_000
 # Pillow knows more, but reads some of them by starting other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM")
 _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini", "lost+found")
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-
-# MAX_PIXELS is the limit here, and it is an error with the file's name.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class UnreadableImage(WeightportError):
@@ -69,8 +56,10 @@ def open_image(path: str | Path, *, upright: bool = True) -> Image.Image:
         image.load()
         orientation = _orientation(image) if upright else 1
         rgb = _as_rgb(image)
-    rgb.info.clear()  # or whoever saves or shows it would turn it a second time
-    return rgb.transpose(_TURNS[orientation]) if orientation in _TURNS else rgb
+    rgb.info.clear()  # Pillow would write the metadata again, which fails where it is damaged
+    rgb.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(rgb, in_place=True)
+    return rgb
 
 
 def probe_image(path: str | Path) -> ImageInfo:
@@ -102,25 +91,20 @@ def visible_files(folder: str | Path, *, strict: bool = True) -> Iterator[tuple[
     Links to folders are followed, except back into a folder that is being walked. A folder that cannot be
     listed is an error if `strict`.
     """
-    pending: list[tuple[str, frozenset[tuple[int, int]]]] = [(str(folder), frozenset())]
-    while pending:
-        current, above = pending.pop()
-        try:
-            status = os.stat(current)
-            with os.scandir(current) as listing:
-                entries = [e for e in listing if not e.name.startswith(".") and e.name not in _CLUTTER]
-        except OSError as error:
-            if not strict:
-                continue
-            raise WeightportError(
-                f"Could not list {current}: {error.strerror}.", "Check its permissions.", current
-            ) from error
-        identity = (status.st_dev, status.st_ino)
-        if identity in above:
+
+    def refuse(error: OSError) -> None:
+        message = f"Could not list {error.filename}: {error.strerror}."
+        raise WeightportError(message, "Check its permissions.", error.filename) from error
+
+    above: dict[str, frozenset[tuple[int, int]]] = {}
+    for current, folders, names in os.walk(folder, onerror=refuse if strict else None, followlinks=True):
+        status, ancestors = os.stat(current), above.pop(current, frozenset())
+        if (identity := (status.st_dev, status.st_ino)) in ancestors:
+            folders.clear()
             continue
-        folders = {entry.path for entry in entries if _is_folder(entry)}
-        yield current, sorted(entry.name for entry in entries if entry.path not in folders)
-        pending.extend((path, above | {identity}) for path in sorted(folders, reverse=True))
+        folders[:] = _visible(folders)
+        above |= {os.path.join(current, name): ancestors | {identity} for name in folders}
+        yield current, _visible(names)
 
 
 def find_images(places: Iterable[str | Path]) -> list[Path]:
@@ -146,11 +130,8 @@ def find_images(places: Iterable[str | Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # a link that leads to itself
-        return False
+def _visible(names: list[str]) -> list[str]:
+    return sorted(name for name in names if not name.startswith(".") and name not in _CLUTTER)
 
 
 @contextmanager
@@ -196,7 +177,7 @@ def _orientation(image: Image.Image) -> int:
         value = image.getexif().get(ExifTags.Base.Orientation)
     except (OSError, ValueError, SyntaxError):  # damaged metadata does not harm the pixels
         return 1
-    return value if isinstance(value, int) and value in _TURNS else 1
+    return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

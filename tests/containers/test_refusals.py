@@ -164,6 +164,28 @@ def test_a_hostile_file_is_refused_in_little_memory(tmp_path, name):
     assert peak < 100 << 20
 
 
+@pytest.mark.parametrize("damage", ["data", "checksum", "size"])
+def test_a_damaged_compressed_member_is_named(tmp_path, damage):
+    with (tmp_path / "w").open("wb") as file:
+        np.savez_compressed(file, w=np.arange(5000.0))
+    data = bytearray((tmp_path / "w").read_bytes())
+    entry = data.rindex(b"PK\x01\x02")
+    data[{"data": entry // 2, "checksum": entry + 16, "size": entry + 21}[damage]] ^= 0x10
+    (tmp_path / "w").write_bytes(data)
+
+    with pytest.raises(WeightportError, match=r"damaged: the member 'w\.npy'"):
+        read_tensors(tmp_path / "w").tensors["w"].load()
+
+
+@pytest.mark.parametrize("superblock", ["earliest", "latest"])
+def test_a_cut_hdf5_file_of_either_superblock_is_called_truncated(tmp_path, superblock):
+    with h5py.File(tmp_path / "w", "w", libver=superblock) as file:
+        file["w"] = np.ones(500)
+    (tmp_path / "w").write_bytes((tmp_path / "w").read_bytes()[:-1])
+
+    assert "truncated" in refusal(tmp_path / "w")
+
+
 def test_lists_that_double_at_each_level_are_stopped(tmp_path):
     (tmp_path / "w").write_bytes(doubling(60))
 

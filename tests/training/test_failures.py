@@ -15,7 +15,6 @@ from weightport.model.tensors import Tensor
 from weightport.training.history import History
 from weightport.training.job import Job
 from weightport.training.loss_failures import is_stuck_high
-from weightport.training.precision import LossScale
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -117,7 +116,7 @@ def test_an_overflow_that_float32_does_not_have_blames_float16(data, tmp_path):
 
 
 def test_a_skipped_float16_step_is_never_silent(weights, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(LossScale, "FIRST", 2.0**30)
+    monkeypatch.setattr("weightport.training.precision.FIRST_LOSS_SCALE", 2.0**30)
     news = []
 
     options = QUICK | {"task": "box", "steps": 2, "precision": "float16"}

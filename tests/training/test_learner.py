@@ -133,6 +133,17 @@ def test_a_detector_on_a_single_map_trains_too(data, body):
     assert after < before
 
 
+@pytest.mark.parametrize(("good_steps", "after"), [(3, [512, 4]), (1999, [1024, 0])])
+def test_the_loss_scale_of_a_released_run_goes_on_where_it_was(data, good_steps, after):
+    """Version 0.1.0 saved the scale and all the good steps since an overflow, and doubled at each 1,000."""
+    job = job_for(data, task="box", precision="float16")
+    learner = learner_of(job)
+    learner.restore(learner.state() | {"loss_scale": torch.tensor([512, good_steps], dtype=torch.float64)})
+
+    assert learner.compute_gradient(job.local_batch(0, ALONE)).is_finite
+    assert learner.state()["loss_scale"].tolist() == after
+
+
 @pytest.mark.slow
 def test_compiling_changes_no_gradient(data):
     gradients = []

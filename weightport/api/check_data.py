@@ -9,7 +9,7 @@ from weightport.datasets.checking import DEFAULT_IMAGE_SIZE, Checked, RuleResult
 from weightport.datasets.cleaned_coco import Change, renumberings, write_coco
 from weightport.datasets.loading import check_dataset
 from weightport.datasets.summary import SplitSummary, split_summaries
-from weightport.files import check_output, write_text
+from weightport.files import check_outputs, write_text
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding
 from weightport.model.results import Progress, Result, silent
@@ -79,11 +79,11 @@ def check_data(
     if len({path.resolve() for path in targets}) < len(targets):
         raise WeightportError(f"-o and --report both name {output}.", "Give each its own file.")
     for path in targets:
-        check_output(path, force=force, inputs=[Path(data)])
+        check_outputs([path], force=force, inputs=[Path(data)])
 
     checked = check_dataset(data, image_size=image_size, progress=progress)
     for path in targets:
-        check_output(path, force=force, inputs=checked.inputs)
+        check_outputs([path], force=force, inputs=checked.inputs)
     annotations = checked.annotations
     images, objects = annotations.counts()
     result = DataCheck(

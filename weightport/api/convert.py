@@ -8,7 +8,7 @@ from typing import Any, Literal, Unpack
 
 from weightport.api.description import Description
 from weightport.containers.reading import read_tensors
-from weightport.files import replacing
+from weightport.files import check_outputs, replacing
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
 from weightport.model.findings import Finding
@@ -25,7 +25,7 @@ from weightport.pipeline.layouts import (
     find_target,
 )
 from weightport.pipeline.opening import Opened, open_tensors
-from weightport.pipeline.outputs import check_outputs, conversion_outputs, misleading_ending, named_output
+from weightport.pipeline.outputs import conversion_outputs, misleading_ending, named_output
 from weightport.pipeline.planning import Difference, plan_conversion
 from weightport.pipeline.refusals import UnknownNetwork
 from weightport.pipeline.repacking import repack, repacked_tensors, repacking_notes

@@ -22,8 +22,8 @@ from weightport.evaluation.scoring import (
     score,
     tasks_of,
 )
-from weightport.evaluation.weight_checks import checked_folder, weight_findings
-from weightport.files import new_folder, write_text
+from weightport.evaluation.weight_checks import weight_findings
+from weightport.files import check_outputs, new_folder, write_text
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
 from weightport.model.findings import NotChecked
@@ -87,7 +87,8 @@ def evaluate(
     check_values({"image_size": image_size, "seed": seed})
     chosen = choose_device(device)
     inputs = [Path(checkpoint), Path(data)]
-    folder = None if output is None else checked_folder(Path(output), _OUTPUTS, inputs, force)
+    folder = None if output is None else Path(output)
+    check_outputs([folder / name for name in _OUTPUTS] if folder else [], force=force, inputs=inputs)
     opened = open_checkpoint(checkpoint, reading)
     findings = weight_findings(opened)
     weights = opened.checkpoint if image_size is None else at_size(opened.checkpoint, image_size)

@@ -14,7 +14,7 @@ from weightport.detector.network import MIN_SCORE, Detector
 from weightport.detector.preprocessing import ImageSize, as_image, checked_size
 from weightport.detector.structures import Detections
 from weightport.evaluation.pictures import write_picture
-from weightport.evaluation.weight_checks import checked_folder, weight_findings
+from weightport.evaluation.weight_checks import weight_findings
 from weightport.export.predictions import (
     Detection,
     Prediction,
@@ -22,7 +22,7 @@ from weightport.export.predictions import (
     predictions_json,
     write_predictions,
 )
-from weightport.files import new_folder
+from weightport.files import check_outputs, new_folder
 from weightport.images import find_images, open_image
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
@@ -83,7 +83,8 @@ def predict(
     if not paths:
         raise WeightportError("No images were given.", "Name images, or folders that hold some.")
     pictures = _picture_names(paths)
-    folder = None if output is None else checked_folder(Path(output), [JSON_NAME, *pictures], paths, force)
+    folder = None if output is None else Path(output)
+    check_outputs([folder / name for name in (JSON_NAME, *pictures) if folder], force=force, inputs=paths)
     shapes = ShapeWriter(focal_length, force, paths)
 
     opened = open_checkpoint(source, reading)

@@ -12,6 +12,7 @@ from weightport.diagnosis.causes import without
 from weightport.diagnosis.examination import Examination, examine
 from weightport.diagnosis.probes import probe
 from weightport.diagnosis.rebuilding import norms_to_rebuild, rebuilt
+from weightport.files import check_outputs
 from weightport.images import find_images
 from weightport.model.activity import Activity
 from weightport.model.checkpoint import Checkpoint
@@ -21,7 +22,7 @@ from weightport.model.reading import PathArgument, Reading
 from weightport.model.results import Progress, Result, silent
 from weightport.pipeline.layouts import available_layouts, find_target
 from weightport.pipeline.opening import Opened, open_checkpoint
-from weightport.pipeline.outputs import check_outputs, misleading_ending, output_paths
+from weightport.pipeline.outputs import misleading_ending, output_paths
 from weightport.pipeline.saving import save_checkpoint
 from weightport.rules.norm_statistics import unswapped
 from weightport.rules.values import non_finite_weights

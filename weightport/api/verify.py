@@ -19,7 +19,7 @@ from weightport.diagnosis.calibration import Calibration
 from weightport.diagnosis.causes import first_bad_layer, under_causes
 from weightport.diagnosis.examination import Examination, examine
 from weightport.diagnosis.first_step import FirstStep, first_step, initial_loss
-from weightport.files import check_output, write_text
+from weightport.files import check_outputs, write_text
 from weightport.images import find_images
 from weightport.model.activity import Activity
 from weightport.model.errors import WeightportError
@@ -122,7 +122,7 @@ def verify(
     checked = check_dataset(Path(data), progress=progress) if data is not None else None
     if report is not None:
         inputs = chain(paths, *(read.inputs for read in (opened, original, checked) if read))
-        check_output(Path(report), force=force, inputs=inputs)
+        check_outputs([Path(report)], force=force, inputs=inputs)
     if checked and not paths:
         paths = [Path(image.path) for image in checked.dataset.images if image.path]
 

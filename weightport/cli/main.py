@@ -3,6 +3,7 @@
 import gc
 import io
 import sys
+import warnings
 from importlib import import_module
 
 import click
@@ -56,6 +57,8 @@ def cli() -> None:
 def main() -> None:
     # Imports and headers make many objects and no garbage; collecting as often as usual costs a tenth.
     gc.set_threshold(50_000)
+    # Pillow warns from 89 megapixels, but our limit is `images.MAX_PIXELS`, with an error of its own.
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"PIL\.")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names from files, on a terminal that lacks them
     try:

@@ -1,10 +1,8 @@
 """Print AP tables for `finetune` and `evaluate`."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from weightport.cli.terminal import Terminal
+from weightport.cli.terminal import Terminal
 
 MOST_CLASSES_SHOWN = 20
 _COLUMNS = ("AP", "AP50", "AP75", "APs", "APm", "APl", "F1")
@@ -12,7 +10,7 @@ _COLUMNS = ("AP", "AP50", "AP75", "APs", "APm", "APl", "F1")
 _ByTask = Mapping[str, Mapping[str, float | None]]
 
 
-def show_metrics(terminal: "Terminal", metrics: _ByTask, per_class: _ByTask) -> None:
+def show_metrics(terminal: Terminal, metrics: _ByTask, per_class: _ByTask) -> None:
     """A dash stands where there was nothing to find."""
     columns = [name for name in _COLUMNS if any(name in values for values in metrics.values())]
     rows = [[task, *(_shown(values.get(name)) for name in columns)] for task, values in metrics.items()]

@@ -19,13 +19,8 @@ _Result = TypeVar("_Result", bound=Result)
 
 
 def run(
-    job: Callable[[Progress], _Result],
-    show: Callable[[Terminal, _Result], None],
-    *,
-    as_json: bool,
-    strict: bool,
+    job: Callable[[Progress], _Result], show: Callable[[Terminal, _Result], None], as_json: bool, strict: bool
 ) -> NoReturn:
-
     try:
         # Libraries print too, and standard output is kept for the result.
         with ProgressDisplay() as progress, redirect_stdout(sys.stderr):
@@ -78,7 +73,6 @@ def _unforeseen(error: Exception) -> WeightportError:
 
 
 def _fail(error: WeightportError, status: int, as_json: bool) -> NoReturn:
-
     if as_json:
         _print_json(Result(findings=error.findings).to_json() | {"ok": False})
     else:

@@ -20,9 +20,8 @@ def in_child_process(work: Callable[[GrantCpuTime], _Result], owner: str, librar
         return work(lambda seconds: None)
     reading, writing = os.pipe()
     with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", DeprecationWarning
-        )  # about threads, whose locks the child never takes
+        # The warning is about threads, whose locks the child never takes.
+        warnings.simplefilter("ignore", DeprecationWarning)
         child = os.fork()
     if not child:
         os.close(reading)

@@ -83,9 +83,19 @@ def _opened(source: ByteRange) -> Iterator[h5py.File]:
         with h5py.File(source.stream(), "r") as file:
             yield file
     except _HDF5_ERRORS as error:
-        if "truncated file" in str(error) or source.size < _SUPERBLOCK_BYTES:
+        if _is_cut_short(source):
             raise refusals.truncated(source.name, "it is shorter than its HDF5 header says") from None
         raise refusals.damaged(source.name, f"HDF5 cannot read it ({error})") from None
+
+
+def _is_cut_short(source: ByteRange) -> bool:
+    """The superblock gives the end of the file, as the third of its addresses."""
+    if source.size < _SUPERBLOCK_BYTES:
+        return True
+    block = source.head(_SUPERBLOCK_BYTES)
+    version = block[8]
+    first, width = (24 + 4 * version, block[13]) if version < 2 else (12, block[9])
+    return source.size < int.from_bytes(block[first + 2 * width : first + 3 * width], "little")
 
 
 @dataclass

@@ -1,11 +1,12 @@
 """Fetch hf://owner/name[@revision][/file] from the Hugging Face hub or its cache."""
 
-import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
+
+from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
 from weightport.containers.byte_range import ByteRange, check_inside
 from weightport.containers.paths import FOLDER_CONFIGS, STANDARD_WEIGHTS, choose_weights
@@ -38,8 +39,8 @@ class Repository:
         if self.file:
             return self.require(self.file)
         for name in STANDARD_WEIGHTS:
-            if path := self._cached(name):
-                return path
+            if isinstance(path := self._cached(name), str):
+                return Path(path)
         return self.fetch(STANDARD_WEIGHTS[0]) or self.require(choose_weights(self.address, self._listing()))
 
     def fetch_configs(self) -> list[str]:
@@ -69,12 +70,8 @@ class Repository:
 
     def fetch(self, name: str) -> Path | None:
         """The cached or downloaded file; None if the repository has none of that name."""
-        if path := self._cached(name):
-            return path
-        if self._cached(name, ".no_exist"):
-            return None
-        from huggingface_hub import errors, hf_hub_download
-
+        if (cached := self._cached(name)) is not None:
+            return Path(cached) if isinstance(cached, str) else None
         try:
             return Path(hf_hub_download(self.name, name, revision=self.revision))
         except Exception as error:  # the client lets its HTTP library's errors through
@@ -86,25 +83,20 @@ class Repository:
             raise self._failure(error) from error
 
     def _listing(self) -> list[str]:
-        from huggingface_hub import HfApi
+        from huggingface_hub import HfApi  # slow to import, and seldom needed
 
         try:
             return HfApi().list_repo_files(self.name, revision=self.revision)
         except Exception as error:
             raise self._failure(error) from error
 
-    def _cached(self, name: str, shelf: str = "snapshots") -> Path | None:
-        """Looked up in the cache's documented layout: importing the client takes longer than a conversion."""
-        folder = _cache_folder() / f"models--{self.name.replace('/', '--')}"
-        commit = self.revision
-        with suppress(OSError, ValueError):
-            commit = (folder / "refs" / self.revision).read_text().strip()
-        path = folder / shelf / commit / name
-        return path if os.path.isfile(path) else None
+    def _cached(self, name: str) -> object:
+        """The file's path as text; a marker if it is known to be absent; None if the cache cannot tell."""
+        with suppress(OSError, ValueError):  # a download then says what is wrong with the name or the cache
+            return try_to_load_from_cache(self.name, name, revision=self.revision)
+        return None
 
     def _failure(self, error: Exception) -> WeightportError:
-        from huggingface_hub import constants, errors
-
         cause = _cause(error)
         status = _status(cause)
         log_in = "log in with `hf auth login` or set HF_TOKEN"
@@ -128,7 +120,7 @@ class Repository:
         elif type(cause) in (OSError, PermissionError, NotADirectoryError, FileExistsError):
             fault, remedy = (
                 f"the download failed ({cause})",
-                f"Check space and permissions in {_cache_folder()}.",
+                f"Check space and permissions in {constants.HF_HUB_CACHE}.",
             )
         else:
             fault = f"the hub could not be reached; this machine seems to be offline ({cause})"
@@ -138,20 +130,8 @@ class Repository:
 
 def _cause(error: Exception) -> BaseException:
     """When the first request fails, the client reports a miss in its cache, caused by the real fault."""
-    from huggingface_hub.errors import LocalEntryNotFoundError
-
-    return error.__cause__ or error if isinstance(error, LocalEntryNotFoundError) else error
+    return error.__cause__ or error if isinstance(error, errors.LocalEntryNotFoundError) else error
 
 
 def _status(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
-
-
-def _cache_folder() -> Path:
-    home = os.environ.get(
-        "HF_HOME", os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
-    )
-    folder = os.environ.get(
-        "HF_HUB_CACHE", os.environ.get("HUGGINGFACE_HUB_CACHE", os.path.join(home, "hub"))
-    )
-    return Path(os.path.expandvars(os.path.expanduser(folder)))

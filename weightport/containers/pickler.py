@@ -1,27 +1,9 @@
 """A pickle writer that streams arrays out one at a time, and whose bytes never vary."""
 
+import pickle
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pickle import (
-    APPENDS,
-    BINFLOAT,
-    BININT,
-    BINUNICODE,
-    EMPTY_DICT,
-    EMPTY_LIST,
-    GLOBAL,
-    LONG1,
-    MARK,
-    NEWFALSE,
-    NEWTRUE,
-    NONE,
-    PROTO,
-    REDUCE,
-    SETITEMS,
-    STOP,
-    TUPLE,
-)
 from typing import Any
 
 import numpy as np
@@ -37,14 +19,14 @@ class Encoded:
 
 
 def named(module: str, attribute: str) -> Encoded:
-    return Encoded([GLOBAL + f"{module}\n{attribute}\n".encode()])
+    return Encoded([pickle.GLOBAL + f"{module}\n{attribute}\n".encode()])
 
 
 def called(function: Encoded, *arguments: Any) -> Encoded:
     def pieces() -> Iterator[bytes | memoryview]:
         yield from function.pieces
         yield from encode(arguments)
-        yield REDUCE
+        yield pickle.REDUCE
 
     return Encoded(pieces())
 
@@ -56,41 +38,41 @@ def encode(value: Any) -> Iterator[bytes | memoryview]:
     if isinstance(value, Encoded):
         yield from value.pieces
     elif value is None:
-        yield NONE
+        yield pickle.NONE
     elif isinstance(value, bool):
-        yield NEWTRUE if value else NEWFALSE
+        yield pickle.NEWTRUE if value else pickle.NEWFALSE
     elif isinstance(value, int) and abs(value) < 1 << 31:
-        yield BININT + struct.pack("<i", value)
+        yield pickle.BININT + struct.pack("<i", value)
     elif isinstance(value, int):
         size = value.bit_length() // 8 + 1
-        yield LONG1 + bytes([size]) + value.to_bytes(size, "little", signed=True)
+        yield pickle.LONG1 + bytes([size]) + value.to_bytes(size, "little", signed=True)
     elif isinstance(value, float):
-        yield BINFLOAT + struct.pack(">d", value)
+        yield pickle.BINFLOAT + struct.pack(">d", value)
     elif isinstance(value, str):
         text = value.encode("utf-8", "surrogatepass")
-        yield BINUNICODE + struct.pack("<I", len(text)) + text
+        yield pickle.BINUNICODE + struct.pack("<I", len(text)) + text
     elif isinstance(value, tuple):
-        yield from _marked(b"", value, TUPLE)
+        yield from _marked(b"", value, pickle.TUPLE)
     elif isinstance(value, list):
-        yield from _marked(EMPTY_LIST, value, APPENDS) if value else [EMPTY_LIST]
+        yield from _marked(pickle.EMPTY_LIST, value, pickle.APPENDS) if value else [pickle.EMPTY_LIST]
     elif isinstance(value, Mapping):
         parts = [part for item in value.items() for part in item]
-        yield from _marked(EMPTY_DICT, parts, SETITEMS) if value else [EMPTY_DICT]
+        yield from _marked(pickle.EMPTY_DICT, parts, pickle.SETITEMS) if value else [pickle.EMPTY_DICT]
     else:
         raise TypeError(f"a {type(value).__name__} is not a plain value")
 
 
 def _marked(opening: bytes, values: Iterable[Any], closing: bytes) -> Iterator[bytes | memoryview]:
-    yield opening + MARK
+    yield opening + pickle.MARK
     for value in values:
         yield from encode(value)
     yield closing
 
 
 def pickled(value: Any, protocol: int = 2) -> Iterator[bytes | memoryview]:
-    yield PROTO + bytes([protocol])
+    yield pickle.PROTO + bytes([protocol])
     yield from encode(value)
-    yield STOP
+    yield pickle.STOP
 
 
 def nested(tensors: Mapping[str, Encoded], root: str, metadata: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,6 +1,7 @@
 """Read and write safetensors: a JSON header, then the data.
 
-The safetensors package has no bfloat16 for NumPy and writes only from arrays that are all in memory.
+The safetensors package cannot keep the refusals of docs/untrusted-files.md: it accepts a name listed twice,
+and its errors do not name the tensor. It has no bfloat16 for NumPy, and writes only from memory.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""Members of a zip file as sources. `zipfile` reads the directory; the data is read in place."""
+"""Read and write the members of a zip file, as torch, .npz and .keras files hold them.
+
+`zipfile` reads the directory and inflates. Stored members are read in place and summed by ISA-L: with zlib's
+checksum, which `zipfile` uses, `convert` misses the 4x goal of benchmarks/conversion_speed.py.
+"""
 
 import io
 import struct
@@ -6,8 +10,9 @@ import threading
 import zipfile
 import zlib
 from collections.abc import Iterable
+from functools import cache
 
-from isal.isal_zlib import crc32  # several times as fast as zlib's
+from isal.isal_zlib import crc32
 
 from weightport.containers import refusals
 from weightport.containers.byte_range import ByteRange
@@ -23,10 +28,10 @@ class Archive:
         if b"PK\x05\x06" not in tail[:-18]:
             raise refusals.truncated(source.name, "it is a zip file without the directory that ends one")
         try:
-            with zipfile.ZipFile(_DirectoryReader(source)) as archive:
-                entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
+            self._zip = zipfile.ZipFile(_DirectoryReader(source))
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, OSError) as error:
             raise refusals.damaged(source.name, f"its zip directory cannot be read ({error})") from None
+        entries = [entry for entry in self._zip.infolist() if not entry.filename.endswith("/")]
         self.entries = {entry.filename: entry for entry in entries}
         if len(self.entries) < len(entries):
             raise refusals.damaged(source.name, "its zip directory lists a name twice")
@@ -48,16 +53,39 @@ class Archive:
         start = entry.header_offset + _LOCAL_HEADER.size + name_size + extra_size
         data = self.source.window(start, entry.compress_size, what)
         if entry.compress_type == zipfile.ZIP_DEFLATED:
-            data = ByteRange(owner, entry.file_size, _Inflater(data, entry.file_size, what).fill)
-        elif entry.compress_type != zipfile.ZIP_STORED:
+            return self._inflated(entry, what)
+        if entry.compress_type != zipfile.ZIP_STORED:
             raise refusals.unsupported(
                 owner, "is a zip file compressed by a method other than deflate", "Zip it again with deflate."
             )
-        elif entry.file_size != entry.compress_size:
+        if entry.file_size != entry.compress_size:
             raise refusals.damaged(owner, f"{what} has two different sizes")
         if entry.CRC == 0:  # torch can be told to leave checksums out
             return data
         return ByteRange(owner, data.size, _Checksum(data, entry.CRC, what).fill)
+
+    def _inflated(self, entry: zipfile.ZipInfo, what: str) -> ByteRange:
+        owner, lock = self.source.name, threading.Lock()
+        opened = cache(lambda: self._zip.open(entry))
+
+        def fill(offset: int, buffer: memoryview) -> None:
+            try:
+                with lock:
+                    opened().seek(offset)
+                    while len(buffer):
+                        if not (piece := opened().read(min(len(buffer), refusals.MIB))):
+                            raise EOFError
+                        buffer[: len(piece)] = piece
+                        buffer = buffer[len(piece) :]
+                    if opened().tell() == entry.file_size:
+                        opened.cache_clear()  # frees the decompressor's window
+            except EOFError:
+                raise refusals.damaged(owner, f"{what} is shorter than it declares") from None
+            except (zipfile.BadZipFile, zlib.error, NotImplementedError, ValueError) as error:
+                opened.cache_clear()
+                raise refusals.damaged(owner, f"{what} does not decompress ({error})") from None
+
+        return ByteRange(owner, entry.file_size, fill)
 
 
 class _DirectoryReader(io.BufferedReader):
@@ -89,47 +117,6 @@ class _Checksum:
             )
         if done == self._data.size and checksum != self._expected:
             raise refusals.damaged(self._data.name, f"{self._what} does not match its checksum")
-
-
-class _Inflater:
-    """Inflates forwards in bounded steps, and starts again to go back."""
-
-    def __init__(self, packed: ByteRange, size: int, what: str) -> None:
-        self._packed, self._size, self._what = packed, size, what
-        self._lock = threading.Lock()
-        self._rewind()
-
-    def _rewind(self) -> None:
-        self._zlib = zlib.decompressobj(-zlib.MAX_WBITS)
-        self._taken = self._position = 0
-
-    def fill(self, offset: int, buffer: memoryview) -> None:
-        with self._lock:
-            if offset < self._position:
-                self._rewind()
-            while self._position < offset:
-                self._next(offset - self._position)
-            while len(buffer):
-                piece = self._next(len(buffer))
-                buffer[: len(piece)] = piece
-                buffer = buffer[len(piece) :]
-            if self._position == self._size:
-                self._rewind()  # frees the window
-
-    def _next(self, wanted: int) -> bytes:
-        wanted = min(wanted, refusals.MIB)
-        packed = self._zlib.unconsumed_tail
-        if not packed:
-            packed = self._packed.read(self._taken, min(wanted + 1024, self._packed.size - self._taken))
-            self._taken += len(packed)
-        try:
-            piece = self._zlib.decompress(packed, wanted)
-        except zlib.error as error:
-            raise refusals.damaged(self._packed.name, f"{self._what} does not decompress ({error})") from None
-        if not piece and (self._zlib.eof or not packed):
-            raise refusals.damaged(self._packed.name, f"{self._what} is shorter than it declares")
-        self._position += len(piece)
-        return piece
 
 
 def write_member(

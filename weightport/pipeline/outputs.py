@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from weightport.configs.framework import framework_named
 from weightport.configs.frameworks.hub_json import FOLDER_WEIGHTS
 from weightport.containers.paths import without_suffixes
-from weightport.files import check_output
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.reading import PathArgument
@@ -89,9 +88,3 @@ def misleading_ending(path: Path, container: str) -> Iterator[Finding]:
             message=f"{path} is written as a {own[0]} file, and loaders that go by its name will misread it.",
             remedy=f"End the name in a plain {own[0]}. The container is chosen with --to.",
         )
-
-
-def check_outputs(outputs: Iterable[Path], *, force: bool, inputs: Iterable[Path]) -> None:
-    protected = list(inputs)
-    for output in outputs:
-        check_output(output, force=force, inputs=protected)

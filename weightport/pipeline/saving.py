@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from weightport.configs.config import nested
 from weightport.configs.framework import STAMP_KEY, Delivery, framework_named
 from weightport.containers.writing import write_tensors
-from weightport.files import flushing, replacing
+from weightport.files import check_outputs, flushing, replacing
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
 from weightport.model.findings import Finding
 from weightport.model.reading import PathArgument
 from weightport.pipeline.layouts import available_layouts, find_target
-from weightport.pipeline.outputs import check_outputs, output_paths
+from weightport.pipeline.outputs import output_paths
 from weightport.pipeline.planning import Plan, plan_conversion
 from weightport.pipeline.shortfalls import shortfalls
 from weightport.pipeline.stamps import Stamp, fingerprint

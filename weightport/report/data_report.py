@@ -13,7 +13,7 @@ from weightport.datasets.geometry import sides, sides_in_training
 from weightport.datasets.summary import split_summaries, totals, verdict
 from weightport.images import ImageInfo, UnreadableImage
 from weightport.model.findings import SEVERITIES
-from weightport.report.drawing import class_colour, draw_objects
+from weightport.report.drawing import draw_objects, hex_colour
 from weightport.report.mesh_drawing import pose_picture
 from weightport.report.page import render_page
 
@@ -90,7 +90,7 @@ def _bars(names: Sequence[str], counts: np.ndarray) -> list[_Bar]:
 def _class_bars(dataset: Dataset, splits: Sequence[str]) -> list[_Bar]:
     by_split = np.array([dataset.split(split).class_counts for split in splits])
     bars = [
-        replace(bar, by_split=by_split[:, label].tolist(), colour=_css(label))
+        replace(bar, by_split=by_split[:, label].tolist(), colour=hex_colour(label))
         for label, bar in enumerate(_bars(dataset.classes, by_split.sum(axis=0)))
     ]
     return sorted(bars, key=lambda bar: -bar.count)[:_CLASSES_SHOWN]
@@ -99,7 +99,7 @@ def _class_bars(dataset: Dataset, splits: Sequence[str]) -> list[_Bar]:
 def _dots(scaled: np.ndarray, labels: np.ndarray) -> list[tuple[float, float, str]]:
     chosen = np.random.default_rng(0).permutation(len(scaled))[:_DOTS_SHOWN]
     return [
-        (_along_axis(w), _along_axis(h), _css(k))
+        (_along_axis(w), _along_axis(h), hex_colour(k))
         for (w, h), k in zip(scaled[chosen], labels[chosen], strict=True)
     ]
 
@@ -107,10 +107,6 @@ def _dots(scaled: np.ndarray, labels: np.ndarray) -> list[tuple[float, float, st
 def _along_axis(pixels: float) -> float:
     """From 0 to 100, on a logarithmic scale."""
     return round(float(np.interp(np.log2(pixels), _SCATTER_OCTAVES, (0, 100))), 1)
-
-
-def _css(label: int) -> str:
-    return "#{:02x}{:02x}{:02x}".format(*class_colour(label))
 
 
 @np.errstate(all="ignore")  # culprits may hold NaN and infinity

@@ -17,8 +17,12 @@ _MASK_OPACITY = 0.4
 _LONGEST_LABEL = 40
 
 
+def hex_colour(label: int) -> str:
+    return _PALETTE[label % len(_PALETTE)]
+
+
 def class_colour(label: int) -> Colour:
-    return ImageColor.getrgb(_PALETTE[label % len(_PALETTE)])
+    return ImageColor.getrgb(hex_colour(label))
 
 
 def draw_objects(

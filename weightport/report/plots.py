@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from weightport.files import replacing
-from weightport.report.drawing import class_colour
+from weightport.report.drawing import hex_colour
 
 MOST_CLASSES_IN_LEGEND = 12
 MOST_BARS = 60
@@ -46,7 +46,11 @@ def plot_history(rows: Sequence[Mapping[str, float | None]], path: Path) -> None
                 marker = "o" if "/AP" in name or len(points) == 1 else ""
                 label = name.partition("/")[2]
                 axes.plot(
-                    *points.reshape(-1, 2).T, marker=marker, color=_colour(number), label=label, clip_on=False
+                    *points.reshape(-1, 2).T,
+                    marker=marker,
+                    color=hex_colour(number),
+                    label=label,
+                    clip_on=False,
                 )
             axes.set(title=title.replace("loss/", "loss: "), xlabel="step", xlim=(0, None), ylim=(0, None))
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -65,7 +69,7 @@ def plot_precision_recall(precision: Mapping[str, Mapping[str, np.ndarray]], pat
             named = len(curves) <= MOST_CLASSES_IN_LEGEND
             lines, labels = [], []
             for number, (name, curve) in enumerate(curves.items()):
-                line = _plot_curve(axes, curve, _colour(number) if named else "0.8", 1.2)
+                line = _plot_curve(axes, curve, hex_colour(number) if named else "0.8", 1.2)
                 if named:
                     lines.append(line)
                     labels.append(f"{_short(name)}  {curve.mean():.1f}")
@@ -86,7 +90,7 @@ def plot_per_class(per_class: Mapping[str, Mapping[str, float | None]], path: Pa
             drawn = scored[:MOST_BARS]
             part = f", the worst {len(drawn)} of {len(scored)} classes" if len(drawn) < len(scored) else ""
             axes.bar_label(
-                axes.barh(range(len(drawn)), [ap for ap, _ in drawn], color=_colour(0)), fmt=" %.1f"
+                axes.barh(range(len(drawn)), [ap for ap, _ in drawn], color=hex_colour(0)), fmt=" %.1f"
             )
             axes.set_yticks(range(len(drawn)), [_short(name) for _, name in drawn])
             axes.set(title=f"{task} AP{part}", xlim=(0, 100))
@@ -108,10 +112,6 @@ def _panels(path: Path, count: int, size: tuple[float, float]) -> Iterator[list[
 
 def _plot_curve(axes: Axes, curve: np.ndarray, colour: str, width: float) -> Line2D:
     return axes.plot(np.linspace(0, 100, len(curve)), curve, color=colour, linewidth=width)[0]
-
-
-def _colour(number: int) -> str:
-    return "#" + bytes(class_colour(number)).hex()
 
 
 def _short(name: str) -> str:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from weightport.datasets.meshes.files import obj_text
 from weightport.detector.structures import Detections
-from weightport.files import check_output, replacing, write_text
+from weightport.files import check_outputs, replacing, write_text
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.shapes import SENSOR_WIDTH_MM
@@ -32,7 +32,7 @@ class ShapeWriter:
     inputs: Sequence[Path]
 
     def __post_init__(self) -> None:
-        self._without_mesh: list[str] = []
+        self._without_mesh: dict[str, str] = {}  # the cause, by detection
         least, most = _FOCAL_LIMITS_MM
         if not least <= self.focal_mm <= most:
             raise WeightportError(
@@ -52,11 +52,10 @@ class ShapeWriter:
             mesh = shape.in_camera(found.boxes[row].numpy(), photo.size, focal, distance=1)
             if not len(mesh.faces) or not np.isfinite(mesh.vertices).all():
                 cause = "the network gave NaN" if len(mesh.faces) else "no voxel is occupied"
-                self._without_mesh.append(f"{picture.stem}, detection {row + 1}: {cause}")
+                self._without_mesh[f"{picture.stem}, detection {row + 1}"] = cause
                 continue
             path = written[row] = picture.with_suffix(f".mesh{row + 1}.obj")
-            for output in (path, path.with_suffix(".png")):
-                check_output(output, force=self.force, inputs=self.inputs)
+            check_outputs([path, path.with_suffix(".png")], force=self.force, inputs=self.inputs)
             write_text(path, obj_text(mesh))
             with replacing(path.with_suffix(".png")) as temporary:
                 shape_picture(photo, mesh, int(found.classes[row]), focal).save(temporary, "PNG")
@@ -72,8 +71,8 @@ class ShapeWriter:
         if self._without_mesh:
             yield Finding.warning(
                 "empty-mesh",
-                where=self._without_mesh[0].rpartition(":")[0],
+                where=next(iter(self._without_mesh)),
                 message=f"{len(self._without_mesh)} of the detections have no mesh, and got no OBJ.",
-                items=tuple(self._without_mesh),
+                items=tuple(f"{place}: {cause}" for place, cause in self._without_mesh.items()),
                 remedy="Train for longer, and check the poses of the training data with check-data.",
             )

@@ -9,7 +9,6 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
 from weightport.model.tensors import Tensor
 from weightport.rules.measurement import Measurement, origin_of
-from weightport.rules.quantiles import quantile
 from weightport.rules.untrained import Texture
 
 # Energy of red over blue. docs/figures/verify.md lists the networks that these bounds come from.
@@ -31,7 +30,7 @@ def measure_channel_order(kernel: np.ndarray, key: str = "") -> Measurement:
         return Measurement.unknown(f"{name} is not finite")
     energy = kernel.var(axis=(2, 3))
     total = energy.sum(axis=1)
-    live = total > _DEAD * quantile(total, 0.75)
+    live = total > _DEAD * np.quantile(total, 0.75)
     texture = Texture.of(kernel[live]) if live.any() else None
     if texture is None or texture.is_noise or texture.likeness < _TRAINED_LIKENESS:
         return Measurement.unknown(f"{name} has too few trained filters")

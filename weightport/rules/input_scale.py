@@ -16,7 +16,6 @@ from weightport.model.modules import Affine, BatchNorm, GroupNorm, Module
 from weightport.rules.measurement import Confidence, Measurement, origin_of
 from weightport.rules.norm_statistics import has_measured_statistics, has_usable_statistics
 from weightport.rules.patches import PATCH_SIDE, PatchStatistics, natural_photos
-from weightport.rules.quantiles import quantile
 from weightport.rules.untrained import Texture
 
 GIVEN = "as given"
@@ -56,7 +55,7 @@ def misfit(mean: np.ndarray, var: np.ndarray, stored_mean: np.ndarray, stored_va
 
 def live_channels(var: np.ndarray) -> np.ndarray:
     """Weight decay shrinks unused filters to nothing, and their statistics mean nothing."""
-    return var > 1e-4 * quantile(var, 0.9)
+    return var > 1e-4 * np.quantile(var, 0.9)
 
 
 def measure_input_scale(
@@ -153,7 +152,7 @@ def _from_statistics(
 
     live = live_channels(stored_var)
     spread = _response(checkpoint, candidates[GIVEN], natural_photos())[1][live] / stored_var[live]
-    excess = float(np.sqrt(quantile(spread, 0.5)))
+    excess = float(np.sqrt(np.median(spread)))
     gross = not 1 / _BEYOND_CONTRAST < excess < _BEYOND_CONTRAST
     evidence = f"{subject} {scores[best]:.2f} for {best} and {scores[GIVEN]:.2f} as given"
     if scores[best] <= _LOOSE_FIT:
@@ -187,7 +186,7 @@ def _from_folded_norm(
     scores = {}
     for label, convention in candidates.items():
         spread = gain * np.sqrt(_response(checkpoint, convention, natural_photos())[1])
-        scores[label] = quantile(spread[live_channels(spread**2)], 0.5) if spread.any() else 0.0
+        scores[label] = float(np.median(spread[live_channels(spread**2)])) if spread.any() else 0.0
     evidence = (
         f"on natural photos the output of {checkpoint.key_of(checkpoint.first_conv)} and its norm has a "
         f"std of {scores[GIVEN]:.2g}, where trained networks have {_USUAL_OUTPUT[0]} to {_USUAL_OUTPUT[1]}"

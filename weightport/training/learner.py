@@ -17,7 +17,7 @@ from weightport.detector.structures import LossTerm, sent
 from weightport.detector.training import LossOptions, Trainable
 from weightport.model.checkpoint import Checkpoint
 from weightport.training.optimizer import Optimizer
-from weightport.training.precision import LossScale, autocast
+from weightport.training.precision import STEPS_BEFORE_DOUBLING, autocast, grad_scaler
 from weightport.training.ranks import Ranks
 from weightport.training.settings import Settings
 
@@ -67,10 +67,10 @@ class Learner:
         if ranks.count > 1:
             self._model = DistributedDataParallel(self._model)
         self.optimizer = Optimizer(self.detector, settings.method)
-        self.loss_scale = LossScale(settings.precision)
+        self.scaler = grad_scaler(settings.precision, ranks.device)
 
     def compute_gradient(self, batch: LocalBatch, stop_asked: bool = False) -> StepResult:
-        """Leaves the gradient of the whole step on the parameters, times the loss scale."""
+        """Leaves the gradient of the whole step on the parameters, and adapts the loss scale to it."""
         if not self.detector.training:  # a change of mode drops the kernels that frozen layers keep
             self._model.train()
         self.optimizer.zero_grad()
@@ -79,7 +79,9 @@ class Learner:
             wait = isinstance(self._model, DistributedDataParallel) and number < len(batch.passes)
             with self._model.no_sync() if wait else nullcontext():  # type: ignore[operator]
                 parts.append(self._one_pass(examples, batch.canvas, weight))
-        norm = torch.stack(torch._foreach_norm(self.optimizer.gradients())).norm() / self.loss_scale.value
+        self.scaler.unscale_(self.optimizer)  # type: ignore[arg-type]
+        self.scaler.update()
+        norm = torch.stack(torch._foreach_norm(self.optimizer.gradients())).norm()
         own = torch.stack([torch.stack(list(part.values())) for part in parts]).sum(0)
         own = torch.cat([own, own.new_full((1,), stop_asked)])
         # One wait for the device brings all three.
@@ -93,11 +95,9 @@ class Learner:
 
     def update(self, outcome: StepResult, lr: float) -> None:
         longest = self._settings.method.clip_norm or math.inf
-        shortened = longest / outcome.gradient_norm if outcome.gradient_norm > longest else 1
-        if (factor := shortened / self.loss_scale.value) != 1:
-            torch._foreach_mul_(self.optimizer.gradients(), factor)
+        if outcome.gradient_norm > longest:
+            torch._foreach_mul_(self.optimizer.gradients(), longest / outcome.gradient_norm)
         self.optimizer.step(lr)
-        self.loss_scale.count_good_step()
 
     def agree_on_statistics(self) -> None:
         """Each process measures its own batch statistics. The first's are the run's."""
@@ -105,7 +105,8 @@ class Learner:
             self._ranks.copy_from_first(list(self.detector.buffers()))
 
     def state(self) -> dict[str, Tensor]:
-        scale = torch.tensor([self.loss_scale.value, self.loss_scale.good_steps], dtype=torch.float64)
+        good_steps = self.scaler.state_dict().get("_growth_tracker", 0)
+        scale = torch.tensor([self.scaler.get_scale(), good_steps], dtype=torch.float64)
         return (
             {f"weights/{name}": value for name, value in self.detector.state_dict().items()}
             | {f"optimizer/{name}": value for name, value in self.optimizer.state().items()}
@@ -118,8 +119,9 @@ class Learner:
 
         self.detector.load_state_dict(under("weights/"))
         self.optimizer.restore(under("optimizer/"))
-        value, good_steps = state["loss_scale"].tolist()
-        self.loss_scale.value, self.loss_scale.good_steps = value, int(good_steps)
+        scale, good_steps = state["loss_scale"].tolist()
+        tracker = int(good_steps) % STEPS_BEFORE_DOUBLING  # older runs counted on past each doubling
+        self.scaler.load_state_dict(self.scaler.state_dict() | {"scale": scale, "_growth_tracker": tracker})
 
     def _one_pass(
         self, examples: Sequence[Example], canvas: tuple[int, int], weight: float
@@ -136,7 +138,7 @@ class Learner:
         weights = self._settings.method.loss_weights
         total = torch.stack([loss * weights.get(name, 1) for name, loss in losses.items()]).sum()
         # Times the count, as the processes' gradients are averaged.
-        (total * (self._ranks.count * self.loss_scale.value)).backward()
+        self.scaler.scale(total * self._ranks.count).backward()
         return {name: loss.detach() for name, loss in losses.items()}
 
     def _forward(self, examples: Sequence[Example], canvas: tuple[int, int]) -> dict[str, LossTerm]:

@@ -78,12 +78,11 @@ class _Loop:
                 self._evaluate_if_due()
 
     def _learn_from(self, outcome: StepResult) -> None:
-        history = self.history
-        if (
-            not outcome.is_finite
-            and outcome.total <= loss_failures.RUNAWAY_LOSS
-            and self.learner.loss_scale.lower()
-        ):
+        history, scaler = self.history, self.learner.scaler
+        overflowed = (
+            scaler.is_enabled() and not outcome.is_finite and outcome.total <= loss_failures.RUNAWAY_LOSS
+        )
+        if overflowed and scaler.get_scale() >= 1:  # it was above 1 before halving, so it may be the cause
             history.skipped.append(history.step)
             self.progress(f"Step {history.step} made no update: its float16 gradient overflowed.")
         elif loss_failures.is_bad(outcome) or loss_failures.is_stuck_high(history):

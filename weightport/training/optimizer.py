@@ -32,6 +32,7 @@ class Optimizer:
         self._stepped: dict[str, Tensor] = {
             name: torch.zeros_like(p) if name in self._shares else p for name, p in self.parameters.items()
         }
+        self.param_groups = [{"params": list(self.parameters.values())}]  # where GradScaler finds gradients
         self._inner = _torch_optimizer(self._stepped, recipe)
 
     def gradients(self) -> list[Tensor]:

@@ -8,6 +8,7 @@ import torch
 from weightport.model.errors import WeightportError
 
 PRECISIONS = ("float32", "bfloat16", "float16")
+FIRST_LOSS_SCALE, STEPS_BEFORE_DOUBLING = 2.0**10, 1000
 
 
 def choose_precision(device: torch.device) -> tuple[str, str]:
@@ -33,26 +34,8 @@ def autocast(precision: str, device: torch.device) -> AbstractContextManager[Any
     return torch.autocast(device.type, getattr(torch, precision))
 
 
-class LossScale:
-    """Keeps float16 gradients from underflowing. It is 1 in the other formats."""
-
-    FIRST = 2.0**10
-    STEPS_BEFORE_DOUBLING = 1000
-
-    def __init__(self, precision: str) -> None:
-        self._adapts = precision == "float16"
-        self.value = self.FIRST if self._adapts else 1.0
-        self.good_steps = 0
-
-    def lower(self) -> bool:
-        """After an overflow. False if the scale cannot be its cause."""
-        if not self._adapts or self.value <= 1:
-            return False
-        self.value /= 2
-        self.good_steps = 0
-        return True
-
-    def count_good_step(self) -> None:
-        self.good_steps += 1
-        if self._adapts and self.good_steps % self.STEPS_BEFORE_DOUBLING == 0:
-            self.value *= 2
+def grad_scaler(precision: str, device: torch.device) -> torch.amp.GradScaler:
+    """Keeps float16 gradients from underflowing. In the other formats it does nothing."""
+    return torch.amp.GradScaler(
+        device.type, FIRST_LOSS_SCALE, growth_interval=STEPS_BEFORE_DOUBLING, enabled=precision == "float16"
+    )

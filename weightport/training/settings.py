@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypedDict, get_origin, get_type_hints
@@ -146,22 +146,33 @@ def plain_value(value: Any) -> Any:
 
 
 def check_values(values: Mapping[str, Any]) -> None:
+    for name, allowed in _out_of_range(values):
+        raise WeightportError(
+            f"{flag_of(name)} cannot be {values[name]!r}.", f"Give {allowed}.", flag_of(name)
+        )
+
+
+def _out_of_range(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each bad value's name, with what it may be."""
     for name, value in values.items():
         if value is None:
             continue
         if name in CHOICES and value not in CHOICES[name]:
-            allowed = "one of " + ", ".join(CHOICES[name])
+            yield name, "one of " + ", ".join(CHOICES[name])
         elif name in LIMITS and not (isinstance(value, int) and LIMITS[name][0] <= value <= LIMITS[name][1]):
-            allowed = "a whole number from {:,} to {:,}".format(*LIMITS[name])
+            yield name, "a whole number from {:,} to {:,}".format(*LIMITS[name])
         elif name == "lr" and not (isinstance(value, int | float) and 0 < value < math.inf):
-            allowed = "a number above 0"
+            yield name, "a number above 0"
         elif name == "smallest_scale" and not (isinstance(value, int | float) and 0.1 <= value <= 1):
-            allowed = "a share of the image size, from 0.1 to 1"
+            yield name, "a share of the image size, from 0.1 to 1"
         elif name in ("flip", "compile") and not isinstance(value, bool):
-            allowed = "True or False"
-        else:
-            continue
-        raise WeightportError(f"{flag_of(name)} cannot be {value!r}.", f"Give {allowed}.", flag_of(name))
+            yield name, "True or False"
+
+
+def check_version(path: Path, version: int, newest: int) -> None:
+    if version > newest:
+        message = f"{path} has version {version}, and this weightport reads up to {newest}."
+        raise WeightportError(message, "Upgrade weightport.", str(path))
 
 
 def to_yaml(inputs: RunInputs, settings: Settings) -> str:
@@ -183,12 +194,7 @@ def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
         raise damaged(" ".join(str(error).split())) from error
     if not isinstance(document, dict) or not isinstance(version := document.pop("version", None), int):
         raise damaged("it states no version")
-    if version > VERSION:
-        raise WeightportError(
-            f"{path} has version {version}, and this weightport reads up to {VERSION}.",
-            "Upgrade weightport.",
-            str(path),
-        )
+    check_version(path, version, VERSION)
     kinds = (
         get_type_hints(RunInputs)
         | get_type_hints(Settings)
@@ -199,10 +205,8 @@ def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
     for name, kind in kinds.items():
         if not isinstance(document[name], dict if get_origin(kind) is Mapping else kind):
             raise damaged(f"{name} cannot be {document[name]!r}")
-    try:
-        check_values(document)
-    except WeightportError as error:
-        raise damaged(error.message.strip("-.")) from error
+    for name, _ in _out_of_range(document):
+        raise damaged(f"{name.replace('_', '-')} cannot be {document[name]!r}")
     return RunInputs(**{item.name: document.pop(item.name) for item in fields(RunInputs)}), Settings(
         **document
     )

@@ -16,6 +16,7 @@ from weightport.files import replacing
 from weightport.model.errors import WeightportError
 from weightport.model.shapes import Pose
 from weightport.training.history import History
+from weightport.training.settings import check_version
 
 VERSION = 1
 _KEY = "weightport_run"
@@ -76,12 +77,7 @@ def read_state(path: Path) -> State:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[_KEY])
-            if (version := header.pop("version")) > VERSION:
-                raise WeightportError(
-                    f"{path} has version {version}, and this weightport reads up to {VERSION}.",
-                    "Upgrade weightport.",
-                    str(path),
-                )
+            check_version(path, header.pop("version"), VERSION)
             names = file.keys()
             tensors = {name: file.get_tensor(name).clone() for name in names}
         return State(tensors, History(**header.pop("history")), **header)

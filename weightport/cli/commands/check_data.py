@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import weightport
 from weightport.cli.options import force_option, output_options
 from weightport.cli.runner import run
-from weightport.model.results import Progress
+from weightport.cli.terminal import Terminal
 from weightport.model.words import counted
 
 if TYPE_CHECKING:
     from weightport.api.check_data import DataCheck
-    from weightport.cli.terminal import Terminal
 
 _CLASSES_SHOWN, _CHANGES_SHOWN = 12, 40
 
@@ -40,16 +40,10 @@ def command(data: str, as_json: bool, strict: bool, **options: Any) -> None:
       weightport check-data my-dataset --report data.html
       weightport check-data labels.csv --fix -o cleaned.json
     """
-
-    def job(progress: Progress) -> "DataCheck":
-        from weightport.api.check_data import check_data
-
-        return check_data(data, progress=progress, **options)
-
-    run(job, _show, as_json=as_json, strict=strict)
+    run(lambda progress: weightport.check_data(data, progress=progress, **options), _show, as_json, strict)
 
 
-def _show(terminal: "Terminal", result: "DataCheck") -> None:
+def _show(terminal: Terminal, result: "DataCheck") -> None:
     from weightport.datasets.summary import totals, verdict
 
     terminal.line(f"{result.format}: {totals(result.images, result.objects, len(result.classes))}", "bold")

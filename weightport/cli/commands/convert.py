@@ -4,20 +4,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import weightport
 from weightport.cli.options import force_option, output_options, reading_options
 from weightport.cli.runner import run, without_blas_threads
+from weightport.cli.terminal import Terminal
 
 if TYPE_CHECKING:
     from weightport.api.convert import Conversion
-    from weightport.cli.terminal import Terminal
 
 
 def _complete_format(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
-    from weightport.api.formats import formats
-
-    return [
-        layout.format for layout in formats().layouts if layout.format and layout.format.startswith(typed)
-    ]
+    formats = (layout.format for layout in weightport.formats().layouts)
+    return [name for name in formats if name and name.startswith(typed)]
 
 
 @click.command("convert")
@@ -47,17 +45,10 @@ def command(as_json: bool, **options: Any) -> None:
     """
     if options["to"] != "onnx":  # which runs the network
         without_blas_threads()
-    from weightport.api.convert import convert
-
-    run(
-        lambda progress: convert(progress=progress, **options),
-        _show,
-        as_json=as_json,
-        strict=options["strict"],
-    )
+    run(lambda progress: weightport.convert(progress=progress, **options), _show, as_json, options["strict"])
 
 
-def _show(terminal: "Terminal", result: "Conversion") -> None:
+def _show(terminal: Terminal, result: "Conversion") -> None:
     from weightport.cli.checkpoint_rows import convention_rows, tensor_summary
 
     what = f"{result.architecture}, {result.layout}" if result.layout else "names kept"

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import weightport
 from weightport.cli.commands.finetune import show as show_run
 from weightport.cli.options import device_option, output_options
 from weightport.cli.runner import run
-from weightport.model.results import Progress
+from weightport.cli.terminal import Terminal
 
 if TYPE_CHECKING:
     from weightport.api.demo import Demo
-    from weightport.cli.terminal import Terminal
 
 
 @click.command()
@@ -29,16 +29,10 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
     Example:
       weightport demo
     """
-
-    def job(progress: Progress) -> "Demo":
-        from weightport.api.demo import demo
-
-        return demo(progress=progress, **options)
-
-    run(job, _show, as_json=as_json, strict=strict)
+    run(lambda progress: weightport.demo(progress=progress, **options), _show, as_json, strict)
 
 
-def _show(terminal: "Terminal", result: "Demo") -> None:
+def _show(terminal: Terminal, result: "Demo") -> None:
     terminal.findings(finding for finding in result.findings if finding not in result.trained.findings)
     show_run(terminal, result.trained)
     terminal.line(f"To see what it learnt, open {result.trained.run / 'predictions.jpg'}")

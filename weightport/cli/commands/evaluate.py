@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import weightport
 from weightport.cli.metrics import show_metrics
 from weightport.cli.options import device_option, force_option, output_options, reading_options
 from weightport.cli.runner import run
-from weightport.model.results import Progress
+from weightport.cli.terminal import Terminal
 from weightport.model.words import counted
 
 if TYPE_CHECKING:
     from weightport.api.evaluate import Evaluation
-    from weightport.cli.terminal import Terminal
 
 
 @click.command()
@@ -37,16 +37,10 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
       weightport evaluate runs/finetune/weights/best.safetensors --data my-dataset --split test
       weightport evaluate model_final.pkl --data instances_val2017.json --json
     """
-
-    def job(progress: Progress) -> "Evaluation":
-        from weightport.api.evaluate import evaluate
-
-        return evaluate(progress=progress, **options)
-
-    run(job, _show, as_json=as_json, strict=strict)
+    run(lambda progress: weightport.evaluate(progress=progress, **options), _show, as_json, strict)
 
 
-def _show(terminal: "Terminal", result: "Evaluation") -> None:
+def _show(terminal: Terminal, result: "Evaluation") -> None:
     terminal.findings(result.findings)
     terminal.not_checked(result.not_checked)
     which = "" if result.split == "all" else f" of the {result.split} split"

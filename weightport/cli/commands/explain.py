@@ -4,18 +4,17 @@ from typing import TYPE_CHECKING
 
 import click
 
+import weightport
 from weightport.cli.options import output_options
 from weightport.cli.runner import run
+from weightport.cli.terminal import Terminal
 
 if TYPE_CHECKING:
     from weightport.api.explain import Explanation
-    from weightport.cli.terminal import Terminal
 
 
 def _complete_rule(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
-    from weightport.api.explain import explain
-
-    return [name for name in explain().rules if name.startswith(typed)]
+    return [name for name in weightport.explain().rules if name.startswith(typed)]
 
 
 @click.command("explain")
@@ -28,12 +27,10 @@ def command(rule: str | None, as_json: bool, strict: bool) -> None:
     Example:
       weightport explain channel-order
     """
-    from weightport.api.explain import explain
-
-    run(lambda progress: explain(rule), _show, as_json=as_json, strict=strict)
+    run(lambda progress: weightport.explain(rule), _show, as_json, strict)
 
 
-def _show(terminal: "Terminal", result: "Explanation") -> None:
+def _show(terminal: Terminal, result: "Explanation") -> None:
     if len(result.rules) > 1:
         terminal.table(((name, text.partition("\n")[0]) for name, text in result.rules.items()), indent=0)
         return

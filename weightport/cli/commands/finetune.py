@@ -10,12 +10,12 @@ import click
 from weightport.cli.metrics import show_metrics
 from weightport.cli.options import device_option, output_options, reading_options
 from weightport.cli.runner import run
+from weightport.cli.terminal import Terminal
 from weightport.model.errors import ChecksFailed, WeightportError
 from weightport.model.results import Progress, silent
 
 if TYPE_CHECKING:
     from weightport.api.finetune import Finetuned
-    from weightport.cli.terminal import Terminal
 
 
 @click.command()
@@ -83,7 +83,7 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
     if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0":
         _work_in_silence(job)
     else:
-        run(job, show, as_json=as_json, strict=strict)
+        run(job, show, as_json, strict)
 
 
 def _work_in_silence(job: Callable[[Progress], "Finetuned"]) -> None:
@@ -96,7 +96,7 @@ def _work_in_silence(job: Callable[[Progress], "Finetuned"]) -> None:
         raise click.ClickException(f"Process {os.environ['RANK']}: {error}") from error
 
 
-def show(terminal: "Terminal", result: "Finetuned") -> None:
+def show(terminal: Terminal, result: "Finetuned") -> None:
     terminal.findings(result.findings)
     terminal.not_checked(result.not_checked)
     where = (

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+import weightport
 from weightport.cli.options import output_options
 from weightport.cli.runner import run
+from weightport.cli.terminal import Terminal
 
 if TYPE_CHECKING:
     from weightport.api.formats import Formats
-    from weightport.cli.terminal import Terminal
 
 
 @click.command("formats")
@@ -21,12 +22,10 @@ def command(as_json: bool, strict: bool) -> None:
     Example:
       weightport formats --json
     """
-    from weightport.api.formats import formats
-
-    run(lambda progress: formats(), _show, as_json=as_json, strict=strict)
+    run(lambda progress: weightport.formats(), _show, as_json, strict)
 
 
-def _show(terminal: "Terminal", result: "Formats") -> None:
+def _show(terminal: Terminal, result: "Formats") -> None:
     from weightport.pipeline.layouts import ENDINGS
 
     rows = ((layout.name, layout.format or "(read only)", layout.description) for layout in result.layouts)

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import weightport
 from weightport.cli.options import output_options, reading_options
 from weightport.cli.runner import run, without_blas_threads
+from weightport.cli.terminal import Terminal
 
 if TYPE_CHECKING:
     from weightport.api.inspect import Inspection
-    from weightport.cli.terminal import Terminal
 
 _NAMES_SHOWN = 8
 
@@ -28,12 +29,10 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
       weightport inspect model_final.pkl --keys
     """
     without_blas_threads()
-    from weightport.api.inspect import inspect
-
-    run(lambda progress: inspect(**options), _show, as_json=as_json, strict=strict)
+    run(lambda progress: weightport.inspect(**options), _show, as_json, strict)
 
 
-def _show(terminal: "Terminal", result: "Inspection") -> None:
+def _show(terminal: Terminal, result: "Inspection") -> None:
     from weightport.cli.checkpoint_rows import convention_rows, tensor_summary
 
     names = ", ".join(result.class_names[:_NAMES_SHOWN]) + ", ..." * (len(result.class_names) > _NAMES_SHOWN)

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import weightport
 from weightport.cli.options import device_option, force_option, output_options, reading_options
 from weightport.cli.runner import run
+from weightport.cli.terminal import Terminal
 from weightport.model.words import counted
 
 if TYPE_CHECKING:
     from weightport.api.predict import Predictions
-    from weightport.cli.terminal import Terminal
     from weightport.export.predictions import Prediction
 
 _IMAGES_SHOWN = 20
@@ -56,17 +57,15 @@ def command(source: str, images: tuple[str, ...], as_json: bool, strict: bool, *
       weightport predict model_final.pkl street.jpg --config mask_rcnn.yaml -o out --min-score 0.8
       weightport predict model.pth scans --image-size native --json
     """
-    import weightport
-
     run(
         lambda progress: weightport.predict(source, images, progress=progress, **options),
         _show,
-        as_json=as_json,
-        strict=strict,
+        as_json,
+        strict,
     )
 
 
-def _show(terminal: "Terminal", result: "Predictions") -> None:
+def _show(terminal: Terminal, result: "Predictions") -> None:
     terminal.findings(result.findings)
     terminal.heading(f"{result.checkpoint.architecture}: found with a score of {result.min_score:g} or more")
     terminal.table((p.image, _summary(p, result.min_score)) for p in result.predictions[:_IMAGES_SHOWN])

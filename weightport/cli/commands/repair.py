@@ -4,15 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from weightport.cli.activity import size_and_dependence
+import weightport
 from weightport.cli.options import device_option, force_option, output_options, reading_options
 from weightport.cli.runner import run
-from weightport.model.results import Progress
-from weightport.model.words import counted
+from weightport.cli.terminal import Terminal
+from weightport.model.words import counted, number
 
 if TYPE_CHECKING:
     from weightport.api.repair import Repair
-    from weightport.cli.terminal import Terminal
 
 
 @click.command()
@@ -35,23 +34,23 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
     Example:
       weightport repair r50.pkl --calib photos -o r50-repaired.pkl
     """
-
-    def job(progress: Progress) -> "Repair":
-        from weightport.api.repair import repair
-
-        return repair(progress=progress, **options)
-
-    run(job, _show, as_json=as_json, strict=strict)
+    run(lambda progress: weightport.repair(progress=progress, **options), _show, as_json, strict)
 
 
-def _show(terminal: "Terminal", result: "Repair") -> None:
+def _show(terminal: Terminal, result: "Repair") -> None:
     how = f"Measured on {counted(result.images, 'image')}:" if result.images else "Swapped back:"
     terminal.line(f"{how} the statistics of {counted(len(result.norms), 'batch norm')}.", "bold")
     terminal.line()
-    rows = []
-    for before, after in zip(result.before, result.after, strict=True):
-        sizes, dependences = zip(size_and_dependence(before), size_and_dependence(after), strict=True)
-        rows.append((before.name, *sizes, *dependences))
+    rows = (
+        (
+            old.name,
+            number(old.rms),
+            number(new.rms),
+            number(old.dependence, ".0%"),
+            number(new.dependence, ".0%"),
+        )
+        for old, new in zip(result.before, result.after, strict=True)
+    )
     terminal.table(rows, ("stage", "RMS before", "after", "varies by image before", "after"))
     terminal.line()
     terminal.findings(result.findings)

@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from weightport.cli.activity import size_and_dependence
+import weightport
 from weightport.cli.options import device_option, force_option, output_options, pairs, reading_options
 from weightport.cli.runner import run
+from weightport.cli.terminal import Terminal
 from weightport.model.conventions import INPUT_PRESETS
-from weightport.model.results import Progress
 from weightport.model.words import number
 
 if TYPE_CHECKING:
     from weightport.api.verify import Verification
-    from weightport.cli.terminal import Terminal
     from weightport.diagnosis.first_step import FirstStep
 
 _SOURCE_OPTIONS = ("layout", "network", "mapping", "config", "input", "conventions")
@@ -62,16 +61,10 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
       weightport verify model_final.pth --config my_config.yaml --data my-dataset
     """
     options["against_reading"] = {name: options.pop(f"against_{name}") for name in _SOURCE_OPTIONS}
-
-    def job(progress: Progress) -> "Verification":
-        from weightport.api.verify import verify
-
-        return verify(progress=progress, **options)
-
-    run(job, _show, as_json=as_json, strict=strict)
+    run(lambda progress: weightport.verify(progress=progress, **options), _show, as_json, strict)
 
 
-def _show(terminal: "Terminal", result: "Verification") -> None:
+def _show(terminal: Terminal, result: "Verification") -> None:
     doubtful = any(finding.severity == "warning" for finding in result.findings)
     terminal.line(result.verdict, f"bold {'red' if not result.ok else 'yellow' if doubtful else 'green'}")
     remedies = [finding.remedy for finding in result.findings]
@@ -99,12 +92,13 @@ def _show(terminal: "Terminal", result: "Verification") -> None:
         terminal.line(f"Report: {result.report}")
 
 
-def _show_stages(terminal: "Terminal", result: "Verification") -> None:
+def _show_stages(terminal: Terminal, result: "Verification") -> None:
     header = ["stage", "RMS", "varies by image", "at or below 0", "misfit", "error against source"]
     rows = [
         [
             stage.name,
-            *size_and_dependence(stage),
+            number(stage.rms),
+            number(stage.dependence, ".0%"),
             number(stage.zeros, ".0%"),
             number(stage.misfit, ".2f"),
             number(result.errors.get(stage.name), ".2g"),
@@ -116,7 +110,7 @@ def _show_stages(terminal: "Terminal", result: "Verification") -> None:
     terminal.table(([row[c] for c in filled] for row in rows), [header[c] for c in filled])
 
 
-def _show_first_step(terminal: "Terminal", step: "FirstStep") -> None:
+def _show_first_step(terminal: Terminal, step: "FirstStep") -> None:
     fresh = f", with fresh {', '.join(step.fresh)}" if step.fresh else ""
     terminal.heading(f"Step 0 of training, at size {step.size}{fresh}")
     terminal.table(

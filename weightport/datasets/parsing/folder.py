@@ -255,10 +255,5 @@ def _suffix_rank(name: str) -> int:
 
 
 def _subfolders(folder: str) -> list[str]:
-    try:
-        paths = [
-            os.path.join(folder, name) for name in sorted(os.listdir(folder)) if not name.startswith(".")
-        ]
-    except OSError:
-        return []
-    return list(filter(os.path.isdir, paths))
+    _, names, _ = next(os.walk(folder), ("", [], []))
+    return [os.path.join(folder, name) for name in sorted(names) if not name.startswith(".")]

@@ -66,17 +66,17 @@ def degenerate_box(dataset: Dataset) -> Iterator[Fault]:
     # Training computes in float32, where a sliver can vanish.
     inverted, flat = finite & (sides(boxes) < 0).any(axis=1), finite & (sides(boxes) < 1e-3).any(axis=1)
     causes = {
-        "has/have a coordinate that is not finite": ~finite,
-        "has/have a negative width or height (inverted corners)": inverted,
-        "has/have zero width or height": flat & ~inverted,
+        "a coordinate that is not finite": ~finite,
+        "a negative width or height (inverted corners)": inverted,
+        "zero width or height": flat & ~inverted,
     }
+    remedy = "Delete them or draw them again. check-data --fix writes a copy without them."
     for cause, found in causes.items():
-        if found.any():
-            verb, rest = cause.split(" ", 1)
-            message = f"{counted(found.sum(), 'box', verb)} {rest}, and will be dropped."
-            remedy = "Delete them or draw them again. check-data --fix writes a copy without them."
+        if len(rows := np.flatnonzero(found)):
+            symptom = f"{counted(len(rows), 'box', 'has/have')} {cause}"
+            message = f"{symptom}, and will be dropped."
             yield object_fault(
-                dataset, "degenerate-box", "warning", np.flatnonzero(found), message, remedy, drop=True
+                dataset, "degenerate-box", "warning", rows, message, remedy, drop=True, symptom=symptom
             )
 
 
@@ -94,8 +94,10 @@ def box_outside_image(dataset: Dataset) -> Iterator[Fault]:
     mostly = gone | (partly & (overlap(objects.boxes, inside) < 0.5))
 
     def report(
-        severity: Severity, rows: np.ndarray, message: str, remedy: str, **repair: Unpack[Repair]
+        severity: Severity, rows: np.ndarray, seen: str, fate: str, remedy: str, **repair: Unpack[Repair]
     ) -> Fault:
+        message = f"{seen}, and will be {fate}." if fate else f"{seen}."
+        repair["symptom"] = seen
         pairs = zip(objects.boxes[rows].tolist(), sizes[rows].tolist(), strict=True)
         details = [f"box {spelt(box)} on {width:.0f}x{height:.0f}" for box, (width, height) in pairs]
         return object_fault(
@@ -106,18 +108,20 @@ def box_outside_image(dataset: Dataset) -> Iterator[Fault]:
         if np.count_nonzero(mostly[rows]) >= max(5, len(rows) / 3):
             outside = rows[gone[rows] | partly[rows]]
             gone[rows] = partly[rows] = False
-            message = f"{len(outside):,} of {counted(len(rows), 'box')} in {file} leave their images."
+            symptom = f"{len(outside):,} of {counted(len(rows), 'box')} in {file} leave their images"
             remedy = "Check that these are the images that were labelled, at the size they had then."
-            yield report("error", outside, message, remedy, halts=True)
+            yield report("error", outside, symptom, "", remedy, halts=True)
     if gone.any():
-        message = f"{counted(gone.sum(), 'box', 'lies/lie')} wholly outside the image, and will be dropped."
-        yield report("warning", np.flatnonzero(gone), message, "Delete them or draw them again.", drop=True)
+        symptom = f"{counted(gone.sum(), 'box', 'lies/lie')} wholly outside the image"
+        remedy = "Delete them or draw them again."
+        yield report("warning", np.flatnonzero(gone), symptom, "dropped", remedy, drop=True)
     if partly.any():
         cut = np.flatnonzero(partly)
         yield report(
             "warning",
             cut,
-            f"{counted(len(cut), 'box', 'reaches/reach')} outside the image, and will be clipped.",
+            f"{counted(len(cut), 'box', 'reaches/reach')} outside the image",
+            "clipped",
             "check-data --fix writes a copy with them clipped.",
             mend=lambda faulty: with_boxes(faulty, cut, inside[cut]),
             change="clipped to the image",

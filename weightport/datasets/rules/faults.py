@@ -28,6 +28,7 @@ class Fault:
         change: what dropping or mending does to each item, such as "clipped to the image".
         halts: it is open what the labels mean. Later rules on geometry would only echo a fault in it.
         stands: the change loses labels, so an error remains one after it.
+        symptom: the message without its promise of a change, for where none is made.
     """
 
     finding: Finding
@@ -38,6 +39,7 @@ class Fault:
     change: str = ""
     halts: bool = False
     stands: bool = False
+    symptom: str = ""
 
 
 class Repair(TypedDict, total=False):
@@ -47,6 +49,7 @@ class Repair(TypedDict, total=False):
     mend: Mend | None
     change: str
     halts: bool
+    symptom: str
 
 
 def object_fault(

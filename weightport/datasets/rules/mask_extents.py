@@ -6,9 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.geometry import (
-    has_area,
-)
+from weightport.datasets.geometry import has_area
 from weightport.datasets.masks import BrokenMask, RunLengths, decode_mask, plane_box, run_length_box
 from weightport.datasets.rules.faults import spelt
 from weightport.datasets.rules.image_scan import in_parallel

@@ -140,8 +140,7 @@ def _whole_file(dataset: Dataset, file: str, rows: np.ndarray, total: int) -> Fa
 def _consequences(wrong: Dataset) -> Iterator[Finding]:
     """Wrong boxes that also lack area or leave the image. They are neither dropped nor clipped."""
     for fault in (*degenerate_box(wrong), *box_outside_image(wrong)):
-        seen = fault.finding.message.partition(", and will")[0].rstrip(".")
-        yield replace(fault.finding, message=f"{seen}.", remedy="")
+        yield replace(fault.finding, message=f"{fault.symptom}.", remedy="")
 
 
 def _both(dataset: Dataset, rows: np.ndarray) -> list[str]:
