@@ -13,7 +13,7 @@ import numpy as np
 
 from weightport.datasets.dataset import Dataset, joined
 from weightport.datasets.discovery import Discovery
-from weightport.datasets.parsing.annotation_set import AnnotationSet, IssueKind, ParseIssue, in_order
+from weightport.datasets.parsing.annotation_set import AnnotationSet, Issue, IssueKind, in_order
 from weightport.datasets.parsing.folder import Folder
 from weightport.datasets.parsing.splits import SPLIT_ORDER
 from weightport.datasets.precedence import choose
@@ -46,7 +46,7 @@ class Annotations:
     unrecognised: dict[str, str]
     unreadable: tuple[str, ...]
     unlisted: tuple[str, ...]
-    issues: tuple[ParseIssue, ...]
+    issues: tuple[Issue, ...]
     classes: tuple[str, ...]
     code_pages: dict[str, str]
 

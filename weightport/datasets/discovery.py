@@ -15,7 +15,7 @@ from weightport.datasets.formats.via import is_via_header, read_via, via_entries
 from weightport.datasets.formats.voc import is_voc, read_voc
 from weightport.datasets.formats.yolo import read_described, read_label_folder
 from weightport.datasets.formats.yolo_config import YoloConfig, read_data_yaml
-from weightport.datasets.parsing.annotation_set import AnnotationSet, ParseIssue
+from weightport.datasets.parsing.annotation_set import AnnotationSet, Issue
 from weightport.datasets.parsing.folder import Folder
 from weightport.datasets.parsing.sheet import parse_sheet
 from weightport.datasets.parsing.splits import split_in
@@ -80,12 +80,10 @@ class Discovery:
             if described.isdisjoint(self._folder.relative(os.path.join(place, name)) for name in texts):
                 self._read_texts(place, texts, config)
 
-    def issues(self) -> list[ParseIssue]:
+    def issues(self) -> list[Issue]:
         folder = self._folder
         return [
-            ParseIssue(
-                "unreadable-file", f"{folder.relative(e.where)} {e.cause}", _split_or_none(e.where, folder)
-            )
+            Issue("unreadable-file", f"{folder.relative(e.where)} {e.cause}", _split_or_none(e.where, folder))
             for e in self.damaged
         ]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from weightport.datasets.dataset import ImageRecord, Place
 from weightport.datasets.notations import CORNER_AND_SIZE, CORNERS, Notation
-from weightport.datasets.parsing.annotation_set import UNNAMED_CLASS, AnnotationSet, Collector, ParseIssue
+from weightport.datasets.parsing.annotation_set import UNNAMED_CLASS, AnnotationSet, Collector, Issue
 from weightport.datasets.parsing.folder import Folder
 from weightport.datasets.parsing.sheet import Sheet
 from weightport.datasets.parsing.splits import stated_split
@@ -80,7 +80,7 @@ def read_box_table(sheet: Sheet, folder: Folder) -> AnnotationSet:
     collector = Collector("CSV", folder.relative(sheet.path))
     unread = ", ".join(name for column, name in enumerate(header) if name and column not in used)
     if unread and "class" not in columns.others:
-        collector.issues.append(ParseIssue("no-class-column", f"{collector.name}: {unread}"))
+        collector.issues.append(Issue("no-class-column", f"{collector.name}: {unread}"))
     own_split = folder.split_of(sheet.path)
     images: dict[tuple[str, str], int] = {}
     for line, cells in sheet.rows:
@@ -91,7 +91,7 @@ def read_box_table(sheet: Sheet, folder: Folder) -> AnnotationSet:
         if not name or any("\n" in padded[column] for column in used):
             cause = "a quote in it runs on into the next lines" if name else "it names no image"
             item = f"line {line} in {collector.name}: {cause}"
-            collector.issues.append(ParseIssue("unreadable-object", item, split))
+            collector.issues.append(Issue("unreadable-object", item, split))
             continue
         if (name, split) not in images:
             size = _image_size(row, written, read) if len(cells) <= len(header) else (0, 0)

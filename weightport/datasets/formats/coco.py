@@ -17,8 +17,8 @@ from weightport.datasets.notations import CORNER_AND_SIZE
 from weightport.datasets.parsing.annotation_set import (
     NO_BOX,
     AnnotationSet,
+    Issue,
     IssueKind,
-    ParseIssue,
     distinct_classes,
 )
 from weightport.datasets.parsing.folder import Folder
@@ -51,7 +51,7 @@ class _Reader:
         self.document, self.path, self.folder = document, path, folder
         self.name = folder.relative(path)
         self.split = folder.split_of(path)
-        self.issues: list[ParseIssue] = []
+        self.issues: list[Issue] = []
         self.entries = self._list("annotations")
         self.fields: set[str] = set().union(*self.entries)
         self.unread = np.zeros(len(self.entries), bool)
@@ -113,7 +113,7 @@ class _Reader:
                 names.append(name)
             elif names[index] != name:
                 item = f"{names[index]} and {name} both have id {entry['id']} in {self.name}"
-                self.issues.append(ParseIssue("repeated-image-id", item, self.split))
+                self.issues.append(Issue("repeated-image-id", item, self.split))
         if not listed:
             raise UnreadableFile(self.path, "looks like COCO json, but lists no `images`")
         splits = [stated_split(entry.get("split"), self.split) for entry in listed]
@@ -164,7 +164,7 @@ class _Reader:
             if not name.strip():
                 name = str(key)
                 if key in used:
-                    self.issues.append(ParseIssue("unnamed-class", f"category {key} in {self.name}"))
+                    self.issues.append(Issue("unnamed-class", f"category {key} in {self.name}"))
             if categories.setdefault(key, entry | {"name": name})["name"] != name:
                 raise UnreadableFile(
                     self.path, f"gives category id {key} to both {categories[key]['name']!r} and {name!r}"
@@ -277,7 +277,7 @@ class _Reader:
             if "flip_idx" in category:
                 skeleton = skeleton.with_flip(category["flip_idx"])
         except ValueError as error:
-            self.issues.append(ParseIssue("flip-order", f"{category['name']} in {self.name}: {error}"))
+            self.issues.append(Issue("flip-order", f"{category['name']} in {self.name}: {error}"))
         if "sigmas" not in category:
             return skeleton
         sigmas = category["sigmas"]
@@ -319,7 +319,7 @@ class _Reader:
         if self.image[row] >= 0:
             image = self.images[self.image[row]]
             place, split = f"{image.name}, {place}", image.split
-        self.issues.append(ParseIssue(kind, f"{place} in {self.name}: {cause}", split))
+        self.issues.append(Issue(kind, f"{place} in {self.name}: {cause}", split))
 
 
 def _key(value: Any) -> int | str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from weightport.datasets.dataset import ImageRecord
 from weightport.datasets.formats.drawn_shapes import Shape, add_shapes, ellipse, point_array
-from weightport.datasets.parsing.annotation_set import UNNAMED_CLASS, AnnotationSet, Collector, ParseIssue
+from weightport.datasets.parsing.annotation_set import UNNAMED_CLASS, AnnotationSet, Collector, Issue
 from weightport.datasets.parsing.folder import Folder
 from weightport.datasets.parsing.sheet import Sheet
 from weightport.datasets.parsing.text import UnreadableFile, number
@@ -90,7 +90,7 @@ def _class_attribute(regions: list[Any], collector: Collector) -> str | None:
     chosen = max(filled, key=merit)
     if others := [f"`{name}`" for name in filled if name != chosen]:
         item = f"{collector.name}: `{chosen}` was taken, and not {' or '.join(others)}"
-        collector.issues.append(ParseIssue("class-attribute", item))
+        collector.issues.append(Issue("class-attribute", item))
     return chosen
 
 

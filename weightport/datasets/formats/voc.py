@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 from weightport.datasets.dataset import UNSPLIT, ImageRecord, Place
 from weightport.datasets.formats.drawn_shapes import point_array
 from weightport.datasets.masks import Mask
-from weightport.datasets.parsing.annotation_set import NO_BOX, AnnotationSet, Collector, ParseIssue
+from weightport.datasets.parsing.annotation_set import NO_BOX, AnnotationSet, Collector, Issue
 from weightport.datasets.parsing.folder import Folder, base_name, stem
 from weightport.datasets.parsing.splits import split_called
 from weightport.datasets.parsing.text import number, pixel_count
@@ -43,7 +43,7 @@ def read_voc(documents: Iterable[tuple[str, Element]], place: str, folder: Folde
         for split, names in lists.items():
             absent = sorted(names - present) if split != "trainval" or "train" not in lists else []
             collector.issues += [
-                ParseIssue("absent-file", f"{name}.xml, listed for {split}", split) for name in absent
+                Issue("absent-file", f"{name}.xml, listed for {split}", split) for name in absent
             ]
     collector.pair_images(stems, place, folder)
     return collector.finish()

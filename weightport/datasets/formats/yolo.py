@@ -12,7 +12,7 @@ from weightport.datasets.dataset import ImageRecord, Place
 from weightport.datasets.formats.yolo_config import MAX_CLASSES, YoloConfig, config_near, is_name_list
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.notations import NORMALISED_CENTRE
-from weightport.datasets.parsing.annotation_set import NO_BOX, AnnotationSet, Collector, ParseIssue
+from weightport.datasets.parsing.annotation_set import NO_BOX, AnnotationSet, Collector, Issue
 from weightport.datasets.parsing.folder import Folder, stem
 from weightport.datasets.parsing.splits import split_called
 from weightport.datasets.parsing.text import TextReader, UnreadableFile, number
@@ -181,7 +181,7 @@ def _read(pairs: list[_Pair], config: YoloConfig, name: str, folder: Folder) -> 
         try:
             written = folder.read.lines(pair.labels) if pair.labels else []
         except UnreadableFile as error:
-            collector.issues.append(ParseIssue("unreadable-file", f"{source} {error.cause}", pair.split))
+            collector.issues.append(Issue("unreadable-file", f"{source} {error.cause}", pair.split))
             continue
         record = ImageRecord(
             pair.name, pair.image, source=source, split=pair.split, notation=NORMALISED_CENTRE
@@ -202,7 +202,7 @@ def _read(pairs: list[_Pair], config: YoloConfig, name: str, folder: Folder) -> 
     if config.names is None:
         collector.classes = [str(index) for index in range(max(used, default=-1) + 1)]
     collector.issues += [
-        ParseIssue("unnamed-class", f"class {index} in {os.path.basename(config.path)}")
+        Issue("unnamed-class", f"class {index} in {os.path.basename(config.path)}")
         for index, own in enumerate(config.names or ())
         if not own and index in used
     ]

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from weightport.datasets.keypoints import COCO_KEYPOINTS, Skeleton
-from weightport.datasets.parsing.annotation_set import ParseIssue
+from weightport.datasets.parsing.annotation_set import Issue
 from weightport.datasets.parsing.splits import split_called
 from weightport.datasets.parsing.text import TextReader, UnreadableFile, plain_name
 from weightport.images import visible_files
@@ -31,7 +31,7 @@ class YoloConfig:
     places: dict[str, list[str]] = field(default_factory=dict)
     skeleton: Skeleton | None = None
     point_size: int = 3
-    issues: list[ParseIssue] = field(default_factory=list)
+    issues: list[Issue] = field(default_factory=list)
 
 
 def read_data_yaml(path: str, read: TextReader) -> YoloConfig | None:
@@ -46,7 +46,7 @@ def read_data_yaml(path: str, read: TextReader) -> YoloConfig | None:
         raise UnreadableFile(path, f"is not valid YAML ({' '.join(str(error).split())})") from error
     if not isinstance(document, dict) or not ("names" in document or {"nc", "train"} <= document.keys()):
         return None
-    issues: list[ParseIssue] = []
+    issues: list[Issue] = []
     places: dict[str, list[str]] = {}
     for key, value in document.items():
         if (split := split_called(key)) and value not in ("", "null", "~"):
@@ -55,7 +55,7 @@ def read_data_yaml(path: str, read: TextReader) -> YoloConfig | None:
                     places.setdefault(split, []).append(found)
                 elif split != "test":  # Roboflow lists a test split whether or not there is one
                     issues.append(
-                        ParseIssue("absent-split", f"{key}: {written} in {os.path.basename(path)}", split)
+                        Issue("absent-split", f"{key}: {written} in {os.path.basename(path)}", split)
                     )
     skeleton, point_size = _skeleton(document, path, issues)
     return YoloConfig(path, _names(document, path), places, skeleton, point_size, issues)
@@ -85,7 +85,7 @@ def _listed(lines: list[tuple[int, str]], text: str, path: str) -> YoloConfig:
     blanks = {n for n, line in enumerate(text.split("\n"), 1) if not line.strip()}
     file = os.path.basename(path)
     issues = [
-        ParseIssue("blank-class-line", f"line {n - 1} of {file}: {name!r} is taken for class {index}")
+        Issue("blank-class-line", f"line {n - 1} of {file}: {name!r} is taken for class {index}")
         for index, (n, name) in enumerate(lines)
         if n - 1 in blanks
     ]
@@ -132,7 +132,7 @@ def _checked(names: list[str], path: str) -> list[str]:
     return [name.strip() for name in names]
 
 
-def _skeleton(document: dict[str, Any], path: str, issues: list[ParseIssue]) -> tuple[Skeleton | None, int]:
+def _skeleton(document: dict[str, Any], path: str, issues: list[Issue]) -> tuple[Skeleton | None, int]:
     match document.get("kpt_shape"):
         case None:
             return None, 3
@@ -151,7 +151,7 @@ def _skeleton(document: dict[str, Any], path: str, issues: list[ParseIssue]) -> 
         try:
             skeleton = skeleton.with_flip(document["flip_idx"])
         except ValueError as error:
-            issues.append(ParseIssue("flip-order", f"{os.path.basename(path)}: {error}"))
+            issues.append(Issue("flip-order", f"{os.path.basename(path)}: {error}"))
     person = Skeleton.named(COCO_KEYPOINTS)
     return person if not names and skeleton.flip == person.flip else skeleton, int(size)
 

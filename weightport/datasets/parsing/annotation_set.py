@@ -41,7 +41,7 @@ IssueKind = Literal[
 Point = tuple[float, float, float]
 
 
-class ParseIssue(NamedTuple):
+class Issue(NamedTuple):
     """Something amiss that only the reader can see. `split` is None where it concerns them all."""
 
     kind: IssueKind
@@ -56,7 +56,7 @@ class AnnotationSet:
     format: str
     name: str
     dataset: Dataset
-    issues: tuple[ParseIssue, ...] = ()
+    issues: tuple[Issue, ...] = ()
 
 
 class _Row(NamedTuple):
@@ -81,7 +81,7 @@ class Collector:
     classes: list[str] = field(default_factory=list)
     keypoint_names: list[str] = field(default_factory=list)
     images: list[ImageRecord] = field(default_factory=list)
-    issues: list[ParseIssue] = field(default_factory=list)
+    issues: list[Issue] = field(default_factory=list)
     _rows: list[_Row] = field(default_factory=list)
 
     def add_image(self, image: ImageRecord) -> int:
@@ -107,9 +107,7 @@ class Collector:
 
     def add_issue(self, kind: IssueKind, image: int, place: str, cause: str) -> None:
         record = self.images[image]
-        self.issues.append(
-            ParseIssue(kind, f"{record.name}, {place} in {record.source}: {cause}", record.split)
-        )
+        self.issues.append(Issue(kind, f"{record.name}, {place} in {record.source}: {cause}", record.split))
 
     @contextmanager
     def parsing(self, image: int, place: str) -> Iterator[None]:
@@ -143,7 +141,7 @@ class Collector:
         for n, (image, own, named) in enumerate(zip(self.images, by_stem, by_name, strict=True)):
             if own and named and stem(base_name(own)) != stem(base_name(named)):
                 item = f"{image.source} names {image.name}, and was taken to describe {base_name(own)}"
-                self.issues.append(ParseIssue("two-images", item, image.split))
+                self.issues.append(Issue("two-images", item, image.split))
             self.images[n] = replace(image, name=base_name(own) or image.name, path=own or named)
 
     def finish(self, *, first_class_id: int = 1, as_written: bool = False) -> AnnotationSet:
@@ -181,14 +179,14 @@ class Collector:
 
 def distinct_classes(
     listed: Iterable[tuple[int | str, str]], source: str
-) -> tuple[dict[str, int | str], list[ParseIssue]]:
+) -> tuple[dict[str, int | str], list[Issue]]:
     """From (id, name) pairs, the id of each name. Spaces around a name make no other class."""
     first: dict[str, tuple[int | str, str]] = {}
     issues = []
     for own, spelling in listed:
         earlier_id, earlier = first.setdefault(plain_name(spelling), (own, spelling))
         if earlier_id != own:
-            issues.append(ParseIssue("repeated-class", f"{earlier!r} and {spelling!r} in {source}"))
+            issues.append(Issue("repeated-class", f"{earlier!r} and {spelling!r} in {source}"))
     return {name: own for name, (own, _) in first.items()}, issues
 
 

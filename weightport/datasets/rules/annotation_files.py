@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 
 from weightport.datasets.annotations import UNREAD, Annotations
 from weightport.datasets.parsing.annotation_set import AnnotationSet, IssueKind
@@ -19,35 +20,26 @@ def unreadable_annotations(annotations: Annotations) -> Iterator[Fault]:
     Each item gives the file, the place and the cause. A file that a split's list names, and a train or
     val path in data.yaml, are warnings when absent, as are lines and cuboids, which enclose no area.
     """
-    name, mend = "unreadable-annotations", "Mend them, or export the dataset again."
-    yield from _issue_faults(
-        annotations, "unreadable-file", name, "error", "annotation file", "cannot be read.", mend
-    )
-    yield from _issue_faults(
-        annotations, "unreadable-object", name, "error", "annotation", "cannot be read.", mend
-    )
-    yield from _issue_faults(
-        annotations,
+    mend = "Mend them, or export the dataset again."
+    report = partial(_issue_faults, annotations, "unreadable-annotations")
+    yield from report("unreadable-file", "error", "annotation file", "cannot be read.", mend)
+    yield from report("unreadable-object", "error", "annotation", "cannot be read.", mend)
+    yield from report(
         "no-area",
-        name,
         "warning",
         "shape",
         "will be left out: a line or a cuboid gives no box.",
         "Draw objects as boxes, polygons, ellipses or masks.",
     )
-    yield from _issue_faults(
-        annotations,
+    yield from report(
         "absent-file",
-        name,
         "warning",
         "annotation file",
         "that a split lists cannot be found.",
         "Restore them, or take their names off the list.",
     )
-    yield from _issue_faults(
-        annotations,
+    yield from report(
         "absent-split",
-        name,
         "warning",
         "path",
         "in the dataset's YAML cannot be found.",
@@ -64,28 +56,23 @@ def unknown_id(annotations: Annotations) -> Iterator[Fault]:
     warning; they are what remains when images are deleted from a file by hand. Two images with one id are an
     error, since nothing says which of them an annotation means.
     """
-    yield from _issue_faults(
-        annotations,
+    report = partial(_issue_faults, annotations, "unknown-id")
+    yield from report(
         "unknown-class",
-        "unknown-id",
         "error",
         "annotation",
         "cannot be given a class.",
         "Add the class to the list, and check that both count from the same number.",
     )
-    yield from _issue_faults(
-        annotations,
+    yield from report(
         "unknown-image",
-        "unknown-id",
         "warning",
         "annotation",
         "will be dropped: no image has that id.",
         "Add the images to `images`, or remove these annotations.",
     )
-    yield from _issue_faults(
-        annotations,
+    yield from report(
         "repeated-image-id",
-        "unknown-id",
         "error",
         "image id",
         "cannot be told from another.",
@@ -101,19 +88,16 @@ def unnamed_class(annotations: Annotations) -> Iterator[Fault]:
     so it may be matched wrongly or not at all. A blank line in YOLO's `classes.txt` is not counted as a
     class; if the labels do count it, every later class has the wrong name.
     """
-    yield from _issue_faults(
-        annotations,
-        "unnamed-class",
+    report = partial(_issue_faults, annotations, "unnamed-class")
+    yield from report(
         "unnamed-class",
         "warning",
         "class",
         "without a name will be called by number.",
         "Name each class in the list.",
     )
-    yield from _issue_faults(
-        annotations,
+    yield from report(
         "blank-class-line",
-        "unnamed-class",
         "warning",
         "gap",
         "in the list of class names will not count as a class.",
@@ -149,28 +133,23 @@ def annotation_source(annotations: Annotations) -> Iterator[Fault]:
         message = f"{counted(len(annotations.unrecognised), 'file', 'was/were')} passed over."
         items = tuple(f"{file} is {kind}" for file, kind in annotations.unrecognised.items())
         yield Fault(Finding.note("annotation-source", where=where, message=message, items=items))
-    yield from _issue_faults(
-        annotations,
+    report = partial(_issue_faults, annotations, "annotation-source")
+    yield from report(
         "class-attribute",
-        "annotation-source",
         "note",
         "VIA file",
         "could have its classes in several attributes.",
         "To take another, call it `class` in VIA.",
     )
-    yield from _issue_faults(
-        annotations,
+    yield from report(
         "no-class-column",
-        "annotation-source",
         "warning",
         "table",
         "may have classes in a column that was not read. Every box is of the class `object`.",
         "If one of these columns holds the class, call it `class`.",
     )
-    yield from _issue_faults(
-        annotations,
+    yield from report(
         "two-images",
-        "annotation-source",
         "warning",
         "annotation file",
         "could describe either of two images.",
@@ -207,8 +186,8 @@ def unlisted_image(annotations: Annotations) -> Iterator[Fault]:
 
 def _issue_faults(
     annotations: Annotations,
-    kind: IssueKind,
     name: str,
+    kind: IssueKind,
     severity: Severity,
     noun: str,
     rest: str,
