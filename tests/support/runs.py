@@ -78,15 +78,15 @@ def write_detector(path, checkpoint=None):
     return path
 
 
-def settings_for(dataset, checkpoint=None, devices=1, **requested):
-    return plan(requested, checkpoint or tiny_detector(), dataset, 2, CPU, devices)
+def settings_for(dataset, checkpoint=None, devices=1, **wishes):
+    return plan(wishes, checkpoint or tiny_detector(), dataset, 2, CPU, devices)
 
 
-def job_for(data, checkpoint=None, devices=1, **requested):
+def job_for(data, checkpoint=None, devices=1, **wishes):
     """A job that is never run, only asked for its batches."""
     checkpoint = checkpoint or tiny_detector(heads=("mask", "keypoint"))
     opened = training_data(data)
-    settings = settings_for(opened.train, checkpoint, devices, **{"image_size": 64, "rois": 16, **requested})
+    settings = settings_for(opened.train, checkpoint, devices, **{"image_size": 64, "rois": 16, **wishes})
     start = initial_weights(checkpoint, opened.train, settings, CPU).checkpoint
     return Job(settings, RunFolder(data / "run"), start, opened.train, opened.val, True)
 

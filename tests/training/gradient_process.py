@@ -20,8 +20,8 @@ CASES = {
 
 def computed(folder, case, ranks):
     """Each step's losses, gradient, and the number of objects that this process held."""
-    data, requested = CASES[case]
-    job = job_for(folder / data, devices=ranks.count, **requested)
+    data, wishes = CASES[case]
+    job = job_for(folder / data, devices=ranks.count, **wishes)
     learner, steps = Learner(job.checkpoint, job.settings, ranks), []
     for step in range(STEPS):
         share = job.local_batch(step, ranks)

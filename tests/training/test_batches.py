@@ -50,7 +50,7 @@ def test_seeds_and_epochs_give_other_orders_and_half_the_images_are_mirrored():
 
 
 def test_a_smallest_scale_varies_the_size_from_step_to_step(data):
-    order = job_for(data, image_size=100, smallest_scale=0.8).order
+    order = job_for(data, image_size=100, smallest_scale=0.8).sampler
 
     sides = [{min(pick.shape) for pick in order.picks(step)} for step in range(200)]
 

@@ -33,10 +33,10 @@ def job_of(data, tmp_path_factory):
     solids = tmp_path_factory.mktemp("solids")
     write_solids(solids, "train", 5, seed=0, models_per_class=1, classes=("block", "cone"))
 
-    def job_of(task, checkpoint=None, **requested):
+    def job_of(task, checkpoint=None, **wishes):
         if task != "mesh":
-            return job_for(data, checkpoint, task=task, **requested)
-        job = job_for(solids, tiny_detector(heads=("mask",)), task=task, rois=4, **requested)
+            return job_for(data, checkpoint, task=task, **wishes)
+        job = job_for(solids, tiny_detector(heads=("mask",)), task=task, rois=4, **wishes)
         return replace(job, checkpoint=with_few_voxels(job.checkpoint))
 
     return job_of

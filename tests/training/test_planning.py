@@ -117,8 +117,8 @@ def folded(checkpoint, as_batch_norm):
         (folded(tiny_backbone(), True), {"batch_size": 64}, "frozen", "folded"),
     ],
 )
-def test_norms_suit_the_checkpoint_and_the_batch(train, checkpoint, requested, norms, reason):
-    settings = settings_for(train, checkpoint, **requested)
+def test_norms_suit_the_checkpoint_and_the_batch(train, checkpoint, wishes, norms, reason):
+    settings = settings_for(train, checkpoint, **wishes)
 
     assert settings.norms == norms
     assert reason in settings.origins["norms"]
