@@ -14,10 +14,10 @@ from safetensors.numpy import load_file
 
 from tests.support.networks import tiny_detector
 from weightport.datasets.loading import training_data
+from weightport.training.defaults import plan
+from weightport.training.initial_weights import initial_weights
 from weightport.training.job import Job
-from weightport.training.planning import plan
 from weightport.training.run_folder import RunFolder
-from weightport.training.start import starting_weights
 from weightport.writing.saving import save_checkpoint
 
 CPU = torch.device("cpu")
@@ -87,7 +87,7 @@ def job_for(data, checkpoint=None, devices=1, **wishes):
     checkpoint = checkpoint or tiny_detector(heads=("mask", "keypoint"))
     opened = training_data(data)
     settings = settings_for(opened.train, checkpoint, devices, **{"image_size": 64, "rois": 16, **wishes})
-    start = starting_weights(checkpoint, opened.train, settings, CPU).checkpoint
+    start = initial_weights(checkpoint, opened.train, settings, CPU).checkpoint
     return Job(settings, RunFolder(data / "run"), start, opened.train, opened.val, True)
 
 

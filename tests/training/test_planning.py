@@ -11,7 +11,7 @@ from weightport.datasets.keypoints import Skeleton
 from weightport.model.errors import WeightportError
 from weightport.model.modules import Affine, BatchNorm
 from weightport.model.tensors import Tensor
-from weightport.training.planning import batch_statistics, describe, learning_rate, long_warmup
+from weightport.training.defaults import batch_statistics, describe, learning_rate, long_warmup
 from weightport.training.precision import choose_precision
 from weightport.training.settings import CHOICES, check_values
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Unpack
 
 from weightport.api.description import Description
 from weightport.containers.reading import read_tensors
-from weightport.files import replacing
+from weightport.files import check_outputs, replacing
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
 from weightport.model.findings import Finding
@@ -28,7 +28,7 @@ from weightport.tables.layouts import (
     find_target,
 )
 from weightport.writing.keep_names import repack, repacked_tensors, repacking_notes
-from weightport.writing.output_paths import check_outputs, conversion_outputs, misleading_ending, named_output
+from weightport.writing.output_paths import conversion_outputs, misleading_ending, named_output
 from weightport.writing.plan_checks import plan_findings
 from weightport.writing.planning import Difference, plan_conversion
 from weightport.writing.saving import writing

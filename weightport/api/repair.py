@@ -12,6 +12,7 @@ from weightport.diagnosis.causes import without
 from weightport.diagnosis.examination import Examination, examine
 from weightport.diagnosis.probes import probe
 from weightport.diagnosis.rebuilding import norms_to_rebuild, rebuilt
+from weightport.files import check_outputs
 from weightport.images import find_images
 from weightport.model.activity import Activity
 from weightport.model.checkpoint import Checkpoint
@@ -24,7 +25,7 @@ from weightport.rules.norm_statistics import unswapped
 from weightport.rules.values import non_finite_weights
 from weightport.rules.weights import as_warnings
 from weightport.tables.layouts import available_layouts, find_target
-from weightport.writing.output_paths import check_outputs, misleading_ending, output_paths
+from weightport.writing.output_paths import misleading_ending, output_paths
 from weightport.writing.saving import save_checkpoint
 
 _FEW_IMAGES = 16

@@ -62,7 +62,7 @@ class Stamp:
             record = json.loads(text)
             if record["version"] not in range(1, VERSION + 1):
                 raise WeightportError(
-                    f"{origin} has format version {record['version']}, and this weightport reads up to {VERSION}.",
+                    f"{origin} has format version {record['version']}, which this release cannot read.",
                     "Upgrade weightport.",
                     origin,
                 )

@@ -95,5 +95,5 @@ class Entry(NamedTuple):
 
 
 def read_document(path: Path, *, trusted: bool) -> Entry:
-    node = compose_yaml(read_text(path), str(path), trusted=trusted)
+    node = compose_yaml(path.read_text("utf-8") if trusted else read_text(path), str(path), trusted=trusted)
     return Entry(str(path), "a table", node or yaml.MappingNode("", []), 1)

@@ -7,6 +7,7 @@ from typing import Any
 
 from weightport.configs.config import Config
 from weightport.containers.reading import read_tensors
+from weightport.documents import encoding_notes
 from weightport.model import names
 from weightport.model.architecture import from_names, infer
 from weightport.model.checkpoint import Checkpoint
@@ -119,8 +120,10 @@ def open_tensors(file: TensorFile, reading: ReadOptions, *, only_backbone: bool 
     accounting = accounts.account(
         file, match, others, expected.slots, kept, missing, only_backbone=only_backbone
     )
+    texts = [name for one in evidence.configs for name in (one.origin, *one.other_files)]
     findings += [
         *unusable,
+        *encoding_notes(map(Path, filter(None, [*texts, reading.get("mapping")]))),
         *accounts.missing_tensors(file.source, arguments, expected, accounting),
         *accounts.misshapen_tensors(file.source, faults),
         *accounts.unread_tensors(file, match.table.name, accounting),

@@ -2,13 +2,13 @@
 
 import torch
 
-from weightport.batches.examples import load_example, order_of
+from weightport.batches.examples import load_example, sampler_for
 from weightport.datasets.dataset import Dataset
 from weightport.model.checkpoint import Checkpoint
+from weightport.training.defaults import plan
+from weightport.training.initial_weights import initial_weights
 from weightport.training.learner import Learner
-from weightport.training.planning import plan
 from weightport.training.ranks import Ranks
-from weightport.training.start import starting_weights
 
 
 def first_losses(
@@ -27,8 +27,8 @@ def first_losses(
         device,
         devices=1,
     )
-    start = starting_weights(checkpoint, dataset, settings, device).checkpoint
-    picks = order_of(dataset, start.conventions, settings.batch_size).picks(0)
+    start = initial_weights(checkpoint, dataset, settings, device).checkpoint
+    picks = sampler_for(dataset, start.conventions, settings.batch_size).picks(0)
     examples = [load_example(dataset, pick, task, start.conventions) for pick in picks]
     learner = Learner(start, settings, Ranks(device))
     losses, by_chance = (

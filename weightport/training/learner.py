@@ -1,4 +1,4 @@
-"""One process's detector and optimizer: the gradient of a step, and the update."""
+"""Forward pass, backward pass and optimizer step of one process."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,20 +10,20 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from weightport.batches.examples import Example
-from weightport.batches.order import canvas_of
+from weightport.batches.sampler import canvas_of
 from weightport.detector.freezing import freeze
 from weightport.detector.network import Detector
 from weightport.detector.structures import LossOptions, LossTerm, sent
 from weightport.detector.training import Trainable
 from weightport.model.checkpoint import Checkpoint
 from weightport.training.optimizer import Optimizer
-from weightport.training.precision import LossScale, autocast
+from weightport.training.precision import STEPS_BEFORE_DOUBLING, autocast, grad_scaler
 from weightport.training.ranks import Ranks
 from weightport.training.settings import Settings
 
 
 @dataclass(frozen=True)
-class Share:
+class LocalBatch:
     """One process's part of a step.
 
     Attributes:
@@ -38,7 +38,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     """Of the whole step, and the same on every process. The losses are without the recipe's weights."""
 
     losses: dict[str, float]
@@ -67,37 +67,37 @@ class Learner:
         if ranks.count > 1:
             self._model = DistributedDataParallel(self._model)
         self.optimizer = Optimizer(self.detector, settings.method)
-        self.loss_scale = LossScale(settings.precision)
+        self.scaler = grad_scaler(settings.precision, ranks.device)
 
-    def compute_gradient(self, share: Share, stop_asked: bool = False) -> Outcome:
-        """Leaves the gradient of the whole step on the parameters, times the loss scale."""
+    def compute_gradient(self, batch: LocalBatch, stop_asked: bool = False) -> StepResult:
+        """Leaves the gradient of the whole step on the parameters, and adapts the loss scale to it."""
         if not self.detector.training:  # a change of mode drops the kernels that frozen layers keep
             self._model.train()
         self.optimizer.zero_grad()
         parts = []
-        for number, (examples, weight) in enumerate(zip(share.passes, share.weights, strict=True), 1):
-            wait = isinstance(self._model, DistributedDataParallel) and number < len(share.passes)
+        for number, (examples, weight) in enumerate(zip(batch.passes, batch.weights, strict=True), 1):
+            wait = isinstance(self._model, DistributedDataParallel) and number < len(batch.passes)
             with self._model.no_sync() if wait else nullcontext():  # type: ignore[operator]
-                parts.append(self._one_pass(examples, share.canvas, weight))
-        norm = torch.stack(torch._foreach_norm(self.optimizer.gradients())).norm() / self.loss_scale.value
+                parts.append(self._one_pass(examples, batch.canvas, weight))
+        self.scaler.unscale_(self.optimizer)  # type: ignore[arg-type]
+        self.scaler.update()
+        norm = torch.stack(torch._foreach_norm(self.optimizer.gradients())).norm()
         own = torch.stack([torch.stack(list(part.values())) for part in parts]).sum(0)
         own = torch.cat([own, own.new_full((1,), stop_asked)])
         # One wait for the device brings all three.
-        *losses, stops, gradient_norm = torch.cat([self._ranks.total(own), norm[None]]).tolist()
-        return Outcome(dict(zip(parts[0], losses, strict=True)), gradient_norm, stops > 0)
+        *losses, stops, gradient_norm = torch.cat([self._ranks.all_sum(own), norm[None]]).tolist()
+        return StepResult(dict(zip(parts[0], losses, strict=True)), gradient_norm, stops > 0)
 
     @torch.no_grad()
     def losses(self, examples: Sequence[Example]) -> dict[str, float]:
         canvas = canvas_of([example.pick for example in examples])
         return {name: float(term.mean) for name, term in self._forward(examples, canvas).items()}
 
-    def update(self, outcome: Outcome, lr: float) -> None:
+    def update(self, outcome: StepResult, lr: float) -> None:
         longest = self._settings.method.clip_norm or math.inf
-        shortened = longest / outcome.gradient_norm if outcome.gradient_norm > longest else 1
-        if (factor := shortened / self.loss_scale.value) != 1:
-            torch._foreach_mul_(self.optimizer.gradients(), factor)
+        if outcome.gradient_norm > longest:
+            torch._foreach_mul_(self.optimizer.gradients(), longest / outcome.gradient_norm)
         self.optimizer.step(lr)
-        self.loss_scale.count_good_step()
 
     def agree_on_statistics(self) -> None:
         """Each process measures its own batch statistics. The first's are the run's."""
@@ -105,7 +105,8 @@ class Learner:
             self._ranks.copy_from_first(list(self.detector.buffers()))
 
     def state(self) -> dict[str, Tensor]:
-        scale = torch.tensor([self.loss_scale.value, self.loss_scale.good_steps], dtype=torch.float64)
+        good_steps = self.scaler.state_dict().get("_growth_tracker", 0)
+        scale = torch.tensor([self.scaler.get_scale(), good_steps], dtype=torch.float64)
         return (
             {f"weights/{name}": value for name, value in self.detector.state_dict().items()}
             | {f"optimizer/{name}": value for name, value in self.optimizer.state().items()}
@@ -118,8 +119,9 @@ class Learner:
 
         self.detector.load_state_dict(under("weights/"))
         self.optimizer.restore(under("optimizer/"))
-        value, good_steps = state["loss_scale"].tolist()
-        self.loss_scale.value, self.loss_scale.good_steps = value, int(good_steps)
+        scale, good_steps = state["loss_scale"].tolist()
+        tracker = int(good_steps) % STEPS_BEFORE_DOUBLING  # older runs counted on past each doubling
+        self.scaler.load_state_dict(self.scaler.state_dict() | {"scale": scale, "_growth_tracker": tracker})
 
     def _one_pass(
         self, examples: Sequence[Example], canvas: tuple[int, int], weight: float
@@ -127,14 +129,16 @@ class Learner:
         """This process's part of each loss."""
         terms = self._forward(examples, canvas)
         # Dividing by the counts of all processes makes their sum the loss of a single one.
-        counts = self._ranks.total(torch.stack([term.count.float() for term in terms.values()])).clamp(min=1)
+        counts = self._ranks.all_sum(torch.stack([term.count.float() for term in terms.values()])).clamp(
+            min=1
+        )
         losses = {
             name: terms[name].total * (weight / count) for name, count in zip(terms, counts, strict=True)
         }
         weights = self._settings.method.loss_weights
         total = torch.stack([loss * weights.get(name, 1) for name, loss in losses.items()]).sum()
         # Times the count, as the processes' gradients are averaged.
-        (total * (self._ranks.count * self.loss_scale.value)).backward()
+        self.scaler.scale(total * self._ranks.count).backward()
         return {name: loss.detach() for name, loss in losses.items()}
 
     def _forward(self, examples: Sequence[Example], canvas: tuple[int, int]) -> dict[str, LossTerm]:

@@ -1,4 +1,4 @@
-"""What a run writes into its folder, and when."""
+"""Write a run's weights, state, logs and plots into its folder as it trains."""
 
 import json
 import time
@@ -9,16 +9,16 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from weightport.batches.examples import Example
-from weightport.evaluation.detecting import Answer
+from weightport.evaluation.detections import ImageDetections
 from weightport.evaluation.pictures import write_picture
 from weightport.evaluation.score_files import write_csv, write_scores
 from weightport.evaluation.scoring import Scores
 from weightport.files import write_text
 from weightport.report import plots
-from weightport.training.failures import Failure
 from weightport.training.history import History
 from weightport.training.job import Job
 from weightport.training.learner import Learner
+from weightport.training.loss_failures import Failure
 from weightport.training.pictures import batch_sheet
 from weightport.training.state import State, fingerprint, write_state
 from weightport.writing.saving import save_checkpoint
@@ -66,7 +66,7 @@ class Recorder:
         now = time.monotonic()
         self._next_save = now + max(LEAST_SECONDS_BETWEEN_SAVES, (now - began) / MOST_TIME_SAVING)
 
-    def record_evaluation(self, found: Sequence[Answer], scores: Scores, is_best: bool) -> None:
+    def record_evaluation(self, found: Sequence[ImageDetections], scores: Scores, is_best: bool) -> None:
         self.log_last_row(only=list(scores.metrics))
         if is_best:
             self._save_weights("best")
@@ -107,7 +107,7 @@ class Recorder:
     def _draw_first_batches(self) -> None:
         job = self._job
         steps = range(-(-IMAGES_SHOWN // job.settings.batch_size))
-        picks = [pick for step in steps for pick in job.order.picks(step)][:IMAGES_SHOWN]
+        picks = [pick for step in steps for pick in job.sampler.picks(step)][:IMAGES_SHOWN]
         write_picture(
             self._folder.path / "train_batch.jpg", batch_sheet(job.train, [job.example(p) for p in picks])
         )

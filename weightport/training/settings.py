@@ -1,9 +1,9 @@
-"""What the user asked for, and what a run was settled to be. The second is the run's args.yaml."""
+"""A run's inputs and settings, their allowed values, and args.yaml, which stores them."""
 
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypedDict, get_origin, get_type_hints
@@ -45,8 +45,8 @@ LIMITS = {
 }
 
 
-class Wishes(TypedDict, total=False):
-    """The user's explicit values. None, or no entry, leaves the choice to `planning`."""
+class GivenSettings(TypedDict, total=False):
+    """The user's explicit values. None, or no entry, leaves the choice to `defaults`."""
 
     task: str | None
     recipe: str | None
@@ -69,7 +69,7 @@ class Wishes(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Sources:
+class RunInputs:
     """Where a run's weights and data come from."""
 
     checkpoint: str
@@ -77,14 +77,14 @@ class Sources:
     val: str | None = None
     reading: Mapping[str, Any] = field(default_factory=dict)
 
-    def absolute(self) -> "Sources":
+    def absolute(self) -> "RunInputs":
         """In plain values that hold from any working folder."""
         files = {
             name: os.path.abspath(self.reading[name])
             for name in ("config", "mapping")
             if name in self.reading
         }
-        return Sources(
+        return RunInputs(
             os.path.abspath(self.checkpoint) if os.path.exists(self.checkpoint) else self.checkpoint,
             os.path.abspath(self.data),
             self.val and os.path.abspath(self.val),
@@ -146,30 +146,41 @@ def plain_value(value: Any) -> Any:
 
 
 def check_values(values: Mapping[str, Any]) -> None:
+    for name, allowed in _out_of_range(values):
+        raise WeightportError(
+            f"{flag_of(name)} cannot be {values[name]!r}.", f"Give {allowed}.", flag_of(name)
+        )
+
+
+def _out_of_range(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each bad value's name, with what it may be."""
     for name, value in values.items():
         if value is None:
             continue
         if name in CHOICES and value not in CHOICES[name]:
-            allowed = "one of " + ", ".join(CHOICES[name])
+            yield name, "one of " + ", ".join(CHOICES[name])
         elif name in LIMITS and not (isinstance(value, int) and LIMITS[name][0] <= value <= LIMITS[name][1]):
-            allowed = "a whole number from {:,} to {:,}".format(*LIMITS[name])
+            yield name, "a whole number from {:,} to {:,}".format(*LIMITS[name])
         elif name == "lr" and not (isinstance(value, int | float) and 0 < value < math.inf):
-            allowed = "a number above 0"
+            yield name, "a number above 0"
         elif name == "smallest_scale" and not (isinstance(value, int | float) and 0.1 <= value <= 1):
-            allowed = "a share of the image size, from 0.1 to 1"
+            yield name, "a share of the image size, from 0.1 to 1"
         elif name in ("flip", "compile") and not isinstance(value, bool):
-            allowed = "True or False"
-        else:
-            continue
-        raise WeightportError(f"{flag_of(name)} cannot be {value!r}.", f"Give {allowed}.", flag_of(name))
+            yield name, "True or False"
 
 
-def to_yaml(sources: Sources, settings: Settings) -> str:
-    document = {"version": VERSION, **asdict(sources), **asdict(settings)}
+def check_version(path: Path, version: int, newest: int) -> None:
+    if version > newest:
+        message = f"{path} has version {version}, and this weightport reads up to {newest}."
+        raise WeightportError(message, "Upgrade weightport.", str(path))
+
+
+def to_yaml(inputs: RunInputs, settings: Settings) -> str:
+    document = {"version": VERSION, **asdict(inputs), **asdict(settings)}
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=200)
 
 
-def read_yaml(path: Path) -> tuple[Sources, Settings]:
+def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
     def damaged(cause: str) -> WeightportError:
         return WeightportError(
             f"{path} is not the settings of a run: {cause}.",
@@ -183,14 +194,9 @@ def read_yaml(path: Path) -> tuple[Sources, Settings]:
         raise damaged(" ".join(str(error).split())) from error
     if not isinstance(document, dict) or not isinstance(version := document.pop("version", None), int):
         raise damaged("it states no version")
-    if version > VERSION:
-        raise WeightportError(
-            f"{path} has version {version}, and this weightport reads up to {VERSION}.",
-            "Upgrade weightport.",
-            str(path),
-        )
+    check_version(path, version, VERSION)
     kinds = (
-        get_type_hints(Sources)
+        get_type_hints(RunInputs)
         | get_type_hints(Settings)
         | {"lr": int | float, "smallest_scale": int | float, "norms": str}
     )
@@ -199,8 +205,8 @@ def read_yaml(path: Path) -> tuple[Sources, Settings]:
     for name, kind in kinds.items():
         if not isinstance(document[name], dict if get_origin(kind) is Mapping else kind):
             raise damaged(f"{name} cannot be {document[name]!r}")
-    try:
-        check_values(document)
-    except WeightportError as error:
-        raise damaged(error.message.strip("-.")) from error
-    return Sources(**{item.name: document.pop(item.name) for item in fields(Sources)}), Settings(**document)
+    for name, _ in _out_of_range(document):
+        raise damaged(f"{name.replace('_', '-')} cannot be {document[name]!r}")
+    return RunInputs(**{item.name: document.pop(item.name) for item in fields(RunInputs)}), Settings(
+        **document
+    )

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from weightport.configs.config import nested
 from weightport.configs.framework import STAMP_KEY, Delivery, framework_named
 from weightport.containers.writing import write_tensors
-from weightport.files import flushing, replacing
+from weightport.files import check_outputs, flushing, replacing
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
 from weightport.model.findings import Finding
 from weightport.model.options import PathArgument
 from weightport.model.stamps import Stamp, fingerprint
 from weightport.tables.layouts import available_layouts, find_target
-from weightport.writing.output_paths import check_outputs, output_paths
+from weightport.writing.output_paths import output_paths
 from weightport.writing.plan_checks import plan_findings
 from weightport.writing.planning import Plan, plan_conversion
 

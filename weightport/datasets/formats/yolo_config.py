@@ -1,4 +1,4 @@
-"""What a YOLO dataset says about itself: data.yaml, or a plain list of class names."""
+"""Read a YOLO dataset's data.yaml, or its plain list of class names."""
 
 import os
 from dataclasses import dataclass, field
@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 from weightport.datasets.keypoints import COCO_KEYPOINTS, Skeleton
-from weightport.datasets.reading.source import Flaw
-from weightport.datasets.reading.splits import split_called
-from weightport.datasets.reading.text import UnreadableFile, blank_lines, plain_name, read_lines, read_text
+from weightport.datasets.parsing.annotation_set import Issue
+from weightport.datasets.parsing.splits import split_called
+from weightport.datasets.parsing.text import TextReader, UnreadableFile, plain_name
 from weightport.images import visible_files
 
 MAX_CLASSES = 100_000
@@ -31,14 +31,14 @@ class YoloConfig:
     places: dict[str, list[str]] = field(default_factory=dict)
     skeleton: Skeleton | None = None
     point_size: int = 3
-    flaws: list[Flaw] = field(default_factory=list)
+    issues: list[Issue] = field(default_factory=list)
 
 
-def read_data_yaml(path: str) -> YoloConfig | None:
+def read_data_yaml(path: str, read: TextReader) -> YoloConfig | None:
     """None for YAML of some other kind. Nothing in it is run, `download` included."""
     if os.path.isfile(path) and os.path.getsize(path) > _LARGEST_YAML:
         return None
-    text = read_text(path).replace("\t", "  ")
+    text = read.text(path).replace("\t", "  ")
     try:
         # The base loader leaves every value as text, so that a class may be called `no` or `1.10`.
         document = yaml.load(text, yaml.BaseLoader)
@@ -46,7 +46,7 @@ def read_data_yaml(path: str) -> YoloConfig | None:
         raise UnreadableFile(path, f"is not valid YAML ({' '.join(str(error).split())})") from error
     if not isinstance(document, dict) or not ("names" in document or {"nc", "train"} <= document.keys()):
         return None
-    flaws: list[Flaw] = []
+    issues: list[Issue] = []
     places: dict[str, list[str]] = {}
     for key, value in document.items():
         if (split := split_called(key)) and value not in ("", "null", "~"):
@@ -54,21 +54,23 @@ def read_data_yaml(path: str) -> YoloConfig | None:
                 if found := _located(written, document.get("path"), os.path.dirname(path)):
                     places.setdefault(split, []).append(found)
                 elif split != "test":  # Roboflow lists a test split whether or not there is one
-                    flaws.append(Flaw("absent-split", f"{key}: {written} in {os.path.basename(path)}", split))
-    skeleton, point_size = _skeleton(document, path, flaws)
-    return YoloConfig(path, _names(document, path), places, skeleton, point_size, flaws)
+                    issues.append(
+                        Issue("absent-split", f"{key}: {written} in {os.path.basename(path)}", split)
+                    )
+    skeleton, point_size = _skeleton(document, path, issues)
+    return YoloConfig(path, _names(document, path), places, skeleton, point_size, issues)
 
 
-def config_near(labels: str, top: str) -> YoloConfig:
+def config_near(labels: str, top: str, read: TextReader) -> YoloConfig:
     """The class names for a folder of labels, from the nearest file up to the folder `top`."""
     while True:
         _, names = next(visible_files(labels, strict=False), ("", []))
         for name in (name for name in names if name.lower() in ("data.yaml", "dataset.yaml")):
-            if config := read_data_yaml(os.path.join(labels, name)):
+            if config := read_data_yaml(os.path.join(labels, name), read):
                 return config
         for path in (os.path.join(labels, name) for name in names if is_name_list(name)):
-            if lines := read_lines(path):
-                return _listed(lines, path)
+            if lines := read.lines(path):
+                return _listed(lines, read.text(path), path)
         if len(labels) <= len(top):
             return YoloConfig()
         labels = os.path.dirname(labels)
@@ -78,17 +80,18 @@ def is_name_list(name: str) -> bool:
     return name.lower() in _NAME_LISTS or name.lower().endswith(".names")
 
 
-def _listed(lines: list[tuple[int, str]], path: str) -> YoloConfig:
+def _listed(lines: list[tuple[int, str]], text: str, path: str) -> YoloConfig:
     """Some tools count a blank line as a class and some do not, so one among the names is reported."""
-    blanks, file = blank_lines(path), os.path.basename(path)
-    flaws = [
-        Flaw("blank-class-line", f"line {n - 1} of {file}: {name!r} is taken for class {index}")
+    blanks = {n for n, line in enumerate(text.split("\n"), 1) if not line.strip()}
+    file = os.path.basename(path)
+    issues = [
+        Issue("blank-class-line", f"line {n - 1} of {file}: {name!r} is taken for class {index}")
         for index, (n, name) in enumerate(lines)
         if n - 1 in blanks
     ]
-    if len(lines) > 2 and len(flaws) >= len(lines) - 1:  # double-spaced throughout
-        flaws = []
-    return YoloConfig(path, _checked([name for _, name in lines], path), flaws=flaws)
+    if len(lines) > 2 and len(issues) >= len(lines) - 1:  # double-spaced throughout
+        issues = []
+    return YoloConfig(path, _checked([name for _, name in lines], path), issues=issues)
 
 
 def _located(written: str, stated_root: Any, home: str) -> str | None:
@@ -129,7 +132,7 @@ def _checked(names: list[str], path: str) -> list[str]:
     return [name.strip() for name in names]
 
 
-def _skeleton(document: dict[str, Any], path: str, flaws: list[Flaw]) -> tuple[Skeleton | None, int]:
+def _skeleton(document: dict[str, Any], path: str, issues: list[Issue]) -> tuple[Skeleton | None, int]:
     match document.get("kpt_shape"):
         case None:
             return None, 3
@@ -148,7 +151,7 @@ def _skeleton(document: dict[str, Any], path: str, flaws: list[Flaw]) -> tuple[S
         try:
             skeleton = skeleton.with_flip(document["flip_idx"])
         except ValueError as error:
-            flaws.append(Flaw("flip-order", f"{os.path.basename(path)}: {error}"))
+            issues.append(Issue("flip-order", f"{os.path.basename(path)}: {error}"))
     person = Skeleton.named(COCO_KEYPOINTS)
     return person if not names and skeleton.flip == person.flip else skeleton, int(size)
 

@@ -1,0 +1,97 @@
+"""Runs a job and turns its result, or its failure, into output and an exit status."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Any, NoReturn, TypeVar
+
+import click
+
+from weightport.cli.progress import ProgressDisplay
+from weightport.cli.terminal import Terminal, to_stderr, to_stdout
+from weightport.model.errors import ChecksFailed, WeightportError
+from weightport.model.results import Progress, Result
+
+_Result = TypeVar("_Result", bound=Result)
+
+
+def run(
+    job: Callable[[Progress], _Result], show: Callable[[Terminal, _Result], None], as_json: bool, strict: bool
+) -> NoReturn:
+    try:
+        # Libraries print too, and standard output is kept for the result.
+        with ProgressDisplay() as progress, redirect_stdout(sys.stderr):
+            result = job(progress)
+    except KeyboardInterrupt:
+        _fail(WeightportError("Interrupted."), 130, as_json)
+    except WeightportError as error:
+        _fail(error, 1 if isinstance(error, ChecksFailed) else 2, as_json)
+    except Exception as error:
+        if os.environ.get("WEIGHTPORT_TRACEBACK"):
+            raise
+        _fail(_unforeseen(error), 2, as_json)
+
+    ok = result.ok and not (strict and any(finding.severity == "warning" for finding in result.findings))
+    if as_json:
+        _print_json(result.to_json() | {"ok": ok})
+    else:
+        terminal = Terminal(to_stdout, already_shown=progress.findings_shown)
+        show(terminal, result)
+        if result.ok and not ok:
+            terminal.line("Failed: --strict counts warnings as errors.", "red")
+    sys.exit(0 if ok else 1)
+
+
+def without_blas_threads() -> None:
+    """Call before NumPy is imported. Its threads spin while they wait, which slows a quick command."""
+    if "numpy" not in sys.modules:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def report_usage_error(error: click.ClickException, *, as_json: bool) -> None:
+    if as_json:
+        failure = WeightportError(error.format_message(), "See the command's --help.")
+        _print_json(Result(findings=failure.findings).to_json())
+    else:
+        error.show()
+
+
+def _unforeseen(error: Exception) -> WeightportError:
+    if isinstance(error, OSError) and error.filename:
+        return WeightportError(
+            f"{error.filename}: {error.strerror}.", "Check the path and its permissions.", str(error.filename)
+        )
+    if isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__:
+        return WeightportError("Out of memory.", "Use a smaller --image-size or --batch-size.")
+    return WeightportError(
+        f"weightport failed unexpectedly: {type(error).__name__}: {error}",
+        "This is a bug. Run again with WEIGHTPORT_TRACEBACK=1 and report the output.",
+    )
+
+
+def _fail(error: WeightportError, status: int, as_json: bool) -> NoReturn:
+    if as_json:
+        _print_json(Result(findings=error.findings).to_json() | {"ok": False})
+    else:
+        Terminal(to_stderr).findings(error.findings)
+    sys.exit(status)
+
+
+def _print_json(value: dict[str, Any]) -> None:
+    click.echo(json.dumps(_strict(value), indent=2, allow_nan=False))
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, dict):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return _strict(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value

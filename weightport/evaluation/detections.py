@@ -1,0 +1,82 @@
+"""Run a detector over a dataset, keeping each image's detections in a compact form."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from weightport.batches.prefetch import prefetched
+from weightport.datasets.dataset import Dataset
+from weightport.datasets.masks import coco_rle, encode_mask
+from weightport.detector.masks import each_mask
+from weightport.detector.network import Detector
+from weightport.detector.preprocessing import as_image
+from weightport.detector.structures import Detections
+from weightport.evaluation.mesh_ap import ComparedImage, compare_shapes
+from weightport.model.findings import Finding
+
+LOADERS = 2
+
+
+@dataclass(frozen=True)
+class ImageDetections:
+    """The D detections of one image, best first, in its stored pixels.
+
+    Attributes:
+        boxes: (D, 4) x1, y1, x2, y2.
+        masks: COCO's compressed run-length codes.
+        keypoints: (D, K, 3) x, y, score.
+        shapes: how its meshes compare with the true ones.
+    """
+
+    index: int
+    boxes: np.ndarray
+    scores: np.ndarray
+    classes: np.ndarray
+    masks: Sequence[dict[str, Any]] | None = None
+    keypoints: np.ndarray | None = None
+    shapes: ComparedImage | None = None
+    overflowed: bool = False
+
+
+def detect_each(
+    detector: Detector, dataset: Dataset, indices: Sequence[int], tasks: Sequence[str]
+) -> Iterator[ImageDetections]:
+    """One image at a time, so that no result depends on padding for another image."""
+    detector.eval()
+    images = prefetched(lambda index: as_image(np.asarray(dataset.images[index].open())), indices, LOADERS)
+    with closing(images):
+        for index, image in zip(indices, images, strict=True):
+            found = detector.detect([image])[0].cpu()
+            keypoints = found.keypoints if "keypoint" in tasks else None
+            yield ImageDetections(
+                index,
+                found.boxes.numpy(),
+                found.scores.numpy(),
+                found.classes.numpy(),
+                masks=_run_lengths(found, detector) if "mask" in tasks else None,
+                keypoints=None if keypoints is None else keypoints.numpy(),
+                shapes=compare_shapes(dataset, index, found) if "mesh" in tasks else None,
+                overflowed=found.overflowed,
+            )
+
+
+def overflows(dataset: Dataset, found: Sequence[ImageDetections]) -> Iterator[Finding]:
+    """The network gave NaN or infinity on some images, so detections are missing from the AP."""
+    if images := [dataset.describe_image(answer.index) for answer in found if answer.overflowed]:
+        yield Finding.error(
+            "non-finite-outputs",
+            where=images[0],
+            message=f"The network gave NaN or infinity on {len(images)} of {len(found)} images.",
+            items=tuple(images),
+            remedy="Find the first bad layer with `weightport verify` on the checkpoint.",
+        )
+
+
+def _run_lengths(found: Detections, detector: Detector) -> list[dict[str, Any]]:
+    height, width = found.image_size
+    return [
+        coco_rle(encode_mask(mask.numpy()), width, height) for mask in each_mask(found, detector.conventions)
+    ]

@@ -1,0 +1,105 @@
+"""A run's initial weights: the user's checkpoint, plus the new layers that the task needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from weightport.batches.examples import load_example, sampler_for
+from weightport.datasets.dataset import Dataset
+from weightport.detector.network import Detector
+from weightport.detector.new_heads import with_heads
+from weightport.detector.preprocessing import at_size
+from weightport.model import names
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.findings import Finding, rule
+from weightport.training.settings import TASK_HEADS, Settings
+
+IMAGES_FOR_SCALING = 4
+
+
+@dataclass(frozen=True)
+class InitialWeights:
+    checkpoint: Checkpoint
+    findings: tuple[Finding, ...]
+
+
+def initial_weights(
+    source: Checkpoint, train: Dataset, settings: Settings, device: torch.device
+) -> InitialWeights:
+    keypoints = train.skeleton.names if settings.task == "keypoint" and train.skeleton else 0
+    heads = with_heads(
+        at_size(source, settings.image_size),
+        classes=train.classes,
+        heads=TASK_HEADS[settings.task],
+        keypoints=keypoints,
+        seed=settings.seed,
+    )
+    checkpoint, recipe = heads.checkpoint, settings.method
+    if recipe.feature_rms and source.architecture.neck is None and checkpoint.architecture.has_pyramid:
+        checkpoint = _with_scaled_laterals(checkpoint, train, recipe.feature_rms, device)
+    return InitialWeights(
+        checkpoint, tuple(new_layers(source, checkpoint, heads.new, heads.carried_classes, heads.dropped))
+    )
+
+
+@rule("new-layers")
+def new_layers(
+    source: Checkpoint,
+    start: Checkpoint,
+    new: tuple[str, ...],
+    carried: tuple[str, ...],
+    dropped: tuple[str, ...],
+) -> Iterator[Finding]:
+    """What a fine-tuning run adds to the checkpoint, keeps of it and leaves behind.
+
+    A backbone gets a new FPN, RPN and heads. A detector keeps all it has, except the outputs that belong to
+    classes: those are carried over by name, and a class that the checkpoint does not name starts anew.
+    """
+    added = [name for name in start.class_names if name not in carried]
+    if not (new or added or dropped) and source.class_names:
+        return
+    whole = {names.component_of(name) for name in start.modules if name not in new}
+    parts = dict.fromkeys(n if names.component_of(n) in whole else names.component_of(n) for n in new)
+    evidence = []
+    if carried:
+        how = "by name" if source.class_names else "by position, as the checkpoint does not name its classes"
+        evidence.append(f"classes carried over {how}: {', '.join(carried)}")
+    elif source.architecture.classes and not source.class_names:
+        evidence.append("no class is carried over, as the checkpoint does not name its classes")
+    if added:
+        evidence.append(f"new classes: {', '.join(added)}")
+    if dropped:
+        evidence.append(f"left behind: {', '.join(dropped)}")
+    yield Finding.note(
+        "new-layers",
+        where="",
+        message=f"Training a {start.architecture}. New layers: {', '.join(parts) or 'none'}.",
+        evidence=tuple(evidence),
+    )
+
+
+@torch.no_grad()
+def _with_scaled_laterals(
+    checkpoint: Checkpoint, train: Dataset, rms: float, device: torch.device
+) -> Checkpoint:
+    """The usual initial weights assume features of size 1, and a body may be ten times off that."""
+    detector, slots = Detector(checkpoint, fast=True).to(device), checkpoint.architecture.slots
+    squares: dict[str, list[float]] = {}
+    for pick in sampler_for(train, checkpoint.conventions, IMAGES_FOR_SCALING).picks(0):
+        image = load_example(train, pick, "box", checkpoint.conventions).image.to(device)
+        features = detector.body_part.features(detector.stages(detector.prepare([image], "native").pixels))
+        for name, slot in slots.items():
+            if slot.reads:
+                output = detector.get_submodule(name)(features[slot.reads])
+                squares.setdefault(name, []).append(float(output.square().mean()))
+    scaled = {}
+    for name, values in squares.items():
+        measured = np.sqrt(np.mean(values))
+        if 0 < measured < np.inf:  # else the first step's loss will name the fault
+            module = checkpoint.modules[name]
+            # P2 is the sum of all the laterals.
+            factor = np.float32(rms / np.sqrt(len(squares)) / measured)
+            scaled[name] = replace(module, weight=module.weight.of(module.weight.load() * factor))
+    return checkpoint.with_modules(scaled)
