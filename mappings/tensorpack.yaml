@@ -53,6 +53,8 @@ when:
   resnet:
     builds_only: {widths: [stock]}
     build:
+      MODE_FPN: $has_pyramid
+      MODE_MASK: false
       BACKBONE.RESNET_NUM_BLOCKS: $body.blocks
       BACKBONE.NORM: {is: $norm, values: {batch: FreezeBN, group: GN}}
 ignore:

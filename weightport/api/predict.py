@@ -9,6 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 from PIL import Image
 
+from weightport.api.predicted_with import PredictedWith, predicted_with
 from weightport.detector.devices import choose_device
 from weightport.detector.network import MIN_SCORE, Detector
 from weightport.detector.preprocessing import ImageSize, as_image, checked_size
@@ -24,7 +25,6 @@ from weightport.export.predictions import (
 )
 from weightport.files import check_outputs, new_folder
 from weightport.images import find_images, open_image
-from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.options import PathArgument, ReadOptions
@@ -49,10 +49,13 @@ class Predictions(Result):
     predictions: tuple[Prediction, ...]
     folder: Path
     min_score: float
-    checkpoint: Checkpoint
+    checkpoint: PredictedWith
 
     def json_fields(self) -> dict[str, Any]:
-        return {"folder": str(self.folder), **predictions_json(self.predictions, self.checkpoint)}
+        return {
+            "folder": str(self.folder),
+            **predictions_json(self.predictions, self.checkpoint.conventions, self.checkpoint.keypoint_names),
+        }
 
 
 def predict(
@@ -127,7 +130,7 @@ def predict(
         predictions=tuple(predictions),
         folder=folder,
         min_score=min_score,
-        checkpoint=checkpoint,
+        checkpoint=predicted_with(checkpoint),
     )
 
 

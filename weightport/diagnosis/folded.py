@@ -96,7 +96,7 @@ def _lost(checkpoint: Checkpoint, score: float | None, symptoms: Sequence[Findin
         )
     yield Finding.hedged(
         "lost-norm-statistics",
-        bool(grave),
+        "error" if grave else "warning",
         "The batch norms' running statistics were",
         "dropped, not folded into their weights.",
         where=grave[0].where if grave else checkpoint.key_of(norms[0]),

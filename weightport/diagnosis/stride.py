@@ -66,7 +66,7 @@ def stride_placement(checkpoint: Checkpoint, measured: Measurement, advice: Advi
     if measured.verdict not in (None, given):
         yield Finding.hedged(
             "stride-placement",
-            measured.is_sure,
+            measured.severity,
             "These weights were",
             f"trained with the stride in the {measured.verdict} convolution, but it is in the {given} "
             f"({origin_of(checkpoint, 'stride_in')}).",

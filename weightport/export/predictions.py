@@ -14,6 +14,7 @@ from weightport.detector.masks import each_mask
 from weightport.detector.structures import Detections
 from weightport.files import write_text
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import Conventions
 from weightport.model.results import JSON_SCHEMA
 
 
@@ -86,13 +87,18 @@ def plain_detections(found: Detections, checkpoint: Checkpoint) -> tuple[Detecti
     )
 
 
-def predictions_json(predictions: Sequence[Prediction], checkpoint: Checkpoint) -> dict[str, Any]:
-    names = {"keypoint_names": list(checkpoint.keypoint_names)} if checkpoint.keypoint_names else {}
-    return {"boxes": checkpoint.conventions.boxes, **names, "predictions": [p.to_json() for p in predictions]}
+def predictions_json(
+    predictions: Sequence[Prediction], conventions: Conventions, keypoint_names: Sequence[str]
+) -> dict[str, Any]:
+    names = {"keypoint_names": list(keypoint_names)} if keypoint_names else {}
+    return {"boxes": conventions.boxes, **names, "predictions": [p.to_json() for p in predictions]}
 
 
 def write_predictions(path: Path, predictions: Sequence[Prediction], checkpoint: Checkpoint) -> None:
-    document = {"schema": JSON_SCHEMA, **predictions_json(predictions, checkpoint)}
+    document = {
+        "schema": JSON_SCHEMA,
+        **predictions_json(predictions, checkpoint.conventions, checkpoint.keypoint_names),
+    }
     write_text(path, json.dumps(document, allow_nan=False) + "\n")
 
 

@@ -12,7 +12,7 @@ from weightport.model.families.rcnn import Rcnn
 from weightport.model.family import Body, Family, Head, Neck, Stated
 from weightport.model.modules import Module, Norm
 from weightport.model.names import component_of
-from weightport.model.shapes import Shapes
+from weightport.model.shapes import Shapes, layer_of
 from weightport.model.slots import Slot
 from weightport.model.words import counted
 
@@ -48,7 +48,8 @@ class Architecture:
 
     def in_order(self, names: Collection[str]) -> list[str]:
         """In computing order, and then those that have no slot."""
-        return [*(n for n in self.slots if n in names), *(n for n in names if n not in self.slots)]
+        ranked = (name for slot in self.slots for name in (slot, layer_of(slot)) if name in names)
+        return list(dict.fromkeys((*ranked, *names)))
 
     def stages_among(self, names: Collection[str]) -> set[str]:
         """The stages with a feature map of their own to which any of these modules belongs."""

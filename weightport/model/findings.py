@@ -54,9 +54,9 @@ class Finding:
         return cls(rule, "note", **fields)
 
     @classmethod
-    def hedged(cls, rule: str, is_sure: bool, before: str, after: str, **fields: Any) -> "Finding":
+    def hedged(cls, rule: str, severity: Severity, before: str, after: str, **fields: Any) -> "Finding":
         """An error, or a warning with "probably" between the two halves of its message."""
-        if is_sure:
+        if severity == "error":
             return cls.error(rule, message=f"{before} {after}", **fields)
         return cls.warning(
             rule, message=f"{before} probably {after}", if_confirmed=f"{before} {after}", **fields

@@ -77,7 +77,7 @@ def channel_order(checkpoint: Checkpoint, measured: Measurement, remedy: str) ->
     if measured.verdict and measured.verdict != given:
         yield Finding.hedged(
             "channel-order",
-            measured.is_sure,
+            measured.severity,
             "The weights",
             f"expect {measured.verdict} input, but are given {given} ({origin_of(checkpoint, 'order')}).",
             where=checkpoint.key_of(checkpoint.first_conv),

@@ -99,7 +99,7 @@ def input_scale(checkpoint: Checkpoint, measured: Measurement, remedy: str) -> I
         return
     yield Finding.hedged(
         "input-scale",
-        measured.is_sure,
+        measured.severity,
         "The input is",
         f"{scale_fault(measured.excess)} for these weights.",
         where=checkpoint.key_of(checkpoint.first_conv),

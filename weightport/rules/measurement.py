@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.findings import Severity
 
 Confidence = Literal["confident", "probable", "cannot tell"]
 # Takes values of `Conventions` by keyword, and returns the flag and the config lines that set them.
@@ -39,8 +40,13 @@ class Measurement:
         return cls(None, "cannot tell", reason, scores or {}, unit)
 
     @property
-    def is_sure(self) -> bool:
-        return self.confidence == "confident"
+    def severity(self) -> Severity:
+        """Of a convention that this measurement contradicts."""
+        return "error" if self.confidence == "confident" else "warning"
+
+    @property
+    def hedge(self) -> str:
+        return "" if self.confidence == "confident" else "probably "
 
     @property
     def sentence(self) -> str:

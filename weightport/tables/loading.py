@@ -114,9 +114,9 @@ def _table(name: str, document: Entry, *, is_builtin: bool) -> Table:
 
 
 def _named_lists(entry: Entry, known: tuple[str, ...] | None) -> dict[str, tuple[str, ...]]:
-    if entry.is_mapping or known:
-        return {name: part.texts() for name, part in entry.entries(known).items()}
-    return {f"matching {pattern}": (pattern,) for pattern in entry.texts()}
+    return (
+        {name: part.texts() for name, part in entry.entries(known).items()} if known else entry.named_lists()
+    )
 
 
 def _traits(condition: str, block: Entry) -> Traits:
