@@ -23,7 +23,7 @@ from tests.support.recordings import (
     probe,
     relative_error,
 )
-from tests.support.resnets import calibrated, picture, pretrained, res5
+from tests.support.resnets import IMAGENET, calibrated, calibrated_timm, picture, pretrained, res5
 from weightport.datasets.ground_truth import ground_truth
 from weightport.datasets.loading import evaluation_data
 from weightport.detector.network import Detector
@@ -43,7 +43,7 @@ def features_in(format, source, folder, **options):
     in_body = [
         key
         for key in results["missing"]
-        if "bottom_up" in key or key.startswith(("backbone.l", "backbone.c"))
+        if "bottom_up" in key or key.startswith(("backbone.l", "backbone.c", "backbone.s"))
     ]
     assert (in_body, list(results["unused"])) == ([], [])
     return results["res5"]
@@ -73,6 +73,27 @@ def test_a_group_norm_resnext_on_another_input_gives_torchvisions_res5(format, t
     torch.save(model.state_dict(), tmp_path / "in.pth")
     features = features_in(format, tmp_path / "in.pth", tmp_path, input="minus-one-to-one")
     assert relative_error(features, res5(model, (0.5,) * 3, (0.5,) * 3)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("resnet50d", {}),
+        ("resnet50c", {}),
+        ("resnet18d", {}),
+        ("resnext50d_32x4d", {}),
+        ("resnet50s", {}),
+        ("resnet50d", {"norm_layer": "groupnorm"}),
+    ],
+)
+@torch.no_grad()
+def test_resnet_c_and_d_give_timms_res5_in_mmdetection(name, arguments, tmp_path):
+    model = calibrated_timm(name, **arguments)
+    torch.save(model.state_dict(), tmp_path / "in.pth")
+    expected = model.forward_features(torchvision.transforms.functional.normalize(picture(), *IMAGENET))
+    error = relative_error(features_in("mmdet-pth", tmp_path / "in.pth", tmp_path), expected)
+    print(f"{name}: res5 {error:.1e}")
+    assert error < 1e-4
 
 
 def test_python_2_with_numpy_1_16_loads_our_detectron_pickle(tmp_path):

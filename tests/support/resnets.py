@@ -39,11 +39,25 @@ def res5(model, mean=IMAGENET[0], std=IMAGENET[1]):
 
 def calibrated(model, mean=IMAGENET[0], std=IMAGENET[1]):
     """A random network whose norms hold its real statistics, and weights that tell one norm from another."""
+    res5(_with_varied_norms(model).train(), mean, std)
+    return model.eval()
+
+
+@torch.no_grad()
+def calibrated_timm(name, **arguments):
+    import timm
+
+    torch.manual_seed(0)
+    model = _with_varied_norms(timm.create_model(name, **arguments))
+    model.train()(torchvision.transforms.functional.normalize(picture(), *IMAGENET))
+    return model.eval()
+
+
+def _with_varied_norms(model):
     generator = torch.Generator().manual_seed(0)
     for name, module in model.named_modules():
         if isinstance(module, torch.nn.BatchNorm2d | torch.nn.GroupNorm):
             module.momentum = None
             module.weight.data.uniform_(0.5, 1.5, generator=generator).mul_(0.2 if "bn3" in name else 1)
             module.bias.data.normal_(0, 0.1, generator=generator)
-    res5(model.train(), mean, std)
-    return model.eval()
+    return model

@@ -163,6 +163,9 @@ class Head(Family):
         """What it predicts: "box", and perhaps "mask", "keypoint" and others."""
         return ("box",)
 
+    def conventions(self, values: Conventions) -> set[str]:
+        return {"min_size", "max_size", "resize", "size_rounding", "detection_nms", "max_detections"}
+
     def lacks_pyramid(self) -> bool:
         """Whether it stands on one level, and is of a shape that is only built on several."""
         return False
