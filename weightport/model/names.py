@@ -25,7 +25,9 @@ def parse(name: str) -> tuple[Name, dict[str, int]] | None:
     """A module's declaration and numbers; for a layer's norm, the layer's. None if it is not canonical."""
     for text in dict.fromkeys((name, layer_of(name))):
         for declared in NAMES:
-            if text[:1] == declared.pattern[0] and (match := name_regex(declared.pattern).fullmatch(text)):
+            if text.startswith(declared.pattern.partition("{")[0]) and (
+                match := name_regex(declared.pattern).fullmatch(text)
+            ):
                 numbers = {variable: int(digits) for variable, digits in match.groupdict().items()}
                 if all(number in getattr(declared, variable) for variable, number in numbers.items()):
                     return declared, numbers

@@ -15,7 +15,7 @@ from weightport.model.tensors import TensorFile
 from weightport.model.words import counted
 from weightport.named_tensors.wrappers import wrapper_rule
 from weightport.reading.matching import Match, Placement
-from weightport.reading.networks import Network
+from weightport.reading.networks import Network, assumes_alike
 
 
 class Accounting(NamedTuple):
@@ -202,24 +202,7 @@ def several_networks(source: str, taken: Network, networks: Sequence[Network]) -
 def ambiguous_layout(source: str, taken: Network) -> Iterator[Finding]:
     """Two layouts explain the file's keys equally well, and assume different things about its weights."""
     match = taken.match
-    ours = match.table.facts(match.traits)
-    theirs = {rival.table.name: rival.table.facts(rival.traits) for rival in taken.rivals}
-    differing = [
-        name
-        for name, facts in theirs.items()
-        if (
-            facts.defaults.input.pixel_std,
-            facts.defaults.order,
-            facts.defaults.stride_in,
-            facts.storage.get("kernels"),
-        )
-        != (
-            ours.defaults.input.pixel_std,
-            ours.defaults.order,
-            ours.defaults.stride_in,
-            ours.storage.get("kernels"),
-        )
-    ]
+    differing = [rival.table.name for rival in taken.rivals if not assumes_alike(rival.table, match)]
     if differing:
         yield Finding.warning(
             "ambiguous-layout",

@@ -121,7 +121,9 @@ class _Candidate(NamedTuple):
 
 class _KeyReader:
     def __init__(self, table: Table) -> None:
-        self._table = table
+        self._leaves: dict[tuple[str, str], list[Leaf]] = {}
+        for leaf in table.leaves:
+            self._leaves.setdefault((leaf.before, leaf.after), []).append(leaf)
         self._beside_conv = {kind for kind in _NORM_KINDS if table.norm_shares_name(kind)}
         self._spellings = [
             (pattern.start, pattern, row, piece)
@@ -134,9 +136,10 @@ class _KeyReader:
     def readings(self, key: str) -> list[_Candidate]:
         return [
             _Candidate(placed, leaf, row, piece)
-            for leaf in self._table.leaves
-            if key.endswith(leaf.after) and key.startswith(leaf.before)
-            for module, row, piece in self._modules(key[len(leaf.before) : len(key) - len(leaf.after)])
+            for (before, after), leaves in self._leaves.items()
+            if key.endswith(after) and key.startswith(before)
+            for module, row, piece in self._modules(key[len(before) : len(key) - len(after)])
+            for leaf in leaves
             if (placed := self._place(module, leaf.kind))
         ]
 

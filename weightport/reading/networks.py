@@ -36,13 +36,13 @@ def find_networks(file: TensorFile, tables: Iterable[Table], signs: Collection[s
     places = [(table, find_prefixes(table, keys.values())) for table in tables]
     # Every block has a layer named like a stem, so a lone landmark counts only if there is nothing better.
     fewest = min(2, max((count for _, prefixes in places for count in prefixes.values()), default=0))
-    matches = [
-        match_table(table, prefix, keys)
-        for table, prefixes in places
-        for prefix, landmarks in prefixes.most_common(MAX_NETWORKS)
-        if landmarks >= fewest
-    ]
-    matches = [match for match in matches if match.places]
+    matches: list[Match] = []
+    for table, prefixes in sorted(places, key=lambda pair: _lacks_sign(pair[0], signs)):
+        # A layout that lacks its sign loses a tie, so it cannot beat one that reads every key.
+        whole = next((m for m in matches if len(m.places) + len(m.counters) == len(keys)), None)
+        if not (whole and _lacks_sign(table, signs) and assumes_alike(table, whole)):
+            found = (p for p, landmarks in prefixes.most_common(MAX_NETWORKS) if landmarks >= fewest)
+            matches += [match for prefix in found if (match := match_table(table, prefix, keys)).places]
     matches.sort(key=lambda match: _merit(match, signs), reverse=True)
     networks: list[Network] = []
     while matches and (not networks or _spans_stages(matches[0])):
@@ -58,6 +58,24 @@ def find_networks(file: TensorFile, tables: Iterable[Table], signs: Collection[s
     )
 
 
+def assumes_alike(table: Table, match: Match) -> bool:
+    """Whether reading the match's network with this table instead would mean the same."""
+    one, other = (
+        (
+            facts.defaults.input.pixel_std,
+            facts.defaults.order,
+            facts.defaults.stride_in,
+            facts.storage.get("kernels"),
+        )
+        for facts in (table.facts(match.traits), match.table.facts(match.traits))
+    )
+    return one == other
+
+
+def _lacks_sign(table: Table, signs: Collection[str]) -> bool:
+    return bool(table.signs) and not any(map(glob_matcher(table.signs), signs))
+
+
 def _spans_stages(match: Match) -> bool:
     """Whether this is a network, and not just a layer that happens to bear a stem's name."""
     modules = match.modules()
@@ -66,7 +84,7 @@ def _spans_stages(match: Match) -> bool:
 
 def _merit(match: Match, signs: Collection[str]) -> tuple[int, int, int, int, int]:
     table = match.table
-    is_signed = any(map(glob_matcher(table.signs), signs))
+    is_signed = bool(table.signs) and not _lacks_sign(table, signs)
     known = sum(rule != COUNTERS for rule in match.dropped.values())
     known += len(match.unread_matching(p for patterns in table.other_heads.values() for p in patterns))
     # Among equals, a layout that needs a sign and has none loses; so does one that extends another.

@@ -1,6 +1,7 @@
 """A table's rows: read from YAML, and checked against the canonical names and against each other."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 
 from weightport.model import names
@@ -33,14 +34,14 @@ def read_row(entry: Entry, when: Traits, has_forms: bool, *, is_tensor: bool = F
     except ValueError as error:
         entry.fail(str(error))
     row = Row(ours, theirs, when, entry.where, form)
-    if "last_block" in entry.key or not _example(row):
+    if "last_block" in entry.key or not _example(row.ours.text):
         known = [row.ours.text for row in own_name_rows()]
         entry.fail(
             f"{entry.key} is not a canonical module; ours go on the left. {did_you_mean(entry.key, known)}"
         )
     if names_parameter(row) != is_tensor:
         entry.fail(f"{entry.key} belongs under `{'modules' if is_tensor else 'tensors'}`.")
-    if names.kind_of(_example(row)) == "deconv" and form.of_vector() != PLAIN:
+    if names.kind_of(_example(row.ours.text)) == "deconv" and form.of_vector() != PLAIN:
         entry.fail(
             f"{entry.key} has its outputs on axis 1, so it cannot be joined, split or reordered by rows."
         )
@@ -53,12 +54,14 @@ def read_row(entry: Entry, when: Traits, has_forms: bool, *, is_tensor: bool = F
 
 
 def names_parameter(row: Row) -> bool:
-    return names.kind_of(_example(row)) == "parameter"
+    return names.kind_of(_example(row.ours.text)) == "parameter"
 
 
-def _example(row: Row) -> str:
-    """A canonical name that the row gives; empty if there is none."""
-    filled = (row.ours.fill(dict.fromkeys(row.ours.variables, number)) for number in (2, 3, 1, 0))
+@lru_cache(maxsize=1024)  # the tables have most of their canonical names in common
+def _example(text: str) -> str:
+    """A canonical name that the pattern gives; empty if there is none."""
+    pattern = Pattern.parse(text)
+    filled = (pattern.fill(dict.fromkeys(pattern.variables, number)) for number in (2, 3, 1, 0))
     return next(filter(is_canonical, filled), "")
 
 
