@@ -8,10 +8,14 @@ leaves:
 modules:
   stem: stem
   stem.norm: stem.norm
+  stem{i}: stem{i}
+  stem{i}.norm: stem{i}.norm
   res{s}.{b}.conv{i}: res{s}.{b}.conv{i}
   res{s}.{b}.conv{i}.norm: res{s}.{b}.conv{i}.norm
   res{s}.{b}.shortcut: res{s}.{b}.shortcut
   res{s}.{b}.shortcut.norm: res{s}.{b}.shortcut.norm
+  res{s}.{b}.pooled_shortcut: res{s}.{b}.pooled_shortcut
+  res{s}.{b}.pooled_shortcut.norm: res{s}.{b}.pooled_shortcut.norm
   classifier: classifier
 ignore:
   constants of the graph: ["onnx:constant.*"]

@@ -148,6 +148,21 @@ def test_an_mmdetection_config_is_held_against_the_stem_and_the_shortcuts(
     assert lines == [f"model.backbone.{key} is False; the weights need True" for key in wrong]
 
 
+@pytest.mark.parametrize("exporter", ["ours", "torch"])
+@torch.no_grad()
+def test_an_onnx_graph_is_read_as_resnet_d(resnet18d, tmp_path, exporter):
+    model, image, path = calibrated_timm("resnet18d"), probe()[:, :67, :93], tmp_path / "model.onnx"
+    if exporter == "ours":
+        weightport.convert(resnet18d, "onnx", path)
+    else:
+        torch.onnx.export(model, (normalised(image),), path, verbose=False)
+    opened = open_checkpoint(path)
+    assert (str(opened.checkpoint.architecture), opened.findings) == ("ResNet-18-D", ())
+    backbone = Backbone(opened.checkpoint)
+    logits = backbone.logits(backbone.prepare([image], "native").pixels)
+    assert relative_error(logits, model(normalised(image))) < 1e-4
+
+
 def test_verify_runs_it_and_names_a_swapped_kernel_in_the_stem(resnet18d, tmp_path):
     converted = weightport.convert(resnet18d, "mmdet-pth", tmp_path / "out.pth").outputs[0]
     result = weightport.verify(converted, against=resnet18d, images=2)

@@ -29,6 +29,7 @@ class _Unit:
     tensors: dict[str, Tensor]
     kernel: int
     stride: int
+    is_pooled: bool = False  # its stride is that of an average over 2x2 cells before it
 
 
 def with_graph_names(file: TensorFile, prefix: str) -> TensorFile:
@@ -40,10 +41,13 @@ def with_graph_names(file: TensorFile, prefix: str) -> TensorFile:
     graph = StoredGraph(file)
     first = graph.first_conv()
     kernel = graph.stored(first, 1) if first else None
-    if first is None or kernel is None or kernel.shape[2:] != (7, 7):
+    if first is None or kernel is None or kernel.shape[2:] not in ((7, 7), (3, 3)):
         return file
     walk = _Walk(graph)
-    walk.network(first)
+    stem = walk.path(first, 3 if kernel.shape[2] == 3 else 1)
+    if kernel.shape[2] == 3 and [(unit.kernel, unit.stride) for unit in stem] != [(3, 2), (3, 1), (3, 1)]:
+        return file
+    walk.network(stem)
     tensors = {prefix + name: tensor for name, tensor in walk.tensors.items()}
     used = {tensor.key for tensor in walk.tensors.values()}
     for path, tensor in file.tensors.items():
@@ -59,15 +63,23 @@ class _Walk:
         self.tensors: dict[str, Tensor] = {}
         self.conventions: dict[str, Any] = {}
 
-    def network(self, first: Operation) -> None:
-        stem = self._unit(first)
-        if stem is None or stem.stride != 2:
+    def path(self, conv: Operation | None, most: int) -> list[_Unit]:
+        """The units that follow one another from this convolution, with a ReLU between them."""
+        units: list[_Unit] = []
+        while conv and len(units) < most and (unit := self._unit(conv)):
+            units.append(unit)
+            conv = self._next(self._next(unit.end, "Relu"), "Conv")
+        return units
+
+    def network(self, stem: list[_Unit]) -> None:
+        if not stem or stem[0].stride != 2:
             raise NotAResNet("its first convolution does not have stride 2 and a stored norm")
-        pool = self._next(self._next(stem.end, "Relu"), "MaxPool")
+        pool = self._next(self._next(stem[-1].end, "Relu"), "MaxPool")
         if pool is None or (pool.attributes.get("kernel_shape"), _stride(pool)) != ((3, 3), 2):
             raise NotAResNet("no 3x3 max-pool of stride 2 follows its first convolution")
-        self._keep("stem", stem)
-        strided, last, stage, block = [stem], pool, 2, 0
+        for name, unit in zip(("stem", "stem2", "stem3"), stem, strict=False):
+            self._keep(name, unit)
+        strided, last, stage, block = stem[:1], pool, 2, 0
         while found := self._block(last):
             path, shortcut, last = found
             if shortcut and shortcut.stride == 2:
@@ -78,7 +90,7 @@ class _Walk:
             for number, unit in enumerate(path, 1):
                 self._keep(f"res{stage}.{block}.conv{number}", unit)
             if shortcut:
-                self._keep(f"res{stage}.{block}.shortcut", shortcut)
+                self._keep(f"res{stage}.{block}.{'pooled_' * shortcut.is_pooled}shortcut", shortcut)
             block += 1
         if stage != 5:
             raise NotAResNet(f"it has {stage - 2} strided residual blocks of the usual form, and not 3")
@@ -147,11 +159,7 @@ class _Walk:
         """The main path, the shortcut and the last operation of the residual block that reads `entry`."""
         starts = [unit for conv in self._graph.after(entry, "Conv")[:8] if (unit := self._unit(conv))]
         for start in starts:
-            path = [start]
-            while len(path) < 3 and (conv := self._next(self._next(path[-1].end, "Relu"), "Conv")):
-                if (unit := self._unit(conv)) is None:
-                    break
-                path.append(unit)
+            path = self.path(start.conv, 3)
             total = self._next(path[-1].end, "Add")
             end = self._next(total, "Relu")
             if total is None or end is None or [unit.kernel for unit in path] not in ([3, 3], [1, 3, 1]):
@@ -159,10 +167,16 @@ class _Walk:
             other = set(total.inputs) - {path[-1].end.outputs[0]}
             if other == {entry.outputs[0]}:
                 return path, None, end
-            for shortcut in starts:
+            for shortcut in (*starts, *self._pooled(entry)):
                 if other == {shortcut.end.outputs[0]} and shortcut.kernel == 1 and shortcut.stride in (1, 2):
                     return path, shortcut, end
         return None
+
+    def _pooled(self, entry: Operation) -> list[_Unit]:
+        pool = self._next(entry, "AveragePool")
+        window = pool and (pool.attributes.get("kernel_shape"), _stride(pool), _margins(pool))
+        units = self.path(self._next(pool, "Conv"), 1) if window == ((2, 2), 2, (0, 0, 0, 0)) else []
+        return [replace(unit, stride=2, is_pooled=True) for unit in units if unit.stride == 1]
 
     def _strided(self, path: list[_Unit]) -> list[_Unit]:
         strides = [unit.stride for unit in path]

@@ -33,10 +33,10 @@ class ResNet(Body):
     TITLE = "ResNet"
     NAMES = (
         Name("stem", "conv"),
-        Name("stem{i}", "conv", i=range(2, 4), part="deep stem (ResNet-C and -D)"),
+        Name("stem{i}", "conv", i=range(2, 4), part="deep stem"),
         Name("res{s}.{b}.conv{i}", "conv", i=range(1, 4)),
         Name("res{s}.{b}.shortcut", "conv"),
-        Name("res{s}.{b}.pooled_shortcut", "conv", s=range(3, 6), part="pooled shortcuts (ResNet-D)"),
+        Name("res{s}.{b}.pooled_shortcut", "conv", s=range(3, 6), part="pooled shortcuts"),
         Name(FINAL_NORM, "norm"),
     )
     LANDMARKS = ("stem", "res2.0.conv1", "res3.0.conv2", "res4.1.conv1")
