@@ -13,8 +13,6 @@ from weightport.detector.structures import Detections
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 
-MIN_SCORE = 0.05
-
 
 class Detector(Backbone):
     def __init__(self, checkpoint: Checkpoint, *, fast: bool = False) -> None:
@@ -40,8 +38,9 @@ class Detector(Backbone):
 
     @torch.no_grad()
     def detect(
-        self, images: Sequence[Tensor], size: ImageSize = None, min_score: float = MIN_SCORE
+        self, images: Sequence[Tensor], size: ImageSize = None, min_score: float | None = None
     ) -> list[Detections]:
-        """On images as `prepare` takes them."""
+        """On images as `prepare` takes them. `min_score` is by default the checkpoint's own."""
+        min_score = self.conventions.min_score if min_score is None else min_score
         batch = self.prepare(images, size)
         return self.head_part.detections(self.levels(self.stages(batch.pixels)), batch, min_score)

@@ -41,9 +41,14 @@ def resized_shape(height: int, width: int, short: int, max_size: int, rounding: 
     return max(int(height * scale + half), 1), max(int(width * scale + half), 1)
 
 
+def usual_side(conventions: Conventions) -> int:
+    """The short side for work that needs one, also with a detector that does not resize."""
+    return conventions.min_size or Conventions.min_size
+
+
 def longest_side(short: int, conventions: Conventions) -> int:
     """The cap on the long side grows with a short side above the checkpoint's own."""
-    return max(conventions.max_size, round(conventions.max_size * short / conventions.min_size))
+    return max(conventions.max_size, round(conventions.max_size * short / usual_side(conventions)))
 
 
 def at_size(checkpoint: Checkpoint, short: int) -> Checkpoint:
@@ -53,7 +58,7 @@ def at_size(checkpoint: Checkpoint, short: int) -> Checkpoint:
 
 
 def input_shape(original: Size, size: ImageSize, conventions: Conventions) -> Size:
-    if size == "native":
+    if size == "native" or (size is None and not conventions.min_size):
         return original
     short = conventions.min_size if size is None else int(size)
     return resized_shape(*original, short, longest_side(short, conventions), conventions.size_rounding)

@@ -101,5 +101,8 @@ settings:
   proposal_nms: PROPOSAL_NMS
   pooling: {key: ALIGNED_POOLING, values: {unaligned: false, aligned: true}}
   pooling_samples: POOLING_SAMPLES
+  min_score: MIN_SCORE
+  mask_side: MASK_POOL
+  keypoint_side: KEYPOINT_POOL
   detection_nms: DETECTION_NMS
   max_detections: MAX_DETECTIONS

@@ -16,7 +16,7 @@ from weightport.detector.mesh.heads import ShapeHeads
 from weightport.detector.parts import Body, Maps, Trial
 from weightport.detector.pooling import Pooler
 from weightport.detector.rcnn.branches import BoxHead, KeypointHead, MaskHead
-from weightport.detector.rcnn.losses import HEATMAP_SIDE, RcnnLosses
+from weightport.detector.rcnn.losses import RcnnLosses
 from weightport.detector.rcnn.rpn import Rpn, RpnOutputs, best_proposals
 from weightport.detector.structures import (
     Batch,
@@ -30,7 +30,7 @@ from weightport.detector.structures import (
 )
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.rcnn import Rcnn
-from weightport.model.families.rcnn_branches import POOLED_SIDE, Mask
+from weightport.model.families.rcnn_branches import Mask
 
 _REGIONS_AT_ONCE = 256  # bounds the memory that a stage of the body takes as a box head
 
@@ -48,6 +48,8 @@ class RcnnHead:
         self.keypoint = KeypointHead(checkpoint) if "keypoint" in family.outputs else None
         self.shapes = ShapeHeads.of(checkpoint)
         self.mask_reads_tail = Mask.reads_tail(family.neck)
+        self.mask_side = family.pooled_side if self.mask_reads_tail else self.conventions.mask_side
+        self.heatmap_side = 4 * self.conventions.keypoint_side
         layers = {"rpn": self.rpn, "box": self.box, "mask": self.mask, "keypoint": self.keypoint}
         layers |= vars(self.shapes) if self.shapes else {}
         self.layers: dict[str, nn.Module] = {
@@ -65,7 +67,7 @@ class RcnnHead:
         return RcnnLosses(self, options).on(levels, batch, targets, seeds)
 
     def chance_losses(self, classes: int) -> dict[str, float]:
-        choices = {"rpn_score": 2, "class": classes + 1, "mask": 2, "keypoint": HEATMAP_SIDE**2}
+        choices = {"rpn_score": 2, "class": classes + 1, "mask": 2, "keypoint": self.heatmap_side**2}
         return {name: math.log(count) for name, count in choices.items()}
 
     def detections(self, levels: Maps, batch: Batch, min_score: float) -> list[Detections]:
@@ -89,7 +91,7 @@ class RcnnHead:
         if self.mask is not None:
             outputs["mask"] = [self.mask_logits(few)]
         if self.keypoint is not None:
-            outputs["keypoint"] = [self.keypoint(few.pool(POOLED_SIDE))]
+            outputs["keypoint"] = [self.keypoint(few.pool(self.conventions.keypoint_side))]
         return Trial(proposals, outputs, dense, deltas)
 
     def anchors(self, levels: Sequence[Tensor], batch: Batch) -> list[Tensor]:
@@ -130,7 +132,7 @@ class RcnnHead:
     def mask_logits(self, regions: Regions) -> Tensor:
         """(R, M, M)."""
         assert self.mask is not None
-        pooled = regions.pool(POOLED_SIDE)
+        pooled = regions.pool(self.mask_side)
         return self.mask(self.region_features(pooled) if self.mask_reads_tail else pooled, regions.classes)
 
     def chosen(
@@ -184,7 +186,7 @@ class RcnnHead:
         if self.mask is not None:
             added["mask_probabilities"] = self.mask_logits(regions).float().sigmoid()
         if self.keypoint is not None:
-            heatmaps = self.keypoint(regions.pool(POOLED_SIDE))
+            heatmaps = self.keypoint(regions.pool(self.conventions.keypoint_side))
             keypoints = decode_keypoints(heatmaps, box_ops.as_written(boxes, self.conventions))
             height, width = found.image_size
             added["keypoints"] = keypoints * constant((width / size[1], height / size[0], 1), keypoints)

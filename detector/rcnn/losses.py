@@ -18,7 +18,6 @@ from weightport.detector.rcnn.branches import of_class
 from weightport.detector.rcnn.rpn import RPN_WEIGHTS, RpnOutputs, best_proposals
 from weightport.detector.sampling import FOREGROUND, IGNORED, Samples, draw, match
 from weightport.detector.structures import Batch, LossOptions, LossTerm, Regions, Target, constant
-from weightport.model.families.rcnn_branches import POOLED_SIDE
 
 if TYPE_CHECKING:
     from weightport.detector.rcnn.head import RcnnHead
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 # The IoU below which a candidate is background, and the one from which it is foreground.
 _ANCHOR_THRESHOLDS, _REGION_THRESHOLDS = (0.3, 0.7), (0.5, 0.5)
 _ANCHOR_FOREGROUND = 0.5  # the most of an image's sampled anchors that may be objects
-HEATMAP_SIDE = 4 * POOLED_SIDE
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,9 @@ class RcnnLosses:
         foreground = regions.select(rows)
         if head.mask is not None:
             shared = head.mask_reads_tail
-            logits = head.mask(features[rows] if shared else foreground.pool(POOLED_SIDE), foreground.classes)
+            logits = head.mask(
+                features[rows] if shared else foreground.pool(head.mask_side), foreground.classes
+            )
             losses["mask"] = self._mask_loss(logits, foreground, targets)
         if head.keypoint is not None:
             losses["keypoint"] = self._keypoint_loss(foreground, targets)
@@ -180,9 +180,14 @@ class RcnnLosses:
         keypoints = torch.cat([part for part in every if len(part)] or [unlabelled])
         keypoints = keypoints[firsts[regions.images] + regions.objects]
         boxes = box_ops.as_written(regions.boxes, self.head.conventions)
-        cells, counts = encode_keypoints(keypoints, boxes, HEATMAP_SIDE)
+        cells, counts = encode_keypoints(keypoints, boxes, self.head.heatmap_side)
         rows = counts.any(1).nonzero()[:, 0]
-        logits = branch(regions.select(rows).pool(POOLED_SIDE)).float().flatten(2).flatten(0, 1)
+        logits = (
+            branch(regions.select(rows).pool(self.head.conventions.keypoint_side))
+            .float()
+            .flatten(2)
+            .flatten(0, 1)
+        )
         each = F.cross_entropy(logits, cells[rows].flatten(), reduction="none")
         return LossTerm(each.where(counts[rows].flatten(), 0).sum(), counts.sum())
 

@@ -9,7 +9,7 @@ import torch
 from tests.support.recordings import Recording, as_arrays, assert_same_detections, probe, relative_error
 from weightport.detector.backbone import Backbone
 from weightport.detector.boxes import as_written
-from weightport.detector.network import MIN_SCORE, Detector
+from weightport.detector.network import Detector
 
 FAST = [
     "detectron-mask-fpn",
@@ -60,7 +60,9 @@ def test_a_detector_matches_its_recording(name, tmp_path):
     written = as_written(proposals[0][:55], detector.conventions).numpy()
     assert np.abs(recorded["proposals"][:, None] - written).max(2).min(1).max() <= 0.1
 
-    found = head.chosen(levels, proposals, *head.box_outputs(levels, proposals), batch, MIN_SCORE)[0]
+    found = head.chosen(
+        levels, proposals, *head.box_outputs(levels, proposals), batch, detector.conventions.min_score
+    )[0]
     measured = assert_same_detections(as_arrays(found, detector.conventions), recorded)
     print(f"{name}: features {max(errors.values()):.1e}, {measured}")
 

@@ -120,6 +120,7 @@ def convert(
         dropped={name: components[name][0] for name in dropped} | opened.accounting.dropped_counts(),
         conventions=source.conventions,
         shown_conventions=source.relevant_conventions(),
+        followed_options=opened.options.followed,
         differences=plan.differences if plan else (),
     )
 

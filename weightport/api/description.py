@@ -17,6 +17,7 @@ class Description(Result):
         components: tensors found and needed, for each component.
         dropped: how many tensors each rule left out.
         conventions: each with where it came from. `shown_conventions` are those that bear on this network.
+        followed_options: those of its config that are not at the framework's default, in its own spelling.
     """
 
     source: str
@@ -27,6 +28,7 @@ class Description(Result):
     dropped: Mapping[str, int] = field(default_factory=dict)
     conventions: Conventions | None = None
     shown_conventions: tuple[str, ...] = ()
+    followed_options: Mapping[str, Any] = field(default_factory=dict)
 
     def json_fields(self) -> dict[str, Any]:
         return {
@@ -38,4 +40,5 @@ class Description(Result):
             },
             "dropped": dict(self.dropped),
             "conventions": self.conventions.described(self.shown_conventions) if self.conventions else {},
+            "followed_options": dict(self.followed_options),
         }

@@ -10,7 +10,7 @@ from weightport.datasets.dataset import Dataset
 from weightport.datasets.loading import evaluation_data
 from weightport.detector.devices import choose_device
 from weightport.detector.network import Detector
-from weightport.detector.preprocessing import at_size
+from weightport.detector.preprocessing import at_size, usual_side
 from weightport.evaluation.class_matching import in_detector_order
 from weightport.evaluation.detections import detect_each, overflows
 from weightport.evaluation.score_files import SCORE_FILES, write_scores
@@ -94,7 +94,7 @@ def evaluate(
     weights = opened.checkpoint if image_size is None else at_size(opened.checkpoint, image_size)
     detector = Detector(weights, fast=True).to(chosen)
 
-    richest, short_side = tasks_of(weights)[-1], weights.conventions.min_size
+    richest, short_side = tasks_of(weights)[-1], usual_side(weights.conventions)
     loaded = evaluation_data(
         Path(data), split, task=richest, seed=seed, image_size=short_side, progress=progress
     )
@@ -117,7 +117,7 @@ def evaluate(
         per_class=scores.per_class,
         split=loaded.split,
         images=len(dataset),
-        image_size=short_side,
+        image_size=weights.conventions.min_size,
         folder=folder,
     )
 

@@ -135,6 +135,7 @@ def _known(bare: Inspection, opened: Opened) -> Inspection:
         class_names=checkpoint.class_names,
         conventions=checkpoint.conventions,
         shown_conventions=checkpoint.relevant_conventions(),
+        followed_options=opened.options.followed,
         measured={"scale": checks.scale, "order": checks.order},
     )
 

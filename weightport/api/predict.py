@@ -11,7 +11,7 @@ from PIL import Image
 
 from weightport.api.predicted_with import PredictedWith, predicted_with
 from weightport.detector.devices import choose_device
-from weightport.detector.network import MIN_SCORE, Detector
+from weightport.detector.network import Detector
 from weightport.detector.preprocessing import ImageSize, as_image, checked_size
 from weightport.detector.structures import Detections
 from weightport.evaluation.pictures import write_picture
@@ -76,7 +76,7 @@ def predict(
     Args:
         output: a folder; by default a new one under `runs`.
         image_size: the short side, or "native"; by default the checkpoint's own.
-        min_score: of what is drawn. The result holds detections from 0.05, or from this if it is lower.
+        min_score: of what is drawn. The result holds detections from the checkpoint's own, or this if lower.
         focal_length: for a Mesh R-CNN's meshes, in millimetres on a sensor 32 mm across.
     """
     size, place = checked_size(image_size), choose_device(device)
@@ -101,7 +101,7 @@ def predict(
     for done, (path, picture) in enumerate(zip(paths, pictures, strict=True)):
         progress(Step("Detecting", done, len(paths)))
         try:
-            photo, found = _detected(detector, path, size, min(min_score, MIN_SCORE))
+            photo, found = _detected(detector, path, size, min(min_score, checkpoint.conventions.min_score))
         except WeightportError as error:
             skipped.append(error)
             continue

@@ -12,7 +12,7 @@ import torch
 from weightport.datasets.checking import Checked
 from weightport.datasets.loading import check_dataset
 from weightport.detector.devices import choose_device
-from weightport.detector.preprocessing import ImageSize, checked_size
+from weightport.detector.preprocessing import ImageSize, checked_size, usual_side
 from weightport.diagnosis.against.comparison import compare
 from weightport.diagnosis.against.detections import DetectionComparison, compare_detections
 from weightport.diagnosis.calibration import Calibration
@@ -145,7 +145,7 @@ def verify(
         result = _with_data(result, opened, checked, str(data), size, place)
     findings = under_causes(result.findings)
     result = replace(result, findings=findings, first_bad_layer=first_bad_layer(findings, opened.checkpoint))
-    return result if report is None else _with_report(result, found, Path(report))
+    return result if report is None else _with_report(result, found, opened, Path(report))
 
 
 def _rules(findings: Sequence[Finding]) -> str:
@@ -232,7 +232,7 @@ def _with_data(
     checkpoint = opened.checkpoint
     if size == "native":
         size = int(np.median(dataset.sizes.min(axis=1)))
-    side = int(size or min(checkpoint.conventions.min_size, _SIZE_FOR_LOSSES))
+    side = int(size or min(usual_side(checkpoint.conventions), _SIZE_FOR_LOSSES))
     step = first_step(checkpoint, dataset, first_losses(checkpoint, dataset, device, side), side, device)
     return replace(result, findings=(*findings, *initial_loss(step)), first_step=step)
 
@@ -241,10 +241,11 @@ def _skipping(result: Verification, check: str, reason: str = "the network canno
     return replace(result, not_checked=(*result.not_checked, NotChecked(check, reason)))
 
 
-def _with_report(result: Verification, found: Examination, path: Path) -> Verification:
+def _with_report(result: Verification, found: Examination, opened: Opened, path: Path) -> Verification:
     from weightport.report.verification import verification_page
 
     proposals = found.run.proposals if found.run else ()
     pictures = list(zip(found.calibration.names, found.calibration.squares, proposals, strict=False))
-    write_text(path, verification_page(result, result.layers, result.first_bad_layer, pictures))
+    stages = {name: slot.stage for name, slot in opened.checkpoint.architecture.slots.items()}
+    write_text(path, verification_page(result, result.layers, stages, result.first_bad_layer, pictures))
     return replace(result, report=path)

@@ -12,6 +12,7 @@ _SOURCES = {
     "beside": "from the config beside it",
     "assumed": "assumed",
 }
+_OFTEN_CHANGED = ("min_size", "max_size", "anchor_sizes", "anchor_ratios", "box_weights", "pooling")
 
 
 def tensor_summary(
@@ -31,3 +32,18 @@ def convention_rows(conventions: Conventions, names: Collection[str]) -> list[tu
     rows = [("order", f"{order}  [{sources['order']}]"), ("scale", f"{scale}  [{sources['mean']}]")]
     others = (name for name in names if name not in INPUT_FIELDS)
     return rows + [(name, f"{as_text(getattr(conventions, name))}  [{sources[name]}]") for name in others]
+
+
+def assumed_rows(conventions: Conventions, names: Collection[str]) -> list[tuple[str, str]]:
+    """For a detector: those of its settings that models often change, and that nothing stated."""
+    assumed = [name for name in _OFTEN_CHANGED if name in names and conventions.source_of(name) == "assumed"]
+    if not assumed:
+        return []
+    rows = [("", f"{name} {as_text(getattr(conventions, name))}") for name in assumed]
+    others = sum(conventions.source_of(name) == "assumed" for name in names) - len(assumed)
+    advice = "If the model was built otherwise, give its --config, or --set NAME=VALUE."
+    return [
+        ("assumed", "these settings, which no tensor shows:"),
+        *rows,
+        ("", f"and {others} more, which `inspect` lists. {advice}"),
+    ]

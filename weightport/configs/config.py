@@ -21,10 +21,15 @@ UNKNOWN = _Unknown()
 
 @dataclass(frozen=True)
 class Line:
-    """A value, and where it was last set, as `file:line`."""
+    """A value, and where it was last set, as `file:line`.
+
+    Attributes:
+        spelling: the config's own key, for a line that a framework's `tidy` has copied under another.
+    """
 
     value: Any
     where: str
+    spelling: str = ""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ def value_of(conventions: Conventions, name: str) -> Any:
 
 
 def spell(setting: Setting, value: Any, *, pyramid: bool) -> Any:
+    if value == 0 and not setting.takes_zero:
+        raise Inexpressible
     if setting.values:
         if value not in setting.values:
             raise Inexpressible

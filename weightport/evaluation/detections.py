@@ -15,6 +15,7 @@ from weightport.detector.network import Detector
 from weightport.detector.preprocessing import as_image
 from weightport.detector.structures import Detections
 from weightport.evaluation.mesh_ap import ComparedImage, compare_shapes
+from weightport.model.conventions import Conventions
 from weightport.model.findings import Finding
 
 LOADERS = 2
@@ -46,10 +47,11 @@ def detect_each(
 ) -> Iterator[ImageDetections]:
     """One image at a time, so that no result depends on padding for another image."""
     detector.eval()
+    min_score = min(detector.conventions.min_score, Conventions.min_score)  # a higher cut-off only loses AP
     images = prefetched(lambda index: as_image(np.asarray(dataset.images[index].open())), indices, LOADERS)
     with closing(images):
         for index, image in zip(indices, images, strict=True):
-            found = detector.detect([image])[0].cpu()
+            found = detector.detect([image], min_score=min_score)[0].cpu()
             keypoints = found.keypoints if "keypoint" in tasks else None
             yield ImageDetections(
                 index,

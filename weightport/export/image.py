@@ -25,7 +25,7 @@ class ImageGraph(NamedTuple):
 def image_graph(detector: Detector, layers: Layers, image: Value) -> ImageGraph:
     """It follows `Detector.prepare`, and then runs the body and the neck."""
     graph, original, multiple = image.graph, image.shape(2, 4), detector.size_multiple
-    size = _resized_shape(original, detector.conventions)
+    size = _resized_shape(original, detector.conventions) if detector.conventions.min_size else original
     canvas = (size.op("Max", SMALLEST_CANVAS) + (multiple - 1)) / multiple * multiple
     smooth, shape = int(detector.conventions.resize == "antialiased"), graph.concat([[1, 3], size])
     image = image.op("Resize", None, None, shape, mode="linear", antialias=smooth, exclude_outside=smooth)

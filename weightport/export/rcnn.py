@@ -8,13 +8,11 @@ import numpy as np
 
 from weightport.detector.anchors import cell_anchors
 from weightport.detector.boxes import corner_shift
-from weightport.detector.network import MIN_SCORE
 from weightport.detector.pooling import CANONICAL_LEVEL, CANONICAL_SIDE, POOLED_LEVELS
 from weightport.detector.rcnn.head import RcnnHead
 from weightport.detector.rcnn.rpn import RPN_WEIGHTS
 from weightport.export.graph import BOOL, FLOAT, INT64, GraphBuilder, Shape, Value
 from weightport.export.image import MIN_SCORE_NAME, ImageGraph
-from weightport.model.families.rcnn_branches import POOLED_SIDE
 
 _REJECTED, _LOWEST, _NO_LIMIT = -3e38, -1e38, 2**31 - 1
 
@@ -38,12 +36,13 @@ class RcnnGraph:
         if head.mask is None and head.keypoint is None:
             return outputs
         regions = self._with_spare(self._rescaled(boxes, self.original, self.size))
-        pooled = self._pooled(regions, POOLED_SIDE)
         if head.mask is not None:
-            side = POOLED_SIDE * (1 if head.mask_reads_tail else 2)
+            pooled = self._pooled(regions, head.mask_side)
+            side = head.mask_side * (1 if head.mask_reads_tail else 2)
             masks = self._masks(pooled, self.graph.concat([classes, [0]])).cut(0, stop=-1)
             outputs["mask_probabilities"] = masks, FLOAT, ["detections", side, side]
         if head.keypoint is not None:
+            pooled = self._pooled(regions, self.conventions.keypoint_side)
             count = head.keypoint.logits.weight.shape[1]
             keypoints = self._keypoints(pooled, regions - self.shift, count).cut(0, stop=-1)
             outputs["keypoints"] = keypoints, FLOAT, ["detections", count, 3]
@@ -86,7 +85,10 @@ class RcnnGraph:
         scores = _shortest_side(boxes).op("Greater", 0.0).op("Where", scores, _REJECTED)
         scores = scores.cut(1, stop=-1).op("Pad", [0, 0, 0, 1], _REJECTED)  # the spare
         kept = _survivors(
-            boxes, scores, conventions.detection_nms, self.graph.constant(MIN_SCORE, MIN_SCORE_NAME)
+            boxes,
+            scores,
+            conventions.detection_nms,
+            self.graph.constant(float(conventions.min_score), MIN_SCORE_NAME),
         )
         places = kept.take(0, axis=1) * scores.shape(1, 2) + kept.take(1, axis=1)
         scores, best = _best(scores.reshape(-1).take(places), conventions.max_detections or _NO_LIMIT)

@@ -10,7 +10,7 @@ import torch
 from weightport.detector.agreement import partners
 from weightport.detector.backbone import Backbone
 from weightport.detector.boxes import corner_shift
-from weightport.detector.network import MIN_SCORE, Detector
+from weightport.detector.network import Detector
 from weightport.detector.structures import Detections, Size
 from weightport.export.image import MIN_SCORE_NAME
 from weightport.model.results import Progress, Step
@@ -47,7 +47,8 @@ def detector_trials(detector: Detector, path: Path, progress: Progress) -> Itera
 
     So the file's cut-off is lowered for the second picture, and raised for the blank if need be.
     """
-    for done, (size, min_score) in enumerate([((240, 320), MIN_SCORE), ((1500, 433), 0.0)]):
+    own = detector.conventions.min_score
+    for done, (size, min_score) in enumerate([((240, 320), own), ((1500, 433), 0.0)]):
         progress(Step(_TASK, done, 3))
         image = _picture(size, seed=done)
         ours = detector.detect([image], min_score=min_score)[0]
@@ -60,7 +61,7 @@ def detector_trials(detector: Detector, path: Path, progress: Progress) -> Itera
         yield agreed, f"{size[1]}x{size[0]}, scores above {min_score:g}: {measured}"
     progress(Step(_TASK, 2, 3))
     blank = torch.full((3, 40, 400), 128.0)
-    min_score = 1.0 if len(detector.detect([blank], min_score=0.9 * MIN_SCORE)[0]) else MIN_SCORE
+    min_score = 1.0 if len(detector.detect([blank], min_score=0.9 * own)[0]) else own
     found = len(_detections(detector, path, blank, min_score))
     yield not found, f"a blank image, scores above {min_score:g}: {found} detections, and the detector has 0"
     progress(Step(_TASK, 3, 3))
@@ -76,11 +77,11 @@ def _picture(size: Size, seed: int) -> torch.Tensor:
     return torch.from_numpy(image + rng.uniform(-20, 20, image.shape)).float()
 
 
-def _run(path: Path, images: torch.Tensor, min_score: float = MIN_SCORE) -> dict[str, torch.Tensor]:
+def _run(path: Path, images: torch.Tensor, min_score: float | None = None) -> dict[str, torch.Tensor]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    cut_off = onnxruntime.OrtValue.ortvalue_from_numpy(np.array(min_score, np.float32))
-    if min_score != MIN_SCORE:
+    cut_off = onnxruntime.OrtValue.ortvalue_from_numpy(np.array(min_score or 0, np.float32))
+    if min_score is not None:
         options.add_initializer(MIN_SCORE_NAME, cut_off)
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     values = session.run(None, {"image": images.numpy()})
@@ -88,7 +89,7 @@ def _run(path: Path, images: torch.Tensor, min_score: float = MIN_SCORE) -> dict
 
 
 def _detections(detector: Detector, path: Path, image: torch.Tensor, min_score: float) -> Detections:
-    outputs = _run(path, image[None], min_score)
+    outputs = _run(path, image[None], None if min_score == detector.conventions.min_score else min_score)
     return Detections(
         outputs["boxes"] + torch.tensor(corner_shift(detector.conventions)),
         outputs["scores"],

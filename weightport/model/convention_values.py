@@ -10,7 +10,8 @@ _POSITIVE = {
     "range",
     "std",
     "norm_groups",
-    "min_size",
+    "mask_side",
+    "keypoint_side",
     "max_size",
     "box_weights",
     "anchor_sizes",
@@ -18,6 +19,7 @@ _POSITIVE = {
     "proposals_before_nms",
     "proposals_after_nms",
 }
+_MOST = {"min_score": 1, "mask_side": 256, "keypoint_side": 256}
 
 
 def convention_value(name: str, value: Any) -> Any:
@@ -50,6 +52,8 @@ def _number(name: str, value: Any, kind: type) -> float:
         number = math.nan
     if not math.isfinite(number) or (kind is int and not number.is_integer()):
         raise ValueError(f"{name} takes {'whole' if kind is int else 'finite'} numbers, not {value}.")
+    if number > _MOST.get(name, math.inf):
+        raise ValueError(f"{name} must be at most {_MOST[name]}, not {value}.")
     if (name in _POSITIVE and number <= 0) or (name != "mean" and number < 0):
         raise ValueError(f"{name} must be {'above 0' if name in _POSITIVE else '0 or more'}, not {value}.")
     return int(number) if number.is_integer() and abs(number) < 1e9 else number

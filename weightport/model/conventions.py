@@ -77,7 +77,7 @@ class BodyConventions:
 class Conventions(BodyConventions):
     """Every option of the computation. The defaults are those that new heads get."""
 
-    # Resizing: short side, cap on the long side, interpolation.
+    # Resizing: short side (0 for no resizing at all), cap on the long side, interpolation.
     min_size: int = 800
     max_size: int = 1333
     resize: Literal["antialiased", "bilinear"] = "antialiased"
@@ -107,8 +107,11 @@ class Conventions(BodyConventions):
 
     # Heads.
     head_order: Literal["norm-relu", "relu-norm"] = "norm-relu"
+    min_score: float = 0.05  # detections must score above it
     detection_nms: float = 0.5
     max_detections: int = 100  # 0 for no limit
+    mask_side: int = 14  # of the features that are pooled for the mask head
+    keypoint_side: int = 14
     mask_pasting: Literal["continuous", "integer"] = "continuous"
     keypoint_upsampling: Literal["bilinear", "zero-padded"] = "bilinear"
 

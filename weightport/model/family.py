@@ -164,7 +164,15 @@ class Head(Family):
         return ("box",)
 
     def conventions(self, values: Conventions) -> set[str]:
-        return {"min_size", "max_size", "resize", "size_rounding", "detection_nms", "max_detections"}
+        return {
+            "min_size",
+            "max_size",
+            "resize",
+            "size_rounding",
+            "min_score",
+            "detection_nms",
+            "max_detections",
+        }
 
     def lacks_pyramid(self) -> bool:
         """Whether it stands on one level, and is of a shape that is only built on several."""

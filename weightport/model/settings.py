@@ -15,9 +15,11 @@ class Setting:
         values: the convention's values and their spellings. Any other value cannot be expressed.
         spelling: one of `SPELLINGS`, for numbers. A mean or std is on the 0-255 scale unless "unit".
         default: what the framework takes when the key is absent, where the table's convention is not it.
+        takes_zero: 0 means there what it means here. Few frameworks take a `min_size` of 0 for no resizing.
     """
 
     keys: tuple[str, ...]
     values: Mapping[Any, Any] = field(default_factory=dict)
     spelling: str = "plain"
     default: Any = None
+    takes_zero: bool = True

@@ -7,7 +7,7 @@ from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import USER_FRAMEWORKS, framework_named
 from weightport.configs.settings import value_of
 from weightport.model.convention_values import as_text, same_value
-from weightport.model.conventions import INPUT_FIELDS
+from weightport.model.conventions import BODY_FIELDS, INPUT_FIELDS
 from weightport.model.errors import Unrepresentable
 from weightport.model.findings import Finding, Severity, rule
 from weightport.reading.advice import config_line, config_lines
@@ -29,6 +29,8 @@ _TRAINED_WITH = {
         "anchor_ratios",
         "anchor_offset",
         "pooling",
+        "mask_side",
+        "keypoint_side",
     ),
 }
 # Spellings that load the same tensors and, at test time, compute the same.
@@ -120,7 +122,7 @@ def _agrees(opened: Opened, found: Any, needed: Any) -> bool:
 
 
 def _conventions(opened: Opened, config: Config) -> Iterator[Finding]:
-    evidence, architecture = opened.evidence, opened.checkpoint.architecture
+    evidence = opened.evidence
     table, known = evidence.table_of(config), evidence.conventions(without=config)
     stated = evidence.values_of(config)
     running = known.updated(stated)
@@ -144,7 +146,7 @@ def _conventions(opened: Opened, config: Config) -> Iterator[Finding]:
 
     for rule_name, fields in _TRAINED_WITH.items():
         relevant = [
-            name for name in fields if architecture.neck or not name.startswith(("box", "anchor", "pool"))
+            name for name in fields if name in BODY_FIELDS or name in opened.checkpoint.relevant_conventions()
         ]
         wrong = {name: level for name in relevant if (level := severity(name))}
         if rule_name == "input-scale" and running.order != known.order and wrong:

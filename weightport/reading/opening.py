@@ -6,6 +6,7 @@ from shlex import quote
 from typing import Any
 
 from weightport.configs.config import Config
+from weightport.configs.options import OptionAccount
 from weightport.containers.reading import read_tensors
 from weightport.documents import encoding_notes
 from weightport.model import names
@@ -20,6 +21,7 @@ from weightport.reading import accounting as accounts
 from weightport.reading import unsupported
 from weightport.reading.advice import advice
 from weightport.reading.assembling import Assembly, assemble
+from weightport.reading.config_options import option_account, unread_options
 from weightport.reading.config_search import gather, given_config, signs_of
 from weightport.reading.evidence import Evidence
 from weightport.reading.file_warnings import changed_architecture, file_warnings
@@ -40,6 +42,7 @@ class Opened:
         complete: nothing is missing or misshapen, so the network can be built.
         wrapper: what stands before the layout's own names in the file.
         networks: the names of all the networks in the file.
+        options: of its config.
     """
 
     checkpoint: Checkpoint
@@ -49,6 +52,7 @@ class Opened:
     complete: bool
     wrapper: str
     networks: tuple[str, ...]
+    options: OptionAccount
 
     @property
     def file(self) -> TensorFile:
@@ -97,7 +101,8 @@ def open_tensors(file: TensorFile, reading: ReadOptions, *, only_backbone: bool 
     unsupported.refuse_by_keys(file, match, only_backbone)
     kept = {name for name in match.modules() if not only_backbone or accounts.is_backbone(name)}
     evidence, unusable = gather(file, match, from_names(kept).traits, flags, given)
-    unsupported.refuse_by_config(evidence, only_backbone)
+    options = option_account(evidence)
+    unsupported.refuse_by_config(evidence, options, only_backbone)
     conventions, stated = evidence.conventions(), evidence.stated_architecture()
 
     stated_norm = None if conventions.source_of("norm") == "assumed" else conventions.norm
@@ -123,6 +128,7 @@ def open_tensors(file: TensorFile, reading: ReadOptions, *, only_backbone: bool 
     texts = [name for one in evidence.configs for name in (one.origin, *one.other_files)]
     findings += [
         *unusable,
+        *unread_options(evidence, options),
         *encoding_notes(map(Path, filter(None, [*texts, reading.get("mapping")]))),
         *accounts.missing_tensors(file.source, arguments, expected, accounting),
         *accounts.misshapen_tensors(file.source, faults),
@@ -140,6 +146,7 @@ def open_tensors(file: TensorFile, reading: ReadOptions, *, only_backbone: bool 
         is_complete,
         _wrapper(match),
         tuple(other.name for other in networks),
+        options,
     )
 
 

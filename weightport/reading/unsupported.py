@@ -3,6 +3,7 @@
 from shlex import quote
 
 from weightport.configs.framework import framework_named
+from weightport.configs.options import OptionAccount
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 from weightport.model.families import BODIES
@@ -57,14 +58,16 @@ def refuse_by_keys(file: TensorFile, match: Match, only_backbone: bool) -> None:
             raise _unsupported(file, match, claim, backbone_is_usable=True)
 
 
-def refuse_by_config(evidence: Evidence, only_backbone: bool) -> None:
+def refuse_by_config(evidence: Evidence, options: OptionAccount, only_backbone: bool) -> None:
     """Dilation changes where kernels are applied and not what they hold, so the backbone stays usable."""
     stops = {"body": True, "dilation": not only_backbone, "heads": "detector" in evidence.traits}
+    asked = [(one.where, one.key, one.means, one.refuses) for one in options.unread]
     for config in evidence.configs[:1]:
-        for key, reason, part in framework_named(config.framework).obstacles(config):
-            if stops[part]:
-                claim = f"{config.where(key)}: {key} asks for {reason}"
-                raise _unsupported(evidence.file, evidence.match, claim, backbone_is_usable=part != "body")
+        asked += [(config.where(one[0]), *one) for one in framework_named(config.framework).obstacles(config)]
+    for where, key, reason, part in asked:
+        if stops.get(part):
+            claim = f"{where}: {key} asks for {reason}"
+            raise _unsupported(evidence.file, evidence.match, claim, backbone_is_usable=part != "body")
 
 
 def refuse_by_shapes(evidence: Evidence, checkpoint: Checkpoint) -> None:

@@ -1,7 +1,7 @@
 """The page that `verify --report` writes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -44,12 +44,14 @@ class _Chart:
 def verification_page(
     result: Result,
     layers: Sequence[Activity],
+    stages: Mapping[str, str],
     first_bad_layer: str | None,
     pictures: Sequence[tuple[str, np.ndarray, np.ndarray]],
 ) -> str:
     """
     Args:
         result: what `verify` returns.
+        stages: of the layers that belong to one. Others are grouped by the first part of their names.
         first_bad_layer: a key.
         pictures: for each image its name, its (H, W, 3) pixels, and its (R, 4) proposals, best first.
     """
@@ -58,15 +60,15 @@ def verification_page(
         "verification.html",
         result=result,
         first_bad=first_bad_layer,
-        sizes=_size_chart(layers) if layers else None,
-        dependence=_dependence_chart(body) if body else None,
+        sizes=_size_chart(layers, stages) if layers else None,
+        dependence=_dependence_chart(body, stages) if body else None,
         pictures=[(name, _drawn(pixels, boxes)) for name, pixels, boxes in pictures],
         percentiles=PERCENTILES,
         number=number,
     )
 
 
-def _size_chart(layers: Sequence[Activity]) -> _Chart:
+def _size_chart(layers: Sequence[Activity], stages: Mapping[str, str]) -> _Chart:
     exponents = [math.log10(layer.rms) for layer in layers if 0 < layer.rms < math.inf]
     low, high = math.floor(min([-2, *exponents])), math.ceil(max([2, *exponents]))
     step = math.ceil((high - low) / 6)
@@ -77,16 +79,17 @@ def _size_chart(layers: Sequence[Activity]) -> _Chart:
     def exponent(layer: Activity) -> float:
         return min(math.log10(layer.rms), high) if layer.rms > 0 else low
 
-    return _chart(layers, exponent, (low, high), ticks, (-2, 1), 260)
+    return _chart(layers, stages, exponent, (low, high), ticks, (-2, 1), 260)
 
 
-def _dependence_chart(layers: Sequence[Activity]) -> _Chart:
+def _dependence_chart(layers: Sequence[Activity], stages: Mapping[str, str]) -> _Chart:
     ticks = {share: f"{share:.0%}" for share in (0, 0.5, 1)}
-    return _chart(layers, lambda layer: layer.dependence or 0, (0, 1), ticks, (0.1, 1), 150)
+    return _chart(layers, stages, lambda layer: layer.dependence or 0, (0, 1), ticks, (0.1, 1), 150)
 
 
 def _chart(
     layers: Sequence[Activity],
+    stages: Mapping[str, str],
     value: Callable[[Activity], float],
     limits: tuple[float, float],
     ticks: dict[float, str],
@@ -99,9 +102,9 @@ def _chart(
     def y(level: float) -> float:
         return round(float(np.interp(level, limits, (height - _BOTTOM, _TOP))), 1)
 
-    groups = []
-    for stage, members in groupby(enumerate(layers), key=lambda pair: pair[1].name.partition(".")[0]):
-        indices = [index for index, _ in members]
+    groups, labels = [], [stages.get(layer.name) or layer.name.partition(".")[0] for layer in layers]
+    for stage, members in groupby(range(len(layers)), key=labels.__getitem__):
+        indices = list(members)
         groups.append((x(indices[0]), x(indices[-1] + 1), stage))
     return _Chart(
         height,

@@ -64,12 +64,20 @@ def written_values(config: str, checkpoint: Checkpoint) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value != keys[key].omit}
 
 
+def checked_keys(config: str) -> dict[str, Any]:
+    """The keys of `build`, for any body, on which a user's config is checked, with their defaults."""
+    return {key: entry.default for key, entry in _all_keys(config) if entry.default is not None}
+
+
 def stating_keys(config: str) -> dict[str, str]:
     """The config's keys that hold a family's field as it is, each with that field, such as "body.blocks"."""
-    table = _table_of(config)
-    entries = (pair for _, facts in (table.blocks if table else ()) for pair in facts.build.items())
-    found = ((key, _REFERENCE.fullmatch(str(entry.text))) for key, entry in entries if not entry.values)
+    found = ((key, _REFERENCE.fullmatch(str(e.text))) for key, e in _all_keys(config) if not e.values)
     return {key: reference[1] for key, reference in found if reference}
+
+
+def _all_keys(config: str) -> list[tuple[str, BuildKey]]:
+    table = _table_of(config)
+    return [pair for _, facts in (table.blocks if table else ()) for pair in facts.build.items()]
 
 
 def _table_of(config: str) -> Table | None:

@@ -80,7 +80,11 @@ def _settings(entry: Entry) -> dict[str, Setting]:
     settings = {}
     for key, part in entry.entries([*ALL_FIELDS, *(f"input.{name}" for name in INPUT_FIELDS)]).items():
         name = key.removeprefix("input.")
-        fields = part.entries(("key", "values", "spelling", "default")) if part.is_mapping else {"key": part}
+        fields = (
+            part.entries(("key", "values", "spelling", "default", "takes_zero"))
+            if part.is_mapping
+            else {"key": part}
+        )
         if "key" not in fields or not fields["key"].texts():
             part.fail(f"The setting {key} needs a `key`.")
         spellings = fields["values"].entries() if "values" in fields else {}
@@ -89,6 +93,7 @@ def _settings(entry: Entry) -> dict[str, Setting]:
             {_checked(spelt, name, value): spelt.value() for value, spelt in spellings.items()},
             fields["spelling"].text(SPELLINGS) if "spelling" in fields else "plain",
             fields["default"].value() if "default" in fields else None,
+            fields["takes_zero"].value() if "takes_zero" in fields else name != "min_size",
         )
         if settings[name].spelling != "plain" and not isinstance(getattr(Conventions, name), tuple):
             part.fail(f"A spelling is for a list of numbers, and {name} is not one. Use `values`.")

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from weightport.datasets.dataset import Dataset
+from weightport.detector.preprocessing import usual_side
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
@@ -182,8 +183,8 @@ def _steps(images: int, batch: int) -> Choice:
 
 
 def _image_size(checkpoint: Checkpoint, train: Dataset) -> Choice:
-    usual = checkpoint.conventions.min_size
-    if "box" in checkpoint.architecture.heads:
+    usual = usual_side(checkpoint.conventions)
+    if checkpoint.architecture.head and checkpoint.conventions.min_size:
         return usual, "the detector's own"
     median = round(float(np.median(train.sizes.min(axis=1))))
     if median >= usual:

@@ -9,7 +9,15 @@ from weightport.rules.values import non_finite_weights
 from weightport.writing.planning import Plan
 
 # These change which pixels or proposals the network sees, not how it treats them.
-_SLIGHT = ("resize", "size_rounding", "delta_cap", "proposal_min_size", "max_size", "keypoint_upsampling")
+_SLIGHT = (
+    "resize",
+    "size_rounding",
+    "delta_cap",
+    "proposal_min_size",
+    "max_size",
+    "min_score",
+    "keypoint_upsampling",
+)
 
 
 def plan_findings(plan: Plan, source: str, output: str, flags: Sequence[str] = ()) -> list[Finding]:

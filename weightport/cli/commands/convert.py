@@ -49,7 +49,7 @@ def command(as_json: bool, **options: Any) -> None:
 
 
 def _show(terminal: Terminal, result: "Conversion") -> None:
-    from weightport.cli.checkpoint_rows import convention_rows, tensor_summary
+    from weightport.cli.checkpoint_rows import assumed_rows, convention_rows, tensor_summary
 
     what = f"{result.architecture}, {result.layout}" if result.layout else "names kept"
     terminal.line(f"{result.source} ({what}) -> {result.format}", "bold")
@@ -57,6 +57,7 @@ def _show(terminal: Terminal, result: "Conversion") -> None:
     if result.conventions:
         shown = [name for name in result.shown_conventions if name in ("order", "mean", "stride_in")]
         rows += convention_rows(result.conventions, shown)
+        rows += assumed_rows(result.conventions, result.shown_conventions)
     terminal.table(rows)
     if result.differences:
         terminal.heading("Differences")

@@ -10,7 +10,7 @@ from weightport.configs.frameworks.limits import one_width, rcnn_of, require
 from weightport.configs.yaml_text import dump_yaml
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.rcnn import Rcnn
-from weightport.model.families.rcnn_branches import POOLED_SIDE, Keypoint, Mask
+from weightport.model.families.rcnn_branches import Keypoint, Mask
 
 _DETECTOR = {"MODEL.TYPE": "generalized_rcnn", "MODEL.FASTER_RCNN": True}
 _PYRAMID = {
@@ -99,8 +99,8 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
             "KRCNN.USE_DECONV_OUTPUT": True,
             "KRCNN.CONV_INIT": "MSRAFill",
             "KRCNN.UP_SCALE": 2,
-            "KRCNN.HEATMAP_SIZE": 4 * POOLED_SIDE,
-            "KRCNN.ROI_XFORM_RESOLUTION": POOLED_SIDE,
+            "KRCNN.HEATMAP_SIZE": 56,
+            "KRCNN.ROI_XFORM_RESOLUTION": 14,
         }
     return values
 
@@ -128,7 +128,7 @@ def _mask_head(mask: Mask, has_pyramid: bool, norm: str) -> dict[str, Any]:
     return {
         "MRCNN.ROI_MASK_HEAD": f"mask_rcnn_heads.mask_rcnn_fcn_head_{head}",
         "MRCNN.RESOLUTION": 28 if has_pyramid else 14,
-        "MRCNN.ROI_XFORM_RESOLUTION": POOLED_SIDE,
+        "MRCNN.ROI_XFORM_RESOLUTION": 14,
         "MRCNN.DIM_REDUCED": one_width("mask", *mask.convs, mask.upsampled),
         "MRCNN.CLS_SPECIFIC_MASK": not mask.shared,
         "MRCNN.DILATION": 1,

@@ -8,7 +8,7 @@ from weightport.configs.framework import Delivery, Framework, Obstacle
 from weightport.configs.frameworks.limits import one_width, rcnn_of, require
 from weightport.configs.yaml_text import dump_yaml
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.families.rcnn_branches import POOLED_SIDE, Keypoint, Mask
+from weightport.model.families.rcnn_branches import Keypoint, Mask
 
 NORMS = {"": "", "batch": "FrozenBN", "group": "GN"}
 _STAGES = ["res2", "res3", "res4", "res5"]
@@ -94,14 +94,14 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
             "MODEL.ROI_MASK_HEAD.NUM_CONV": len(mask.convs),
             "MODEL.ROI_MASK_HEAD.CONV_DIM": one_width("mask", *mask.convs, mask.upsampled),
             "MODEL.ROI_MASK_HEAD.NORM": NORMS[checkpoint.norm_of("mask")],
-            "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": POOLED_SIDE,
+            "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": 14,
             "MODEL.ROI_MASK_HEAD.CLS_AGNOSTIC_MASK": mask.shared,
         }
     if keypoint := head.branch(Keypoint):
         values |= {
             "MODEL.ROI_KEYPOINT_HEAD.CONV_DIMS": list(keypoint.convs),
             "MODEL.ROI_KEYPOINT_HEAD.NUM_KEYPOINTS": keypoint.keypoints,
-            "MODEL.ROI_KEYPOINT_HEAD.POOLER_RESOLUTION": POOLED_SIDE,
+            "MODEL.ROI_KEYPOINT_HEAD.POOLER_RESOLUTION": 14,
         }
     return values
 

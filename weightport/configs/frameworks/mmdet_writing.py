@@ -8,7 +8,7 @@ from weightport.configs.frameworks.limits import one_width, rcnn_of
 from weightport.configs.python_text import assignments
 from weightport.configs.settings import PYRAMID_STRIDES, SINGLE_STRIDE
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.families.rcnn_branches import POOLED_SIDE, Mask
+from weightport.model.families.rcnn_branches import Mask
 
 _COCO_CLASSES = 80
 _BODY_KEYS = ("depth", "style", "norm_cfg")
@@ -25,7 +25,7 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
     values = _under(box_head, num_classes=head.classes, reg_class_agnostic=head.shared_deltas)
     values["model.roi_head.bbox_roi_extractor.roi_layer.output_size"] = head.pooled_side
     if mask and not tail:
-        values["model.roi_head.mask_roi_extractor.roi_layer.output_size"] = POOLED_SIDE
+        values["model.roi_head.mask_roi_extractor.roi_layer.output_size"] = 14
     values |= _under(
         "model.rpn_head",
         in_channels=head.neck.width,

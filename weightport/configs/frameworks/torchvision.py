@@ -10,6 +10,8 @@ from weightport.configs.frameworks.limits import one_width, rcnn_of, require
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.rcnn_branches import Keypoint, Mask
 
+_STOCK_POOLS = (("MASK_POOL", 14), ("KEYPOINT_POOL", 14))  # the template has them in place
+
 
 def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
     if (head := rcnn_of(checkpoint)) is None:
@@ -39,12 +41,12 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def _render(delivery: Delivery) -> list[str]:
     checkpoint = delivery.checkpoint
+    values = {key: value for key, value in delivery.values.items() if (key, value) not in _STOCK_POOLS}
     if checkpoint.class_names:
-        names = ["__background__", *checkpoint.class_names]
-        delivery = replace(delivery, values={**delivery.values, "CLASS_NAMES": names})
+        values["CLASS_NAMES"] = ["__background__", *checkpoint.class_names]
     advice = "build_model() returns it, ready for RGB images with values from 0 to 1"
     advice += "." if checkpoint.architecture.neck else ", once `normalize` has been applied."
-    return render_builder("torchvision.py.template", delivery, advice)
+    return render_builder("torchvision.py.template", replace(delivery, values=values), advice)
 
 
 def _facts(config: Config) -> dict[str, Any]:

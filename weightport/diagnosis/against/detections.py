@@ -8,7 +8,7 @@ import torch
 
 from weightport.detector.agreement import Agreement, agreement
 from weightport.detector.network import Detector
-from weightport.detector.preprocessing import ImageSize, as_image
+from weightport.detector.preprocessing import ImageSize, as_image, usual_side
 from weightport.detector.structures import Detections
 from weightport.diagnosis.calibration import Calibration
 from weightport.diagnosis.running import for_boxes, full_precision
@@ -69,7 +69,7 @@ def compare_detections(
 ) -> DetectionComparison:
     """The boxes that each finds in the first `count` whole images."""
     count = min(count, len(calibration.squares))
-    size = size or min(source.conventions.min_size, _DEFAULT_SIZE)
+    size = size or min(usual_side(source.conventions), _DEFAULT_SIZE)
     pairs = {
         name: (getattr(ours.conventions, name), getattr(source.conventions, name)) for name in _RUNTIME_FIELDS
     }

@@ -36,7 +36,7 @@ class Rcnn(Head):
         *(Name(pattern, "linear") for pattern in ("box.fc{i}", "box.scores", "box.deltas")),
         *(name for branch in BRANCHES for name in branch.NAMES),
     )
-    TRAITS = ("conv-head", "deep-rpn")
+    TRAITS = ("conv-head", "deep-rpn", *(branch.NAME for branch in BRANCHES))
 
     neck: Neck = field(compare=False, repr=False)
     classes: int
@@ -110,13 +110,15 @@ class Rcnn(Head):
 
     def traits(self) -> set[str]:
         holding = {"conv-head": bool(self.box_convs), "deep-rpn": len(self.rpn_convs) > 1}
-        return {trait for trait, holds in holding.items() if holds}
+        return {*self.outputs[1:], *(trait for trait, holds in holding.items() if holds)}
 
     def conventions(self, values: Conventions) -> set[str]:
         matters = {
             "anchor_stride": False,  # the neck knows whether its strides can be other than nominal
             "pooling_samples": values.pooling != "max",
             "head_order": self.box_normed or any(branch.normed for branch in self.branches),
+            "mask_side": "mask" in self.outputs and not Mask.reads_tail(self.neck),
+            "keypoint_side": "keypoint" in self.outputs,
             "mask_pasting": "mask" in self.outputs,
             "keypoint_upsampling": "keypoint" in self.outputs,
         }

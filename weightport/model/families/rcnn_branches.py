@@ -9,8 +9,6 @@ from weightport.model.family import Name, Neck
 from weightport.model.shapes import Shapes
 from weightport.model.slots import Slot, conv, convs, deconv, last_width
 
-POOLED_SIDE = 14  # of the features that the mask and keypoint heads are given
-
 
 class Branch(ABC):
     """`NAME` starts its layers' names. The defaults of its fields are those of a new one."""
