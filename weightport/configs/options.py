@@ -34,7 +34,7 @@ class Unread(NamedTuple):
     refuses: str = ""
 
     def __str__(self) -> str:
-        known = " or ".join(map(repr, self.supported))
+        known = " or ".join(map(repr, self.supported)) if len(self.supported) < 6 else "its own layers"
         reason = f"weightport computes with {known}" if known else "weightport does not know this option"
         return f"{self.where}: {self.key} is {self.value!r:.80}{self.means and f' ({self.means})'}; {reason}"
 

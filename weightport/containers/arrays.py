@@ -26,6 +26,7 @@ class Contents:
     tensors: dict[str, Tensor] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     conventions: dict[str, Any] = field(default_factory=dict)
+    module_attributes: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     graph: list[Operation] = field(default_factory=list)
     parts: dict[Path, int] = field(default_factory=dict)  # its shards and data files, with their sizes

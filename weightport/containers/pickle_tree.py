@@ -15,6 +15,7 @@ _VARIABLES = {"torch.nn.parameter.Parameter", "torch.autograd.variable.Variable"
 _SUBCLASSES = {"torch._tensor._rebuild_from_type", "torch._tensor._rebuild_from_type_v2"}
 _SETS = {f"{module}.{kind}" for module in ("builtins", "__builtin__") for kind in ("set", "frozenset")}
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
+_MOST_ITEMS = 64  # in a module's attribute; more is data and no setting
 _RECONSTRUCTORS = {"copy_reg._reconstructor", "copyreg._reconstructor"}
 
 
@@ -29,6 +30,13 @@ class _Place(NamedTuple):
 
     def part(self, name: object) -> "_Place":
         return _Place(self.item(name).path, f"{self.key}.{name}" if self.key else str(name))
+
+
+def _class_of(call: Call) -> str:
+    match call:
+        case Call(name, (Global(kind), *_)) if name in _RECONSTRUCTORS:
+            return kind
+    return call.name
 
 
 class Flattener:
@@ -139,6 +147,7 @@ class Flattener:
                 self._keep_versions(call, place)
             case Call(state={"_parameters": _, "_modules": _}):
                 self._note_code(call)
+                self._keep_attributes({"__class__": _class_of(call).rpartition(".")[2]} | call.state, place)
                 self._visit_module(call.state, place if in_module else _Place(place.path))
             case Call(name, _, dict(attributes)) if name.startswith("__torch__."):
                 for attribute, value in attributes.items():
@@ -185,6 +194,19 @@ class Flattener:
                 if name not in hidden:
                     self._visit(value, place.part(name), in_module=True)
 
+    def _keep_attributes(self, attributes: dict[Any, Any], place: _Place, *, is_helper: bool = False) -> None:
+        """A module's, and those of the dictionaries and helper objects that it holds directly."""
+        self._values.spend(len(attributes) // 4)
+        for name, value in attributes.items():
+            held = value.state if isinstance(value, Call) else value
+            if isinstance(held, dict):
+                if not is_helper and name not in _MODULE_PARTS and len(held) <= _MOST_ITEMS:
+                    self._keep_attributes(held, place.item(name), is_helper=True)
+            elif not isinstance(value, list | tuple) or len(value) <= _MOST_ITEMS:
+                self._text.spend(len(path := place.item(name).path))
+                if (plain := self._plain(value, 0)) is not _NOT_PLAIN:
+                    self._contents.module_attributes[path] = plain
+
     def _visit_unknown(self, call: Call, place: _Place) -> None:
         """Whatever it would have been, the values given to it may hold tensors."""
         if id(call) in self._explored:  # configs link to their parents and siblings, without end of paths
@@ -209,11 +231,7 @@ class Flattener:
                 self._visit(state, place.part("state"))
 
     def _note_code(self, call: Call) -> None:
-        match call:
-            case Call(name, (Global(kind), *_)) if name in _RECONSTRUCTORS:
-                name = kind
-            case Call(name):
-                pass
+        name = _class_of(call)
         if name and not name.startswith(("collections.", "torch.device", "torch.jit._pickle.")):
             self._inert[refusals.shown(name).strip("'")] = None
 

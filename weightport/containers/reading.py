@@ -69,6 +69,7 @@ def read_tensors(source: PathArgument) -> TensorFile:
         conventions=contents.conventions,
         notes=tuple(contents.notes),
         graph=tuple(contents.graph),
+        module_attributes=contents.module_attributes,
         passed_over=tuple(contents.unread),
     )
 

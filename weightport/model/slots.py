@@ -10,6 +10,7 @@ class Slot(NamedTuple):
     """
     Attributes:
         shape: of the weight, in the axis order of `modules`.
+        stride: with the default conventions.
         stage: of the body. Freezing and `verify` go by stages.
         block: a unit whose tensors stand under one prefix in any layout.
         may_stride: takes the block's stride when the convention `stride_in` is 1x1.
@@ -28,6 +29,7 @@ class Slot(NamedTuple):
     optional: bool = False
     needs_bias: bool = True
     groups: int = 1
+    stride: int = 1
     stage: str = ""
     block: str = ""
     takes_pixels: bool = False

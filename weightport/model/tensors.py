@@ -70,6 +70,7 @@ class TensorFile:
         tensors: by full path, in file order. Nested dictionaries are joined with dots, so
             `state_dict.module.conv1.weight` holds the tensor whose key is `module.conv1.weight`.
         metadata: every other plain value (text, numbers, lists of them), by the same kind of path.
+        module_attributes: the plain attributes and the `__class__` of each module that was pickled whole.
         parts: the shards and data files that hold its tensors.
         beside: the config files that belong to this checkpoint.
         conventions: those that the file itself proves, such as a graph's eps, by field of `Conventions`.
@@ -89,3 +90,4 @@ class TensorFile:
     graph: tuple[Operation, ...] = ()
     parts: tuple[Path, ...] = ()
     passed_over: tuple[str, ...] = ()
+    module_attributes: Mapping[str, Any] = field(default_factory=dict)

@@ -16,6 +16,7 @@ from weightport.model.stamps import Stamp
 from weightport.model.tensors import TensorFile
 from weightport.reading.evidence import Evidence
 from weightport.reading.matching import Match
+from weightport.reading.pickled_module import config_of_module
 from weightport.tables.table import Table
 
 
@@ -72,9 +73,13 @@ def gather(
     """The evidence, and a warning for each config that was found unasked and cannot be used."""
     evidence = Evidence(file, match, traits, flags, given, None, None, embedded_stamp(file), None)
     findings = []
-    for place, find in (("inside", config_inside), ("beside", config_beside)):
+    finders = (
+        ("inside", lambda: config_inside(file, match.table) or config_of_module(file, match)),
+        ("beside", lambda: config_beside(file, match.table)),
+    )
+    for place, find in finders:
         try:
-            if config := find(file, match.table):
+            if config := find():
                 evidence.values_of(config)
                 stamp = Stamp.parse(config.stamp, config.origin) if config.stamp else None
                 found: dict[str, Any] = {place: config} | (

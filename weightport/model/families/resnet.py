@@ -94,22 +94,25 @@ class ResNet(Body):
         width = 3
         for name in self.stem_names:
             kernel = 3 if self.deep_stem else 7
-            layer = conv(name, width, self.outputs[name], kernel, stage="stem", takes_pixels=name == "stem")
-            yield from with_norm(layer, True)
+            layer = conv(name, width, self.outputs[name], kernel, stage="stem")
+            yield from with_norm(
+                layer._replace(takes_pixels=True, stride=2) if name == "stem" else layer, True
+            )
             width = layer.outputs
         for stage, number, block in _each_block(self.blocks):
             fed, in_block = width, partial(conv, stage=f"res{stage}", block=block)
-            for i, kernel in enumerate(_KERNELS[self.block], 1):
+            kernels, stride = _KERNELS[self.block], 2 if number == 0 and stage > 2 else 1
+            for i, kernel in enumerate(kernels, 1):
                 name, groups = f"{block}.conv{i}", self.groups if i == 2 else 1
-                may_stride = (i, kernel, number) == (1, 1, 0) and stage > 2
-                layer = in_block(
-                    name, width, self.outputs[name], kernel, groups=groups, may_stride=may_stride
-                )
+                strides = {"stride": stride} if i == kernels.index(3) + 1 else {"may_stride": i == 1 < stride}
+                layer = in_block(name, width, self.outputs[name], kernel, groups=groups, **strides)
                 yield from self._with_norms(layer)
                 width = layer.outputs
-            for name in (f"{block}.shortcut", f"{block}.pooled_shortcut"):
+            for name, step in ((f"{block}.shortcut", stride), (f"{block}.pooled_shortcut", 1)):
                 if name in self.outputs:
-                    yield from self._with_norms(in_block(name, fed, width, 1, adds_to=layer.name))
+                    yield from self._with_norms(
+                        in_block(name, fed, width, 1, stride=step, adds_to=layer.name)
+                    )
         yield norm(FINAL_NORM, width, optional=self.NAME == ResNet.NAME)
         if self.classifier is not None:
             yield linear("classifier", width, self.classifier, needs_bias=False)
