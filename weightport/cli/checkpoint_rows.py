@@ -12,7 +12,7 @@ _SOURCES = {
     "beside": "from the config beside it",
     "assumed": "assumed",
 }
-_OFTEN_CHANGED = ("min_size", "max_size", "anchor_sizes", "anchor_ratios", "box_weights", "pooling")
+_OFTEN_CHANGED = ("min_size", "max_size", "anchor_sizes", "anchor_ratios", "box_weights")
 
 
 def tensor_summary(
