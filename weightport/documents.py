@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from weightport.model.errors import WeightportError
+from weightport.model.errors import WeightportError, error_about
 from weightport.model.findings import Finding
 from weightport.model.words import counted
 
@@ -59,17 +59,17 @@ def read_text(path: Path) -> str:
     """A user's table or config."""
     if not path.is_file():
         cause = "is not a file" if path.exists() else "does not exist"
-        raise WeightportError(f"{path} {cause}.", "Check the path.", str(path))
+        raise error_about(path, f"{cause}.", "Check the path.")
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise WeightportError(f"{path}: {error.strerror}.", "Check its permissions.", str(path)) from error
     if len(data) > MAX_BYTES:
-        raise WeightportError(
-            f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for a table or a config.",
+        raise error_about(
+            path,
+            f"is larger than {MAX_BYTES >> 20} MiB, the limit for a table or a config.",
             "Check that this is the right file.",
-            str(path),
         )
     return decode(data).text
 
@@ -88,8 +88,8 @@ def compose_yaml(text: str, origin: str, *, trusted: bool = False) -> yaml.Node 
         ) from error
     except (yaml.YAMLError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else "it is not text"
-        raise WeightportError(
-            f"{origin} cannot be read as YAML: {cause}.", "Check that this is the right file.", origin
+        raise error_about(
+            origin, f"cannot be read as YAML: {cause}.", "Check that this is the right file."
         ) from error
 
 

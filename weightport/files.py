@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from weightport.model.errors import WeightportError
+from weightport.model.errors import WeightportError, error_about
 
 _SECONDS_BETWEEN_FLUSHES = 0.005
 
@@ -24,20 +24,20 @@ def check_outputs(paths: Iterable[Path], *, force: bool, inputs: Iterable[Path] 
     protected = {_identity(path) for path in inputs if path.exists()} if present else set()
     for path in filter(Path.exists, present):
         if path.is_dir():
-            raise WeightportError(f"{path} is a folder.", "Give a file name for the output.", str(path))
+            raise error_about(path, "is a folder.", "Give a file name for the output.")
         if _identity(path) in protected:
-            raise WeightportError(
-                f"{path} is an input of this command, and inputs are never changed.",
+            raise error_about(
+                path,
+                "is an input of this command, and inputs are never changed.",
                 "Choose another name for the output.",
-                str(path),
             )
         if not path.is_file():
-            raise WeightportError(f"{path} is not a regular file.", "Choose another output.", str(path))
+            raise error_about(path, "is not a regular file.", "Choose another output.")
     if present and not force:  # last, so that --force is advised only where it helps
-        raise WeightportError(
-            f"{present[0]} already exists. Nothing was written.",
+        raise error_about(
+            present[0],
+            "already exists. Nothing was written.",
             "Choose another name, or add --force to replace it.",
-            str(present[0]),
         )
 
 

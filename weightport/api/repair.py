@@ -16,7 +16,7 @@ from weightport.files import check_outputs
 from weightport.images import find_images
 from weightport.model.activity import Activity
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
+from weightport.model.errors import ChecksFailed, error_about, stop_on_errors
 from weightport.model.findings import Finding
 from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, silent
@@ -97,10 +97,10 @@ def repair(
     norms = norms_to_rebuild(mended, found.findings)
     if not norms and not swapped_back:
         stop_on_errors(found.findings)
-        raise WeightportError(
-            f"{opened.file.source} has not lost any norm statistics. Nothing was written.",
-            "`weightport verify` shows what else may be wrong.",
+        raise error_about(
             opened.file.source,
+            "has not lost any norm statistics. Nothing was written.",
+            "`weightport verify` shows what else may be wrong.",
         )
     doubts = [finding for finding in found.findings if norms and finding.rule in _MEASURING_CONDITIONS]
     stop_on_errors(doubts)

@@ -10,7 +10,7 @@ from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from
 
 from weightport.containers.byte_range import ByteRange, check_inside
 from weightport.containers.paths import FOLDER_CONFIGS, STANDARD_WEIGHTS, choose_weights
-from weightport.model.errors import WeightportError
+from weightport.model.errors import WeightportError, error_about
 
 _ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*))?")
 
@@ -26,10 +26,10 @@ class Repository:
     def at(cls, address: str) -> "Repository":
         match = _ADDRESS.fullmatch(address)
         if not match:
-            raise WeightportError(
-                f"{address} is not a hub address.",
-                "Write hf://owner/name[@revision][/file], such as hf://timm/resnet50.a1_in1k",
+            raise error_about(
                 address,
+                "is not a hub address.",
+                "Write hf://owner/name[@revision][/file], such as hf://timm/resnet50.a1_in1k",
             )
         repository = cls(address, match[1], unquote(match[2] or "main"), match[3] or "")
         check_inside(address, f"{repository.name}/{repository.revision}/{repository.file}")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from weightport.model.errors import WeightportError
+from weightport.model.errors import WeightportError, error_about
 
 # A model folder's weights, in order of preference.
 STANDARD_WEIGHTS = (
@@ -45,15 +45,15 @@ def choose_weights(owner: str, names: Iterable[str]) -> str:
     if len(found) == 1:
         return found[0]
     if not found:
-        raise WeightportError(
-            f"{owner} holds no checkpoint: none of its files is named like one.",
-            "Name the weights file itself.",
+        raise error_about(
             owner,
+            "holds no checkpoint: none of its files is named like one.",
+            "Name the weights file itself.",
         )
-    raise WeightportError(
-        f"{owner} holds {len(found)} checkpoints: {', '.join(found[:6])}{', ...' * (len(found) > 6)}.",
-        f"Name one of them, such as {owner.rstrip('/')}/{found[0]}",
+    raise error_about(
         owner,
+        f"holds {len(found)} checkpoints: {', '.join(found[:6])}{', ...' * (len(found) > 6)}.",
+        f"Name one of them, such as {owner.rstrip('/')}/{found[0]}",
     )
 
 
@@ -74,10 +74,10 @@ def locate(typed: str) -> Path:
     if os.path.isfile(index) and (_TENSORFLOW_PART.search(path.name) or not os.path.lexists(path)):
         return index
     if ".data-" in path.name and _TENSORFLOW_PART.search(path.name) and os.path.isfile(path):
-        raise WeightportError(
-            f"{typed} is the data of a TensorFlow checkpoint, and its index file {index.name} is missing.",
-            "Copy the index beside it: names and shapes are stored only there.",
+        raise error_about(
             typed,
+            f"is the data of a TensorFlow checkpoint, and its index file {index.name} is missing.",
+            "Copy the index beside it: names and shapes are stored only there.",
         )
     if not os.path.isfile(path):
         raise _absent(typed, path)
@@ -89,27 +89,25 @@ def _refuse_run_folder(typed: str, folder: Path) -> None:
     saved = (f"weights/{name}.safetensors" for name in ("best", "last"))
     weights = next((name for name in saved if os.path.isfile(folder / name)), None)
     if weights and os.path.isfile(folder / "args.yaml"):
-        raise WeightportError(
-            f"{typed} is the folder of a fine-tuning run.", f"Name its weights: {Path(typed, weights)}", typed
+        raise error_about(
+            typed, "is the folder of a fine-tuning run.", f"Name its weights: {Path(typed, weights)}"
         )
 
 
 def _absent(typed: str, path: Path) -> WeightportError:
     if typed and os.path.exists(path):
-        return WeightportError(
-            f"{typed} is not a regular file.", "Save the checkpoint to a file first.", typed
-        )
+        return error_about(typed, "is not a regular file.", "Save the checkpoint to a file first.")
     if os.path.islink(path):
-        return WeightportError(
-            f"{typed} is a link to {os.readlink(path)}, which does not exist.",
-            "Restore that file. In a git-annex or DVC checkout, fetch the data first.",
+        return error_about(
             typed,
+            f"is a link to {os.readlink(path)}, which does not exist.",
+            "Restore that file. In a git-annex or DVC checkout, fetch the data first.",
         )
     if "://" in typed:
-        return WeightportError(
-            f"{typed} is an address, and the only addresses that weightport opens start with hf://.",
-            "Download the file and give its path, or write hf://owner/name[@revision][/file].",
+        return error_about(
             typed,
+            "is an address, and the only addresses that weightport opens start with hf://.",
+            "Download the file and give its path, or write hf://owner/name[@revision][/file].",
         )
     remedy = "Check the path."
     if (

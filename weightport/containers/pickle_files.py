@@ -14,7 +14,7 @@ from weightport.containers.byte_range import ByteRange
 from weightport.containers.pickle_tree import Flattener
 from weightport.containers.pickler import Encoded, Pieces, called, encode, named, nested, pickled
 from weightport.containers.unpickler import Unpickler, step_budget
-from weightport.model.errors import WeightportError
+from weightport.model.errors import error_about
 from weightport.model.tensors import Tensor
 
 
@@ -96,10 +96,8 @@ def _as_text(tensor: Tensor) -> Iterator[bytes | memoryview]:
     values = loaded(tensor)
     size = sum(len(raw) + np.count_nonzero(np.frombuffer(raw, np.int8) < 0) for raw in chunks(values))
     if size >= 1 << 31:
-        raise WeightportError(
-            f"{tensor.key} is too large for a pickle that Python 2 reads.",
-            "Choose another format.",
-            tensor.key,
+        raise error_about(
+            tensor.key, "is too large for a pickle that Python 2 reads.", "Choose another format."
         )
     yield BINUNICODE + struct.pack("<I", size)
     for raw in chunks(values):

@@ -10,7 +10,7 @@ from weightport.containers import refusals, wrong_files
 from weightport.containers.arrays import Contents, byte_count
 from weightport.containers.byte_range import ByteRange, check_inside, required_file
 from weightport.containers.paths import files_beside, is_shard, locate
-from weightport.model.errors import WeightportError
+from weightport.model.errors import error_about
 from weightport.model.options import PathArgument
 from weightport.model.tensors import TensorFile
 
@@ -77,11 +77,9 @@ def read_contents(file: ByteRange, path: Path) -> Contents:
     """One file. `path` is where its data files are looked for."""
     contents = _reader_of(file)(file, path)
     if not contents.tensors:
-        raise WeightportError(
-            " ".join([f"{file.name} is a {contents.container} file that holds no tensors.", *contents.notes]),
-            "Check that this is the weights file, and not a log, a config or a list of results.",
-            file.name,
-        )
+        fault = " ".join([f"is a {contents.container} file that holds no tensors.", *contents.notes])
+        remedy = "Check that this is the weights file, and not a log, a config or a list of results."
+        raise error_about(file.name, fault, remedy)
     declared = sum(map(byte_count, contents.tensors.values()))
     refusals.check_expansion(file.name, declared, file.size + sum(contents.parts.values()))
     return contents

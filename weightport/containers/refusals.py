@@ -1,6 +1,6 @@
 """The limits on what is read (see docs/untrusted-files.md), and the errors that refuse a file."""
 
-from weightport.model.errors import WeightportError
+from weightport.model.errors import WeightportError, error_about
 
 MIB = 1 << 20
 MAX_HEADER_BYTES = 16 * MIB  # a JSON header, an index, a zip directory, one piece of text
@@ -16,33 +16,28 @@ MAX_EXPANSION = 100
 EXPANSION_ALLOWANCE = 512 * MIB
 
 _GET_AGAIN = "Download or copy it again, and compare its size or checksum with the original's."
+_SAVE_AGAIN = "Load it in the framework that wrote it, and save the weights as safetensors or npz."
 
 
 def damaged(name: str, cause: str) -> WeightportError:
-    return WeightportError(f"{name} is damaged: {cause}.", _GET_AGAIN, name)
+    return error_about(name, f"is damaged: {cause}.", _GET_AGAIN)
 
 
 def truncated(name: str, cause: str) -> WeightportError:
-    return WeightportError(
-        f"{name} is truncated, as after an interrupted download or save: {cause}.", _GET_AGAIN, name
-    )
+    return error_about(name, f"is truncated, as after an interrupted download or save: {cause}.", _GET_AGAIN)
 
 
 def past_limit(name: str, cause: str) -> WeightportError:
-    return WeightportError(
-        f"{name} is past a safety limit: {cause}.",
+    return error_about(
+        name,
+        f"is past a safety limit: {cause}.",
         "The limits lie far above real models, so the file is probably damaged or hostile. "
         "If you trust it, save the weights alone from the framework that wrote it.",
-        name,
     )
 
 
-def unsupported(name: str, what: str, remedy: str = "") -> WeightportError:
-    return WeightportError(
-        f"{name} {what}, which weightport does not read.",
-        remedy or "Load it in the framework that wrote it, and save the weights as safetensors or npz.",
-        name,
-    )
+def unsupported(name: str, what: str, remedy: str = _SAVE_AGAIN) -> WeightportError:
+    return error_about(name, f"{what}, which weightport does not read.", remedy)
 
 
 def shown(value: object) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from weightport.model.errors import WeightportError
+from weightport.model.errors import WeightportError, error_about
 from weightport.model.tensors import Tensor
 
 # container: (module, function), imported when used
@@ -63,10 +63,10 @@ def write_tensors(
     }
     for key, tensor in tensors.items():
         if tensor.dtype.name in lacking.get(container, ()):
-            raise WeightportError(
-                f"{key} is {tensor.dtype.name}, which a {container} file cannot hold.",
-                "Choose another format.",
+            raise error_about(
                 key,
+                f"is {tensor.dtype.name}, which a {container} file cannot hold.",
+                "Choose another format.",
             )
         if not _is_storable(container, key):
             raise WeightportError(

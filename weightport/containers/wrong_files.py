@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from weightport.containers import refusals
 from weightport.containers.byte_range import ByteRange
 from weightport.containers.paths import looks_like_weights
-from weightport.model.errors import WeightportError
+from weightport.model.errors import WeightportError, error_about
 
 _EXPORT = "Load it in that framework and save the weights as safetensors or npz, or export it to ONNX."
 _NAME_THE_WEIGHTS = "Give the weights file. A config goes after --config."
+_UNPACK = "Unpack it with {}, and give the checkpoint inside."
 # (pattern at the start of the file, what it is, the next step)
 _SIGNATURES = (
     (
@@ -32,15 +33,11 @@ _SIGNATURES = (
         "XML text, such as a server's error message",
         "Check the address and download it again.",
     ),
-    (
-        rb"BZh[1-9]1AY",
-        "a bzip2 archive",
-        "Unpack it with `bunzip2` or `tar xf`, and give the checkpoint inside.",
-    ),
-    (rb"\xfd7zXZ\x00", "an xz archive", "Unpack it with `unxz` or `tar xf`, and give the checkpoint inside."),
-    (rb"\x28\xb5\x2f\xfd", "a zstd archive", "Unpack it with `unzstd`, and give the checkpoint inside."),
-    (rb"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", "Unpack it with `7z x`, and give the checkpoint inside."),
-    (rb"Rar!\x1a\x07", "a RAR archive", "Unpack it with `unrar x`, and give the checkpoint inside."),
+    (rb"BZh[1-9]1AY", "a bzip2 archive", _UNPACK.format("`bunzip2` or `tar xf`")),
+    (rb"\xfd7zXZ\x00", "an xz archive", _UNPACK.format("`unxz` or `tar xf`")),
+    (rb"\x28\xb5\x2f\xfd", "a zstd archive", _UNPACK.format("`unzstd`")),
+    (rb"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", _UNPACK.format("`7z x`")),
+    (rb"Rar!\x1a\x07", "a RAR archive", _UNPACK.format("`unrar x`")),
     (
         rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a",
         "an image, not a checkpoint",
@@ -72,12 +69,10 @@ def error_for(source: ByteRange, head: bytes) -> WeightportError:
     """For a file that no reader claimed, which starts with `head`."""
     name = source.name
     if not head:
-        return WeightportError(
-            f"{name} is empty (0 bytes).", "The download or save failed. Get the file again.", name
-        )
+        return error_about(name, "is empty (0 bytes).", "The download or save failed. Get the file again.")
     for pattern, what, remedy in _SIGNATURES:
         if re.match(pattern, head):
-            return WeightportError(f"{name} is {what}.", remedy, name)
+            return error_about(name, f"is {what}.", remedy)
     if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
         return _tar_or_gzip(source, head)
     if is_text(head):
@@ -86,18 +81,16 @@ def error_for(source: ByteRange, head: bytes) -> WeightportError:
             remedy = "It lists TensorFlow checkpoints: give the .index file of one."
         else:
             remedy = f"{_NAME_THE_WEIGHTS} If this should be the weights, the download failed."
-        return WeightportError(
-            f"{name} is a text file, not a checkpoint. It starts with {start!r}.", remedy, name
-        )
+        return error_about(name, f"is a text file, not a checkpoint. It starts with {start!r}.", remedy)
     for pattern, what in _OTHER_FRAMEWORKS:
         if re.match(pattern, head, re.DOTALL):
             return refusals.unsupported(name, f"is {what}", _EXPORT)
     if source.size < 16 or name.endswith(".index"):
         return refusals.truncated(name, f"its {source.size:,} bytes are not a whole checkpoint")
-    return WeightportError(
-        f"{name} is in no checkpoint format that weightport knows. It starts with {head[:8].hex(' ')}.",
-        "`weightport formats` lists what can be read. If it should be one of those, get the file again.",
+    return error_about(
         name,
+        f"is in no checkpoint format that weightport knows. It starts with {head[:8].hex(' ')}.",
+        "`weightport formats` lists what can be read. If it should be one of those, get the file again.",
     )
 
 
@@ -113,10 +106,10 @@ def archive_of(name: str, kind: str, members: Iterable[str], command: str) -> We
     inside = [member for member in names if looks_like_weights(member)]
     listed = ", ".join(refusals.shown(member) for member in (inside or names)[:3])
     if inside:
-        message = f"{name} is a {kind} archive that holds the checkpoint: {listed}."
+        fault = f"is a {kind} archive that holds the checkpoint: {listed}."
     else:
-        message = f"{name} is a {kind} archive, not a checkpoint." + f" It holds {listed}." * bool(names)
-    return WeightportError(message, f"Unpack it with `{command}`, and give the checkpoint inside.", name)
+        fault = f"is a {kind} archive, not a checkpoint." + f" It holds {listed}." * bool(names)
+    return error_about(name, fault, _UNPACK.format(f"`{command}`"))
 
 
 def _tar_or_gzip(source: ByteRange, head: bytes) -> WeightportError:

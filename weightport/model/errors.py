@@ -39,6 +39,11 @@ class ChecksFailed(WeightportError):
         return self.args[0]
 
 
+def error_about(subject: object, fault: str, remedy: str) -> WeightportError:
+    """`error_about(path, "is a folder.", remedy)` starts its message with the path, and points to it."""
+    return WeightportError(f"{subject} {fault}", remedy, str(subject))
+
+
 def stop_on_errors(findings: Sequence[Finding]) -> None:
     if any(finding.severity == "error" for finding in findings):
         raise ChecksFailed(findings)
