@@ -20,8 +20,9 @@ _MAX_ELEMENTS = 1 << 48
 
 @dataclass
 class Contents:
-    """What a reader found. The fields are those of `TensorFile`."""
+    """What a reader found. `owner` is what messages call the file; the rest are fields of `TensorFile`."""
 
+    owner: str
     container: str
     tensors: dict[str, Tensor] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -31,12 +32,17 @@ class Contents:
     parts: dict[Path, int] = field(default_factory=dict)  # its shards and data files, with their sizes
     unread: list[str] = field(default_factory=list)  # the `passed_over` of a TensorFile
 
-    def add(self, owner: str, tensor: Tensor) -> None:
+    def add(self, tensor: Tensor) -> None:
         """Add a tensor of a container without nesting, in which a name can stand only once."""
         if tensor.key in self.tensors:
-            raise refusals.damaged(owner, f"it holds two tensors named {refusals.shown(tensor.key)}")
-        refusals.check_count(owner, len(self.tensors) + 1)
+            raise refusals.damaged(self.owner, f"it holds two tensors named {refusals.shown(tensor.key)}")
+        refusals.check_count(self.owner, len(self.tensors) + 1)
         self.tensors[tensor.key] = tensor
+
+    def open_part(self, path: Path) -> ByteRange:
+        file = ByteRange.open(path)
+        self.parts[path] = file.size
+        return file
 
     def passed_over(self, what: str, names: list[str], *, may_be_weights: bool = True) -> None:
         self.unread += names if may_be_weights else []

@@ -5,6 +5,7 @@ import pickle
 import signal
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn, TypeVar
 
 from weightport.containers import refusals
@@ -47,15 +48,13 @@ def _serve(work: Callable[[GrantCpuTime], object], descriptor: int) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for fatal in (signal.SIGPROF, signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE):
             signal.signal(fatal, signal.SIG_DFL)
+        result = failure = None
         try:
-            outcome: tuple[object, object] = (
-                work(lambda seconds: signal.setitimer(signal.ITIMER_PROF, seconds)),
-                None,
-            )
+            result = work(partial(signal.setitimer, signal.ITIMER_PROF))
         except Exception as error:  # noqa: BLE001  (the parent raises it)
-            outcome = None, error
+            failure = error
         signal.setitimer(signal.ITIMER_PROF, 0)
         with open(descriptor, "wb") as pipe:
-            pickle.dump(outcome, pipe, pickle.HIGHEST_PROTOCOL)
+            pickle.dump((result, failure), pipe, pickle.HIGHEST_PROTOCOL)
     finally:
         os._exit(0)

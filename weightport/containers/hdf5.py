@@ -6,7 +6,7 @@ One changed byte can make the HDF5 library loop for ever, so it runs in a proces
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import h5py
@@ -53,14 +53,14 @@ def read_tree(source: ByteRange, *, is_compressed: bool = False) -> Tree:
     """`is_compressed`: going back in `source` means unpacking it again."""
     seconds = _OBJECT_SECONDS + is_compressed * _MIB_SECONDS * source.size / refusals.MIB
 
-    def index(allow: GrantCpuTime) -> _Index:
+    def index(allow: GrantCpuTime) -> tuple[Tree, dict[str, _Dataset]]:
         allow(seconds)
         with _opened(source) as file:
             return _Indexer(source, lambda: allow(seconds)).index(file)
 
-    found = in_child_process(index, source.name, "HDF5")
-    tensors = {path: _tensor(source, path, dataset, seconds) for path, dataset in found.datasets.items()}
-    return Tree(tensors, found.attributes, found.unread)
+    tree, datasets = in_child_process(index, source.name, "HDF5")
+    tree.tensors = {path: _tensor(source, path, dataset, seconds) for path, dataset in datasets.items()}
+    return tree
 
 
 def _tensor(source: ByteRange, path: str, dataset: _Dataset, seconds: float) -> Tensor:
@@ -98,23 +98,18 @@ def _is_cut_short(source: ByteRange) -> bool:
     return source.size < int.from_bytes(block[first + 2 * width : first + 3 * width], "little")
 
 
-@dataclass
-class _Index:
-    datasets: dict[str, _Dataset] = field(default_factory=dict)
-    attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
-    unread: list[str] = field(default_factory=list)
-
-
 class _Indexer:
     def __init__(self, source: ByteRange, still_alive: Callable[[], object]) -> None:
         self._name, self._size, self._still_alive = source.name, source.size, still_alive
-        self._found, self._objects = _Index(), self._budget()
+        self._tree, self._objects = Tree({}, {}, []), self._budget()
+        self._datasets: dict[str, _Dataset] = {}
         self._seen: set[h5py.h5g.GroupID] = set()
 
     def _budget(self) -> refusals.Budget:
         return refusals.Budget(self._name, refusals.MAX_HDF5_OBJECTS, "HDF5 groups, datasets and attributes")
 
-    def index(self, file: h5py.File) -> _Index:
+    def index(self, file: h5py.File) -> tuple[Tree, dict[str, _Dataset]]:
+        """The tree without its tensors, which cannot be pickled, and the datasets to make them from."""
         objects = self._budget()
 
         def count(path: bytes) -> None:
@@ -124,12 +119,12 @@ class _Indexer:
 
         h5py.h5o.visit(file.id, count)  # far quicker than h5py's objects, so it meets the limits first
         self._visit(file, "", 0)
-        return self._found
+        return self._tree, self._datasets
 
     def _visit(self, group: h5py.Group, path: str, depth: int) -> None:
         refusals.check_depth(self._name, depth)
         self._objects.spend(len(group) + len(group.attrs))
-        self._found.attributes[path] = self._text_attributes(group)
+        self._tree.attributes[path] = self._text_attributes(group)
         for name in group:
             self._still_alive()
             inner, link = f"{path}/{name}".removeprefix("/"), group.get(name, getlink=True)
@@ -141,9 +136,9 @@ class _Indexer:
                     self._seen.add(member.id)
                     self._visit(member, inner, depth + 1)
             elif isinstance(member, h5py.Dataset) and (dataset := self._dataset(member, inner)):
-                self._found.datasets[inner] = dataset
+                self._datasets[inner] = dataset
             else:
-                self._found.unread.append(inner)
+                self._tree.unread.append(inner)
 
     def _leaves_file(self, path: str) -> Exception:
         return refusals.past_limit(self._name, f"{refusals.shown(path)} refers to another file")

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -13,17 +12,11 @@ from weightport.containers.paths import FOLDER_CONFIGS, STANDARD_WEIGHTS, choose
 from weightport.model.errors import WeightportError, error_about
 
 _ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*))?")
+_NO_REPOSITORY_OR_REVISION = (errors.RepositoryNotFoundError, errors.RevisionNotFoundError)
 
 
-@dataclass(frozen=True)
 class Repository:
-    address: str
-    name: str
-    revision: str
-    file: str
-
-    @classmethod
-    def at(cls, address: str) -> "Repository":
+    def __init__(self, address: str) -> None:
         match = _ADDRESS.fullmatch(address)
         if not match:
             raise error_about(
@@ -31,9 +24,10 @@ class Repository:
                 "is not a hub address.",
                 "Write hf://owner/name[@revision][/file], such as hf://timm/resnet50.a1_in1k",
             )
-        repository = cls(address, match[1], unquote(match[2] or "main"), match[3] or "")
-        check_inside(address, f"{repository.name}/{repository.revision}/{repository.file}")
-        return repository
+        self.address, self.name = address, match[1]
+        self.revision, self.file = unquote(match[2] or "main"), match[3] or ""
+        self._folder = self.file[: self.file.rfind("/") + 1]
+        check_inside(address, f"{self.name}/{self.revision}/{self.file}")
 
     def weights(self) -> Path:
         if self.file:
@@ -48,15 +42,15 @@ class Repository:
         notes = []
         for config in FOLDER_CONFIGS:
             try:
-                path = self.fetch(self.name_beside(config))
+                path = self.fetch(self._folder + config)
                 if path and b'"pretrained_cfg"' in ByteRange.open(path).head(1 << 20):
                     break  # timm keeps the preprocessing here, which spares a request
             except WeightportError as error:
                 notes.append(f"Could not look for {config}, so it was not used. {error.message}")
         return notes
 
-    def name_beside(self, name: str) -> str:
-        return self.file[: self.file.rfind("/") + 1] + name
+    def shard(self, name: str) -> Path:
+        return self.require(self._folder + name)
 
     def require(self, name: str) -> Path:
         path = self.fetch(name)
@@ -76,9 +70,7 @@ class Repository:
             return Path(hf_hub_download(self.name, name, revision=self.revision))
         except Exception as error:  # the client lets its HTTP library's errors through
             # Mirrors answer 404 without saying what is missing.
-            if _status(_cause(error)) == 404 and not isinstance(
-                _cause(error), errors.RepositoryNotFoundError | errors.RevisionNotFoundError
-            ):
+            if _status(cause := _cause(error)) == 404 and not isinstance(cause, _NO_REPOSITORY_OR_REVISION):
                 return None
             raise self._failure(error) from error
 
@@ -105,10 +97,8 @@ class Repository:
         elif isinstance(cause, errors.RevisionNotFoundError):
             fault, remedy = f"the revision {self.revision} was not found", "Give a branch, a tag or a commit."
         elif isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError) or status == 404:
-            fault, remedy = (
-                f"{self.name} was not found on the hub",
-                f"Check the name. If it is private, {log_in}.",
-            )
+            fault = f"{self.name} was not found on the hub"
+            remedy = f"Check the name. If it is private, {log_in}."
         elif status in (401, 403):
             fault = f"the hub refused access to {self.name} (HTTP {status})"
             remedy = f"Check the name. If it is private or gated, {log_in}."
@@ -118,10 +108,8 @@ class Repository:
             fault = "it is not in the cache, and offline mode is on"
             remedy = "Unset HF_HUB_OFFLINE, or give the path of a local copy."
         elif type(cause) in (OSError, PermissionError, NotADirectoryError, FileExistsError):
-            fault, remedy = (
-                f"the download failed ({cause})",
-                f"Check space and permissions in {constants.HF_HUB_CACHE}.",
-            )
+            fault = f"the download failed ({cause})"
+            remedy = f"Check space and permissions in {constants.HF_HUB_CACHE}."
         else:
             fault = f"the hub could not be reached; this machine seems to be offline ({cause})"
             remedy = "Check the connection, or give the path of a local copy."

@@ -34,18 +34,17 @@ def read_hdf5(source: ByteRange, path: Path) -> Contents:
         if _listed(tree.attributes.get(root, {}), "layer_names"):
             return _read_named(source.name, tree, root)
     if any(path.rpartition("/")[2] == "vars" for path in tree.attributes):
-        return _read_numbered(source.name, tree, Contents("keras-weights"), None)
-    contents = Contents("hdf5", tree.tensors, dict(tree.attributes[""]))
+        return _read_numbered(Contents(source.name, "keras-weights"), tree, None)
+    contents = Contents(source.name, "hdf5", tree.tensors, dict(tree.attributes[""]))
     contents.passed_over("links and datasets that are not numeric", tree.unread)
     return contents
 
 
 def read_zip(archive: Archive) -> Contents:
-    owner = archive.source.name
     config = archive.member("config.json").json("config.json")
-    weights = "model.weights.h5"
+    owner, weights = archive.source.name, "model.weights.h5"
     tree = read_tree(archive.member(weights), is_compressed=bool(archive.entries[weights].compress_type))
-    return _read_numbered(owner, tree, Contents("keras", conventions=_conventions(config)), config)
+    return _read_numbered(Contents(owner, "keras", conventions=_conventions(config)), tree, config)
 
 
 def _listed(attributes: Mapping[str, Any], name: str) -> list[str]:
@@ -58,7 +57,7 @@ def _listed(attributes: Mapping[str, Any], name: str) -> list[str]:
 def _read_named(owner: str, tree: Tree, root: str) -> Contents:
     """The form of Keras 1 and 2, in which attributes list the layers and their weights in order."""
     attributes = {name: value for name, value in tree.attributes[""].items() if isinstance(value, str)}
-    contents, left = Contents("keras-h5", metadata=attributes), dict(tree.tensors)
+    contents, left = Contents(owner, "keras-h5", metadata=attributes), dict(tree.tensors)
     for layer in [*_listed(tree.attributes[root], "layer_names"), "top_level_model_weights"]:
         group = f"{root}/{layer}".removeprefix("/")
         if group not in tree.attributes and layer != "top_level_model_weights":
@@ -68,14 +67,13 @@ def _read_named(owner: str, tree: Tree, root: str) -> Contents:
         for weight in weights:
             tensor = left.pop(f"{group}/{weight}", None)
             if tensor is not None:
-                contents.add(owner, replace(tensor, key=_variable_path(layer, weight, is_nested)))
+                contents.add(replace(tensor, key=_variable_path(layer, weight, is_nested)))
             elif f"{group}/{weight}" not in tree.unread:
                 raise refusals.damaged(owner, f"the weight {refusals.shown(weight)} is listed but missing")
     _note_the_rest(contents, [*left, *tree.unread])
     if "model_config" in attributes:
-        contents.conventions = _conventions(
-            parse_json(attributes["model_config"].encode(), owner, "model_config")
-        )
+        config = parse_json(attributes["model_config"].encode(), owner, "model_config")
+        contents.conventions = _conventions(config)
     if "theano" in (attributes.get("backend"), tree.attributes[root].get("backend")):
         contents.metadata["backend"] = "theano"
         contents.notes.append(
@@ -105,7 +103,7 @@ def _note_the_rest(contents: Contents, paths: list[str]) -> None:
     contents.passed_over("what no layer owns", [path for path in paths if not path.startswith("optimizer")])
 
 
-def _read_numbered(owner: str, tree: Tree, contents: Contents, config: Any) -> Contents:
+def _read_numbered(contents: Contents, tree: Tree, config: Any) -> Contents:
     """The form of Keras 3: `layers/<class>_<counter>/vars/<index>`. Nameless layers keep that path."""
     groups: dict[str, list[Tensor]] = {}
     rest = list(tree.unread)
@@ -114,7 +112,7 @@ def _read_numbered(owner: str, tree: Tree, contents: Contents, config: Any) -> C
         if index.isdecimal() and not path.startswith("optimizer"):
             groups.setdefault(group, []).append(tree.tensors[path])
         elif path.startswith("vars/"):
-            contents.add(owner, tree.tensors[path])
+            contents.add(tree.tensors[path])
         else:
             rest.append(path)
     settings = dict(_settings_by_group(config, ""))
@@ -124,7 +122,7 @@ def _read_numbered(owner: str, tree: Tree, contents: Contents, config: Any) -> C
         variables = _variable_names(group, len(tensors), settings.get(_plain_group(group), {}))
         for tensor, variable in zip(tensors, variables, strict=True):
             has_name = named[group] and repeats[named[group]] == 1
-            contents.add(owner, replace(tensor, key=f"{named[group]}/{variable}") if has_name else tensor)
+            contents.add(replace(tensor, key=f"{named[group]}/{variable}") if has_name else tensor)
     _note_the_rest(contents, rest)
     return contents
 
@@ -161,9 +159,7 @@ def _variable_names(group: str, count: int, settings: Mapping[str, Any]) -> list
         names = ["depthwise_kernel", "pointwise_kernel", "bias"][:count]
     elif kind in ("batch_normalization", "layer_normalization", "group_normalization"):
         statistics = ["moving_mean", "moving_variance"] * kind.startswith("batch")
-        learned = ["gamma"] * bool(settings.get("scale", True)) + ["beta"] * bool(
-            settings.get("center", True)
-        )
+        learned = [name for name, on in (("gamma", "scale"), ("beta", "center")) if settings.get(on, True)]
         names = statistics if count == len(statistics) else learned + statistics
     return names if len(names) == count else [str(index) for index in range(count)]
 

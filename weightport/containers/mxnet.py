@@ -46,10 +46,10 @@ def read(source: ByteRange, path: Path) -> Contents:
             raise refusals.past_limit(source.name, f"a name is {length:,} bytes long")
         names[index] = cursor.take(length).decode(errors="replace")
 
-    contents = Contents("mxnet")
+    contents = Contents(source.name, "mxnet")
     for name, tensor in zip(names, arrays, strict=True):
         if tensor is not None:
-            contents.add(source.name, replace(tensor, key=name))
+            contents.add(replace(tensor, key=name))
     contents.passed_over("arrays without a shape", [name for name in names if name not in contents.tensors])
     return contents
 

@@ -5,6 +5,7 @@ import math
 import re
 import zipfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,7 @@ def read_npz(archive: Archive) -> Contents:
     reader = _Reader(archive.source.name, "npz")
     for name in archive.entries:
         if name.endswith(".npy"):
-            reader.read(lambda name=name: archive.member(name), name.removesuffix(".npy"))  # type: ignore[misc]
+            reader.read(partial(archive.member, name), name.removesuffix(".npy"))
         else:
             reader.unread.append(name)
     return reader.finish()
@@ -44,8 +45,8 @@ def read_npz(archive: Archive) -> Contents:
 
 class _Reader:
     def __init__(self, owner: str, container: str) -> None:
-        self._owner, self._contents, self._steps = owner, Contents(container), step_budget(owner)
-        self._flattener = Flattener(owner, self._contents, self._steps)
+        self._owner, self._contents, self._steps = owner, Contents(owner, container), step_budget(owner)
+        self._flattener = Flattener(self._contents, self._steps)
         self.unread: list[str] = []
 
     def finish(self) -> Contents:
@@ -68,15 +69,13 @@ class _Reader:
                 data.read(0, start)  # the member's checksum covers its header too
                 return data.array(start, count, dtype).reshape(shape, order="F" if is_fortran else "C")
 
-            self._contents.add(self._owner, Tensor(key or "tensor", shape, dtype.newbyteorder("="), load))
+            self._contents.add(Tensor(key or "tensor", shape, dtype.newbyteorder("="), load))
         elif re.fullmatch(r"U[1-9]\d{0,5}", code, re.ASCII) and len(shape) < 2 and order != ">":
             width = 4 * int(code[1:])
-            self._flattener.spend_text((width + 64) * count)
+            self._flattener.text.spend((width + 64) * count)
             raw = source.read(start, width * count)
-            texts = [
-                raw[at : at + width].decode("utf-32-le", "replace").rstrip("\0")
-                for at in range(0, len(raw), width)
-            ]
+            padded = (raw[at : at + width] for at in range(0, len(raw), width))
+            texts = [text.decode("utf-32-le", "replace").rstrip("\0") for text in padded]
             self._contents.metadata[key] = texts if shape else texts[0]
         else:
             self.unread.append(key)
@@ -92,7 +91,7 @@ class _Reader:
         length = int.from_bytes(opening[8:first], "little")
         if length > _MAX_NPY_HEADER:
             raise refusals.past_limit(self._owner, f"the header of {what} takes {length:,} bytes")
-        self._flattener.spend_text(length)
+        self._flattener.text.spend(length)
         text = (opening + source.read(12, max(0, first + length - 12)))[first:].decode("latin1")
         descr, fortran, shape = _DESCR.search(text), _FORTRAN.search(text), _SHAPE.search(text)
         if not (descr and fortran and shape):
@@ -105,10 +104,8 @@ def write_npz(path: Path, tensors: Mapping[str, Tensor], root: str, metadata: Ma
     """Uncompressed, because trained weights barely shrink."""
     with zipfile.ZipFile(path, "w") as archive:
         for key, tensor in tensors.items():
-            header = io.BytesIO()
-            np.lib.format.write_array_header_1_0(
-                header,
-                {"descr": tensor.dtype.str, "fortran_order": False, "shape": tuple(map(int, tensor.shape))},
-            )
+            header, shape = io.BytesIO(), tuple(map(int, tensor.shape))
+            fields = {"descr": tensor.dtype.str, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(header, fields)
             pieces = chain([header.getbuffer()], chunks(loaded(tensor)))
             write_member(archive, f"{key}.npy", byte_count(tensor), pieces)

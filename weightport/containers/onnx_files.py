@@ -27,8 +27,8 @@ _NODE_INPUTS, _NODE_OUTPUTS, _NODE_KIND, _NODE_ATTRIBUTES = 1, 2, 4, 5
 _ATTRIBUTE_NAME, _FLOAT, _INTEGER, _TEXT, _TENSOR, _SUBGRAPH, _INTEGERS = 1, 2, 3, 4, 5, 6, 8
 _SHAPE, _TYPE, _NAME, _RAW, _EXTERNAL, _LOCATION = 1, 2, 8, 9, 13, 14
 # Where a tensor without raw data keeps its values. All other types are in field 5, as 32-bit integers.
-_FIXED_WIDTH_FIELDS = {"float32": 4, "complex64": 4, "float64": 10, "complex128": 10}
-_VARINT_FIELDS = {"int64": 7, "uint32": 11, "uint64": 11}
+_FLOAT_FIELDS = {"float32": 4, "complex64": 4, "float64": 10, "complex128": 10}
+_VALUE_FIELDS = _FLOAT_FIELDS | {"int64": 7, "uint32": 11, "uint64": 11}
 
 
 def read(source: ByteRange, path: Path) -> Contents:
@@ -53,7 +53,7 @@ class _Reader:
     def __init__(self, owner: str, path: Path) -> None:
         self._owner, self._path = owner, path
         self._data_file = cache(self._open_data_file)
-        self.contents = Contents("onnx")
+        self.contents = Contents(owner, "onnx")
         self.unread: list[str] = []
 
     def read_graph(self, graph: Message, depth: int) -> None:
@@ -64,7 +64,8 @@ class _Reader:
             name = record.text(_NAME)
             if depth and name in self.contents.tensors:  # the two sides of a branch may reuse a name
                 name = f"{name}#{len(self.contents.tensors)}"
-            self._add(self._tensor(record, name))
+            if tensor := self._tensor(record, name):
+                self.contents.add(tensor)
         self.unread += [sparse.message(1).text(_NAME) for sparse in graph.messages(_GRAPH_SPARSE)]
         for node in graph.messages(_GRAPH_NODES):
             outputs, attributes = node.texts(_NODE_OUTPUTS), {}
@@ -80,11 +81,7 @@ class _Reader:
             # Some exporters keep weights in constants. Integers and single numbers there are graph plumbing.
             value = attributes.get("value")
             if kind == "Constant" and isinstance(value, Tensor) and value.is_float and value.size > 1:
-                self._add(value)
-
-    def _add(self, tensor: Tensor | None) -> None:
-        if tensor is not None:
-            self.contents.add(self._owner, tensor)
+                self.contents.add(value)
 
     def _attribute(self, attribute: Message, outputs: tuple[str, ...]) -> Any:
         if _TENSOR in attribute:
@@ -105,10 +102,8 @@ class _Reader:
             data = self._external(_pairs(record, _EXTERNAL), name)
         elif _RAW in record:
             data = record.data(_RAW)
-        elif type_name in _FIXED_WIDTH_FIELDS:
-            data = record.data(_FIXED_WIDTH_FIELDS[type_name])
         else:
-            data = record.varint_data(_VARINT_FIELDS.get(type_name, 5), dtype.itemsize)
+            data = record.numbers(_VALUE_FIELDS.get(type_name, 5), dtype)
         return whole_tensor(data, name, record.integers(_SHAPE), dtype)
 
     def _external(self, place: dict[str, str], name: str) -> ByteRange:
@@ -126,6 +121,4 @@ class _Reader:
         homes = (self._path.parent.resolve(), self._path.resolve().parent)
         if not any(path.resolve().is_relative_to(home) for home in homes):
             raise refusals.past_limit(self._owner, f"its data file {location} links outside its own folder")
-        file = ByteRange.open(path)
-        self.contents.parts[path] = file.size
-        return file
+        return self.contents.open_part(path)

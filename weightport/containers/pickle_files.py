@@ -1,10 +1,10 @@
 """Read and write plain pickles of NumPy arrays, as Detectron and Detectron2 keep them."""
 
 import struct
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from pathlib import Path
-from pickle import BINBYTES8, BINUNICODE, BUILD, SHORT_BINSTRING
+from pickle import BINBYTES8, BINUNICODE, SHORT_BINSTRING
 from typing import Any
 
 import numpy as np
@@ -12,74 +12,56 @@ import numpy as np
 from weightport.containers.arrays import Contents, byte_count, chunks, loaded
 from weightport.containers.byte_range import ByteRange
 from weightport.containers.pickle_tree import Flattener
-from weightport.containers.pickler import Encoded, Pieces, called, encode, named, nested, pickled
+from weightport.containers.pickler import Encoded, called, named, nested, pickled, with_state
 from weightport.containers.unpickler import Unpickler, step_budget
 from weightport.model.errors import error_about
 from weightport.model.tensors import Tensor
 
 
 def read(source: ByteRange, path: Path) -> Contents:
-    contents, steps = Contents("pickle"), step_budget(source.name)
+    contents, steps = Contents(source.name, "pickle"), step_budget(source.name)
     unpickler = Unpickler(source, steps)
-    Flattener(source.name, contents, steps).flatten(unpickler.load())
+    Flattener(contents, steps).flatten(unpickler.load())
     if unpickler.position < source.size:
         contents.notes.append(f"Passed over {source.size - unpickler.position:,} bytes after the pickle.")
     return contents
 
 
-def write(path: Path, tensors: Mapping[str, Tensor], root: str, metadata: Mapping[str, Any]) -> None:
-    """For Python 2 and 3, with any `encoding`. The price is data stored as text, half as large again."""
-
-    def data(tensor: Tensor) -> Encoded:
-        return called(named("_codecs", "encode"), Encoded(_as_text(tensor)), "latin1")
-
-    _write(path, tensors, root, metadata, data, protocol=2)
-
-
-def write_for_python3(
-    path: Path, tensors: Mapping[str, Tensor], root: str, metadata: Mapping[str, Any]
+def write(
+    path: Path, tensors: Mapping[str, Tensor], root: str, metadata: Mapping[str, Any], protocol: int = 2
 ) -> None:
-    _write(path, tensors, root, metadata, lambda tensor: Encoded(_as_bytes(tensor)), protocol=4)
-
-
-def _write(
-    path: Path,
-    tensors: Mapping[str, Tensor],
-    root: str,
-    metadata: Mapping[str, Any],
-    data: Callable[[Tensor], Encoded],
-    protocol: int,
-) -> None:
-    arrays = {key: Encoded(_array(tensor, data(tensor))) for key, tensor in tensors.items()}
+    """Both Pythons read protocol 2, with any `encoding`. The price is data as text, half as large again."""
+    arrays = {key: _array(tensor, protocol) for key, tensor in tensors.items()}
     with path.open("wb") as file:
         file.writelines(pickled(nested(arrays, root, metadata), protocol))
 
 
-def _array(tensor: Tensor, data: Encoded) -> Pieces:
-    return _built(_empty_array(), (1, tuple(tensor.shape), _dtype(tensor.dtype.str), False, data))
+write_for_python3 = partial(write, protocol=4)
+
+
+def _array(tensor: Tensor, protocol: int) -> Encoded:
+    if protocol == 2:
+        data = called(named("_codecs", "encode"), Encoded(_as_text(tensor)), "latin1")
+    else:
+        data = Encoded(_as_bytes(tensor))
+    return with_state(_empty_array(), 1, tuple(tensor.shape), _dtype(tensor.dtype.str), False, data)
 
 
 @cache
 def _empty_array() -> Encoded:
     # NumPy 2 calls this module numpy._core, which NumPy 1 lacks; both accept the old name in a pickle.
     rebuild = named("numpy.core.multiarray", "_reconstruct")
-    return _joined(called(rebuild, named("numpy", "ndarray"), (0,), _native("b")).pieces)
+    return _joined(called(rebuild, named("numpy", "ndarray"), (0,), _native("b")))
 
 
 @cache
 def _dtype(spelling: str) -> Encoded:
     order, code = _native(spelling[0]), _native(spelling[1:])
-    return _joined(_built(called(named("numpy", "dtype"), code, 0, 1), (3, order, *[None] * 3, -1, -1, 0)))
+    return _joined(with_state(called(named("numpy", "dtype"), code, 0, 1), 3, order, *[None] * 3, -1, -1, 0))
 
 
-def _joined(pieces: Pieces) -> Encoded:
-    return Encoded([b"".join(pieces)])
-
-
-def _built(instance: Encoded, state: tuple[Any, ...]) -> Iterator[bytes | memoryview]:
-    yield from instance.pieces
-    yield from encode(state)
-    yield BUILD
+def _joined(value: Encoded) -> Encoded:
+    return Encoded([b"".join(value.pieces)])
 
 
 def _native(text: str) -> Encoded:

@@ -32,12 +32,10 @@ class _Place(NamedTuple):
 
 
 class Flattener:
-    def __init__(
-        self, owner: str, contents: Contents, steps: refusals.Budget, storages: Storages | None = None
-    ) -> None:
-        self._owner, self._contents, self._steps, self._storages = owner, contents, steps, storages
-        self._values = refusals.Budget(owner, refusals.MAX_VALUES, "values")
-        self._text = refusals.Budget(owner, 4 * refusals.MAX_HEADER_BYTES, "characters of names and text")
+    def __init__(self, contents: Contents, steps: refusals.Budget, storages: Storages | None = None) -> None:
+        self._owner, self._contents, self._steps, self._storages = contents.owner, contents, steps, storages
+        self._values = refusals.Budget(self._owner, refusals.MAX_VALUES, "values")
+        self.text = refusals.Budget(self._owner, refusals.MAX_TEXT_BYTES, "characters of names and text")
         self._ancestors: set[int] = set()
         self._explored: set[int] = set()
         self._inert: dict[str, None] = {}
@@ -47,12 +45,10 @@ class Flattener:
         self._explored.clear()  # an earlier tree's identities may have been reused
         self._visit(tree, _Place(path, path))
 
-    def spend_text(self, size: int) -> None:
-        self._text.spend(size)
-
-    def flatten(self, tree: Any, path: str = "") -> None:
+    def flatten(self, tree: Any, path: str = "") -> Contents:
         self.add(tree, path)
         self.finish()
+        return self._contents
 
     def finish(self) -> None:
         self._contents.passed_over("values that are not dense numeric tensors", self._unread)
@@ -64,12 +60,9 @@ class Flattener:
             )
 
     def _visit(self, node: Any, place: _Place, in_module: bool = False) -> None:
-        if len(place.path) > refusals.MAX_NAME_LENGTH:
-            raise refusals.past_limit(
-                self._owner, f"a name is over {refusals.MAX_NAME_LENGTH:,} characters long"
-            )
+        refusals.check_name(self._owner, len(place.path))
         self._values.spend(4)
-        self._text.spend(len(place.path))
+        self.text.spend(len(place.path))
         if id(node) in self._ancestors:
             return
         value = self._plain(node, 0)
@@ -109,7 +102,7 @@ class Flattener:
                     node = pickled_numpy.string_of(node)
         if isinstance(node, str | bytes | Blob):
             text = as_text(node)
-            self._text.spend(len(text or ""))
+            self.text.spend(len(text or ""))
             return text
         if not isinstance(node, list | tuple) or depth > 8:
             return _NOT_PLAIN
@@ -121,6 +114,7 @@ class Flattener:
         return values
 
     def _visit_call(self, call: Call, place: _Place, in_module: bool) -> None:
+        inside = place if in_module else _Place(place.path)  # a module's keys start at the outermost one
         match call:
             case Call(name) if name in pickled_numpy.ARRAYS:
                 self._visit_array(call, place)
@@ -139,11 +133,10 @@ class Flattener:
                 self._keep_versions(call, place)
             case Call(state={"_parameters": _, "_modules": _}):
                 self._note_code(call)
-                self._visit_module(call.state, place if in_module else _Place(place.path))
+                self._visit_module(call.state, inside)
             case Call(name, _, dict(attributes)) if name.startswith("__torch__."):
                 for attribute, value in attributes.items():
                     if not str(attribute).startswith("_is_full_backward") and attribute != "training":
-                        inside = place if in_module else _Place(place.path)
                         self._visit(value, inside.part(attribute), in_module=True)
             case _:
                 self._visit_unknown(call, place)
@@ -171,9 +164,8 @@ class Flattener:
                 reference = storages = None
         storage = Storage.parse(self._owner, reference) if isinstance(reference, Persistent) else None
         if storage is None or storages is None:
-            raise refusals.damaged(
-                self._owner, f"the data of the tensor {refusals.shown(place.key)} is not in the file"
-            )
+            cause = f"the data of the tensor {refusals.shown(place.key)} is not in the file"
+            raise refusals.damaged(self._owner, cause)
         return pickled_torch.view(place.key, call, storage, storages)
 
     def _visit_module(self, state: dict[Any, Any], place: _Place) -> None:
@@ -209,11 +201,10 @@ class Flattener:
                 self._visit(state, place.part("state"))
 
     def _note_code(self, call: Call) -> None:
-        match call:
-            case Call(name, (Global(kind), *_)) if name in _RECONSTRUCTORS:
+        name = call.name
+        match call.arguments:
+            case (Global(kind), *_) if name in _RECONSTRUCTORS:
                 name = kind
-            case Call(name):
-                pass
         if name and not name.startswith(("collections.", "torch.device", "torch.jit._pickle.")):
             self._inert[refusals.shown(name).strip("'")] = None
 

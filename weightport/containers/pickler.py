@@ -4,6 +4,7 @@ import pickle
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,11 @@ def named(module: str, attribute: str) -> Encoded:
 
 
 def called(function: Encoded, *arguments: Any) -> Encoded:
-    def pieces() -> Iterator[bytes | memoryview]:
-        yield from function.pieces
-        yield from encode(arguments)
-        yield pickle.REDUCE
+    return Encoded(chain(function.pieces, encode(arguments), [pickle.REDUCE]))
 
-    return Encoded(pieces())
+
+def with_state(instance: Encoded, *state: Any) -> Encoded:
+    return Encoded(chain(instance.pieces, encode(state), [pickle.BUILD]))
 
 
 def encode(value: Any) -> Iterator[bytes | memoryview]:

@@ -20,7 +20,7 @@ class Wire:
         self.source, self.position = source, 0
         self._page, self._page_start = b"", 0
         self.budget = refusals.Budget(source.name, refusals.MAX_VALUES, "values")
-        self._text = refusals.Budget(source.name, 4 * refusals.MAX_HEADER_BYTES, "bytes of names and text")
+        self._text = refusals.Budget(source.name, refusals.MAX_TEXT_BYTES, "bytes of names and text")
 
     def varint(self) -> int:
         at = self.position - self._page_start
@@ -125,15 +125,15 @@ class Message:
             return self.wire.source.window(spans[0].start, len(spans[0]))
         return ByteRange.of(b"".join(map(self.wire.take, spans)), self.wire.source.name)
 
-    def varint_data(self, number: int, width: int) -> ByteRange:
-        """A repeated integer field as little-endian values of `width` bytes, decoded when read."""
-        values = self._fields.get(number, [])
-        if len(values) != 1 or isinstance(values[0], int):
-            raw = b"".join(
-                value.to_bytes(8, "little", signed=True)[:width] for value in self.integers(number)
-            )
-            return ByteRange.of(raw, self.wire.source.name)
-        return _packed(self.data(number), width)
+    def numbers(self, number: int, dtype: np.dtype) -> ByteRange:
+        """A repeated field as little-endian values. Integers and narrow floats are decoded when read."""
+        if dtype.name in ("float32", "float64", "complex64", "complex128"):
+            return self.data(number)
+        values, width = self._fields.get(number, []), dtype.itemsize
+        if len(values) == 1 and isinstance(values[0], range):
+            return _packed(self.data(number), width)
+        raw = b"".join(value.to_bytes(8, "little", signed=True)[:width] for value in self.integers(number))
+        return ByteRange.of(raw, self.wire.source.name)
 
 
 def _packed(packed: ByteRange, width: int) -> ByteRange:

@@ -41,16 +41,12 @@ def read_tensors(source: PathArgument) -> TensorFile:
     if typed.startswith("hf://"):
         from weightport.containers.hub import Repository
 
-        repository = Repository.at(typed)
+        repository = Repository(typed)
     path = repository.weights() if repository else locate(typed)
 
     def find_shard(name: str) -> Path:
         check_inside(typed, name)
-        return (
-            repository.require(repository.name_beside(name))
-            if repository
-            else required_file(path, name, "shard")
-        )
+        return repository.shard(name) if repository else required_file(path, name, "shard")
 
     file = ByteRange.open(path, typed if repository else str(path))
     contents = _read_shards(file, find_shard) if _is_index(file) else read_contents(file, path)
@@ -135,19 +131,18 @@ def _read_shards(index: ByteRange, find_shard: Callable[[str], Path]) -> Content
         raise refusals.damaged(index.name, "its weight_map does not map tensor names to file names")
     refusals.check_count(index.name, len(homes))
     paths = [find_shard(name) for name in dict.fromkeys(homes.values())]
-    whole = Contents("")
+    whole = Contents(index.name, "")
     for path in paths:
-        shard = read_contents(file := ByteRange.open(path), path)
-        whole.parts |= {path: file.size} | shard.parts
+        shard = read_contents(whole.open_part(path), path)
+        whole.parts |= shard.parts
         whole.container = shard.container
         whole.metadata |= shard.metadata
         whole.notes += shard.notes
         whole.unread += shard.unread
         for tensor in shard.tensors.values():
-            whole.add(index.name, tensor)
+            whole.add(tensor)
     for key, home in homes.items():
         if key not in whole.tensors:
-            raise refusals.damaged(
-                index.name, f"the shard {refusals.shown(home)} lacks the tensor {refusals.shown(key)}"
-            )
+            cause = f"the shard {refusals.shown(home)} lacks the tensor {refusals.shown(key)}"
+            raise refusals.damaged(index.name, cause)
     return whole

@@ -4,6 +4,7 @@ from weightport.model.errors import WeightportError, error_about
 
 MIB = 1 << 20
 MAX_HEADER_BYTES = 16 * MIB  # a JSON header, an index, a zip directory, one piece of text
+MAX_TEXT_BYTES = 4 * MAX_HEADER_BYTES  # all the names and text of a file
 MAX_TENSORS = 100_000
 MAX_NESTING = 100
 MAX_DIMENSIONS = 32
@@ -55,6 +56,11 @@ def check_count(name: str, count: int) -> None:
 def check_depth(name: str, depth: int) -> None:
     if depth > MAX_NESTING:
         raise past_limit(name, f"it is nested more than {MAX_NESTING} deep")
+
+
+def check_name(name: str, length: int) -> None:
+    if length > MAX_NAME_LENGTH:
+        raise past_limit(name, f"a name is over {MAX_NAME_LENGTH:,} characters long")
 
 
 def check_header(name: str, size: int, what: str = "header") -> None:

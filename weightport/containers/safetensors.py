@@ -45,10 +45,10 @@ def read(source: ByteRange, path: Path) -> Contents:
     if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
         raise refusals.damaged(source.name, "its header is not that of a safetensors file")
     refusals.check_count(source.name, len(header))
-    contents = Contents("safetensors", metadata=metadata)
+    contents = Contents(source.name, "safetensors", metadata=metadata)
     start = 8 + length
     for key, entry in header.items():
-        contents.add(source.name, _tensor(source, start, key, entry))
+        contents.add(_tensor(source, start, key, entry))
 
     end = 0
     for (first, last), key in sorted((entry["data_offsets"], key) for key, entry in header.items()):

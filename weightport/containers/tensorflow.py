@@ -29,9 +29,11 @@ _FOOTER_BYTES = 48
 _HEADER_SHARDS, _HEADER_ENDIANNESS = 1, 2
 _TYPE, _SHAPE, _SHARD, _OFFSET, _SIZE, _SLICES = 1, 2, 3, 4, 5, 7
 # Fields of a TensorProto in the single-file form. Other integer types are in field 7.
-_FIXED_WIDTH_FIELDS = {"float32": 5, "float64": 6, "complex64": 9, "complex128": 12}
-_VARINT_FIELDS = {"int64": 10, "bool": 11, "float16": 13, "bfloat16": 13}
+_FLOAT_FIELDS = {"float32": 5, "float64": 6, "complex64": 9, "complex128": 12}
+_VALUE_FIELDS = _FLOAT_FIELDS | {"int64": 10, "bool": 11, "float16": 13, "bfloat16": 13}
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+_Records = Iterator[tuple[bytes, Message]]
 
 
 def read(source: ByteRange, path: Path) -> Contents:
@@ -42,30 +44,24 @@ def read(source: ByteRange, path: Path) -> Contents:
         raise refusals.damaged(source.name, "it is a LevelDB table without the header of a checkpoint")
     header = Message(wire, first_span)
     records = ((key, Message(wire, span)) for key, span in entries)
-    contents = Contents("tensorflow")
-    is_single_file = bool(header.spans(1))  # a list of tensors, where an index has a count of shards
-    unread = (
-        _read_single_file(header, records, contents)
-        if is_single_file
-        else _read_index(header, records, contents, path)
-    )
+    contents = Contents(source.name, "tensorflow")
+    if header.spans(1):  # a list of tensors, where an index has a count of shards
+        unread = _read_single_file(header, records, contents)
+    else:
+        unread = _read_index(header, records, contents, path)
     contents.passed_over("variables that are partitioned or not numeric", unread)
     return contents
 
 
-def _read_index(
-    header: Message, records: Iterator[tuple[bytes, Message]], contents: Contents, path: Path
-) -> list[str]:
-    owner, shards = header.wire.source.name, header.integer(_HEADER_SHARDS)
+def _read_index(header: Message, records: _Records, contents: Contents, path: Path) -> list[str]:
+    shards = header.integer(_HEADER_SHARDS)
     if header.integer(_HEADER_ENDIANNESS):
-        raise refusals.unsupported(owner, "is a big-endian TensorFlow checkpoint")
+        raise refusals.unsupported(contents.owner, "is a big-endian TensorFlow checkpoint")
 
     @cache
     def data_file(shard: int) -> ByteRange:
         name = f"{path.name.removesuffix('.index')}.data-{shard:05d}-of-{shards:05d}"
-        file = ByteRange.open(data_path := required_file(path, name, "data file"))
-        contents.parts[data_path] = file.size
-        return file
+        return contents.open_part(required_file(path, name, "data file"))
 
     unread = []
     for key, entry in records:
@@ -77,14 +73,11 @@ def _read_index(
             continue
         what = f"the tensor {refusals.shown(name)}"
         data = data_file(entry.integer(_SHARD)).window(entry.integer(_OFFSET), entry.integer(_SIZE), what)
-        contents.add(owner, whole_tensor(data, name, _shape(entry.message(_SHAPE)), dtype_named(dtype)))
+        contents.add(whole_tensor(data, name, _shape(entry.message(_SHAPE)), dtype_named(dtype)))
     return unread
 
 
-def _read_single_file(
-    header: Message, records: Iterator[tuple[bytes, Message]], contents: Contents
-) -> list[str]:
-    owner = header.wire.source.name
+def _read_single_file(header: Message, records: _Records, contents: Contents) -> list[str]:
     values = {}
     for _, record in records:
         saved = record.message(2)
@@ -96,13 +89,12 @@ def _read_single_file(
             unread.append(name)
             continue
         if name not in values:
-            raise refusals.damaged(owner, f"the data of the tensor {refusals.shown(name)} is missing")
-        dtype, proto = dtype_named(type_name), values.pop(name)
-        if type_name in _FIXED_WIDTH_FIELDS:
-            data = proto.data(_FIXED_WIDTH_FIELDS[type_name])
-        else:
-            data = proto.varint_data(_VARINT_FIELDS.get(type_name, 7), dtype.itemsize)
-        contents.add(owner, whole_tensor(data, name, _shape(described.message(2)), dtype))
+            raise refusals.damaged(
+                contents.owner, f"the data of the tensor {refusals.shown(name)} is missing"
+            )
+        dtype = dtype_named(type_name)
+        data = values.pop(name).numbers(_VALUE_FIELDS.get(type_name, 7), dtype)
+        contents.add(whole_tensor(data, name, _shape(described.message(2)), dtype))
     return unread
 
 

@@ -1,5 +1,6 @@
 """Read and write the files of `torch.save` (zip and legacy), and read those of `torch.jit.save`."""
 
+import math
 import struct
 import zipfile
 from collections.abc import Mapping
@@ -25,15 +26,14 @@ def read_zip(archive: Archive, folder: str) -> Contents:
     """`folder` is the archive's one top directory, with its slash."""
     name = archive.source.name
     is_script = f"{folder}constants.pkl" in archive.entries
-    contents, steps = Contents("torchscript" if is_script else "torch"), step_budget(name)
-    big_endian = (
-        f"{folder}byteorder" in archive.entries and archive.member(f"{folder}byteorder").head(3) == b"big"
-    )
+    contents, steps = Contents(name, "torchscript" if is_script else "torch"), step_budget(name)
+    order = f"{folder}byteorder"
+    big_endian = order in archive.entries and archive.member(order).head(3) == b"big"
 
     def flatten(part: str, path: str) -> None:
         tree = Unpickler(_whole(archive.member(f"{folder}{part}.pkl")), steps).load()
         storages = Storages(cache(lambda key: archive.member(f"{folder}{part}/{key}")), big_endian)
-        Flattener(name, contents, steps, storages).flatten(tree, path)
+        Flattener(contents, steps, storages).flatten(tree, path)
 
     flatten("data", "")
     if is_script:
@@ -49,10 +49,9 @@ def _whole(member: ByteRange) -> ByteRange:
 
 
 def read_legacy(source: ByteRange, path: Path) -> Contents:
-    contents, steps = Contents("torch-legacy"), step_budget(source.name)
+    steps = step_budget(source.name)
     tree, storages = pickled_torch.load_legacy(source, steps)
-    Flattener(source.name, contents, steps, storages).flatten(tree)
-    return contents
+    return Flattener(Contents(source.name, "torch-legacy"), steps, storages).flatten(tree)
 
 
 def write_zip(path: Path, tensors: Mapping[str, Tensor], root: str, metadata: Mapping[str, Any]) -> None:
@@ -87,9 +86,8 @@ def _pickle(tensors: Mapping[str, Tensor], root: str, metadata: Mapping[str, Any
 
 
 def _record(storage_key: str, tensor: Tensor, legacy: bool) -> Encoded:
-    strides = [1] * len(tensor.shape)
-    for axis in reversed(range(len(strides) - 1)):
-        strides[axis] = strides[axis + 1] * max(1, tensor.shape[axis + 1])
+    shape = tuple(tensor.shape)
+    strides = tuple(math.prod(side or 1 for side in shape[axis + 1 :]) for axis in range(len(shape)))
     if tensor.dtype.name in _STORAGE_NAMES:
         kind, count = named("torch", _STORAGE_NAMES[tensor.dtype.name]), tensor.size
         rebuild, dtype = "_rebuild_tensor_v2", []
@@ -99,6 +97,4 @@ def _record(storage_key: str, tensor: Tensor, legacy: bool) -> Encoded:
     identity = ("storage", kind, storage_key, "cpu", count, *[None] * legacy)
     storage = Encoded([*encode(identity), BINPERSID])
     hooks = called(named("collections", "OrderedDict"))
-    return called(
-        named("torch._utils", rebuild), storage, 0, tuple(tensor.shape), tuple(strides), False, hooks, *dtype
-    )
+    return called(named("torch._utils", rebuild), storage, 0, shape, strides, False, hooks, *dtype)

@@ -26,9 +26,7 @@ def read(source: ByteRange, path: Path) -> Contents:
         return tensors.get(_key(identity)) if not isinstance(identity, tuple) else None
 
     tree = Unpickler(members["pickle"], steps, resolve=resolve).load()
-    contents = Contents("torch-tar")
-    Flattener(source.name, contents, steps, Storages(data.__getitem__)).flatten(tree)
-    return contents
+    return Flattener(Contents(source.name, "torch-tar"), steps, Storages(data.__getitem__)).flatten(tree)
 
 
 def _members(source: ByteRange) -> dict[str, ByteRange]:

@@ -111,18 +111,16 @@ class Unpickler:
         self._stack: list[Any] = []
         self._below_marks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
-        self._text_budget = refusals.Budget(
-            source.name, 4 * refusals.MAX_HEADER_BYTES, "bytes of short strings"
-        )
+        self._text_budget = refusals.Budget(source.name, refusals.MAX_TEXT_BYTES, "bytes of short strings")
         self.persistent: list[Persistent] = []
 
     @property
     def position(self) -> int:
         return self._stream.tell()
 
-    def raw(self, size: int) -> ByteRange:
-        """The next bytes, which lie between two pickles."""
-        data = self.source.window(self.position, size)
+    def raw(self, size: int, what: str = "its contents") -> ByteRange:
+        """The next bytes, left in the file: a long string, or data that lies between two pickles."""
+        data = self.source.window(self.position, size, what)
         self._stream.seek(size, io.SEEK_CUR)
         return data
 
@@ -175,8 +173,7 @@ class Unpickler:
 
     def _push_string(self, size: int, coding: Coding) -> None:
         if size > _LAZY_BYTES:
-            self._stack.append(Blob(self.source.window(self.position, size, "a value in its pickle"), coding))
-            self._stream.seek(size, io.SEEK_CUR)
+            self._stack.append(Blob(self.raw(size, "a value in its pickle"), coding))
         else:
             self._text_budget.spend(size)
             self._stack.append(_decoded(self._take(size), coding))
@@ -273,10 +270,8 @@ def dictionary_key(key: Any, position: int) -> str | int:
     """Only text and small integers are hashed: nested tuples overflow the stack, and big numbers collide."""
     if type(key) is str or (type(key) is int and abs(key) < 1 << 60):
         return key
-    if isinstance(key, Blob) and key.data.size > refusals.MAX_NAME_LENGTH:
-        raise refusals.past_limit(
-            key.data.name, f"a name is over {refusals.MAX_NAME_LENGTH:,} characters long"
-        )
+    if isinstance(key, Blob):
+        refusals.check_name(key.data.name, key.data.size)
     text = as_text(key)
     return f"#{position}" if text is None else text
 

@@ -22,16 +22,15 @@ _WRITERS = {
     "keras-h5": ("keras", "write"),
 }
 WRITABLE = tuple(_WRITERS)
+_LACKING = {"safetensors": ("complex128",), "torch-legacy": ("uint64",), "mxnet": ("complex64", "complex128")}
 
 
 def stored_dtype(container: str, dtype: np.dtype) -> np.dtype:
     """The type in which `container` keeps such values: their own, or a wider one that holds them exactly."""
+    if dtype.name == "bfloat16" and container == "torch-legacy":
+        return dtype
     if dtype.name.startswith(("bfloat", "float8")):
-        kept = container in ("safetensors", "torch") or (container, dtype.name) == (
-            "torch-legacy",
-            "bfloat16",
-        )
-        return dtype if kept else np.dtype("float32")
+        return dtype if container in ("safetensors", "torch") else np.dtype("float32")
     if dtype.name in ("uint16", "uint32") and container in ("torch-legacy", "mxnet"):
         return np.dtype("int64")
     if dtype.name == "int16" and container == "mxnet":  # MXNet 1 has no such type
@@ -56,18 +55,10 @@ def write_tensors(
         metadata: plain values. They stand beside `root` (and need one), in safetensors' `__metadata__`,
             or in the attributes of an HDF5 file. npz and MXNet have no place for them.
     """
-    lacking = {
-        "safetensors": ("complex128",),
-        "torch-legacy": ("uint64",),
-        "mxnet": ("complex64", "complex128"),
-    }
     for key, tensor in tensors.items():
-        if tensor.dtype.name in lacking.get(container, ()):
-            raise error_about(
-                key,
-                f"is {tensor.dtype.name}, which a {container} file cannot hold.",
-                "Choose another format.",
-            )
+        if tensor.dtype.name in _LACKING.get(container, ()):
+            fault = f"is {tensor.dtype.name}, which a {container} file cannot hold."
+            raise error_about(key, fault, "Choose another format.")
         if not _is_storable(container, key):
             raise WeightportError(
                 f"A {container} file cannot hold a tensor named {key!r}.", "Choose another format.", repr(key)

@@ -60,9 +60,7 @@ class Archive:
             )
         if entry.file_size != entry.compress_size:
             raise refusals.damaged(owner, f"{what} has two different sizes")
-        if entry.CRC == 0:  # torch can be told to leave checksums out
-            return data
-        return ByteRange(owner, data.size, _Checksum(data, entry.CRC, what).fill)
+        return _checked(data, entry.CRC, what) if entry.CRC else data  # torch can leave checksums out
 
     def _inflated(self, entry: zipfile.ZipInfo, what: str) -> ByteRange:
         owner, lock = self.source.name, threading.Lock()
@@ -102,21 +100,19 @@ class _DirectoryReader(io.BufferedReader):
         return data
 
 
-class _Checksum:
-    def __init__(self, data: ByteRange, expected: int, what: str) -> None:
-        self._data, self._expected, self._what = data, expected, what
-        self._progress = (0, 0)  # bytes summed, and their sum
+def _checked(data: ByteRange, expected: int, what: str) -> ByteRange:
+    progress = (0, 0)  # bytes summed, and their sum
 
-    def fill(self, offset: int, buffer: memoryview) -> None:
-        self._data.fill(offset, buffer)
-        done, checksum = self._progress
+    def fill(offset: int, buffer: memoryview) -> None:
+        nonlocal progress
+        data.fill(offset, buffer)
+        done, checksum = progress
         if offset <= done < offset + len(buffer):
-            done, checksum = self._progress = (
-                offset + len(buffer),
-                crc32(buffer[done - offset :], checksum),
-            )
-        if done == self._data.size and checksum != self._expected:
-            raise refusals.damaged(self._data.name, f"{self._what} does not match its checksum")
+            done, checksum = progress = offset + len(buffer), crc32(buffer[done - offset :], checksum)
+        if done == data.size and checksum != expected:
+            raise refusals.damaged(data.name, f"{what} does not match its checksum")
+
+    return ByteRange(data.name, data.size, fill)
 
 
 def write_member(
