@@ -40,12 +40,10 @@ def _class_of(call: Call) -> str:
 
 
 class Flattener:
-    def __init__(
-        self, owner: str, contents: Contents, steps: refusals.Budget, storages: Storages | None = None
-    ) -> None:
-        self._owner, self._contents, self._steps, self._storages = owner, contents, steps, storages
-        self._values = refusals.Budget(owner, refusals.MAX_VALUES, "values")
-        self._text = refusals.Budget(owner, 4 * refusals.MAX_HEADER_BYTES, "characters of names and text")
+    def __init__(self, contents: Contents, steps: refusals.Budget, storages: Storages | None = None) -> None:
+        self._owner, self._contents, self._steps, self._storages = contents.owner, contents, steps, storages
+        self._values = refusals.Budget(self._owner, refusals.MAX_VALUES, "values")
+        self.text = refusals.Budget(self._owner, refusals.MAX_TEXT_BYTES, "characters of names and text")
         self._ancestors: set[int] = set()
         self._explored: set[int] = set()
         self._inert: dict[str, None] = {}
@@ -55,12 +53,10 @@ class Flattener:
         self._explored.clear()  # an earlier tree's identities may have been reused
         self._visit(tree, _Place(path, path))
 
-    def spend_text(self, size: int) -> None:
-        self._text.spend(size)
-
-    def flatten(self, tree: Any, path: str = "") -> None:
+    def flatten(self, tree: Any, path: str = "") -> Contents:
         self.add(tree, path)
         self.finish()
+        return self._contents
 
     def finish(self) -> None:
         self._contents.passed_over("values that are not dense numeric tensors", self._unread)
@@ -72,12 +68,9 @@ class Flattener:
             )
 
     def _visit(self, node: Any, place: _Place, in_module: bool = False) -> None:
-        if len(place.path) > refusals.MAX_NAME_LENGTH:
-            raise refusals.past_limit(
-                self._owner, f"a name is over {refusals.MAX_NAME_LENGTH:,} characters long"
-            )
+        refusals.check_name(self._owner, len(place.path))
         self._values.spend(4)
-        self._text.spend(len(place.path))
+        self.text.spend(len(place.path))
         if id(node) in self._ancestors:
             return
         value = self._plain(node, 0)
@@ -117,7 +110,7 @@ class Flattener:
                     node = pickled_numpy.string_of(node)
         if isinstance(node, str | bytes | Blob):
             text = as_text(node)
-            self._text.spend(len(text or ""))
+            self.text.spend(len(text or ""))
             return text
         if not isinstance(node, list | tuple) or depth > 8:
             return _NOT_PLAIN
@@ -129,6 +122,7 @@ class Flattener:
         return values
 
     def _visit_call(self, call: Call, place: _Place, in_module: bool) -> None:
+        inside = place if in_module else _Place(place.path)  # a module's keys start at the outermost one
         match call:
             case Call(name) if name in pickled_numpy.ARRAYS:
                 self._visit_array(call, place)
@@ -148,11 +142,10 @@ class Flattener:
             case Call(state={"_parameters": _, "_modules": _}):
                 self._note_code(call)
                 self._keep_attributes({"__class__": _class_of(call).rpartition(".")[2]} | call.state, place)
-                self._visit_module(call.state, place if in_module else _Place(place.path))
+                self._visit_module(call.state, inside)
             case Call(name, _, dict(attributes)) if name.startswith("__torch__."):
                 for attribute, value in attributes.items():
                     if not str(attribute).startswith("_is_full_backward") and attribute != "training":
-                        inside = place if in_module else _Place(place.path)
                         self._visit(value, inside.part(attribute), in_module=True)
             case _:
                 self._visit_unknown(call, place)
@@ -180,9 +173,8 @@ class Flattener:
                 reference = storages = None
         storage = Storage.parse(self._owner, reference) if isinstance(reference, Persistent) else None
         if storage is None or storages is None:
-            raise refusals.damaged(
-                self._owner, f"the data of the tensor {refusals.shown(place.key)} is not in the file"
-            )
+            cause = f"the data of the tensor {refusals.shown(place.key)} is not in the file"
+            raise refusals.damaged(self._owner, cause)
         return pickled_torch.view(place.key, call, storage, storages)
 
     def _visit_module(self, state: dict[Any, Any], place: _Place) -> None:
@@ -203,7 +195,7 @@ class Flattener:
                 if not is_helper and name not in _MODULE_PARTS and len(held) <= _MOST_ITEMS:
                     self._keep_attributes(held, place.item(name), is_helper=True)
             elif not isinstance(value, list | tuple) or len(value) <= _MOST_ITEMS:
-                self._text.spend(len(path := place.item(name).path))
+                self.text.spend(len(path := place.item(name).path))
                 if (plain := self._plain(value, 0)) is not _NOT_PLAIN:
                     self._contents.module_attributes[path] = plain
 
