@@ -1,7 +1,7 @@
 """Run the dataset rules in order. Each sees the repairs of those before it, so a cause shows once."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,6 @@ from weightport.datasets.rules.faults import Fault
 from weightport.datasets.rules.image_scan import ImageInfos, scan_images
 from weightport.datasets.rules.mask_extents import measure_masks
 from weightport.datasets.rules.poses import pose_faults
-from weightport.documents import WESTERN
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
 
@@ -42,9 +41,9 @@ class RuleResult:
     """A finding, what was done to each of its items (nothing, if `change` is empty), and a few to look at."""
 
     finding: Finding
-    change: str
-    repaired: bool
-    exhibits: tuple[Exhibit, ...]
+    change: str = ""
+    repaired: bool = False
+    exhibits: tuple[Exhibit, ...] = ()
 
 
 @dataclass
@@ -76,12 +75,13 @@ class Checked:
         found, before = list(faults), self.dataset
         kept_objects, kept_images = np.ones(len(before.objects), bool), np.ones(len(before), bool)
         for fault in found:
-            repaired = bool(fault.change) and not fault.stands
-            self.outcomes.append(RuleResult(fault.finding, fault.change, repaired, _exhibits(before, fault)))
+            finding = fault.finding(before, str(self.annotations.path))
+            repaired, exhibits = bool(fault.outcome) and not fault.lost, _exhibits(before, fault, finding)
+            self.outcomes.append(RuleResult(finding, fault.outcome, repaired, tuple(exhibits)))
             if fault.mend:
                 self.dataset = fault.mend(self.dataset)
             if fault.drop:
-                kept_objects[fault.objects] = kept_images[fault.images] = False
+                kept_objects[list(fault.objects)] = kept_images[list(fault.images)] = False
         if not kept_objects.all():
             self.dataset = self.dataset.with_objects(kept_objects)
         if not kept_images.all():
@@ -89,6 +89,9 @@ class Checked:
         halts = any(fault.halts for fault in found)
         self.halted |= halts
         return halts
+
+    def skip(self, rules: list[str], reason: str) -> None:
+        self.not_checked.append(NotChecked(", ".join(rules), reason))
 
 
 def check(
@@ -99,26 +102,22 @@ def check(
     progress: Progress = silent,
 ) -> Checked:
     checked = Checked(annotations, annotations.dataset)
-    where = str(annotations.path)
     with collection_paused(), np.errstate(all="ignore"):  # NaN and infinity are what some rules look for
         checked.apply(annotation_files.annotation_source(annotations))
-        checked.apply(annotation_files.text_encoding(annotations))
+        checked.outcomes += map(RuleResult, annotation_files.text_encoding(annotations))
         checked.apply(annotation_files.unreadable_annotations(annotations))
         checked.apply(annotation_files.unknown_id(annotations))
         checked.apply(annotation_files.unnamed_class(annotations))
         checked.apply(annotation_files.unlisted_image(annotations))
         checked.apply(classes.annotation_ids(checked.dataset))
-        repeated = annotations.issue_items("repeated-class")
-        western = any(encoding in WESTERN for encoding in annotations.code_pages.values())
-        checked.apply(classes.similar_class_names(checked.dataset, where, repeated, western))
+        checked.apply(classes.similar_class_names(checked.dataset, annotations))
         _check_images(checked, open_images, progress)
-        counts = annotations.issue_items("keypoint-count"), annotations.issue_items("stated-keypoint-count")
-        checked.apply(keypoints.keypoint_count(where, *counts))
+        checked.apply(keypoints.keypoint_count(annotations))
         _check_geometry(checked, image_size or DEFAULT_IMAGE_SIZE, progress)
         checked.apply(classes.all_crowd(checked.dataset))
-        checked.apply(classes.empty_class(checked.dataset, where))
-        checked.apply(classes.no_objects(checked.dataset, where))
-        checked.apply(keypoints.flip_pairs(checked.dataset, where, annotations.issue_items("flip-order")))
+        checked.apply(classes.empty_class(checked.dataset))
+        checked.apply(classes.no_objects(checked.dataset, annotations))
+        checked.apply(keypoints.flip_pairs(checked.dataset, annotations))
     return checked
 
 
@@ -133,9 +132,7 @@ def _check_images(checked: Checked, open_images: bool, progress: Progress) -> No
         checked.apply(image_sizes.image_size(checked.dataset, checked.image_infos))
     else:
         reason = "no image was found" if open_images else "the images were not opened"
-        checked.not_checked.append(
-            NotChecked("corrupt-image, exif-rotation, image-size, copies of images", reason)
-        )
+        checked.skip(["corrupt-image", "exif-rotation", "image-size", "copies of images"], reason)
     checked.apply(images.duplicate_image(checked.dataset, checked.image_infos))
     checked.apply(images.split_leak(checked.dataset, checked.image_infos))
 
@@ -158,32 +155,22 @@ def _check_geometry(checked: Checked, image_size: int, progress: Progress) -> No
     names = list(rules)
     for n, name in enumerate(names):
         if checked.apply(rules[name](checked.dataset)):
-            later = ", ".join(names[n + 1 :] + poses)
-            checked.not_checked.append(NotChecked(later, f"{name} must be put right first"))
+            checked.skip(names[n + 1 :] + poses, f"{name} must be put right first")
             return
     if np.isnan(checked.dataset.sizes).any():
-        needing_sizes = ", ".join(["box-convention", "box-outside-image", "tiny-object", *poses])
-        checked.not_checked.append(
-            NotChecked(needing_sizes, "the size of some images is neither stated nor measured")
-        )
+        needing_sizes = ["box-convention", "box-outside-image", "tiny-object", *poses]
+        checked.skip(needing_sizes, "the size of some images is neither stated nor measured")
     else:
         checked.apply(pose_faults(checked.dataset, progress))
 
 
-def _exhibits(dataset: Dataset, fault: Fault) -> tuple[Exhibit, ...]:
-    if fault.finding.rule == "annotation-ids":  # nothing of it can be seen
-        return ()
-    of_objects = len(fault.objects) > 0
-    exhibits = []
-    for row, caption in zip(
-        (fault.objects if of_objects else fault.images)[:_EXHIBITS], fault.finding.items, strict=False
-    ):
-        image = int(dataset.objects.image[row] if of_objects else row)
-        rows = dataset.rows_of(image)
-        objects = dataset.objects[np.arange(rows.start, rows.stop)]
-        alone = replace(
-            dataset, images=(dataset.images[image],), objects=replace(objects, image=objects.image * 0)
-        )
-        culprits = np.array([row - rows.start]) if of_objects else np.arange(len(objects))
-        exhibits.append(Exhibit(alone, culprits, caption))
-    return tuple(exhibits)
+def _exhibits(dataset: Dataset, fault: Fault, finding: Finding) -> Iterator[Exhibit]:
+    if fault.rule == "annotation-ids":  # nothing of it can be seen
+        return
+    captions = finding.items[:_EXHIBITS]
+    for row, caption in zip(fault.objects, captions, strict=False):
+        image = dataset.objects.image[row]
+        yield Exhibit(dataset.with_images([image]), np.array([row - dataset.rows_of(image).start]), caption)
+    for image, caption in zip(fault.images, captions, strict=False):
+        alone = dataset.with_images([image])
+        yield Exhibit(alone, np.arange(len(alone.objects)), caption)

@@ -46,6 +46,10 @@ class ImageRecord:
     notation: Notation = CORNERS
 
     @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @property
     def identity(self) -> object:
         """Equal for records of one file. A file that was not found is known by its name and split."""
         return self.path or (self.name, self.split)
@@ -140,7 +144,15 @@ class Dataset:
 
     @property
     def class_counts(self) -> np.ndarray:
-        return np.bincount(self.objects.labels, minlength=len(self.classes))
+        return self.count_classes(slice(None))
+
+    def count_classes(self, rows: slice | np.ndarray) -> np.ndarray:
+        """(classes,) how many of these objects each has."""
+        return np.bincount(self.objects.labels[rows], minlength=len(self.classes))
+
+    def in_split(self, name: str) -> np.ndarray:
+        """(N,) whether each object is."""
+        return np.array([image.split == name for image in self.images], bool)[self.objects.image]
 
     def rows_of(self, image: int) -> slice:
         start, stop = np.searchsorted(self.objects.image, [image, image + 1])

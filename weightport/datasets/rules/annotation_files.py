@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
-from weightport.datasets.annotations import UNREAD, Annotations
-from weightport.datasets.parsing.annotation_set import AnnotationSet, IssueKind
+from weightport.datasets.annotations import Annotations
+from weightport.datasets.parsing.annotation_set import AnnotationSet
 from weightport.datasets.rules.faults import Fault
 from weightport.documents import encoding_note
-from weightport.model.findings import Finding, Severity, rule
+from weightport.model.findings import Finding, rule
 from weightport.model.words import counted
 
 
@@ -20,31 +20,22 @@ def unreadable_annotations(annotations: Annotations) -> Iterator[Fault]:
     Each item gives the file, the place and the cause. A file that a split's list names, and a train or
     val path in data.yaml, are warnings when absent, as are lines and cuboids, which enclose no area.
     """
-    mend = "Mend them, or export the dataset again."
-    report = partial(_issue_faults, annotations, "unreadable-annotations")
-    yield from report("unreadable-file", "error", "annotation file", "cannot be read.", mend)
-    yield from report("unreadable-object", "error", "annotation", "cannot be read.", mend)
-    yield from report(
-        "no-area",
-        "warning",
-        "shape",
-        "will be left out: a line or a cuboid gives no box.",
-        "Draw objects as boxes, polygons, ellipses or masks.",
-    )
-    yield from report(
-        "absent-file",
-        "warning",
-        "annotation file",
-        "that a split lists cannot be found.",
-        "Restore them, or take their names off the list.",
-    )
-    yield from report(
-        "absent-split",
-        "warning",
-        "path",
-        "in the dataset's YAML cannot be found.",
-        "Correct the path, or remove the line.",
-    )
+    report = partial(Fault, "unreadable-annotations")
+    unreadable = partial(report, "error", remedy="Mend them, or export the dataset again.", lost=True)
+    if items := annotations.issue_items("unreadable-file"):
+        yield unreadable(f"{counted(len(items), 'annotation file')} cannot be read.", items=items)
+    if items := annotations.issue_items("unreadable-object"):
+        yield unreadable(f"{counted(len(items), 'annotation')} cannot be read.", items=items)
+    if items := annotations.issue_items("no-area"):
+        message = f"{counted(len(items), 'shape')} will be left out: a line or a cuboid gives no box."
+        remedy = "Draw objects as boxes, polygons, ellipses or masks."
+        yield report("warning", message, remedy, items, lost=True)
+    if items := annotations.issue_items("absent-file"):
+        message = f"{counted(len(items), 'annotation file')} that a split lists cannot be found."
+        yield report("warning", message, "Restore them, or take their names off the list.", items)
+    if items := annotations.issue_items("absent-split"):
+        message = f"{counted(len(items), 'path')} in the dataset's YAML cannot be found."
+        yield report("warning", message, "Correct the path, or remove the line.", items)
 
 
 @rule("unknown-id")
@@ -56,28 +47,18 @@ def unknown_id(annotations: Annotations) -> Iterator[Fault]:
     warning; they are what remains when images are deleted from a file by hand. Two images with one id are an
     error, since nothing says which of them an annotation means.
     """
-    report = partial(_issue_faults, annotations, "unknown-id")
-    yield from report(
-        "unknown-class",
-        "error",
-        "annotation",
-        "cannot be given a class.",
-        "Add the class to the list, and check that both count from the same number.",
-    )
-    yield from report(
-        "unknown-image",
-        "warning",
-        "annotation",
-        "will be dropped: no image has that id.",
-        "Add the images to `images`, or remove these annotations.",
-    )
-    yield from report(
-        "repeated-image-id",
-        "error",
-        "image id",
-        "cannot be told from another.",
-        "Give each image its own id. This happens when COCO files are joined without renumbering.",
-    )
+    if items := annotations.issue_items("unknown-class"):
+        message = f"{counted(len(items), 'annotation')} cannot be given a class."
+        remedy = "Add the class to the list, and check that both count from the same number."
+        yield Fault("unknown-id", "error", message, remedy, items, lost=True)
+    if items := annotations.issue_items("unknown-image"):
+        message = f"{counted(len(items), 'annotation')} will be dropped: no image has that id."
+        remedy = "Add the images to `images`, or remove these annotations."
+        yield Fault("unknown-id", "warning", message, remedy, items, lost=True)
+    if items := annotations.issue_items("repeated-image-id"):
+        message = f"{counted(len(items), 'image id')} cannot be told from another."
+        remedy = "Give each image its own id. This happens when COCO files are joined without renumbering."
+        yield Fault("unknown-id", "error", message, remedy, items, halts=True)
 
 
 @rule("unnamed-class")
@@ -88,21 +69,13 @@ def unnamed_class(annotations: Annotations) -> Iterator[Fault]:
     so it may be matched wrongly or not at all. A blank line in YOLO's `classes.txt` is not counted as a
     class; if the labels do count it, every later class has the wrong name.
     """
-    report = partial(_issue_faults, annotations, "unnamed-class")
-    yield from report(
-        "unnamed-class",
-        "warning",
-        "class",
-        "without a name will be called by number.",
-        "Name each class in the list.",
-    )
-    yield from report(
-        "blank-class-line",
-        "warning",
-        "gap",
-        "in the list of class names will not count as a class.",
-        "Remove the line. If it stands for a class, write that class's name on it.",
-    )
+    if items := annotations.issue_items("unnamed-class"):
+        message = f"{counted(len(items), 'class')} without a name will be called by number."
+        yield Fault("unnamed-class", "warning", message, "Name each class in the list.", items)
+    if items := annotations.issue_items("blank-class-line"):
+        message = f"{counted(len(items), 'gap')} in the list of class names will not count as a class."
+        remedy = "Remove the line. If it stands for a class, write that class's name on it."
+        yield Fault("unnamed-class", "warning", message, remedy, items)
 
 
 @rule("annotation-source")
@@ -114,51 +87,35 @@ def annotation_source(annotations: Annotations) -> Iterator[Fault]:
     the VIA attribute that was taken for the class. It is a warning when `a.xml` names `b.jpg` and both
     `a.jpg` and `b.jpg` exist; `a.jpg` is taken.
     """
-    where = str(annotations.path)
+    report = partial(Fault, "annotation-source")
     if annotations.passed_over:
         taken = [_described(source) for source in annotations.sources]
-        message = (
-            f"Took {', '.join(taken[:3])}{' and more' * (len(taken) > 3)}. These describe the same images:"
-        )
+        listed = ", ".join(taken[:3]) + " and more" * (len(taken) > 3)
         used = {(source.format, source.name) for source in annotations.sources}
         items = tuple(
             "part of " * ((source.format, source.name) in used) + _described(source)
             for source in annotations.passed_over
         )
         remedy = "To use one of them instead, give that file rather than the folder."
-        yield Fault(
-            Finding.note("annotation-source", where=where, message=message, remedy=remedy, items=items)
-        )
+        yield report("note", f"Took {listed}. These describe the same images:", remedy, items)
     if annotations.unrecognised:
-        message = f"{counted(len(annotations.unrecognised), 'file', 'was/were')} passed over."
         items = tuple(f"{file} is {kind}" for file, kind in annotations.unrecognised.items())
-        yield Fault(Finding.note("annotation-source", where=where, message=message, items=items))
-    report = partial(_issue_faults, annotations, "annotation-source")
-    yield from report(
-        "class-attribute",
-        "note",
-        "VIA file",
-        "could have its classes in several attributes.",
-        "To take another, call it `class` in VIA.",
-    )
-    yield from report(
-        "no-class-column",
-        "warning",
-        "table",
-        "may have classes in a column that was not read. Every box is of the class `object`.",
-        "If one of these columns holds the class, call it `class`.",
-    )
-    yield from report(
-        "two-images",
-        "warning",
-        "annotation file",
-        "could describe either of two images.",
-        "Give each file the name of its image, and the same name inside it.",
-    )
+        yield report("note", f"{counted(len(items), 'file', 'was/were')} passed over.", items=items)
+    if items := annotations.issue_items("class-attribute"):
+        message = f"{counted(len(items), 'VIA file')} could have its classes in several attributes."
+        yield report("note", message, "To take another, call it `class` in VIA.", items)
+    if items := annotations.issue_items("no-class-column"):
+        message = f"{counted(len(items), 'table')} may have classes in a column that was not read."
+        remedy = "If one of these columns holds the class, call it `class`."
+        yield report("warning", f"{message} Every box is of the class `object`.", remedy, items)
+    if items := annotations.issue_items("two-images"):
+        message = f"{counted(len(items), 'annotation file')} could describe either of two images."
+        remedy = "Give each file the name of its image, and the same name inside it."
+        yield report("warning", message, remedy, items)
 
 
 @rule("text-encoding")
-def text_encoding(annotations: Annotations) -> Iterator[Fault]:
+def text_encoding(annotations: Annotations) -> Iterator[Finding]:
     """An annotation file, a mapping table or a config is not Unicode. The note names the encoding taken.
 
     That is Western Windows, unless XML declares another. Bytes do not say which code page they are in, so
@@ -167,9 +124,7 @@ def text_encoding(annotations: Annotations) -> Iterator[Fault]:
     """
     if annotations.code_pages:
         names = ", ".join(name for name in annotations.classes if not name.isascii())
-        yield Fault(
-            encoding_note(annotations.code_pages, (f"class names as read: {names}",) if names else ())
-        )
+        yield encoding_note(annotations.code_pages, (f"class names as read: {names}",) if names else ())
 
 
 @rule("unlisted-image")
@@ -181,25 +136,7 @@ def unlisted_image(annotations: Annotations) -> Iterator[Fault]:
     """
     if items := annotations.unlisted:
         message = f"{counted(len(items), 'image', 'is/are')} in no annotation file, and will not be used."
-        yield Fault(Finding.note("unlisted-image", where=str(annotations.path), message=message, items=items))
-
-
-def _issue_faults(
-    annotations: Annotations,
-    name: str,
-    kind: IssueKind,
-    severity: Severity,
-    noun: str,
-    rest: str,
-    remedy: str,
-) -> Iterator[Fault]:
-    if items := annotations.issue_items(kind):
-        message = f"{counted(len(items), noun)} {rest}"
-        finding = Finding(name, severity, str(annotations.path), message, remedy, items=items)
-        lost = kind in (*UNREAD, "unreadable-file")
-        yield Fault(
-            finding, change="left out" if lost else "", stands=True, halts=kind == "repeated-image-id"
-        )
+        yield Fault("unlisted-image", "note", message, items=items)
 
 
 def _described(source: AnnotationSet) -> str:

@@ -18,7 +18,7 @@ from weightport.datasets.geometry import (
     with_boxes,
 )
 from weightport.datasets.notations import NOTATIONS, Notation
-from weightport.datasets.rules.faults import Fault, object_fault, spelt
+from weightport.datasets.rules.faults import Fault, spelt
 from weightport.model.findings import rule
 
 
@@ -44,23 +44,14 @@ def box_convention(dataset: Dataset) -> Iterator[Fault]:
         notations = _better_notations(objects, numbers, sizes, stated)
         if not notations:
             continue
-        report = partial(
-            object_fault,
-            dataset,
-            "box-convention",
-            "error",
-            rows,
-            f"The boxes in {file} should be {stated}, but they are {' or '.join(map(str, notations))}.",
-            details=[f"written as {spelt(written)}" for written in numbers.tolist()],
-        )
+        message = f"The boxes in {file} should be {stated}, but they are {' or '.join(map(str, notations))}."
+        details = [f"written as {spelt(written)}" for written in numbers.tolist()]
+        report = partial(Fault, "box-convention", "error", message, objects=rows, details=details)
         if len(notations) > 1:
             yield report("Several readings fit, so correct the script that wrote the file.", halts=True)
         else:
-            yield report(
-                "check-data --fix converts them.",
-                mend=partial(_converted, rows=rows, boxes=notations[0].boxes(numbers, sizes)),
-                change=f"read as {notations[0]}",
-            )
+            mend = partial(_converted, rows=rows, boxes=notations[0].boxes(numbers, sizes))
+            yield report("check-data --fix converts them.", mend=mend, change=f"read as {notations[0]}")
 
 
 def _better_notations(
@@ -106,12 +97,9 @@ def _converted(dataset: Dataset, rows: np.ndarray, boxes: np.ndarray) -> Dataset
     others = np.concatenate(
         [objects.mask_boxes[objects.has_mask].ravel(), objects.keypoints[:, :, :2].ravel()]
     )
+    normalised = dataset.images[objects.image[0]].notation.normalised
     if len(others) and others.max() <= SLACK:
         dataset = rescaled(dataset, rows, sizes)
-    elif (
-        len(others)
-        and dataset.images[objects.image[0]].notation.normalised
-        and others.max() > 2 * sizes.max()
-    ):
+    elif len(others) and normalised and others.max() > 2 * sizes.max():
         dataset = rescaled(dataset, rows, 1 / sizes)
     return with_boxes(dataset, rows, boxes)

@@ -1,7 +1,8 @@
 """Rules on boxes."""
 
 from collections.abc import Iterator
-from typing import Unpack
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from weightport.datasets.geometry import (
     sides_in_training,
     with_boxes,
 )
-from weightport.datasets.rules.faults import Fault, Repair, object_fault, share, spelt
+from weightport.datasets.rules.faults import Fault, share, spelt
 from weightport.model.findings import Severity, rule
 from weightport.model.words import counted
 
@@ -41,17 +42,10 @@ def missing_box(dataset: Dataset) -> Iterator[Fault]:
     message = share(len(rows), len(objects), "object", "has/have")
     message += " points only and no box" if points.all() else " no box"
     message += ", so a detector cannot be trained on this dataset." if most else ", and will be dropped."
-    yield object_fault(
-        dataset,
-        "missing-box",
-        "error" if most else "warning",
-        rows,
-        message,
-        "Draw a box around each object, and group it with the object's points if it has any.",
-        details=[counted(count, "point") if count else "no usable box or mask" for count in points.tolist()],
-        drop=not most,
-        halts=most,
-    )
+    remedy = "Draw a box around each object, and group it with the object's points if it has any."
+    details = [counted(count, "point") if count else "no usable box or mask" for count in points.tolist()]
+    report = partial(Fault, "missing-box", message=message, remedy=remedy, objects=rows, details=details)
+    yield report("error", halts=True) if most else report("warning", drop=True)
 
 
 @rule("degenerate-box")
@@ -75,8 +69,8 @@ def degenerate_box(dataset: Dataset) -> Iterator[Fault]:
         if len(rows := np.flatnonzero(found)):
             symptom = f"{counted(len(rows), 'box', 'has/have')} {cause}"
             message = f"{symptom}, and will be dropped."
-            yield object_fault(
-                dataset, "degenerate-box", "warning", rows, message, remedy, drop=True, symptom=symptom
+            yield Fault(
+                "degenerate-box", "warning", message, remedy, objects=rows, drop=True, symptom=symptom
             )
 
 
@@ -93,15 +87,12 @@ def box_outside_image(dataset: Dataset) -> Iterator[Fault]:
     partly = overhangs(objects.boxes, sizes) & ~gone
     mostly = gone | (partly & (overlap(objects.boxes, inside) < 0.5))
 
-    def report(
-        severity: Severity, rows: np.ndarray, seen: str, fate: str, remedy: str, **repair: Unpack[Repair]
-    ) -> Fault:
+    def report(severity: Severity, rows: np.ndarray, seen: str, fate: str, remedy: str) -> Fault:
         message = f"{seen}, and will be {fate}." if fate else f"{seen}."
-        repair["symptom"] = seen
         pairs = zip(objects.boxes[rows].tolist(), sizes[rows].tolist(), strict=True)
         details = [f"box {spelt(box)} on {width:.0f}x{height:.0f}" for box, (width, height) in pairs]
-        return object_fault(
-            dataset, "box-outside-image", severity, rows, message, remedy, details=details, **repair
+        return Fault(
+            "box-outside-image", severity, message, remedy, objects=rows, details=details, symptom=seen
         )
 
     for file, rows in rows_by_file(dataset):
@@ -110,22 +101,18 @@ def box_outside_image(dataset: Dataset) -> Iterator[Fault]:
             gone[rows] = partly[rows] = False
             symptom = f"{len(outside):,} of {counted(len(rows), 'box')} in {file} leave their images"
             remedy = "Check that these are the images that were labelled, at the size they had then."
-            yield report("error", outside, symptom, "", remedy, halts=True)
+            yield replace(report("error", outside, symptom, "", remedy), halts=True)
     if gone.any():
         symptom = f"{counted(gone.sum(), 'box', 'lies/lie')} wholly outside the image"
         remedy = "Delete them or draw them again."
-        yield report("warning", np.flatnonzero(gone), symptom, "dropped", remedy, drop=True)
-    if partly.any():
-        cut = np.flatnonzero(partly)
-        yield report(
-            "warning",
-            cut,
-            f"{counted(len(cut), 'box', 'reaches/reach')} outside the image",
-            "clipped",
-            "check-data --fix writes a copy with them clipped.",
-            mend=lambda faulty: with_boxes(faulty, cut, inside[cut]),
-            change="clipped to the image",
+        yield replace(report("warning", np.flatnonzero(gone), symptom, "dropped", remedy), drop=True)
+    if len(cut := np.flatnonzero(partly)):
+        symptom = f"{counted(len(cut), 'box', 'reaches/reach')} outside the image"
+        fault = report(
+            "warning", cut, symptom, "clipped", "check-data --fix writes a copy with them clipped."
         )
+        mend = partial(with_boxes, rows=cut, boxes=inside[cut])
+        yield replace(fault, mend=mend, change="clipped to the image")
 
 
 @rule("duplicate-annotation")
@@ -143,13 +130,12 @@ def duplicate_annotation(dataset: Dataset) -> Iterator[Fault]:
     suspects = np.union1d(order[1:][alike], order[:-1][alike]).tolist()
     copies = {row: own for row in suspects if (own := first.setdefault(_content(objects, row), row)) != row}
     if copies:
-        yield object_fault(
-            dataset,
+        yield Fault(
             "duplicate-annotation",
             "warning",
-            list(copies),
             f"{counted(len(copies), 'annotation', 'repeats/repeat')} another exactly, and will be dropped.",
             "Delete the copies. check-data --fix writes a copy of the dataset without them.",
+            objects=list(copies),
             details=[f"the same as {dataset.place_of(own)}" for own in copies.values()],
             drop=True,
         )
@@ -176,16 +162,11 @@ def tiny_object(dataset: Dataset, image_size: int) -> Iterator[Fault]:
     rows = rows[np.argsort(area[rows], kind="stable")]
     needed = image_size * np.sqrt(_BACKGROUND_OVERLAP * _SMALLEST_ANCHOR**2 / np.median(area[rows]))
     many = len(rows) >= _MANY_TINY * len(objects)
-    yield object_fault(
-        dataset,
-        "tiny-object",
-        "warning" if many else "note",
-        rows,
-        f"{share(len(rows), len(objects), 'object', 'is/are')} "
-        f"too small for any anchor at image size {image_size}.",
-        f"--image-size {32 * np.ceil(needed / 32):.0f} would reach half of them; or tile the images.",
-        details=[f"{width:.1f}x{height:.1f} pixels in training" for width, height in scaled[rows].tolist()],
-    )
+    subject = share(len(rows), len(objects), "object", "is/are")
+    message = f"{subject} too small for any anchor at image size {image_size}."
+    remedy = f"--image-size {32 * np.ceil(needed / 32):.0f} would reach half of them; or tile the images."
+    details = [f"{width:.1f}x{height:.1f} pixels in training" for width, height in scaled[rows].tolist()]
+    yield Fault("tiny-object", "warning" if many else "note", message, remedy, objects=rows, details=details)
 
 
 def _content(objects: Objects, row: int) -> object:

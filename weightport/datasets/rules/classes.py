@@ -8,9 +8,11 @@ from functools import partial
 
 import numpy as np
 
+from weightport.datasets.annotations import Annotations
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.rules.faults import Fault, object_fault, share
-from weightport.model.findings import Finding, rule
+from weightport.datasets.rules.faults import Fault, share
+from weightport.documents import WESTERN
+from weightport.model.findings import rule
 from weightport.model.words import counted
 
 # Western accents come one or two at a time, within a word. More are another script, read as Western.
@@ -19,68 +21,54 @@ _GARBLED = re.compile(f"{_ACCENT}{{3}}|(?<![A-Za-z]){_ACCENT}{{2}}(?![A-Za-z])")
 
 
 @rule("similar-class-names")
-def similar_class_names(
-    dataset: Dataset, where: str, repeated: tuple[str, ...], read_as_western: bool
-) -> Iterator[Fault]:
+def similar_class_names(dataset: Dataset, annotations: Annotations) -> Iterator[Fault]:
     """Two classes have names that differ only by case or spaces, so one kind of object is learnt as two.
 
     Names that are equal but for spaces around them are merged. Others are left, since `a` and `A` can be
     meant to differ. Names that could not be decoded cannot be told apart at all, which is an error.
     """
-    report = partial(Finding, "similar-class-names", where=where)
-    undecoded = tuple(
-        name for name in dataset.classes if "\ufffd" in name or (read_as_western and _GARBLED.search(name))
-    )
+    report = partial(Fault, "similar-class-names")
+    western = any(encoding in WESTERN for encoding in annotations.code_pages.values())
+    undecoded = [name for name in dataset.classes if "\ufffd" in name or (western and _GARBLED.search(name))]
     if undecoded:
         message = "Class names are in an encoding that cannot be told from the file."
-        finding = report("error", message=message, remedy="Save the files as UTF-8.", items=undecoded)
-        yield Fault(finding, halts=True)
-    if repeated:
+        yield report("error", message, "Save the files as UTF-8.", tuple(undecoded), halts=True)
+    if repeated := annotations.issue_items("repeated-class"):
         message = f"{counted(len(repeated), 'class', 'is/are')} listed twice, and will be merged."
-        finding = report("warning", message=message, remedy="Keep one of each.", items=repeated)
-        yield Fault(finding, change="merged")
+        yield report("warning", message, "Keep one of each.", repeated, change="merged")
     groups = defaultdict(list)
     for name, count in zip(dataset.classes, dataset.class_counts.tolist(), strict=True):
         key = re.sub(r"[\s_]|(?<=\w)\.$", "", unicodedata.normalize("NFKC", name).casefold())
         groups[key].append(f"{name!r} ({counted(count, 'object')})")
     if similar := tuple(" and ".join(group) for group in groups.values() if len(group) > 1):
         message = f"{counted(len(similar), 'class', 'is/are')} spelt in several ways."
-        remedy = "If they mean the same, give them one name."
-        yield Fault(report("warning", message=message, remedy=remedy, items=similar))
+        yield report("warning", message, "If they mean the same, give them one name.", similar)
 
 
 @rule("empty-class")
-def empty_class(dataset: Dataset, where: str) -> Iterator[Fault]:
+def empty_class(dataset: Dataset) -> Iterator[Fault]:
     """A class has no examples to learn from.
 
     It keeps its row in the head and is never predicted. That is harmless, and a note, when it has no objects
     at all: exports often list a project's every class. It is a warning when a class has ten or more objects
     in the other splits and none in train, because each of them will count as a miss.
     """
-    objects = dataset.objects
-    in_train = np.array([image.split == "train" for image in dataset.images], bool)[objects.image]
+    learnt = ~dataset.objects.crowd
     everywhere, trained = (
-        np.bincount(objects.labels[rows], minlength=len(dataset.classes))
-        for rows in (~objects.crowd, ~objects.crowd & in_train)
+        dataset.count_classes(learnt),
+        dataset.count_classes(learnt & dataset.in_split("train")),
     )
     if not everywhere.any():
         return
     if unused := tuple(dataset.classes[label] for label in np.flatnonzero(everywhere == 0)):
         message = f"{share(len(unused), len(dataset.classes), 'class', 'has/have')} no examples."
-        yield Fault(Finding.note("empty-class", where=where, message=message, items=unused))
-    untrained = np.flatnonzero((everywhere > 0) & (trained == 0) & trained.any())
-    if items := tuple(
-        f"{dataset.classes[k]}: {counted(everywhere[k], 'object')} elsewhere" for k in untrained
-    ):
+        yield Fault("empty-class", "note", message, items=unused)
+    if len(absent := np.flatnonzero((everywhere > 0) & (trained == 0) & trained.any())):
+        items = tuple(f"{dataset.classes[k]}: {counted(everywhere[k], 'object')} elsewhere" for k in absent)
+        message = f"{counted(len(items), 'class', 'has/have')} no examples in train, and cannot be learnt."
+        remedy = "Move some of their images to train, or label more."
         yield Fault(
-            Finding(
-                "empty-class",
-                "warning" if everywhere[untrained].max() >= 10 else "note",
-                where,
-                f"{counted(len(items), 'class', 'has/have')} no examples in train, and cannot be learnt.",
-                "Move some of their images to train, or label more.",
-                items=items,
-            )
+            "empty-class", "warning" if everywhere[absent].max() >= 10 else "note", message, remedy, items
         )
 
 
@@ -95,23 +83,23 @@ def all_crowd(dataset: Dataset) -> Iterator[Fault]:
     remedy = "Set iscrowd to 0, except on regions that cover many objects at once."
     remaining = objects.crowd.copy()
     for split in dataset.split_names if remaining.any() else ():
-        rows = np.flatnonzero(np.array([image.split == split for image in dataset.images])[objects.image])
+        rows = np.flatnonzero(dataset.in_split(split))
         if len(rows) and objects.crowd[rows].all():
             remaining[rows] = False
             scope = f" of {split}" if len(dataset.split_names) > 1 else ""
             message = (
                 f"Every object{scope} is marked as a crowd ({len(rows):,} in all), and crowds are ignored."
             )
-            yield object_fault(dataset, "all-crowd", "error", rows, message, remedy)
+            yield Fault("all-crowd", "error", message, remedy, objects=rows)
     rows = np.flatnonzero(remaining & ~np.isin(objects.labels, objects.labels[~objects.crowd]))
     if len(rows):
         names = ", ".join(dataset.classes[label] for label in np.unique(objects.labels[rows])[:5])
         message = f"Every object of some classes ({names}) is marked as a crowd, and crowds are ignored."
-        yield object_fault(dataset, "all-crowd", "warning", rows, message, remedy)
+        yield Fault("all-crowd", "warning", message, remedy, objects=rows)
 
 
 @rule("no-objects")
-def no_objects(dataset: Dataset, where: str) -> Iterator[Fault]:
+def no_objects(dataset: Dataset, annotations: Annotations) -> Iterator[Fault]:
     """A split has no usable object, so it can neither teach nor score.
 
     Single images without objects are fine: they teach the model what background looks like. A test split
@@ -120,16 +108,12 @@ def no_objects(dataset: Dataset, where: str) -> Iterator[Fault]:
     labelled = {dataset.images[image].split for image in np.unique(dataset.objects.image).tolist()}
     remedy = "Check that the export included the labels, and see above for any that were dropped."
     if not labelled:
-        yield Fault(
-            Finding.error("no-objects", where=where, message=f"{where} has no usable objects.", remedy=remedy)
-        )
+        yield Fault("no-objects", "error", f"{annotations.path} has no usable objects.", remedy)
         return
     for split in (split for split in dataset.split_names if split not in labelled):
         needed = split in ("train", "val", "trainval")
         message = f"The {split} split has no usable objects."
-        yield Fault(
-            Finding("no-objects", "error" if needed else "note", where, message, remedy if needed else "")
-        )
+        yield Fault("no-objects", "error" if needed else "note", message, remedy if needed else "")
 
 
 @rule("annotation-ids")
@@ -149,11 +133,10 @@ def annotation_ids(dataset: Dataset) -> Iterator[Fault]:
     file = np.array(of_image, np.int64)[dataset.objects.image[rows]]
     order = np.lexsort((numbers, file))
     repeats = np.sort(rows[order[1:][(np.diff(numbers[order]) == 0) & (np.diff(file[order]) == 0)]])
-    report = partial(object_fault, dataset, "annotation-ids", change="renumbered")
     remedy = "For other tools, write a renumbered copy with check-data --fix."
     if len(repeats):
         message = f"{counted(len(repeats), 'annotation', 'has/have')} the id of another."
-        yield report("warning", repeats, message, remedy)
+        yield Fault("annotation-ids", "warning", message, remedy, objects=repeats, change="renumbered")
     if len(zeros := np.setdiff1d(rows[numbers == 0], repeats)):
         message = "Annotation ids start at 0, which pycocotools scores as a miss. weightport is not affected."
-        yield report("note", zeros, message, remedy)
+        yield Fault("annotation-ids", "note", message, remedy, objects=zeros, change="renumbered")

@@ -9,7 +9,7 @@ import numpy as np
 
 from weightport.datasets.dataset import Dataset, ImageRecord
 from weightport.datasets.geometry import SLACK, extents_by_image, rescaled
-from weightport.datasets.rules.faults import Fault, image_fault
+from weightport.datasets.rules.faults import Fault
 from weightport.datasets.rules.image_scan import ImageInfos
 from weightport.images import ImageInfo
 from weightport.model.findings import Severity, rule
@@ -18,10 +18,8 @@ from weightport.model.words import counted
 
 def with_real_sizes(dataset: Dataset, image_infos: ImageInfos) -> Dataset:
     """Fills in the sizes that the annotations do not state."""
-    unstated = {
-        n: info for n, image, info in _probed(dataset, image_infos) if not (image.width and image.height)
-    }
-    return _with_frames(dataset, {n: (info.upright_size, True) for n, info in unstated.items()})
+    probed = _probed(dataset, image_infos)
+    return _with_sizes(dataset, {n: info for n, image, info in probed if not all(image.size)})
 
 
 @rule("exif-rotation")
@@ -40,25 +38,17 @@ def exif_rotation(dataset: Dataset, image_infos: ImageInfos) -> Iterator[Fault]:
             frame = _frame_of_labels(image, info, reach[n])
             if frame == "stored" or not np.isnan(reach[n, 0]):
                 groups[frame][n] = info
-    report = partial(_rotation_fault, dataset)
     if stored := groups.get("stored"):
-        fault = report(
-            stored,
-            "warning",
-            "labelled without the turn that EXIF asks for, and will be opened without it.",
-            "Other trainers may turn such photos. To remove the tag: exiftool -Orientation= FILE",
-        )
-        frames = {n: (info.stored_size, False) for n, info in stored.items()}
-        yield replace(fault, mend=partial(_with_frames, frames=frames))
+        seen = "labelled without the turn that EXIF asks for, and will be opened without it."
+        remedy = "Other trainers may turn such photos. To remove the tag: exiftool -Orientation= FILE"
+        mend = partial(_with_sizes, infos=stored, upright=False)
+        yield replace(_rotation_fault(stored, "warning", seen, remedy), mend=mend)
     if unknown := groups.get("unknown"):
-        yield report(
-            unknown,
-            "warning",
-            "turned by EXIF, and nothing tells whether the labels are. They are taken as upright.",
-            "Look at them with check-data --report. If they are off: exiftool -Orientation= FILE",
-        )
+        seen = "turned by EXIF, and nothing tells whether the labels are. They are taken as upright."
+        remedy = "Look at them with check-data --report. If they are off: exiftool -Orientation= FILE"
+        yield _rotation_fault(unknown, "warning", seen, remedy)
     if upright := groups.get("upright"):
-        yield report(upright, "note", "turned by EXIF, as the labels expect.", "")
+        yield _rotation_fault(upright, "note", "turned by EXIF, as the labels expect.", "")
 
 
 @rule("image-size")
@@ -73,7 +63,7 @@ def image_size(dataset: Dataset, image_infos: ImageInfos) -> Iterator[Fault]:
     reach = extents_by_image(dataset)
     verdicts: dict[float, list[tuple[str, int, ImageInfo]]] = defaultdict(list)
     for n, image, info in _probed(dataset, image_infos):
-        stated, real = (image.width, image.height), info.upright_size
+        stated, real = image.size, info.upright_size
         if stated != (real if image.upright else info.stored_size):
             cause = _cause_of_size(dataset, n, stated, real, reach[n])
             verdicts[round(real[0] / stated[0], 2)].append((cause, n, info))
@@ -87,37 +77,21 @@ def image_size(dataset: Dataset, image_infos: ImageInfos) -> Iterator[Fault]:
         for cause, n, info in alike:
             groups[followed.get(cause, cause)][n] = info
     for cause, infos in groups.items():
-        frames = {n: (info.upright_size, True) for n, info in infos.items()}
-        remedy, mend, change = {
-            "resized": (
-                "The images were resized after labelling. check-data --fix rescales the labels.",
-                partial(_with_rescaled_labels, frames=frames),
-                "labels rescaled to the real size",
-            ),
-            "misstated": (
-                "No label needs to move. check-data --fix corrects the stated size.",
-                partial(_with_frames, frames=frames),
-                "stated size corrected",
-            ),
-            "unknown": (
-                "Look at them with check-data --report, then correct the size or restore the images.",
-                None,
-                "",
-            ),
-        }[cause]
-        yield image_fault(
-            dataset,
-            "image-size",
-            "error",
-            {
-                n: f"stated {dataset.images[n].width}x{dataset.images[n].height}, really {size[0]}x{size[1]}"
-                for n, (size, _) in frames.items()
-            },
-            f"{counted(len(infos), 'image', 'is/are')} not of the stated size.",
-            remedy,
-            mend=mend,
-            change=change,
-        )
+        message = f"{counted(len(infos), 'image', 'is/are')} not of the stated size."
+        sizes = {n: (*dataset.images[n].size, *info.upright_size) for n, info in infos.items()}
+        details = {n: "stated {}x{}, really {}x{}".format(*both) for n, both in sizes.items()}
+        report = partial(Fault, "image-size", "error", message, images=details)
+        if cause == "resized":
+            remedy = "The images were resized after labelling. check-data --fix rescales the labels."
+            mend = partial(_with_rescaled_labels, infos=infos)
+            yield report(remedy, mend=mend, change="labels rescaled to the real size")
+        elif cause == "misstated":
+            remedy = "No label needs to move. check-data --fix corrects the stated size."
+            yield report(remedy, mend=partial(_with_sizes, infos=infos), change="stated size corrected")
+        else:
+            yield report(
+                "Look at them with check-data --report, then correct the size or restore the images."
+            )
 
 
 def _probed(dataset: Dataset, image_infos: ImageInfos) -> Iterator[tuple[int, ImageRecord, ImageInfo]]:
@@ -135,21 +109,19 @@ def _frame_of_labels(image: ImageRecord, info: ImageInfo, reach: np.ndarray) -> 
     if image.notation.normalised:
         return "unknown"
     if image.width and image.height:
-        fitting = [frame for frame, size in frames.items() if size == (image.width, image.height)]
+        fitting = [frame for frame, size in frames.items() if size == image.size]
     else:
         fitting = [frame for frame, size in frames.items() if _fits(reach, size)]
     return fitting[0] if len(fitting) == 1 else "unknown"
 
 
-def _rotation_fault(
-    dataset: Dataset, infos: dict[int, ImageInfo], severity: Severity, rest: str, remedy: str
-) -> Fault:
+def _rotation_fault(infos: dict[int, ImageInfo], severity: Severity, seen: str, remedy: str) -> Fault:
     details = {
         n: f"orientation {info.orientation}, stored as {info.stored_size[0]}x{info.stored_size[1]}"
         for n, info in infos.items()
     }
-    message = f"{counted(len(infos), 'photo', 'is/are')} {rest}"
-    return image_fault(dataset, "exif-rotation", severity, details, message, remedy)
+    message = f"{counted(len(infos), 'photo', 'is/are')} {seen}"
+    return Fault("exif-rotation", severity, message, remedy, images=details)
 
 
 def _cause_of_size(
@@ -169,15 +141,16 @@ def _cause_of_size(
     return "either" if _fits(reach, real) else "resized"
 
 
-def _with_frames(dataset: Dataset, frames: Mapping[int, tuple[tuple[int, int], bool]]) -> Dataset:
-    """`frames` gives the size of some images, and whether they are opened upright."""
+def _with_sizes(dataset: Dataset, infos: Mapping[int, ImageInfo], upright: bool = True) -> Dataset:
+    """With these images at their real sizes, to be opened upright or as they are stored."""
     images = list(dataset.images)
-    for n, ((width, height), upright) in frames.items():
+    for n, info in infos.items():
+        width, height = info.upright_size if upright else info.stored_size
         images[n] = replace(images[n], width=width, height=height, upright=upright)
-    return replace(dataset, images=tuple(images)) if frames else dataset
+    return replace(dataset, images=tuple(images)) if infos else dataset
 
 
-def _with_rescaled_labels(dataset: Dataset, frames: Mapping[int, tuple[tuple[int, int], bool]]) -> Dataset:
-    resized = _with_frames(dataset, frames)
-    rows = np.flatnonzero(np.isin(dataset.objects.image, list(frames)))
+def _with_rescaled_labels(dataset: Dataset, infos: Mapping[int, ImageInfo]) -> Dataset:
+    resized = _with_sizes(dataset, infos)
+    rows = np.flatnonzero(np.isin(dataset.objects.image, list(infos)))
     return rescaled(resized, rows, (resized.sizes / dataset.sizes)[dataset.objects.image[rows]])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.parsing.folder import base_name
-from weightport.datasets.rules.faults import Fault, image_fault
+from weightport.datasets.rules.faults import Fault
 from weightport.datasets.rules.image_scan import ImageInfos, picture_key
 from weightport.images import UnreadableImage, is_image_name
 from weightport.model.findings import rule
@@ -20,36 +20,21 @@ def missing_image(dataset: Dataset) -> Iterator[Fault]:
     or extension, and paths from another machine are matched by their ends. One that turns up under another
     extension is noted. `--fix` drops the missing images, unless they are all missing.
     """
-    rows = [n for n, image in enumerate(dataset.images) if not image.path]
-    if rows:
-        some = len(rows) < len(dataset)
+    if missing := {n: "" for n, image in enumerate(dataset.images) if not image.path}:
+        some = len(missing) < len(dataset)
+        message = f"{len(missing):,} of {counted(len(dataset), 'image')} cannot be found."
         remedy = "Restore them, or drop them with check-data --fix."
-        yield image_fault(
-            dataset,
-            "missing-image",
-            "error",
-            dict.fromkeys(rows, ""),
-            f"{len(rows):,} of {counted(len(dataset), 'image')} cannot be found.",
-            remedy
-            if some
-            else "Put the images, or a link to their folder, beside the annotations as `images`.",
-            drop=some,
-        )
-    renamed = [
-        n
+        if not some:
+            remedy = "Put the images, or a link to their folder, beside the annotations as `images`."
+        yield Fault("missing-image", "error", message, remedy, images=missing, drop=some)
+    renamed = {
+        n: f"found as {os.path.basename(image.path)}"
         for n, image in enumerate(dataset.images)
         if image.path and not image.path.endswith(name := base_name(image.name)) and is_image_name(name)
-    ]
+    }
     if renamed:
-        yield image_fault(
-            dataset,
-            "missing-image",
-            "note",
-            {n: f"found as {os.path.basename(dataset.images[n].path)}" for n in renamed},
-            f"{counted(len(renamed), 'image', 'was/were')} found under another extension or spelling.",
-            "",
-            change="renamed",
-        )
+        message = f"{counted(len(renamed), 'image', 'was/were')} found under another extension or spelling."
+        yield Fault("missing-image", "note", message, images=renamed, change="renamed")
 
 
 @rule("corrupt-image")
@@ -59,20 +44,14 @@ def corrupt_image(dataset: Dataset, image_infos: ImageInfos) -> Iterator[Fault]:
     Every image is decoded in full, because a truncated JPEG has a sound header. `--fix` drops these images.
     """
     causes = {
-        n: probe.cause
+        n: f"the file {probe.cause}"
         for n, image in enumerate(dataset.images)
         if isinstance(probe := image_infos.get(image.path), UnreadableImage)
     }
     if causes:
-        yield image_fault(
-            dataset,
-            "corrupt-image",
-            "error",
-            {n: f"the file {cause}" for n, cause in causes.items()},
-            f"{counted(len(causes), 'image')} cannot be decoded.",
-            "Replace them, or drop them with check-data --fix.",
-            drop=len(causes) < len(dataset),
-        )
+        message = f"{counted(len(causes), 'image')} cannot be decoded."
+        remedy = "Replace them, or drop them with check-data --fix."
+        yield Fault("corrupt-image", "error", message, remedy, images=causes, drop=len(causes) < len(dataset))
 
 
 @rule("duplicate-image")
@@ -84,19 +63,13 @@ def duplicate_image(dataset: Dataset, image_infos: ImageInfos) -> Iterator[Fault
     """
     first: dict[tuple[object, str], int] = {}
     copies = {
-        n: original
+        n: f"the same as {dataset.images[original].name}"
         for n, image in enumerate(dataset.images)
         if (original := first.setdefault((picture_key(image, image_infos), image.split), n)) != n
     }
     if copies:
-        yield image_fault(
-            dataset,
-            "duplicate-image",
-            "warning",
-            {n: f"the same as {dataset.images[original].name}" for n, original in copies.items()},
-            f"{counted(len(copies), 'image', 'is a copy/are copies')} of another in the same split.",
-            "Keep one of each.",
-        )
+        message = f"{counted(len(copies), 'image', 'is a copy/are copies')} of another in the same split."
+        yield Fault("duplicate-image", "warning", message, "Keep one of each.", images=copies)
 
 
 @rule("split-leak")
@@ -113,16 +86,11 @@ def split_leak(dataset: Dataset, image_infos: ImageInfos) -> Iterator[Fault]:
     }
     for split in ("val", "test"):
         shared = {
-            n: twin
+            n: f"in train as {twin.name}"
             for n, image in enumerate(dataset.images)
             if image.split == split and (twin := training.get(picture_key(image, image_infos)))
         }
         if shared:
-            yield image_fault(
-                dataset,
-                "split-leak",
-                "warning",
-                {n: f"in train as {twin.name}" for n, twin in shared.items()},
-                f"{counted(len(shared), f'{split} image', 'is/are')} also in train.",
-                "Remove them from one of the two splits.",
-            )
+            message = f"{counted(len(shared), f'{split} image', 'is/are')} also in train."
+            remedy = "Remove them from one of the two splits."
+            yield Fault("split-leak", "warning", message, remedy, images=shared)

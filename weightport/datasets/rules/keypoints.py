@@ -4,39 +4,32 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from weightport.datasets.annotations import Annotations
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.geometry import SLACK
-from weightport.datasets.rules.faults import Fault, object_fault, spelt
-from weightport.model.findings import Finding, rule
+from weightport.datasets.rules.faults import Fault, spelt
+from weightport.model.findings import rule
 from weightport.model.words import counted
 
 
 @rule("keypoint-count")
-def keypoint_count(where: str, miscounted: tuple[str, ...], misstated: tuple[str, ...]) -> Iterator[Fault]:
+def keypoint_count(annotations: Annotations) -> Iterator[Fault]:
     """An object has more or fewer keypoints than its class names, so nothing tells which is which.
 
     Every object needs x, y and a flag for each keypoint, with 0, 0, 0 for those that are not labelled.
     `--fix` keeps the box of such an object and removes its keypoints. A wrong `num_keypoints` is a warning:
     it is counted afresh here, but pycocotools ignores an object whose stated count is 0.
     """
-    if miscounted:
-        message = f"{counted(len(miscounted), 'object', 'has/have')} the wrong number of keypoints."
+    if items := annotations.issue_items("keypoint-count"):
+        message = f"{counted(len(items), 'object', 'has/have')} the wrong number of keypoints."
         remedy = (
             "Write x, y and a flag for every keypoint of the class, and 0, 0, 0 where one is not labelled."
         )
-        finding = Finding("keypoint-count", "error", where, message, remedy, items=miscounted)
-        yield Fault(finding, change="keypoints removed")
-    if misstated:
-        message = f"{counted(len(misstated), 'object', 'states/state')} a wrong num_keypoints."
-        finding = Finding(
-            "keypoint-count",
-            "warning",
-            where,
-            message,
-            "check-data --fix counts them again.",
-            items=misstated,
-        )
-        yield Fault(finding, change="counted again")
+        yield Fault("keypoint-count", "error", message, remedy, items, change="keypoints removed")
+    if items := annotations.issue_items("stated-keypoint-count"):
+        message = f"{counted(len(items), 'object', 'states/state')} a wrong num_keypoints."
+        remedy = "check-data --fix counts them again."
+        yield Fault("keypoint-count", "warning", message, remedy, items, change="counted again")
 
 
 @rule("bad-keypoint")
@@ -62,18 +55,15 @@ def bad_keypoint(dataset: Dataset) -> Iterator[Fault]:
     message = f"{bad.sum():,} of {counted(labelled.sum(), 'labelled keypoint')} cannot be right."
     if bad.sum() > max(4, labelled.sum() / 2) or bad is labelled:
         remedy = "Write x and y in the boxes' units, then 0 (not labelled), 1 (hidden) or 2 (visible)."
-        yield object_fault(
-            dataset, "bad-keypoint", "error", rows, message, remedy, details=details, halts=True
-        )
+        yield Fault("bad-keypoint", "error", message, remedy, objects=rows, details=details, halts=True)
         return
     unlabelled = np.where(bad[rows, :, None], 0.0, points[rows])
-    yield object_fault(
-        dataset,
+    yield Fault(
         "bad-keypoint",
         "warning",
-        rows,
         f"{message} They are treated as not labelled.",
         "Move them into the image, with a flag of 1 (hidden) or 2 (visible).",
+        objects=rows,
         details=details,
         mend=lambda faulty: faulty.with_values("keypoints", rows, unlabelled),
         change="marked as not labelled",
@@ -81,7 +71,7 @@ def bad_keypoint(dataset: Dataset) -> Iterator[Fault]:
 
 
 @rule("flip-pairs")
-def flip_pairs(dataset: Dataset, where: str, misordered: tuple[str, ...]) -> Iterator[Fault]:
+def flip_pairs(dataset: Dataset, annotations: Annotations) -> Iterator[Fault]:
     """Says which keypoints change places when an image is mirrored, and warns of those that cannot.
 
     Pairs come from `flip_idx`, in data.yaml or in a COCO category, or else from left and right (or L and R)
@@ -89,20 +79,19 @@ def flip_pairs(dataset: Dataset, where: str, misordered: tuple[str, ...]) -> Ite
     own inverse, or that contradicts the names, is an error.
     """
     skeleton = dataset.skeleton
-    if misordered:
+    if misordered := annotations.issue_items("flip-order"):
         message = "The stated flip order cannot be right, and mirrored images would teach wrong keypoints."
-        finding = Finding("flip-pairs", "error", where, message, "Correct flip_idx.", items=misordered)
-        yield Fault(finding, halts=True)
+        yield Fault("flip-pairs", "error", message, "Correct flip_idx.", misordered, halts=True)
     if skeleton is None or misordered:
         return
     if skeleton.unpaired:
         message = f"{counted(len(skeleton.unpaired), 'keypoint', 'has/have')} no partner on the other side."
         remedy = "Spell both sides alike, such as left_ear and right_ear, or state flip_idx."
-        yield Fault(Finding("flip-pairs", "warning", where, message, remedy, items=skeleton.unpaired))
+        yield Fault("flip-pairs", "warning", message, remedy, skeleton.unpaired)
     if pairs := tuple(f"{left} and {right}" for left, right in skeleton.flip_pairs):
         message = f"Mirroring an image swaps {counted(len(pairs), 'pair')} of keypoints."
-        yield Fault(Finding("flip-pairs", "note", where, message, items=pairs))
+        yield Fault("flip-pairs", "note", message, items=pairs)
     elif len(skeleton.names) > 1 and not skeleton.unpaired:
         message = "Mirroring an image swaps no keypoints, since no two are named left and right."
         remedy = "If some are mirror images of each other, name them so, or state flip_idx."
-        yield Fault(Finding("flip-pairs", "note", where, message, remedy))
+        yield Fault("flip-pairs", "note", message, remedy)

@@ -7,19 +7,11 @@ from functools import partial
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, object_column
-from weightport.datasets.geometry import (
-    SLACK,
-    clipped,
-    has_area,
-    overhangs,
-    overlap,
-    rows_by_file,
-    sides,
-)
+from weightport.datasets.geometry import SLACK, clipped, has_area, overhangs, overlap, rows_by_file, sides
 from weightport.datasets.rules.boxes import box_outside_image, degenerate_box
-from weightport.datasets.rules.faults import Fault, object_fault, spelt
+from weightport.datasets.rules.faults import Fault, spelt
 from weightport.datasets.rules.mask_extents import Defect
-from weightport.model.findings import Finding, rule
+from weightport.model.findings import rule
 from weightport.model.words import counted
 
 _DISAGREEING_OVERLAP, _AGREEING_OVERLAP, _PIXELS_APART = 0.5, 0.9, 3
@@ -39,13 +31,12 @@ def bad_mask(dataset: Dataset, defects: dict[int, Defect]) -> Iterator[Fault]:
     lost = sum(not defect.rest for defect in defects.values())
     widespread = lost > max(2, dataset.objects.has_mask.sum() / 2)
     rests = object_column(defect.rest or None for defect in defects.values())
-    yield object_fault(
-        dataset,
+    yield Fault(
         "bad-mask",
         "error" if widespread else "warning",
-        rows,
         f"{counted(len(rows), 'mask', 'is/are')} malformed. The bad part is removed.",
         "Export the dataset again." if widespread else "Draw them again.",
+        objects=rows,
         details=[f"its mask {defect.cause}" for defect in defects.values()],
         mend=lambda faulty: faulty.with_values("masks", rows, rests),
         change="bad polygon or mask removed",
@@ -67,9 +58,8 @@ def box_mask_mismatch(dataset: Dataset) -> Iterator[Fault]:
     agreement = overlap(boxes, extents)
     apart = measured & ~(np.abs(boxes - extents) <= _PIXELS_APART).all(axis=1)
     wrong = apart & (agreement < _DISAGREEING_OVERLAP)
-    encloses = ((boxes[:, :2] <= extents[:, :2] + SLACK) & (boxes[:, 2:] >= extents[:, 2:] - SLACK)).all(
-        axis=1
-    )
+    within = (boxes[:, :2] <= extents[:, :2] + SLACK) & (boxes[:, 2:] >= extents[:, 2:] - SLACK)
+    encloses = within.all(axis=1)
     single = wrong & has_area(boxes)
     for file, rows in rows_by_file(dataset):
         rows = rows[measured[rows]]
@@ -77,15 +67,12 @@ def box_mask_mismatch(dataset: Dataset) -> Iterator[Fault]:
         if np.count_nonzero(wrong[rows] & (~encloses[rows] | normalised_masks)) > max(1, len(rows) / 2):
             single[rows] = False
             culprits = rows[apart[rows] & (agreement[rows] < _AGREEING_OVERLAP)]
-            fault = _whole_file(dataset, file, culprits, len(rows))
-            following = tuple(_consequences(dataset.with_objects(culprits)))
-            yield replace(fault, finding=replace(fault.finding, consequences=following))
-    if single.any():
-        rows = np.flatnonzero(single)
+            yield _whole_file(dataset, file, culprits, len(rows))
+    if len(rows := np.flatnonzero(single)):
         message = f"{counted(len(rows), 'box', 'does not match its mask/do not match their masks')}."
         remedy = "Look at them with check-data --report, and correct the box or the mask."
-        yield object_fault(
-            dataset, "box-mask-mismatch", "warning", rows, message, remedy, details=_both(dataset, rows)
+        yield Fault(
+            "box-mask-mismatch", "warning", message, remedy, objects=rows, details=_both(dataset, rows)
         )
 
 
@@ -96,51 +83,38 @@ def missing_mask(dataset: Dataset) -> Iterator[Fault]:
     Where only a few objects have masks, the dataset is taken to be one of boxes, and this is a note.
     """
     objects = dataset.objects
-    bare, masked = (
-        np.flatnonzero(~objects.has_mask & ~objects.crowd),
-        (objects.has_mask & ~objects.crowd).sum(),
-    )
+    bare = np.flatnonzero(~objects.has_mask & ~objects.crowd)
+    masked = (objects.has_mask & ~objects.crowd).sum()
     if len(bare) and masked:
-        yield object_fault(
-            dataset,
-            "missing-mask",
-            "warning" if masked >= len(bare) else "note",
-            bare,
-            f"{counted(len(bare), 'object', 'has/have')} no mask, beside {masked:,} with one.",
-            "Draw their masks, or train with --task box.",
+        message = f"{counted(len(bare), 'object', 'has/have')} no mask, beside {masked:,} with one."
+        remedy = "Draw their masks, or train with --task box."
+        yield Fault(
+            "missing-mask", "warning" if masked >= len(bare) else "note", message, remedy, objects=bare
         )
 
 
 def _whole_file(dataset: Dataset, file: str, rows: np.ndarray, total: int) -> Fault:
-    objects = dataset.objects[rows]
-    sizes, extents = dataset.sizes[objects.image], objects.mask_boxes
-    ratios = sides(extents) / sides(objects.boxes)
-    only_scale = np.mean(overlap(objects.boxes * np.tile(np.median(ratios, axis=0), 2), extents) > 0.8) > 0.9
+    wrong = dataset.with_objects(rows)
+    boxes, extents, sizes = wrong.objects.boxes, wrong.objects.mask_boxes, dataset.sizes[wrong.objects.image]
+    # Wrong boxes that also lack area or leave the image are neither dropped nor clipped.
+    following = [
+        replace(fault, objects=rows[fault.objects], message=f"{fault.symptom}.", remedy="")
+        for fault in (*degenerate_box(wrong), *box_outside_image(wrong))
+    ]
+    message = f"{len(rows):,} of {counted(total, 'box')} in {file} do not match their masks."
+    report = partial(Fault, "box-mask-mismatch", "error", message, objects=rows, details=_both(dataset, rows))
+    ratios = sides(extents) / sides(boxes)
+    only_scale = np.mean(overlap(boxes * np.tile(np.median(ratios, axis=0), 2), extents) > 0.8) > 0.9
     sound = not only_scale and overhangs(extents, sizes).mean() < 0.1 and (extents > SLACK).any()
-    report = partial(
-        object_fault,
-        dataset,
-        "box-mask-mismatch",
-        "error",
-        rows,
-        f"{len(rows):,} of {counted(total, 'box')} in {file} do not match their masks.",
-        details=_both(dataset, rows),
-    )
     if not sound:
-        return report(
-            "Boxes and masks are in different units or frames. Export the dataset again.", halts=True
-        )
+        remedy = "Boxes and masks are in different units or frames. Export the dataset again."
+        return report(remedy, consequences=following, halts=True)
     return report(
         "Whatever wrote the file computed the boxes wrongly. check-data --fix takes them from the masks.",
+        consequences=following,
         mend=lambda faulty: faulty.with_values("boxes", rows, extents).with_values("areas", rows, np.nan),
         change="box taken from the mask",
     )
-
-
-def _consequences(wrong: Dataset) -> Iterator[Finding]:
-    """Wrong boxes that also lack area or leave the image. They are neither dropped nor clipped."""
-    for fault in (*degenerate_box(wrong), *box_outside_image(wrong)):
-        yield replace(fault.finding, message=f"{fault.symptom}.", remedy="")
 
 
 def _both(dataset: Dataset, rows: np.ndarray) -> list[str]:
