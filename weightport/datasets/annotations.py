@@ -24,7 +24,7 @@ from weightport.model.results import Progress, silent
 from weightport.model.words import counted
 
 _LISTS = (".txt", ".names", ".labels", ".yaml", ".yml")
-UNREAD = ("unreadable-object", "no-area", "unknown-image", "unknown-class")
+_UNREAD = ("unreadable-object", "no-area", "unknown-image", "unknown-class")
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Annotations:
 
     path: Path
     folder: Folder
-    sources: tuple[AnnotationSet, ...]
-    passed_over: tuple[AnnotationSet, ...]
+    sources: Sequence[AnnotationSet]
+    passed_over: Sequence[AnnotationSet]
     unrecognised: dict[str, str]
     unreadable: tuple[str, ...]
     unlisted: tuple[str, ...]
@@ -69,7 +69,7 @@ class Annotations:
         own = np.array(
             [first_split.setdefault(i.identity, i.split) == i.split for i in self.dataset.images], bool
         )
-        unread = sum(issue.kind in UNREAD for issue in self.issues)
+        unread = sum(issue.kind in _UNREAD for issue in self.issues)
         return len(first_split), int(own[self.dataset.objects.image].sum()) + unread
 
     def issue_items(self, kind: IssueKind) -> tuple[str, ...]:
@@ -105,14 +105,9 @@ def read_annotations(
 ) -> Annotations:
     """`task` decides between files that describe the same images, such as instances and keypoints."""
     path = Path(data)
-    if not path.exists():
-        raise WeightportError(
-            f"{path} does not exist.", "Give a dataset's folder or annotation file.", str(path)
-        )
-    if path.is_file() and is_image_name(path.name):
-        raise WeightportError(
-            f"{path} is an image.", "Give a dataset's folder or annotation file.", str(path)
-        )
+    if not path.exists() or (path.is_file() and is_image_name(path.name)):
+        cause = "is an image" if path.exists() else "does not exist"
+        raise WeightportError(f"{path} {cause}.", "Give a dataset's folder or annotation file.", str(path))
     folder = Folder(path)
     found = Discovery(folder, progress)
     with collection_paused(), np.errstate(all="ignore"):  # NaN and infinity are left for the rules
@@ -126,22 +121,21 @@ def read_annotations(
     taken, passed_over = choose(sources, task)
     issues = (*found.issues(), *dict.fromkeys(issue for source in taken for issue in source.issues))
     unrecognised = {folder.relative(file): kind for file, kind in found.unrecognised.items()}
-    unreadable = tuple(error.where for error in found.damaged)
+    code_pages = {
+        folder.relative(f): page for f, page in folder.read.code_pages.items() if f not in found.unrecognised
+    }
+    unreadable, unlisted = tuple(error.where for error in found.damaged), _unlisted(sources, folder)
     return Annotations(
         path,
         folder,
-        tuple(taken),
-        tuple(passed_over),
+        taken,
+        passed_over,
         unrecognised,
         unreadable,
-        _unlisted(sources, folder),
+        unlisted,
         issues,
         _classes(taken),
-        {
-            folder.relative(f): page
-            for f, page in folder.read.code_pages.items()
-            if f not in found.unrecognised
-        },
+        code_pages,
     )
 
 
@@ -184,10 +178,8 @@ def _nothing_found(path: Path, found: Discovery, folder: Folder) -> WeightportEr
     for kind, count in Counter(found.unrecognised.values()).most_common(3):
         example = folder.relative(next(file for file, own in found.unrecognised.items() if own == kind))
         message += f"\n{example}{f', like {count - 1:,} more,' if count > 1 else ''} is {kind}."
-    if archive := next(
-        (name for name in names if name.lower().endswith((".zip", ".tar", ".gz", ".tgz"))), None
-    ):
-        remedy = f"Unpack {archive}, if the dataset is in it."
+    if archives := [name for name in names if name.lower().endswith((".zip", ".tar", ".gz", ".tgz"))]:
+        remedy = f"Unpack {archives[0]}, if the dataset is in it."
     elif not found.unrecognised and images:
         remedy = "Give the folder that holds both the images and their labels, or the annotation file."
     return WeightportError(message, remedy, str(path))

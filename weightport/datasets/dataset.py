@@ -179,34 +179,37 @@ class Dataset:
         keep[np.asarray(chosen, np.int64)] = True
         if keep.all():
             return self
-        objects = self.objects[keep[self.objects.image]]
-        return replace(
-            self,
-            images=tuple(self.images[i] for i in np.flatnonzero(keep)),
-            objects=replace(objects, image=(np.cumsum(keep) - 1)[objects.image]),
-        )
+        kept = self.with_objects(keep[self.objects.image])
+        renumbered = kept.with_columns(image=(np.cumsum(keep) - 1)[kept.objects.image])
+        return replace(renumbered, images=tuple(self.images[i] for i in np.flatnonzero(keep)))
 
     def with_objects(self, rows: np.ndarray) -> "Dataset":
         return replace(self, objects=self.objects[rows])
+
+    def with_columns(self, **columns: np.ndarray) -> "Dataset":
+        return replace(self, objects=replace(self.objects, **columns))
 
     def with_values(self, column: str, rows: np.ndarray, values: Any) -> "Dataset":
         """A copy in which these rows of one column of `objects` are changed."""
         changed = getattr(self.objects, column).copy()
         changed[rows] = values
-        return replace(self, objects=replace(self.objects, **{column: changed}))
+        return self.with_columns(**{column: changed})
 
     def with_classes(self, names: Sequence[str]) -> "Dataset":
         """Relabelled so that `names` are the first classes. Its own other classes follow them."""
         classes = tuple(dict.fromkeys((*names, *self.classes)))
         own_ids = dict(zip(self.classes, self.class_ids, strict=True))
         unused = max((own for own in self.class_ids if isinstance(own, int)), default=0) + 1
-        new_label = np.array([classes.index(name) for name in self.classes], np.int64)
-        return replace(
-            self,
-            objects=replace(self.objects, labels=new_label[self.objects.labels]),
-            classes=classes,
-            class_ids=tuple(own_ids.get(name, unused + label) for label, name in enumerate(classes)),
-        )
+        class_ids = tuple(own_ids.get(name, unused + label) for label, name in enumerate(classes))
+        labels = np.array([classes.index(name) for name in self.classes], np.int64)[self.objects.labels]
+        return replace(self.with_columns(labels=labels), classes=classes, class_ids=class_ids)
+
+    def with_skeleton(self, skeleton: Skeleton) -> "Dataset":
+        """With its keypoints in the order of a skeleton that has all their names, and perhaps more."""
+        keypoints = np.zeros((len(self.objects), len(skeleton.names), 3))
+        if self.skeleton:
+            keypoints[:, list(map(skeleton.names.index, self.skeleton.names))] = self.objects.keypoints
+        return replace(self.with_columns(keypoints=keypoints), skeleton=skeleton)
 
     def place_of(self, row: int) -> str:
         own = self.objects.ids[row]
@@ -253,18 +256,10 @@ def joined(parts: Sequence[Dataset], classes: Sequence[str]) -> Dataset:
     position = {name: label for label, name in enumerate(classes)}
     tables, first_image = [], 0
     for part in parts:
-        keypoints = np.zeros((len(part.objects), len(skeleton.names), 3))
-        if part.skeleton:
-            keypoints[:, [skeleton.names.index(name) for name in part.skeleton.names]] = (
-                part.objects.keypoints
-            )
-        labels = np.array([position[name] for name in part.classes], np.int64)[part.objects.labels]
-        tables.append(
-            replace(part.objects, image=part.objects.image + first_image, labels=labels, keypoints=keypoints)
-        )
+        objects = part.with_skeleton(skeleton).objects
+        labels = np.array([position[name] for name in part.classes], np.int64)[objects.labels]
+        tables.append(replace(objects, image=objects.image + first_image, labels=labels))
         first_image += len(part)
-    columns = (
-        np.concatenate([getattr(table, column.name) for table in tables]) for column in fields(Objects)
-    )
+    columns = (np.concatenate([getattr(one, column.name) for one in tables]) for column in fields(Objects))
     images = tuple(image for part in parts for image in part.images)
     return Dataset(images, Objects(*columns), tuple(classes), class_ids, skeleton if skeleton.names else None)

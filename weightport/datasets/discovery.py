@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
@@ -10,7 +11,7 @@ from weightport.datasets.formats.box_table import EXPECTED_COLUMNS, is_box_heade
 from weightport.datasets.formats.coco import is_coco, read_coco
 from weightport.datasets.formats.cvat import is_cvat, read_cvat
 from weightport.datasets.formats.labelme import is_labelme, read_labelme
-from weightport.datasets.formats.pix3d import as_coco
+from weightport.datasets.formats.pix3d import as_coco, is_pix3d
 from weightport.datasets.formats.via import is_via_header, read_via, via_entries, via_entries_of_sheet
 from weightport.datasets.formats.voc import is_voc, read_voc
 from weightport.datasets.formats.yolo import read_described, read_label_folder
@@ -54,9 +55,10 @@ class Discovery:
                 )
         elif suffix == ".txt" and (labels := read_label_folder(place, [name], self._folder, None)):
             self.sources.append(labels)
+        elif kind := suffix if suffix in (".json", ".xml") else _suffix_by_content(path):
+            self._read_documents(kind, place, [path])
         else:
-            start = suffix if suffix in (".json", ".xml") else _suffix_by_content(path)
-            self._read_kind(start, place, [path])
+            self._read_sheet(path)
 
     def read_folder(self) -> None:
         listed = {
@@ -72,20 +74,20 @@ class Discovery:
         described = {image.source for source in self.sources for image in source.dataset.images}
         config = next(filter(None, configs), None)
         for place, names in listed.items():
-            for suffixes in ((".json",), (".xml",), (".csv", ".tsv")):
-                self._read_kind(
-                    suffixes[0], place, [os.path.join(place, n) for n in _ending(names, *suffixes)]
-                )
+            paths = [os.path.join(place, name) for name in names]
+            self._read_documents(".json", place, _ending(paths, ".json"))
+            self._read_documents(".xml", place, _ending(paths, ".xml"))
+            for path in _ending(paths, ".csv", ".tsv"):
+                self._read_sheet(path)
             texts = _ending(names, ".txt")
             if described.isdisjoint(self._folder.relative(os.path.join(place, name)) for name in texts):
                 self._read_texts(place, texts, config)
 
-    def issues(self) -> list[Issue]:
-        folder = self._folder
-        return [
-            Issue("unreadable-file", f"{folder.relative(e.where)} {e.cause}", _split_or_none(e.where, folder))
-            for e in self.damaged
-        ]
+    def issues(self) -> Iterator[Issue]:
+        for error in self.damaged:
+            # A damaged test file concerns that split alone. Any other may hold training images.
+            split = "test" if self._folder.split_of(error.where) == "test" else None
+            yield Issue("unreadable-file", f"{self._folder.relative(error.where)} {error.cause}", split)
 
     def _read_yaml(self, path: str) -> YoloConfig | None:
         try:
@@ -104,13 +106,9 @@ class Discovery:
             self.sources.append(labels)
             return
         for name in islice(filter(_is_named_like_annotations, names), _TEXTS_TRIED_AS_TABLES):
-            if source := self._attempt(self._sheet, os.path.join(place, name)):
-                self.sources.append(source)
+            self._read_sheet(os.path.join(place, name))
 
-    def _read_kind(self, suffix: str, place: str, paths: list[str]) -> None:
-        if suffix == ".csv":
-            self.sources += filter(None, (self._attempt(self._sheet, path) for path in paths))
-            return
+    def _read_documents(self, suffix: str, place: str, paths: list[str]) -> None:
         pages = self._single_image_files(suffix, paths)
         if first := next(pages, None):
             reader = read_labelme if suffix == ".json" else read_voc
@@ -127,8 +125,8 @@ class Discovery:
                 if describes_one(document):
                     any_found = True
                     yield path, document
-                elif source := (self._json if suffix == ".json" else self._xml)(document, path):
-                    self.sources.append(source)
+                else:
+                    (self._read_json if suffix == ".json" else self._read_xml)(document, path)
                 del document
             except UnreadableFile as error:
                 failures.append(error)
@@ -137,51 +135,37 @@ class Discovery:
         for failure in failures:
             self._set_aside(failure, among_annotations=any_found)
 
-    def _json(self, document: Any, path: str) -> AnnotationSet | None:
+    def _read_json(self, document: Any, path: str) -> None:
         if is_coco(document):
-            return read_coco(document, path, self._folder)
-        if entries := via_entries(document):
-            return read_via(entries, path, self._folder)
-        match document:
-            case [{"img": _, "rot_mat": _}, *_]:
-                try:
-                    restated = as_coco(document)
-                except ValueError as error:
-                    raise UnreadableFile(path, f"is in Pix3D's format, but {error}") from error
-                return read_coco(restated, path, self._folder, "Pix3D")
-        self.unrecognised[path] = _kind_of_json(document)
-        return None
+            self.sources.append(read_coco(document, path, self._folder))
+        elif entries := via_entries(document):
+            self.sources.append(read_via(entries, path, self._folder))
+        elif is_pix3d(document):
+            self.sources.append(read_coco(as_coco(document, path), path, self._folder, "Pix3D"))
+        else:
+            self.unrecognised[path] = _kind_of_json(document)
 
-    def _xml(self, root: Any, path: str) -> AnnotationSet | None:
+    def _read_xml(self, root: Any, path: str) -> None:
         if is_cvat(root):
-            return read_cvat(root, path, self._folder)
-        self.unrecognised[path] = f"XML of no known format, with <{root.tag}> at its root"
-        return None
+            self.sources.append(read_cvat(root, path, self._folder))
+        else:
+            self.unrecognised[path] = f"XML of no known format, with <{root.tag}> at its root"
 
-    def _sheet(self, path: str) -> AnnotationSet | None:
-        text = self._folder.read.text(path)
-        sheet = parse_sheet(
-            path, text, lambda cells: is_via_header(cells) or is_box_header(cells), is_box_row
-        )
-        if sheet is None:
-            if not (self._folder.whole and path.lower().endswith(".txt")):
-                first = next(
-                    (f"begins {quoted(line)}" for _, line in self._folder.read.lines(path)), "is empty"
-                )
-                self.unrecognised[path] = (
-                    f"not a table of boxes: it {first}, and a table needs {EXPECTED_COLUMNS}"
-                )
-            return None
-        if is_via_header(sheet.header):
-            return read_via(via_entries_of_sheet(sheet), path, self._folder)
-        return read_box_table(sheet, self._folder)
-
-    def _attempt(self, read: Callable[[str], AnnotationSet | None], path: str) -> AnnotationSet | None:
+    def _read_sheet(self, path: str) -> None:
+        folder, is_text = self._folder, path.lower().endswith(".txt")
         try:
-            return read(path)
+            text = folder.read.text(path)
+            sheet = parse_sheet(path, text, lambda row: is_via_header(row) or is_box_header(row), is_box_row)
+            if sheet and is_via_header(sheet.header):
+                self.sources.append(read_via(via_entries_of_sheet(sheet), path, folder))
+            elif sheet:
+                self.sources.append(read_box_table(sheet, folder))
+            elif not (folder.whole and is_text):
+                first = next((f"begins {quoted(line)}" for _, line in folder.read.lines(path)), "is empty")
+                kind = f"not a table of boxes: it {first}, and a table needs {EXPECTED_COLUMNS}"
+                self.unrecognised[path] = kind
         except UnreadableFile as error:
-            self._set_aside(error, among_annotations=not path.lower().endswith(".txt"))
-            return None
+            self._set_aside(error, among_annotations=not is_text)
 
     def _set_aside(self, error: UnreadableFile, *, among_annotations: bool = False) -> None:
         """A damaged settings file is no fault of the dataset, and a damaged val.json is."""
@@ -201,24 +185,16 @@ def _ending(names: list[str], *suffixes: str) -> list[str]:
     return [name for name in names if name.lower().endswith(suffixes)]
 
 
-def _split_or_none(path: str, folder: Folder) -> str | None:
-    """A damaged test file concerns that split alone. Any other may hold training images."""
-    return "test" if folder.split_of(path) == "test" else None
-
-
 def _start(path: str) -> bytes:
-    if not os.path.isfile(path):
-        return b""
-    try:
-        with open(path, "rb") as file:
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
             return file.read(4096).replace(b"\0", b"")
-    except OSError:
-        return b""
+    return b""
 
 
-def _suffix_by_content(path: str) -> str:
+def _suffix_by_content(path: str) -> str | None:
     first = _start(path).lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")[:1]
-    return {b"{": ".json", b"[": ".json", b"<": ".xml"}.get(first, ".csv")
+    return {b"{": ".json", b"[": ".json", b"<": ".xml"}.get(first)
 
 
 def _kind_of_json(document: Any) -> str:

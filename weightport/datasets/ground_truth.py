@@ -23,8 +23,8 @@ def ground_truth(dataset: Dataset) -> COCO:
     for row, (image, label) in enumerate(zip(dataset.objects.image, dataset.objects.labels, strict=True)):
         entry: dict[str, Any] = {"id": row + 1, "image_id": int(image) + 1, "category_id": int(label) + 1}
         entry |= annotation_fields(dataset, row)
-        record = dataset.images[image]
-        entry.setdefault("segmentation", coco_rle(_blank(record.width, record.height), 0, 0))
+        width, height = dataset.images[image].size
+        entry.setdefault("segmentation", coco_rle(RunLengths(height, width, [width * height]), width, height))
         annotations.append(entry)
     truth = COCO()
     truth.dataset = {
@@ -60,12 +60,12 @@ def annotation_fields(dataset: Dataset, row: int) -> dict[str, Any]:
     if isinstance(mask, tuple):
         entry["segmentation"] = [part.tolist() for part in mask]
     elif mask is not None:
-        entry["segmentation"] = coco_rle(mask, image.width, image.height)
+        entry["segmentation"] = coco_rle(mask, *image.size)
     # Scripts write 0 or 1 for an area that they did not compute, and keypoints are scored against it.
     if 0.01 < objects.areas[row] / ((x2 - x1) * (y2 - y1)) < 1.5:
         entry["area"] = float(objects.areas[row])
     elif mask is not None and image.width > 0:
-        entry["area"] = float(coco_mask.area(coco_rle(mask, image.width, image.height)))
+        entry["area"] = float(coco_mask.area(coco_rle(mask, *image.size)))
     else:
         entry["area"] = round((x2 - x1) * (y2 - y1), 6)
     if dataset.skeleton:
@@ -73,7 +73,3 @@ def annotation_fields(dataset: Dataset, row: int) -> dict[str, Any]:
         entry["keypoints"] = [value for x, y, flag in points.tolist() for value in (x, y, int(flag))]
         entry["num_keypoints"] = int(np.count_nonzero(points[:, 2]))
     return entry
-
-
-def _blank(width: int, height: int) -> RunLengths:
-    return RunLengths(height, width, [width * height])

@@ -46,7 +46,7 @@ def _held_images(checked: Checked, seed: int) -> list[int]:
         return hashlib.sha1(f"{seed} {name}".encode(errors="replace")).digest()
 
     bounds = np.searchsorted(objects.image, np.arange(len(dataset) + 1))
-    left = np.bincount(objects.labels, minlength=len(dataset.classes))
+    left = dataset.count_classes(~dataset.objects.crowd)
     wanted = min(_MOST_HELD_OUT, max(1, round(_HELD_OUT_SHARE * len(dataset))))
     held: list[int] = []
     for group in sorted(copies.values(), key=lot):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 # The per-keypoint constants of COCO's object keypoint similarity.
 _COCO_SIGMAS = {"nose": 0.026} | {
@@ -23,6 +24,7 @@ COCO_KEYPOINTS = tuple(_COCO_SIGMAS)
 DEFAULT_SIGMA = 0.067  # the mean of COCO's
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_a-zA-Z]+")
+_JOINED_SIDE = re.compile("(^left|^right|(?<!c)left$|(?<!b)(?<!up)right$)")
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,9 @@ class Skeleton:
         return cls.named([str(k + 1) for k in range(count)])
 
     @classmethod
-    def union(cls, skeletons: Sequence["Skeleton"]) -> "Skeleton":
-        """All their keypoints, matched by name. Where they disagree, the first one holds."""
-        names = tuple(dict.fromkeys(name for skeleton in skeletons for name in skeleton.names))
+    def union(cls, skeletons: Sequence["Skeleton"], order: Sequence[str] = ()) -> "Skeleton":
+        """All their keypoints, matched by name, with `order` first. Where they disagree, the first holds."""
+        names = tuple(dict.fromkeys(chain(order, *(skeleton.names for skeleton in skeletons))))
         flip, sigmas = list(range(len(names))), [DEFAULT_SIGMA] * len(names)
         edges: list[tuple[int, int]] = []
         for skeleton in skeletons:
@@ -76,11 +78,8 @@ class Skeleton:
     def with_flip(self, stated: object) -> "Skeleton":
         """With the dataset's own `flip_idx`. Raises ValueError, with the reason, if it cannot be right."""
         count = len(self.names)
-        entries = (
-            [str(entry) for entry in stated if isinstance(entry, int | str)]
-            if isinstance(stated, list)
-            else []
-        )
+        listed = stated if isinstance(stated, list) else []
+        entries = [str(entry) for entry in listed if isinstance(entry, int | str)]
         if sorted(entries) != sorted(map(str, range(count))):
             raise ValueError(f"flip_idx must hold each of 0 to {count - 1} once")
         flip = tuple(map(int, entries))
@@ -107,13 +106,7 @@ class Skeleton:
 
 def _words(name: str) -> list[str]:
     """`leftEye`, `Left Eye` and `lefteye` all give ["left", "eye"]."""
-    words = (word.lower() for word in _WORDS.findall(name))
-    return [
-        part
-        for word in words
-        for part in re.split("(^left|^right|(?<!c)left$|(?<!b)(?<!up)right$)", word)
-        if part
-    ]
+    return [part for word in _WORDS.findall(name) for part in _JOINED_SIDE.split(word.lower()) if part]
 
 
 def _mirrored(name: str) -> list[str]:

@@ -118,22 +118,16 @@ def _training_split(annotations: Annotations) -> str:
     if pointed_at and len(names) == 1:
         return names[0]
     source = shlex.quote(str(Path(annotations.folder.root, annotations.sources[0].name)))
-    raise _no_split(
-        annotations,
-        f"training split, only {' and '.join(names)}",
-        f"Add a train split. To train on these images all the same, give --data {source}",
-    )
+    remedy = f"Add a train split. To train on these images all the same, give --data {source}"
+    raise _no_split(annotations, f"training split, only {' and '.join(names)}", remedy)
 
 
 def _validation_split(annotations: Annotations) -> str:
     names = annotations.split_names
     if "val" in names or len(names) == 1:
         return "val" if "val" in names else names[0]
-    raise _no_split(
-        annotations,
-        f"validation split, only {' and '.join(names)}",
-        "Give --val the annotation file or folder of one split.",
-    )
+    remedy = "Give --val the annotation file or folder of one split."
+    raise _no_split(annotations, f"validation split, only {' and '.join(names)}", remedy)
 
 
 def _no_split(annotations: Annotations, lacking: str, remedy: str) -> WeightportError:

@@ -1,9 +1,9 @@
 """Match a dataset's classes and keypoints to those of the detector that is scored on it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from weightport.datasets.dataset import Dataset
+from weightport.datasets.keypoints import Skeleton
 from weightport.detector.new_heads import plain_name
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
@@ -59,13 +59,4 @@ def _with_keypoints(dataset: Dataset, checkpoint: Checkpoint) -> Dataset:
     skeleton, wanted = dataset.skeleton, checkpoint.keypoint_names
     if skeleton is None or skeleton.names == wanted or sorted(skeleton.names) != sorted(wanted):
         return dataset
-    old = [skeleton.names.index(name) for name in wanted]
-    reordered = replace(
-        skeleton,
-        names=wanted,
-        flip=tuple(old.index(skeleton.flip[k]) for k in old),
-        sigmas=tuple(skeleton.sigmas[k] for k in old),
-        edges=tuple((old.index(a), old.index(b)) for a, b in skeleton.edges),
-    )
-    objects = replace(dataset.objects, keypoints=dataset.objects.keypoints[:, old])
-    return replace(dataset, objects=objects, skeleton=reordered)
+    return dataset.with_skeleton(Skeleton.union([skeleton], order=wanted))

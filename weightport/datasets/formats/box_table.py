@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weightport.datasets.dataset import ImageRecord, Place
+from weightport.datasets.dataset import ImageRecord
 from weightport.datasets.notations import CORNER_AND_SIZE, CORNERS, Notation
-from weightport.datasets.parsing.annotation_set import UNNAMED_CLASS, AnnotationSet, Collector, Issue
+from weightport.datasets.parsing.annotation_set import UNNAMED_CLASS, AnnotationSet, Collector, Issue, Shape
 from weightport.datasets.parsing.folder import Folder
 from weightport.datasets.parsing.sheet import Sheet
 from weightport.datasets.parsing.splits import stated_split
@@ -77,16 +77,15 @@ def read_box_table(sheet: Sheet, folder: Folder) -> AnnotationSet:
         (line, cells[c]) for line, cells in sheet.rows for c in numeric if c < len(cells)
     )
 
-    collector = Collector("CSV", folder.relative(sheet.path))
+    collector = Collector("CSV", sheet.path, folder)
     unread = ", ".join(name for column, name in enumerate(header) if name and column not in used)
     if unread and "class" not in columns.others:
         collector.issues.append(Issue("no-class-column", f"{collector.name}: {unread}"))
-    own_split = folder.split_of(sheet.path)
     images: dict[tuple[str, str], int] = {}
     for line, cells in sheet.rows:
         padded = cells + [""] * (len(header) - len(cells))
         row = {role: padded[column] for role, column in columns.others.items()}
-        name, split = row["image"], stated_split(row.get("split"), own_split)
+        name, split = row["image"], stated_split(row.get("split"), collector.split)
         written = [padded[column] for column in columns.box]
         if not name or any("\n" in padded[column] for column in used):
             cause = "a quote in it runs on into the next lines" if name else "it names no image"
@@ -99,15 +98,15 @@ def read_box_table(sheet: Sheet, folder: Folder) -> AnnotationSet:
             images[name, split] = collector.add_image(record)
         if not any(written):
             continue  # an image without objects
-        with collector.parsing(image := images[name, split], place := Place(f"line {line}")):
+        with collector.parsing(image := images[name, split], place := f"line {line}"):
             if len(cells) > len(header):
                 counts = f"{len(cells)} cells for {len(header)} columns"
                 raise ValueError(f"it has {counts} (are there decimal commas without quotes?)")
             box, crowd = _box(written, read), is_true(row.get("crowd", ""))
-            collector.add_object(image, row.get("class", UNNAMED_CLASS), box, place, crowd=crowd)
+            collector.add_object(image, Shape(row.get("class", UNNAMED_CLASS), place, box, crowd=crowd))
     if not collector.images:
         raise UnreadableFile(sheet.path, "has a header and no rows")
-    collector.find_images(sheet.path, folder)
+    collector.find_images()
     return collector.finish(as_written=True)
 
 

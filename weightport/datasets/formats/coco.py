@@ -64,15 +64,10 @@ class _Reader:
         class_ids, repeated = distinct_classes(((key, c["name"]) for key, c in categories.items()), self.name)
         self.issues += repeated
         position = {name: label for label, name in enumerate(class_ids)}
-        labels = self._look_up(
-            "category_id", {key: position[plain_name(c["name"])] for key, c in categories.items()}
-        )
-        for row in np.flatnonzero(self.image < 0).tolist():
-            self._leave_out("unknown-image", row, f"its image_id is {quoted(entries[row].get('image_id'))}")
-        for row in np.flatnonzero(labels < 0).tolist():
-            self._leave_out(
-                "unknown-class", row, f"its category_id is {quoted(entries[row].get('category_id'))}"
-            )
+        label_of = {key: position[plain_name(category["name"])] for key, category in categories.items()}
+        labels = self._look_up("category_id", label_of)
+        self._leave_out_unknown("unknown-image", "image_id", self.image)
+        self._leave_out_unknown("unknown-class", "category_id", labels)
 
         skeleton, keypoints = self._keypoints(categories)
         objects = Objects(
@@ -281,10 +276,8 @@ class _Reader:
         if "sigmas" not in category:
             return skeleton
         sigmas = category["sigmas"]
-        valid = isinstance(sigmas, list) and all(
-            isinstance(s, int | float) and 0 < s < np.inf for s in sigmas
-        )
-        if not valid or len(sigmas) != len(names):
+        is_full = isinstance(sigmas, list) and len(sigmas) == len(names)
+        if not (is_full and all(isinstance(s, int | float) and 0 < s < np.inf for s in sigmas)):
             raise UnreadableFile(self.path, f"needs {len(names)} positive `sigmas` for {category['name']!r}")
         return replace(skeleton, sigmas=tuple(sigmas))
 
@@ -296,16 +289,18 @@ class _Reader:
             self._add_issue("keypoint-count", row, "its keypoints are not a list of numbers")
             return None
         if len(points) != 3 * count:
-            self._add_issue(
-                "keypoint-count", row, f"{len(points)} numbers, where {count} keypoints take {3 * count}"
-            )
+            cause = f"{len(points)} numbers, where {count} keypoints take {3 * count}"
+            self._add_issue("keypoint-count", row, cause)
             return None
         labelled, stated = np.count_nonzero(points[2::3]), entry.get("num_keypoints")
         if isinstance(stated, int) and stated != labelled:
-            self._add_issue(
-                "stated-keypoint-count", row, f"num_keypoints is {stated}, and {labelled} are labelled"
-            )
+            cause = f"num_keypoints is {stated}, and {labelled} are labelled"
+            self._add_issue("stated-keypoint-count", row, cause)
         return np.where(points[2::3, None] == 0, 0.0, points.reshape(count, 3))
+
+    def _leave_out_unknown(self, kind: IssueKind, field: str, found: np.ndarray) -> None:
+        for row in np.flatnonzero(found < 0).tolist():
+            self._leave_out(kind, row, f"its {field} is {quoted(self.entries[row].get(field))}")
 
     def _leave_out(self, kind: IssueKind, row: int, cause: str) -> None:
         if not self.unread[row]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from weightport.datasets.dataset import ImageRecord
 from weightport.datasets.formats.drawn_shapes import (
-    Shape,
     add_shapes,
     box_around,
     ellipse,
@@ -18,7 +17,7 @@ from weightport.datasets.formats.drawn_shapes import (
     turned,
 )
 from weightport.datasets.masks import Mask
-from weightport.datasets.parsing.annotation_set import AnnotationSet, Collector
+from weightport.datasets.parsing.annotation_set import AnnotationSet, Collector, Shape
 from weightport.datasets.parsing.folder import Folder
 from weightport.datasets.parsing.splits import stated_split
 from weightport.datasets.parsing.text import UnreadableFile, number, pixel_count
@@ -30,7 +29,7 @@ def is_cvat(root: Element) -> bool:
 
 
 def read_cvat(root: Element, path: str, folder: Folder) -> AnnotationSet:
-    collector = Collector("CVAT XML", folder.relative(path))
+    collector = Collector("CVAT XML", path, folder)
     for label in root.iterfind("meta//labels/label"):
         name = label.findtext("name", "").strip()
         declared = collector.keypoint_names if label.findtext("parent") else collector.classes
@@ -38,7 +37,6 @@ def read_cvat(root: Element, path: str, folder: Folder) -> AnnotationSet:
             declared.append(name)
     if root.find(".//skeleton") is None:
         collector.keypoint_names.clear()
-    split = folder.split_of(path)
     for entry in (*root.iterfind("image"), *_frames(root, path)):
         if not entry.get("name"):
             raise UnreadableFile(path, f"has an <image> without a name (id {entry.get('id')})")
@@ -49,7 +47,7 @@ def read_cvat(root: Element, path: str, folder: Folder) -> AnnotationSet:
             height=pixel_count(entry.get("height")),
             id=int(own) if own.isdecimal() else None,
             source=collector.name,
-            split=stated_split(entry.get("subset"), split),
+            split=stated_split(entry.get("subset"), collector.split),
         )
         image = collector.add_image(record)
         shapes = []
@@ -60,7 +58,7 @@ def read_cvat(root: Element, path: str, folder: Folder) -> AnnotationSet:
                 with collector.parsing(image, f"shape {n}"):
                     shapes.append(_shape(element, f"shape {n}", record))
         add_shapes(collector, image, shapes)
-    collector.find_images(path, folder)
+    collector.find_images()
     return collector.finish()
 
 
@@ -83,7 +81,7 @@ def _frames(root: Element, path: str) -> Iterator[Element]:
 
 def _shape(element: Element, place: str, image: ImageRecord) -> Shape:
     group = element.get("group_id")
-    shape = Shape(element.attrib["label"], place, None if group == "0" else group)
+    shape = Shape(element.attrib["label"], place, group=None if group == "0" else group)
     if not shape.label.strip():
         raise KeyError("label")
     rotation = math.radians(number(element.get("rotation", 0)))

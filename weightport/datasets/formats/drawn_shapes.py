@@ -1,43 +1,23 @@
 """Group the boxes, polygons and points of CVAT, LabelMe and VIA into objects."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
-from weightport.datasets.dataset import Place
 from weightport.datasets.masks import BrokenMask, Mask, RunLengths, encode_mask
-from weightport.datasets.parsing.annotation_set import NO_BOX, Collector, Point
+from weightport.datasets.parsing.annotation_set import Collector, Shape
 from weightport.datasets.parsing.text import number
 from weightport.images import MAX_PIXELS
 
 _ELLIPSE_CORNERS = 48
 
 
-@dataclass
-class Shape:
-    """
-    Attributes:
-        group: shapes of one label and group are parts of one object.
-        keypoints: a shape with nothing else lends them to the object that it belongs to.
-    """
-
-    label: str
-    place: str
-    group: Hashable = None
-    box: Sequence[float] | None = None
-    mask: Mask | None = None
-    keypoints: dict[str, Point] = field(default_factory=dict)
-
-    @property
-    def has_area(self) -> bool:
-        return self.box is not None or self.mask is not None
-
-
 def add_shapes(collector: Collector, image: int, shapes: Sequence[Shape]) -> None:
+    """A shape that has only keypoints lends them to the object that it belongs to."""
     objects: list[Shape] = []
-    for shape in (shape for shape in shapes if shape.has_area):
+    for shape in filter(_has_area, shapes):
         whole = next((other for other in objects if _completes(shape, other)), None) if shape.group else None
         if whole is None:
             objects.append(shape)
@@ -46,14 +26,13 @@ def add_shapes(collector: Collector, image: int, shapes: Sequence[Shape]) -> Non
         if isinstance(whole.mask, tuple) and isinstance(shape.mask, tuple):
             whole.mask += shape.mask
         whole.mask = whole.mask or shape.mask
-    for shape in (shape for shape in shapes if not shape.has_area):
+    for shape in filterfalse(_has_area, shapes):
         if owner := _owner(shape, objects):
             owner.keypoints |= shape.keypoints
         else:
             objects.append(shape)
     for shape in objects:
-        box, place = shape.box or NO_BOX, Place(shape.place)
-        collector.add_object(image, shape.label, box, place, mask=shape.mask, keypoints=shape.keypoints)
+        collector.add_object(image, shape)
 
 
 def point_array(pairs: Any) -> np.ndarray:
@@ -89,6 +68,10 @@ def pasted(patch: np.ndarray, left: int, top: int, width: int, height: int) -> R
     window = plane[top : top + patch.shape[0], left : left + patch.shape[1]]
     window[:] = patch[: window.shape[0], : window.shape[1]]
     return encode_mask(plane)
+
+
+def _has_area(shape: Shape) -> bool:
+    return shape.box is not None or shape.mask is not None
 
 
 def _completes(shape: Shape, other: Shape) -> bool:

@@ -3,7 +3,6 @@
 import base64
 import io
 import math
-import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,16 +10,9 @@ import numpy as np
 from PIL import Image
 
 from weightport.datasets.dataset import ImageRecord
-from weightport.datasets.formats.drawn_shapes import (
-    Shape,
-    add_shapes,
-    box_around,
-    ellipse,
-    pasted,
-    point_array,
-)
-from weightport.datasets.parsing.annotation_set import AnnotationSet, Collector
-from weightport.datasets.parsing.folder import Folder
+from weightport.datasets.formats.drawn_shapes import add_shapes, box_around, ellipse, pasted, point_array
+from weightport.datasets.parsing.annotation_set import AnnotationSet, Collector, Shape
+from weightport.datasets.parsing.folder import Folder, file_stem
 from weightport.datasets.parsing.text import pixel_count
 
 
@@ -32,16 +24,14 @@ def read_labelme(
     documents: Iterable[tuple[str, dict[str, Any]]], place: str, folder: Folder
 ) -> AnnotationSet:
     """`documents` are the files of the folder `place`, with their paths."""
-    collector = Collector("LabelMe", folder.relative(place))
-    stems = []
+    collector = Collector("LabelMe", place, folder)
     for path, document in documents:
-        stems.append(os.path.splitext(os.path.basename(path))[0])
         record = ImageRecord(
-            str(document.get("imagePath") or stems[-1]),
+            str(document.get("imagePath") or file_stem(path)),
             width=pixel_count(document.get("imageWidth")),
             height=pixel_count(document.get("imageHeight")),
             source=folder.relative(path),
-            split=folder.split_of(place),
+            split=collector.split,
         )
         image = collector.add_image(record)
         shapes = []
@@ -52,17 +42,15 @@ def read_labelme(
                 else:
                     shapes.append(_shape(entry, f"shape {n}", record))
         add_shapes(collector, image, shapes)
-    collector.pair_images(stems, place, folder)
+    collector.pair_images()
     return collector.finish()
 
 
 def _shape(entry: dict[str, Any], place: str, image: ImageRecord) -> Shape:
-    group = entry.get("group_id")
-    shape = Shape(
-        "" if entry["label"] is None else str(entry["label"]), place, None if group is None else str(group)
-    )
-    if not shape.label.strip():
+    label, group = entry["label"], entry.get("group_id")
+    if label is None or not str(label).strip():
         raise KeyError("label")
+    shape = Shape(str(label), place, group=None if group is None else str(group))
     points = point_array(entry["points"])
     match entry.get("shape_type") or "polygon":
         case "polygon":

@@ -2,21 +2,26 @@
 
 from typing import Any
 
+from weightport.datasets.parsing.text import UnreadableFile
 from weightport.model.meshes import SENSOR_WIDTH_MM
 
 _SAME_IN_BOTH = ("model", "voxel", "rot_mat", "trans_mat")
 
 
-def as_coco(entries: list[Any]) -> dict[str, Any]:
+def is_pix3d(document: Any) -> bool:
+    first = document[0] if isinstance(document, list) and document else None
+    return isinstance(first, dict) and {"img", "rot_mat"} <= first.keys()
+
+
+def as_coco(entries: list[Any], path: str) -> dict[str, Any]:
     """Each annotation's id is its entry's position, from 1.
 
-    Raises:
-        ValueError: an entry names no image or class. Other faults are left for the checks, which say more.
+    An entry must name an image and a class. Other faults are left for the checks, which say more.
     """
     for number, entry in enumerate(entries, 1):
         for field in ("img", "category"):
             if not isinstance(entry, dict) or not isinstance(entry.get(field), str) or not entry[field]:
-                raise ValueError(f"entry {number} has no `{field}`")
+                raise UnreadableFile(path, f"is in Pix3D's format, but entry {number} has no `{field}`")
     class_ids = {name: own for own, name in enumerate(sorted({entry["category"] for entry in entries}), 1)}
 
     images: dict[str, dict[str, Any]] = {}

@@ -6,8 +6,8 @@ from collections import Counter
 from typing import Any
 
 from weightport.datasets.dataset import ImageRecord
-from weightport.datasets.formats.drawn_shapes import Shape, add_shapes, ellipse, point_array
-from weightport.datasets.parsing.annotation_set import UNNAMED_CLASS, AnnotationSet, Collector, Issue
+from weightport.datasets.formats.drawn_shapes import add_shapes, ellipse, point_array
+from weightport.datasets.parsing.annotation_set import UNNAMED_CLASS, AnnotationSet, Collector, Issue, Shape
 from weightport.datasets.parsing.folder import Folder
 from weightport.datasets.parsing.sheet import Sheet
 from weightport.datasets.parsing.text import UnreadableFile, number
@@ -48,12 +48,12 @@ def via_entries_of_sheet(sheet: Sheet) -> list[dict[str, Any]]:
 
 
 def read_via(entries: list[dict[str, Any]], path: str, folder: Folder) -> AnnotationSet:
-    collector = Collector("VIA", folder.relative(path))
+    collector = Collector("VIA", path, folder)
     regions = [_regions(entry, path) for entry in entries]
     attribute = _class_attribute([region for own in regions for region in own], collector)
-    split = folder.split_of(path)
+    source, split = collector.name, collector.split
     for entry, own in zip(entries, regions, strict=True):
-        image = collector.add_image(ImageRecord(str(entry["filename"]), source=collector.name, split=split))
+        image = collector.add_image(ImageRecord(str(entry["filename"]), source=source, split=split))
         shapes = []
         for n, region in enumerate(own, 1):
             with collector.parsing(image, f"region {n}"):
@@ -62,7 +62,7 @@ def read_via(entries: list[dict[str, Any]], path: str, folder: Folder) -> Annota
                     raise ValueError(f"it has no single value for `{attribute}`, which holds the class")
                 shapes.append(_shape(region["shape_attributes"], label, f"region {n}"))
         add_shapes(collector, image, shapes)
-    collector.find_images(path, folder)
+    collector.find_images()
     return collector.finish()
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from xml.etree.ElementTree import Element
 
-from weightport.datasets.dataset import UNSPLIT, ImageRecord, Place
+from weightport.datasets.dataset import UNSPLIT, ImageRecord
 from weightport.datasets.formats.drawn_shapes import point_array
 from weightport.datasets.masks import Mask
-from weightport.datasets.parsing.annotation_set import NO_BOX, AnnotationSet, Collector, Issue
-from weightport.datasets.parsing.folder import Folder, base_name, stem
+from weightport.datasets.parsing.annotation_set import AnnotationSet, Collector, Issue, Shape
+from weightport.datasets.parsing.folder import Folder, base_name, file_stem, stem
 from weightport.datasets.parsing.splits import split_called
 from weightport.datasets.parsing.text import number, pixel_count
 
@@ -23,29 +23,26 @@ def is_voc(root: Element) -> bool:
 
 def read_voc(documents: Iterable[tuple[str, Element]], place: str, folder: Folder) -> AnnotationSet:
     """`documents` are the files of the folder `place`, with their paths."""
-    collector = Collector("Pascal VOC", folder.relative(place))
+    collector = Collector("Pascal VOC", place, folder)
     lists = _split_lists(place, folder) if folder.whole else {}
-    own_split = folder.split_of(place)
-    stems = []
     for path, root in documents:
-        own = os.path.splitext(os.path.basename(path))[0]
+        own = file_stem(path)
         record = ImageRecord(
             root.findtext("filename", "").strip() or own,
             width=pixel_count(root.findtext("size/width")),
             height=pixel_count(root.findtext("size/height")),
             source=folder.relative(path),
         )
-        for split in _splits(stem(own), lists) or [own_split]:
-            stems.append(own)
+        for split in _splits(stem(own), lists) or [collector.split]:
             _add_objects(collector, collector.add_image(replace(record, split=split)), root)
     if os.path.basename(place).lower() == "annotations":  # then the lists are about this folder alone
-        present = {stem(os.path.splitext(name)[0]) for name in folder.files.get(place, ())}
+        present = {stem(file_stem(name)) for name in folder.files.get(place, ())}
         for split, names in lists.items():
             absent = sorted(names - present) if split != "trainval" or "train" not in lists else []
             collector.issues += [
                 Issue("absent-file", f"{name}.xml, listed for {split}", split) for name in absent
             ]
-    collector.pair_images(stems, place, folder)
+    collector.pair_images()
     return collector.finish()
 
 
@@ -59,8 +56,9 @@ def _add_objects(collector: Collector, image: int, root: Element) -> None:
                 raise KeyError("<name>")
             if box is None and mask is None:
                 raise KeyError("<bndbox>")
-            corners = NO_BOX if box is None else _corners(box)
-            collector.add_object(image, name, corners, Place(f"object {n}"), mask=mask)
+            collector.add_object(
+                image, Shape(name, f"object {n}", None if box is None else _corners(box), mask)
+            )
 
 
 def _corners(box: Element) -> tuple[float, ...]:

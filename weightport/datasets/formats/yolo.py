@@ -8,11 +8,11 @@ from itertools import islice
 
 import numpy as np
 
-from weightport.datasets.dataset import ImageRecord, Place
+from weightport.datasets.dataset import ImageRecord
 from weightport.datasets.formats.yolo_config import MAX_CLASSES, YoloConfig, config_near, is_name_list
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.notations import NORMALISED_CENTRE
-from weightport.datasets.parsing.annotation_set import NO_BOX, AnnotationSet, Collector, Issue
+from weightport.datasets.parsing.annotation_set import AnnotationSet, Collector, Issue, Shape
 from weightport.datasets.parsing.folder import Folder, stem
 from weightport.datasets.parsing.splits import split_called
 from weightport.datasets.parsing.text import TextReader, UnreadableFile, number
@@ -42,7 +42,7 @@ def read_described(config: YoloConfig, folder: Folder) -> AnnotationSet:
         for place in places
         for pair in (_in_folders(place, split) if os.path.isdir(place) else _in_list(place, split, folder))
     ]
-    return _read(pairs, config, folder.relative(config.path), folder)
+    return _read(pairs, config, config.path, folder)
 
 
 def read_label_folder(
@@ -65,15 +65,11 @@ def read_label_folder(
     if folder.whole:
         pairs = _with_listed_splits(pairs + _unlabelled(place, set(paths), split), place, folder)
     top = os.path.dirname(os.path.dirname(folder.root)) if _is_a_part(folder.root) else folder.root
-    return _read(
-        pairs, _nearest(config_near(place, top, folder.read), config), folder.relative(place), folder
-    )
-
-
-def _nearest(near: YoloConfig, elsewhere: YoloConfig | None) -> YoloConfig:
-    """The labels were found by their folder, so paths in the YAML that lead nowhere do not matter."""
-    config = near if near.names or elsewhere is None else elsewhere
-    return replace(config, issues=[issue for issue in config.issues if issue.kind != "absent-split"])
+    if (near := config_near(place, top, folder.read)).names or config is None:
+        config = near
+    # The labels were found by their folder, so paths in the YAML that lead nowhere do not matter.
+    issues = [issue for issue in config.issues if issue.kind != "absent-split"]
+    return _read(pairs, replace(config, issues=issues), place, folder)
 
 
 def _is_a_part(root: str) -> bool:
@@ -172,12 +168,13 @@ def _with_listed_splits(pairs: list[_Pair], place: str, folder: Folder) -> list[
     ]
 
 
-def _read(pairs: list[_Pair], config: YoloConfig, name: str, folder: Folder) -> AnnotationSet:
-    classes = [own or str(index) for index, own in enumerate(config.names or ())]
-    collector = Collector("YOLO", name, classes, issues=list(config.issues))
-    lines: list[tuple[int, int, list[float]]] = []
+def _read(pairs: list[_Pair], config: YoloConfig, path: str, folder: Folder) -> AnnotationSet:
+    collector = Collector("YOLO", path, folder)
+    collector.classes = [own or str(index) for index, own in enumerate(config.names or ())]
+    collector.issues += config.issues
+    lines: list[tuple[int, str, list[float]]] = []
     for pair in pairs:
-        source = folder.relative(pair.labels) if pair.labels else name
+        source = folder.relative(pair.labels or path)
         try:
             written = folder.read.lines(pair.labels) if pair.labels else []
         except UnreadableFile as error:
@@ -188,16 +185,16 @@ def _read(pairs: list[_Pair], config: YoloConfig, name: str, folder: Folder) -> 
         )
         image = collector.add_image(record)
         for line, text in written:
-            with collector.parsing(image, f"line {line}"):
-                lines.append((image, line, _numbers(text)))
+            with collector.parsing(image, place := f"line {line}"):
+                lines.append((image, place, _numbers(text)))
 
     skeleton, point_size = config.skeleton, config.point_size
     if skeleton is None:
         skeleton, point_size = _implied_skeleton([numbers for _, _, numbers in lines])
     collector.keypoint_names = list(skeleton.names) if skeleton else []
-    for image, line, numbers in lines:
-        with collector.parsing(image, f"line {line}"):
-            _add_object(collector, image, Place(f"line {line}"), numbers, config, point_size)
+    for image, place, numbers in lines:
+        with collector.parsing(image, place):
+            _add_object(collector, image, place, numbers, config, point_size)
     used = {int(numbers[0]) for _, _, numbers in lines}
     if config.names is None:
         collector.classes = [str(index) for index in range(max(used, default=-1) + 1)]
@@ -244,26 +241,24 @@ def _implied_skeleton(lines: list[list[float]]) -> tuple[Skeleton | None, int]:
 
 
 def _add_object(
-    collector: Collector, image: int, place: Place, numbers: list[float], config: YoloConfig, point_size: int
+    collector: Collector, image: int, place: str, numbers: list[float], config: YoloConfig, point_size: int
 ) -> None:
     index, rest, names = int(numbers[0]), numbers[5:], collector.keypoint_names
     if config.names is not None and index >= len(config.names):
         known = f"{os.path.basename(config.path)} names 0 to {len(config.names) - 1}"
         collector.add_issue("unknown-class", image, place, f"it is of class {index}, and {known}")
         return
-    name = collector.classes[index] if config.names else str(index)
+    shape = Shape(collector.classes[index] if config.names else str(index), place, numbers[1:5])
     if names and len(rest) == len(names) * point_size:
         points = np.reshape(rest, (-1, point_size))
         flags = points[:, 2] if point_size == 3 else np.where(points.max(axis=1) > 0, 2.0, 0.0)
-        keypoints = dict(zip(names, zip(points[:, 0], points[:, 1], flags, strict=True), strict=True))
-        collector.add_object(image, name, numbers[1:5], place, keypoints=keypoints)
-    elif names or not rest:
-        if rest:
-            cause = f"{len(rest)} numbers, where {len(names)} keypoints take {len(names) * point_size}"
-            collector.add_issue("keypoint-count", image, place, cause)
-        collector.add_object(image, name, numbers[1:5], place)
-    elif len(rest) % 2 == 0:
-        collector.add_object(image, name, NO_BOX, place, mask=(np.array(numbers[1:]),))
-    else:
+        shape.keypoints = dict(zip(names, zip(points[:, 0], points[:, 1], flags, strict=True), strict=True))
+    elif names and rest:
+        cause = f"{len(rest)} numbers, where {len(names)} keypoints take {len(names) * point_size}"
+        collector.add_issue("keypoint-count", image, place, cause)
+    elif len(rest) % 2:
         hint = " (the last may be a prediction's score)" if len(rest) == 1 else ""
         raise ValueError(f"it has {len(numbers)} numbers, which make neither a box nor a polygon{hint}")
+    elif rest:
+        shape.box, shape.mask = None, (np.array(numbers[1:]),)
+    collector.add_object(image, shape)

@@ -54,9 +54,8 @@ def read_data_yaml(path: str, read: TextReader) -> YoloConfig | None:
                 if found := _located(written, document.get("path"), os.path.dirname(path)):
                     places.setdefault(split, []).append(found)
                 elif split != "test":  # Roboflow lists a test split whether or not there is one
-                    issues.append(
-                        Issue("absent-split", f"{key}: {written} in {os.path.basename(path)}", split)
-                    )
+                    item = f"{key}: {written} in {os.path.basename(path)}"
+                    issues.append(Issue("absent-split", item, split))
     skeleton, point_size = _skeleton(document, path, issues)
     return YoloConfig(path, _names(document, path), places, skeleton, point_size, issues)
 

@@ -105,22 +105,19 @@ def check_poses(dataset: Dataset, progress: Progress) -> list[PoseCheck]:
         progress(Step("Checking poses", done, total))
 
     by_model = [checks[row] for group in users.values() for row in group]
-    _find_mix_ups(
-        [check for check in by_model if not (check.unreadable or check.is_right)], dataset, progress
-    )
+    doubted = [check for check in by_model if not (check.unreadable or check.is_right)]
+    _find_mix_ups(doubted, dataset, progress)
     _apply_majority_mix_up(by_model, dataset)
     return list(checks.values())
 
 
 def _object_view(dataset: Dataset, row: int) -> ObjectView:
     objects = dataset.objects
-    image = dataset.images[objects.image[row]]
-    mask = None if objects.masks[row] is None else decode_mask(objects.masks[row], image.width, image.height)
+    size = dataset.images[objects.image[row]].size
+    mask = None if objects.masks[row] is None else decode_mask(objects.masks[row], *size)
     if mask is not None and not mask.any():
         mask = None
-    return ObjectView(
-        read_mesh(objects.poses[row].model), (image.width, image.height), objects.boxes[row], mask
-    )
+    return ObjectView(read_mesh(objects.poses[row].model), size, objects.boxes[row], mask)
 
 
 def _measure(check: PoseCheck, dataset: Dataset, model: _Model) -> None:
@@ -183,8 +180,6 @@ def _apply_majority_mix_up(checks: list[PoseCheck], dataset: Dataset) -> None:
     for majority in (explanation for explanation, count in chosen.items() if count > len(checks) / 2):
         for check in checks:
             if check.fit and not check.mix_ups:
-                object_view = _object_view(dataset, check.row)
+                object_view, pose = _object_view(dataset, check.row), dataset.objects.poses[check.row]
                 least = max(PLAUSIBLE, check.fit.overlap)
-                check.mix_ups = pose_mix_ups.search(
-                    object_view, dataset.objects.poses[check.row], least, [majority]
-                )
+                check.mix_ups = pose_mix_ups.search(object_view, pose, least, [majority])

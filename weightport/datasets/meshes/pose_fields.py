@@ -43,20 +43,19 @@ def _pose(entry: Mapping[str, Any], root: Path) -> Pose:
     if entry.get("K") is None:
         raise ValueError("it has no camera: `K`, or in pix3d.json `focal_length` and `img_size`")
     if isinstance(entry["K"], list) and np.array(entry["K"], object).size == 9:
-        matrix = _numbers(entry, "K", 9, "[f, px, py] or a 3x3 matrix").reshape(3, 3).tolist()
-        if abs(matrix[0][0] - matrix[1][1]) > 0.05 * abs(matrix[0][0]):
+        matrix = _numbers(entry, "K", 9, "[f, px, py] or a 3x3 matrix").reshape(3, 3)
+        (focal, _, x), (_, focal_y, y), _ = matrix.tolist()
+        if abs(focal - focal_y) > 0.05 * abs(focal):
             raise ValueError("`K` has two different focal lengths, and pixels must be square")
-        focal, principal_point = matrix[0][0], (matrix[0][2], matrix[1][2])
     else:
         focal, x, y = _numbers(entry, "K", 3, "[f, px, py] in pixels").tolist()
-        principal_point = (x, y)
     return Pose(
         model=_path(entry, "model", root),
         voxels=_path(entry, "voxel", root) if entry.get("voxel") else None,
         rotation=_numbers(entry, "rot_mat", 9, "a 3x3 matrix").reshape(3, 3),
         translation=_numbers(entry, "trans_mat", 3, "three numbers"),
         focal=focal,
-        principal_point=principal_point,
+        principal_point=(x, y),
     )
 
 

@@ -1,17 +1,19 @@
 """`AnnotationSet`, which every format reader returns, and the `Collector` that builds one."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from weightport.datasets.dataset import Dataset, ImageRecord, Objects, object_column
+from weightport.datasets.dataset import Dataset, ImageRecord, Objects, Place, object_column
+from weightport.datasets.geometry import rescaled
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.masks import Mask
-from weightport.datasets.parsing.folder import Folder, base_name, stem
+from weightport.datasets.notations import Notation
+from weightport.datasets.parsing.folder import Folder, base_name, file_stem, stem
 from weightport.datasets.parsing.text import plain_name
 from weightport.images import UnreadableImage, upright_size
 
@@ -38,7 +40,6 @@ IssueKind = Literal[
     "class-attribute",
     "no-class-column",
 ]
-Point = tuple[float, float, float]
 
 
 class Issue(NamedTuple):
@@ -59,51 +60,51 @@ class AnnotationSet:
     issues: tuple[Issue, ...] = ()
 
 
-class _Row(NamedTuple):
-    image: int
-    name: str
-    box: Sequence[float]
-    id: int | str
-    mask: Mask | None
-    crowd: bool
-    keypoints: Mapping[str, Point]
+@dataclass(slots=True)
+class Shape:
+    """An object as its file has it, or a part of one.
 
-
-@dataclass
-class Collector:
-    """
     Attributes:
+        place: in the file, such as "line 3".
+        box: x1, y1, x2, y2; None to take it from the mask.
+        group: shapes of one label and group are parts of one object.
+    """
+
+    label: str
+    place: str
+    box: Sequence[float] | None = None
+    mask: Mask | None = None
+    keypoints: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+    crowd: bool = False
+    group: Hashable = None
+
+
+class Collector:
+    """For the annotation file, or the folder of them, at `path`.
+
+    Attributes:
+        split: the one that the path tells of.
         classes, keypoint_names: those that the dataset declares, in its order. Others are added after them.
     """
 
-    format: str
-    name: str
-    classes: list[str] = field(default_factory=list)
-    keypoint_names: list[str] = field(default_factory=list)
-    images: list[ImageRecord] = field(default_factory=list)
-    issues: list[Issue] = field(default_factory=list)
-    _rows: list[_Row] = field(default_factory=list)
+    def __init__(self, format: str, path: str, folder: Folder) -> None:
+        self.format, self.path, self.folder = format, path, folder
+        self.name, self.split = folder.relative(path), folder.split_of(path)
+        self.classes: list[str] = []
+        self.keypoint_names: list[str] = []
+        self.images: list[ImageRecord] = []
+        self.issues: list[Issue] = []
+        self._objects: list[tuple[int, Shape]] = []
 
     def add_image(self, image: ImageRecord) -> int:
         self.images.append(image)
         return len(self.images) - 1
 
-    def add_object(
-        self,
-        image: int,
-        name: str,
-        box: Sequence[float],
-        id: int | str,
-        *,
-        mask: Mask | None = None,
-        crowd: bool = False,
-        keypoints: Mapping[str, Point] | None = None,
-    ) -> None:
-        """`box` is x1, y1, x2, y2, or NO_BOX to take it from the mask."""
-        if not name.strip():
+    def add_object(self, image: int, shape: Shape) -> None:
+        if not shape.label.strip():
             raise KeyError("class")
-        points = {plain_name(own): point for own, point in (keypoints or {}).items()}
-        self._rows.append(_Row(image, name, box, id, mask, crowd, points))
+        shape.keypoints = {plain_name(name): point for name, point in shape.keypoints.items()}
+        self._objects.append((image, shape))
 
     def add_issue(self, kind: IssueKind, image: int, place: str, cause: str) -> None:
         record = self.images[image]
@@ -121,23 +122,22 @@ class Collector:
         except (TypeError, AttributeError, IndexError, OverflowError):
             self.add_issue("unreadable-object", image, place, f"it is not laid out as {self.format} has it")
 
-    def find_images(self, listed_in: str, folder: Folder) -> None:
+    def find_images(self) -> None:
         """For one file that lists them all."""
         names, splits = [image.name for image in self.images], [image.split for image in self.images]
-        found = folder.find_by_split(names, splits, listed_in)
-        self.images = [
-            replace(image, path=path) for image, path in zip(self.images, found.paths, strict=True)
-        ]
+        paths = self.folder.find_by_split(names, splits, self.path).paths
+        self.images = [replace(image, path=path) for image, path in zip(self.images, paths, strict=True)]
 
-    def pair_images(self, stems: Sequence[str], place: str, folder: Folder) -> None:
+    def pair_images(self) -> None:
         """For files that describe an image each: the image of the same stem, else the one that they name.
 
         The name inside goes stale when both files are renamed.
         """
-        by_stem = folder.find(stems, place).paths
+        stems = [file_stem(image.source) for image in self.images]
+        by_stem = self.folder.find(stems, self.path).paths
         names = [image.name for image in self.images]
         agree = all(stem(base_name(name)) == stem(own) for name, own in zip(names, stems, strict=True))
-        by_name = by_stem if agree and all(by_stem) else folder.find(names, place).paths
+        by_name = by_stem if agree and all(by_stem) else self.folder.find(names, self.path).paths
         for n, (image, own, named) in enumerate(zip(self.images, by_stem, by_name, strict=True)):
             if own and named and stem(base_name(own)) != stem(base_name(named)):
                 item = f"{image.source} names {image.name}, and was taken to describe {base_name(own)}"
@@ -146,8 +146,9 @@ class Collector:
 
     def finish(self, *, first_class_id: int = 1, as_written: bool = False) -> AnnotationSet:
         """`as_written` says that the numbers are still in the images' notation."""
-        rows = sorted(self._rows, key=lambda row: row.image)
-        spellings = [*self.classes, *in_order({row.name for row in rows} - set(self.classes))]
+        self._objects.sort(key=lambda pair: pair[0])
+        rows = [shape for _, shape in self._objects]
+        spellings = [*self.classes, *in_order({row.label for row in rows} - set(self.classes))]
         own_ids, repeated = distinct_classes(enumerate(spellings, first_class_id), self.name)
         position = {name: label for label, name in enumerate(own_ids)}
         labels = {spelling: position[plain_name(spelling)] for spelling in spellings}
@@ -159,21 +160,21 @@ class Collector:
             for name, point in row.keypoints.items():
                 keypoints[n, columns[name]] = point if point[2] else 0
         objects = Objects(
-            image=np.array([row.image for row in rows], np.int64),
-            labels=np.array([labels[row.name] for row in rows], np.int64),
-            boxes=np.array([row.box for row in rows], np.float64).reshape(-1, 4),
+            image=np.array([image for image, _ in self._objects], np.int64),
+            labels=np.array([labels[row.label] for row in rows], np.int64),
+            boxes=np.array([row.box or NO_BOX for row in rows], np.float64).reshape(-1, 4),
             crowd=np.array([row.crowd for row in rows], bool),
             areas=np.full(len(rows), np.nan),
-            ids=object_column(row.id for row in rows),
+            ids=object_column(Place(row.place) for row in rows),
             masks=object_column(row.mask for row in rows),
             mask_boxes=np.full((len(rows), 4), np.nan),
             keypoints=keypoints,
             poses=np.full(len(rows), None),
         )
-        if as_written and self.images:
-            objects = _in_pixels(objects, self.images)
         skeleton = Skeleton.named(names) if names else None
         dataset = Dataset(tuple(self.images), objects, tuple(own_ids), tuple(own_ids.values()), skeleton)
+        if as_written and self.images:
+            dataset = _in_pixels(dataset)
         return AnnotationSet(self.format, self.name, dataset, (*self.issues, *repeated))
 
 
@@ -195,19 +196,12 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (len(name) if name.isdecimal() else math.inf, name.strip(), name))
 
 
-def _in_pixels(objects: Objects, images: Sequence[ImageRecord]) -> Objects:
-    notation = images[0].notation
-    if not notation.normalised:
-        return replace(objects, boxes=notation.boxes(objects.boxes, np.empty(0)))
-    sizes = np.array([_scale(image) for image in images], np.float64)[objects.image]
-    masks = (
-        tuple(part * np.resize(size, len(part)) for part in mask) if isinstance(mask, tuple) else mask
-        for mask, size in zip(objects.masks, sizes, strict=True)
-    )
-    keypoints = objects.keypoints.copy()
-    keypoints[:, :, :2] *= sizes[:, None]
-    boxes = notation.boxes(objects.boxes, sizes)
-    return replace(objects, boxes=boxes, masks=object_column(masks), keypoints=keypoints)
+def _in_pixels(dataset: Dataset) -> Dataset:
+    order, normalised = dataset.images[0].notation
+    if normalised:
+        sizes = np.array([_scale(image) for image in dataset.images], np.float64)
+        dataset = rescaled(dataset, np.arange(len(dataset.objects)), sizes[dataset.objects.image])
+    return dataset.with_columns(boxes=Notation(order).boxes(dataset.objects.boxes, np.empty(0)))
 
 
 def _scale(image: ImageRecord) -> tuple[int, int]:

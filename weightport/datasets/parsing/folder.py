@@ -241,6 +241,10 @@ def stem(name: str) -> str:
     return name.rpartition(".")[0] if name.endswith(_STRIPPED) else name
 
 
+def file_stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]
+
+
 def base_name(name: str) -> str:
     """The last part of a path from any system."""
     return name.strip().replace("\\", "/").rpartition("/")[2]

@@ -1,6 +1,6 @@
 """Compute the box around each mask, and find the masks that are malformed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -48,8 +48,7 @@ def measure_masks(dataset: Dataset, progress: Progress) -> tuple[Dataset, dict[i
         else:
             extents[row] = result
     boxes = np.where(np.isnan(objects.boxes).all(axis=1, keepdims=True), extents, objects.boxes)
-    objects = replace(objects, boxes=boxes, mask_boxes=extents)
-    return replace(dataset, objects=objects), dict(sorted(defects.items()))
+    return dataset.with_columns(boxes=boxes, mask_boxes=extents), dict(sorted(defects.items()))
 
 
 def _measure_polygons(masks: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, dict[int, Defect]]:
@@ -63,14 +62,9 @@ def _measure_polygons(masks: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray,
     if whole.any():
         points = np.concatenate([part for part, ok in zip(parts, whole.tolist(), strict=True) if ok])
         starts = (np.cumsum(lengths[whole]) - lengths[whole]) // 2
-        extents[whole] = np.stack(
-            [
-                extreme.reduceat(points[axis::2], starts)
-                for extreme in (np.minimum, np.maximum)
-                for axis in (0, 1)
-            ],
-            axis=1,
-        )
+        for axis in (0, 1):
+            extents[whole, axis] = np.minimum.reduceat(points[axis::2], starts)
+            extents[whole, axis + 2] = np.maximum.reduceat(points[axis::2], starts)
     limits = _FARTHEST_IN_IMAGES * np.repeat(np.nan_to_num(sizes.max(axis=1), nan=1e5), counts)
     sound = (np.abs(extents) <= limits[:, None]).all(axis=1) & has_area(extents)
 
@@ -78,9 +72,8 @@ def _measure_polygons(masks: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray,
     for n in np.unique(np.repeat(np.arange(len(masks)), counts)[~sound]).tolist():
         own = range(firsts[n], firsts[n] + counts[n])
         bad = next(k for k in own if not sound[k])
-        defects[n] = Defect(
-            _polygon_fault(parts[bad], extents[bad]), tuple(parts[k] for k in own if sound[k])
-        )
+        rest = tuple(parts[k] for k in own if sound[k])
+        defects[n] = Defect(_polygon_fault(parts[bad], extents[bad]), rest)
     extents[~sound] = np.nan
     low, high = np.fmin.reduceat(extents[:, :2], firsts), np.fmax.reduceat(extents[:, 2:], firsts)
     return np.hstack([low, high]), defects
