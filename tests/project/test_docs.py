@@ -47,7 +47,7 @@ def test_every_rule_that_can_fire_is_documented_once():
     documented = Counter(name for name, text, _ in documented_rules() if text)
     paths = (path for package in (ROOT / "weightport").iterdir() for path in package.rglob("*.py"))
     source = "".join(path.read_text(encoding="utf-8") for path in paths)
-    fired = set(re.findall(r'(?:Finding|Fault)(?:\.\w+)?\(\s*"([a-z0-9-]+)"', source))
+    fired = set(re.findall(r'(?:Finding(?:\.\w+)?\(|Fault[(,]|\.finding\()\s*"([a-z0-9-]+)"', source))
     assert len(fired) > 40
     assert fired <= set(documented)
     assert set(documented.values()) == {1}

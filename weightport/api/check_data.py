@@ -143,4 +143,4 @@ def _training_batch(checked: Checked, image_size: int) -> "list[Image.Image]":
     dataset = checked.dataset
     dataset = dataset.split("train") if "train" in dataset.split_names else dataset
     task = next(task for task in ("keypoint", "mask", "box") if task in dataset.tasks)
-    return batch_pictures(dataset, sample_examples(dataset, task, image_size))
+    return batch_pictures(dataset, sample_examples(dataset, task, image_size=image_size))

@@ -15,6 +15,8 @@ from weightport.detector.structures import Target
 from weightport.model.conventions import Conventions
 from weightport.model.meshes import ShapeTarget
 
+IMAGES_SHOWN = 8
+
 
 @dataclass(frozen=True)
 class Example:
@@ -34,19 +36,9 @@ class Example:
         return replace(self, image=self.image.pin_memory(), target=self.target.pin_memory())
 
 
-def sampler_for(
-    dataset: Dataset,
-    conventions: Conventions,
-    batch_size: int,
-    *,
-    seed: int = 0,
-    smallest_scale: float = 1,
-    flips: bool = True,
-) -> Sampler:
+def sampler_for(dataset: Dataset, conventions: Conventions, batch_size: int) -> Sampler:
     shapes = tuple((image.height, image.width) for image in dataset.images)
-    return Sampler(
-        shapes, batch_size, conventions.min_size, conventions.max_size, seed, smallest_scale, flips
-    )
+    return Sampler(shapes, batch_size, conventions.min_size, conventions.max_size)
 
 
 def load_example(
@@ -90,13 +82,13 @@ def _masks(objects: Objects, record: ImageRecord, pick: Pick) -> torch.Tensor:
     planes = np.zeros((len(objects), *pick.shape), bool)
     for plane, mask in zip(planes, objects.masks, strict=True):
         if mask is not None:
-            stored = Image.fromarray(decode_mask(mask, record.width, record.height).astype(np.uint8) * 255)
+            stored = Image.fromarray(decode_mask(mask, *record.size).astype(np.uint8) * 255)
             plane[:] = np.asarray(stored.resize(pick.shape[::-1], Image.Resampling.BILINEAR)) > 127
     return torch.from_numpy(planes[:, :, ::-1].copy() if pick.flipped else planes)
 
 
 def _shapes(objects: Objects, record: ImageRecord, pick: Pick) -> list[ShapeTarget | None]:
-    sizes = (record.width, record.height), (pick.shape[1], pick.shape[0])
+    sizes = record.size, (pick.shape[1], pick.shape[0])
     return [None if pose is None else shape_target(pose, *sizes, pick.flipped) for pose in objects.poses]
 
 
@@ -109,10 +101,12 @@ def _keypoints(objects: Objects, record: ImageRecord, pick: Pick, dataset: Datas
     return torch.from_numpy(points).float().contiguous()
 
 
-def sample_examples(
-    dataset: Dataset, task: str = "box", image_size: int | None = None, count: int = 8
-) -> list[Example]:
-    """Up to `count` different images, as a run would load them."""
-    conventions = Conventions() if image_size is None else Conventions(min_size=image_size)
-    picks = sampler_for(dataset, conventions, min(count, len(dataset))).picks(0)
+def first_examples(dataset: Dataset, task: str, conventions: Conventions, count: int) -> list[Example]:
+    """The first batch of a run that has the default seed."""
+    picks = sampler_for(dataset, conventions, count).picks(0)
     return [load_example(dataset, pick, task, conventions) for pick in picks]
+
+
+def sample_examples(dataset: Dataset, task: str = "box", *, image_size: int) -> list[Example]:
+    """A few different images, as a run would load them."""
+    return first_examples(dataset, task, Conventions(min_size=image_size), min(IMAGES_SHOWN, len(dataset)))

@@ -35,11 +35,9 @@ def _task(requested: str | None, dataset: Dataset) -> Choice:
         others = f"; --task also takes {', '.join(available[:-1])}" if len(available) > 1 else ""
         return available[-1], f"from the annotations{others}"
     if requested not in available:
-        needed = {"mask": "masks", "keypoint": "labelled keypoints", "mesh": "3-D models with poses"}[
-            requested
-        ]
+        needed = {"mask": "masks", "keypoint": "labelled keypoints", "mesh": "3-D models with poses"}
         raise WeightportError(
-            f"--task {requested} needs {needed}, and the training annotations have none.",
+            f"--task {requested} needs {needed[requested]}, and the training annotations have none.",
             f"Use --task {' or '.join(available)}, or other annotations.",
         )
     return requested, "from --task"
@@ -58,9 +56,8 @@ def plan(
     origins: dict[str, str] = {}
 
     def settle(name: str, value: Any, reason: str = "default") -> Any:
-        values[name], origins[name] = (
-            (given[name], f"from {flag_of(name)}") if name in given else (value, reason)
-        )
+        values[name] = given.get(name, value)
+        origins[name] = f"from {flag_of(name)}" if name in given else reason
         return values[name]
 
     task = settle("task", *_task(given.get("task"), train))

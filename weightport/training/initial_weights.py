@@ -1,15 +1,15 @@
 """A run's initial weights: the user's checkpoint, plus the new layers that the task needs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from weightport.batches.examples import load_example, sampler_for
+from weightport.batches.examples import first_examples
 from weightport.datasets.dataset import Dataset
 from weightport.detector.network import Detector
-from weightport.detector.new_heads import with_heads
+from weightport.detector.new_heads import NewHeads, with_heads
 from weightport.detector.preprocessing import at_size
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
@@ -19,15 +19,7 @@ from weightport.training.settings import TASK_HEADS, Settings
 IMAGES_FOR_SCALING = 4
 
 
-@dataclass(frozen=True)
-class InitialWeights:
-    checkpoint: Checkpoint
-    findings: tuple[Finding, ...]
-
-
-def initial_weights(
-    source: Checkpoint, train: Dataset, settings: Settings, device: torch.device
-) -> InitialWeights:
+def initial_weights(source: Checkpoint, train: Dataset, settings: Settings, device: torch.device) -> NewHeads:
     keypoints = train.skeleton.names if settings.task == "keypoint" and train.skeleton else 0
     heads = with_heads(
         at_size(source, settings.image_size),
@@ -39,24 +31,17 @@ def initial_weights(
     checkpoint, recipe = heads.checkpoint, settings.method
     if recipe.feature_rms and source.architecture.neck is None and checkpoint.architecture.has_pyramid:
         checkpoint = _with_scaled_laterals(checkpoint, train, recipe.feature_rms, device)
-    return InitialWeights(
-        checkpoint, tuple(new_layers(source, checkpoint, heads.new, heads.carried_classes, heads.dropped))
-    )
+    return replace(heads, checkpoint=checkpoint)
 
 
 @rule("new-layers")
-def new_layers(
-    source: Checkpoint,
-    start: Checkpoint,
-    new: tuple[str, ...],
-    carried: tuple[str, ...],
-    dropped: tuple[str, ...],
-) -> Iterator[Finding]:
+def new_layers(source: Checkpoint, heads: NewHeads) -> Iterator[Finding]:
     """What a fine-tuning run adds to the checkpoint, keeps of it and leaves behind.
 
     A backbone gets a new FPN, RPN and heads. A detector keeps all it has, except the outputs that belong to
     classes: those are carried over by name, and a class that the checkpoint does not name starts anew.
     """
+    start, new, carried, dropped = heads.checkpoint, heads.new, heads.carried_classes, heads.dropped
     added = [name for name in start.class_names if name not in carried]
     if not (new or added or dropped) and source.class_names:
         return
@@ -72,12 +57,8 @@ def new_layers(
         evidence.append(f"new classes: {', '.join(added)}")
     if dropped:
         evidence.append(f"left behind: {', '.join(dropped)}")
-    yield Finding.note(
-        "new-layers",
-        where="",
-        message=f"Training a {start.architecture}. New layers: {', '.join(parts) or 'none'}.",
-        evidence=tuple(evidence),
-    )
+    message = f"Training a {start.architecture}. New layers: {', '.join(parts) or 'none'}."
+    yield Finding.note("new-layers", where="", message=message, evidence=tuple(evidence))
 
 
 @torch.no_grad()
@@ -87,8 +68,8 @@ def _with_scaled_laterals(
     """The usual initial weights assume features of size 1, and a body may be ten times off that."""
     detector, slots = Detector(checkpoint, fast=True).to(device), checkpoint.architecture.slots
     squares: dict[str, list[float]] = {}
-    for pick in sampler_for(train, checkpoint.conventions, IMAGES_FOR_SCALING).picks(0):
-        image = load_example(train, pick, "box", checkpoint.conventions).image.to(device)
+    for example in first_examples(train, "box", checkpoint.conventions, IMAGES_FOR_SCALING):
+        image = example.image.to(device)
         features = detector.body_part.features(detector.stages(detector.prepare([image], "native").pixels))
         for name, slot in slots.items():
             if slot.reads:

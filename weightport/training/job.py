@@ -38,14 +38,8 @@ class Job:
     @cached_property
     def sampler(self) -> Sampler:
         settings = self.settings
-        return sampler_for(
-            self.train,
-            self.checkpoint.conventions,
-            settings.batch_size,
-            seed=settings.seed,
-            smallest_scale=settings.smallest_scale,
-            flips=settings.flip,
-        )
+        plain = sampler_for(self.train, self.checkpoint.conventions, settings.batch_size)
+        return replace(plain, seed=settings.seed, smallest_scale=settings.smallest_scale, flips=settings.flip)
 
     def example(self, pick: Pick, rows: np.ndarray | None = None) -> Example:
         return load_example(self.train, pick, self.settings.task, self.checkpoint.conventions, rows)

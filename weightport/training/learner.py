@@ -63,7 +63,8 @@ class Learner:
             # The body and the FPN are the part whose shapes do not depend on the objects.
             for part in ("stages", "levels"):
                 setattr(self.detector, part, torch.compile(getattr(self.detector, part), dynamic=True))
-        self._model: nn.Module = Trainable(self.detector, _loss_options(settings))
+        options = LossOptions(rois_per_image=settings.rois, roi_foreground=settings.method.foreground_share)
+        self._model: nn.Module = Trainable(self.detector, options)
         if ranks.count > 1:
             self._model = DistributedDataParallel(self._model)
         self.optimizer = Optimizer(self.detector, settings.method)
@@ -129,9 +130,8 @@ class Learner:
         """This process's part of each loss."""
         terms = self._forward(examples, canvas)
         # Dividing by the counts of all processes makes their sum the loss of a single one.
-        counts = self._ranks.all_sum(torch.stack([term.count.float() for term in terms.values()])).clamp(
-            min=1
-        )
+        own = torch.stack([term.count.float() for term in terms.values()])
+        counts = self._ranks.all_sum(own).clamp(min=1)
         losses = {
             name: terms[name].total * (weight / count) for name, count in zip(terms, counts, strict=True)
         }
@@ -147,7 +147,3 @@ class Learner:
         targets = [example.target.to(device) for example in examples]
         with autocast(self._settings.precision, device):
             return self._model(images, targets, [example.pick.seed for example in examples], canvas)
-
-
-def _loss_options(settings: Settings) -> LossOptions:
-    return LossOptions(rois_per_image=settings.rois, roi_foreground=settings.method.foreground_share)

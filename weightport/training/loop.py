@@ -107,22 +107,18 @@ class _Loop:
             Step("training", step, settings.steps, f"loss {outcome.total:.3f}  {losses}  lr {lr:.2g}")
         )
         steps_per_row = min(max(settings.steps // ROWS, 1), MOST_STEPS_PER_ROW)
-        if step % steps_per_row == 0 or self._is_evaluation_due():
+        to_evaluate = self._is_evaluation_due()
+        if step % steps_per_row == 0 or to_evaluate:
             history.close_row(step * settings.batch_size / len(self.job.train), lr)
             if self.recorder:
                 self.recorder.log_last_row()
-        if (
-            self.recorder
-            and not outcome.stop_asked
-            and (self.recorder.is_save_due() or self._is_evaluation_due())
-        ):
+        if self.recorder and not outcome.stop_asked and (to_evaluate or self.recorder.is_save_due()):
             self.recorder.save()
 
     def _is_evaluation_due(self) -> bool:
         step, settings = self.history.step, self.job.settings
-        return step > self.history.evaluated_step and (
-            step % settings.val_every == 0 or step == settings.steps
-        )
+        is_planned = step % settings.val_every == 0 or step == settings.steps
+        return is_planned and step > self.history.evaluated_step
 
     def _evaluate_if_due(self) -> None:
         if not self._is_evaluation_due():
@@ -162,9 +158,8 @@ class _Loop:
         finding = None
         if self.recorder and self.last_good:
             job, step, detector = self.job, self.history.step, self.learner.detector
-            failure = loss_failures.Failure(
-                job, step, outcome, [job.example(pick) for pick in job.sampler.picks(batch_step)]
-            )
+            examples = [job.example(pick) for pick in job.sampler.picks(batch_step)]
+            failure = loss_failures.Failure(job, step, outcome, examples)
             failed_weights = deepcopy(detector.state_dict())
             detector.load_state_dict(self.last_good.weights)
             kept = self.recorder.record_failure(failure, self.last_good.step)

@@ -68,9 +68,9 @@ class Failure:
             return f"The gradient is not finite at step {self.step}"
         return f"The loss ran away to {self.outcome.total:.3g} at step {self.step}"
 
-    @property
-    def evidence(self) -> tuple[str, ...]:
-        return ("losses: " + ", ".join(f"{name} {v:.3g}" for name, v in self.outcome.losses.items()),)
+    def finding(self, name: str, message: str, remedy: str, *evidence: str) -> Finding:
+        losses = "losses: " + ", ".join(f"{loss} {v:.3g}" for loss, v in self.outcome.losses.items())
+        return Finding(name, "error", f"step {self.step}", message, remedy, (losses, *evidence))
 
 
 def diagnose(
@@ -109,13 +109,9 @@ def bad_first_loss(failure: Failure) -> Finding:
     New heads start near 0.69 for the RPN and ln(classes + 1) for the classes. No rate has acted yet,
     so lowering it cannot help. The usual causes are lost norm statistics and a wrong input scale.
     """
-    return Finding.error(
-        "bad-first-loss",
-        where="step 0",
-        message=f"{failure.symptom}, before any update. The cause is the weights or their input convention.",
-        evidence=failure.evidence,
-        remedy="`weightport verify` on the checkpoint names the first bad layer. A lower --lr cannot help.",
-    )
+    message = f"{failure.symptom}, before any update. The cause is the weights or their input convention."
+    remedy = "`weightport verify` on the checkpoint names the first bad layer. A lower --lr cannot help."
+    return failure.finding("bad-first-loss", message, remedy)
 
 
 @rule("bad-annotation")
@@ -125,14 +121,10 @@ def bad_annotation(failure: Failure, culprits: Sequence[str]) -> Finding:
     The last good weights fail on this image too, and they pass without its objects. Each object was then
     tried alone, and those that fail are named.
     """
-    return Finding.error(
-        "bad-annotation",
-        where=culprits[0],
-        message=f"{failure.symptom}. The cause is an annotation: {culprits[0]}.",
-        evidence=failure.evidence,
-        items=tuple(culprits) if len(culprits) > 1 else (),
-        remedy="Correct or remove it, and start again from the last good weights. A lower --lr cannot help.",
-    )
+    message = f"{failure.symptom}. The cause is an annotation: {culprits[0]}."
+    remedy = "Correct or remove it, and start again from the last good weights. A lower --lr cannot help."
+    items = tuple(culprits) if len(culprits) > 1 else ()
+    return replace(failure.finding("bad-annotation", message, remedy), where=culprits[0], items=items)
 
 
 @rule("diverged")
@@ -145,27 +137,20 @@ def diverged(failure: Failure) -> Finding:
     settings = failure.job.settings
     by_rule = settings.method.lr_for(settings.batch_size)
     rate = settings.lr_at(failure.step - 1)
-    return Finding.error(
-        "diverged",
-        where=f"step {failure.step}",
-        message=f"{failure.symptom}. The cause is the learning rate, which had reached {rate:.3g}.",
-        evidence=(*failure.evidence, f"the rule gives {by_rule:g} for a batch of {settings.batch_size}"),
-        remedy=f"Start again with --recipe {settings.recipe} --lr {min(by_rule, settings.lr / 4):g}.",
-    )
+    message = f"{failure.symptom}. The cause is the learning rate, which had reached {rate:.3g}."
+    remedy = f"Start again with --recipe {settings.recipe} --lr {min(by_rule, settings.lr / 4):g}."
+    evidence = f"the rule gives {by_rule:g} for a batch of {settings.batch_size}"
+    return failure.finding("diverged", message, remedy, evidence)
 
 
 @rule("half-precision")
 def half_precision(failure: Failure) -> Finding:
     """The loss or its gradient overflows in 16 bits, and the same weights and batch pass in float32."""
     precision = failure.job.settings.precision
-    return Finding.error(
-        "half-precision",
-        where=f"step {failure.step}",
-        message=f"{failure.symptom}. The cause is {precision}: the same weights and batch pass in float32.",
-        evidence=failure.evidence,
-        remedy="Start again from the last good weights with --precision float32"
-        + (", or bfloat16 on a GPU that has it." if precision == "float16" else "."),
-    )
+    message = f"{failure.symptom}. The cause is {precision}: the same weights and batch pass in float32."
+    otherwise = ", or bfloat16 on a GPU that has it" if precision == "float16" else ""
+    remedy = f"Start again from the last good weights with --precision float32{otherwise}."
+    return failure.finding("half-precision", message, remedy)
 
 
 @rule("skipped-steps")

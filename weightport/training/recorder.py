@@ -3,12 +3,13 @@
 import json
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
-from weightport.batches.examples import Example
+from weightport.batches.examples import IMAGES_SHOWN, Example
 from weightport.evaluation.detections import ImageDetections
 from weightport.evaluation.pictures import write_picture
 from weightport.evaluation.score_files import write_csv, write_scores
@@ -25,7 +26,6 @@ from weightport.writing.saving import save_checkpoint
 
 LEAST_SECONDS_BETWEEN_SAVES = 60
 MOST_TIME_SAVING = 0.02  # of the run's time
-IMAGES_SHOWN = 8
 
 
 class Recorder:
@@ -48,9 +48,8 @@ class Recorder:
         """`only` names the tasks whose metrics were added to a row that is logged already."""
         rows = self._history.rows
         columns = list(dict.fromkeys(name for row in rows for name in row))
-        write_csv(
-            self._folder.path / "results.csv", columns, [[row.get(name) for name in columns] for row in rows]
-        )
+        table = [[row.get(name) for name in columns] for row in rows]
+        write_csv(self._folder.path / "results.csv", columns, table)
         for name, value in rows[-1].items():
             if value is not None and name != "step" and (not only or name.partition("/")[0] in only):
                 self._events.add_scalar(name, value, self._history.step)
@@ -61,7 +60,7 @@ class Recorder:
 
     def save(self) -> None:
         began = time.monotonic()
-        self._save_weights("last")
+        self._save_weights(self._folder.last)
         self._save_state()
         now = time.monotonic()
         self._next_save = now + max(LEAST_SECONDS_BETWEEN_SAVES, (now - began) / MOST_TIME_SAVING)
@@ -69,7 +68,7 @@ class Recorder:
     def record_evaluation(self, found: Sequence[ImageDetections], scores: Scores, is_best: bool) -> None:
         self.log_last_row(only=list(scores.metrics))
         if is_best:
-            self._save_weights("best")
+            self._save_weights(self._folder.best)
             write_scores(self._folder.path, self._job.val, found, scores)
         self._plot_history()
         self._save_state()
@@ -77,21 +76,18 @@ class Recorder:
     def record_failure(self, failure: Failure, good_step: int) -> list[str]:
         """The learner must hold the last good weights. Returns what was kept, in words."""
         folder = self._folder.failure
-        batch = [self._described(example) for example in failure.examples]
-        write_text(
-            folder / "batch.json", json.dumps({"version": 1, "step": failure.step, "images": batch}, indent=1)
-        )
+        batch = {"version": 1, "step": failure.step, "images": list(map(self._described, failure.examples))}
+        write_text(folder / "batch.json", json.dumps(batch, indent=1))
         write_picture(folder / "batch.jpg", batch_sheet(self._job.train, failure.examples))
         kept = [f"the batch is saved in {folder}"]
         if failure.step > 0:
-            self._save_weights("last")
+            self._save_weights(self._folder.last)
             kept.append(f"the last good weights, of step {good_step}, are in {self._folder.last}")
         if self._history.rows:
             self._plot_history()
         return kept
 
-    def _save_weights(self, which: str) -> None:
-        path = self._folder.best if which == "best" else self._folder.last
+    def _save_weights(self, path: Path) -> None:
         save_checkpoint(self._learner.detector.to_checkpoint(), "safetensors", path, force=True)
 
     def _save_state(self) -> None:
@@ -108,9 +104,8 @@ class Recorder:
         job = self._job
         steps = range(-(-IMAGES_SHOWN // job.settings.batch_size))
         picks = [pick for step in steps for pick in job.sampler.picks(step)][:IMAGES_SHOWN]
-        write_picture(
-            self._folder.path / "train_batch.jpg", batch_sheet(job.train, [job.example(p) for p in picks])
-        )
+        examples = [job.example(pick) for pick in picks]
+        write_picture(self._folder.path / "train_batch.jpg", batch_sheet(job.train, examples))
 
     def _described(self, example: Example) -> dict[str, Any]:
         train, pick = self._job.train, example.pick

@@ -5,7 +5,6 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -17,33 +16,15 @@ RUNS = Path("runs")
 SETTINGS_FILE = "args.yaml"
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
-
-    @property
-    def settings(self) -> Path:
-        return self.path / SETTINGS_FILE
-
-    @property
-    def state(self) -> Path:
-        return self.path / "state.safetensors"
-
-    @property
-    def best(self) -> Path:
-        return self.path / "weights" / "best.safetensors"
-
-    @property
-    def last(self) -> Path:
-        return self.path / "weights" / "last.safetensors"
-
-    @property
-    def failure(self) -> Path:
-        return self.path / "failure"
-
-    @property
-    def resume_command(self) -> str:
-        return f"weightport finetune --resume {shlex.quote(str(self.path))}"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.settings = path / SETTINGS_FILE
+        self.state = path / "state.safetensors"
+        self.best = path / "weights" / "best.safetensors"
+        self.last = path / "weights" / "last.safetensors"
+        self.failure = path / "failure"
+        self.resume_command = f"weightport finetune --resume {shlex.quote(str(path))}"
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -52,11 +33,8 @@ class RunFolder:
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            raise WeightportError(
-                f"{self.path} is being trained by another process.",
-                "Wait for it, or stop it.",
-                str(self.path),
-            ) from None
+            message = f"{self.path} is being trained by another process."
+            raise WeightportError(message, "Wait for it, or stop it.", str(self.path)) from None
         try:
             for leftover in (*self.path.glob(".*.part"), *self.last.parent.glob(".*.part")):
                 leftover.unlink()

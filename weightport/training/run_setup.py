@@ -18,7 +18,7 @@ from weightport.model.options import ReadOptions
 from weightport.model.results import Progress
 from weightport.reading.opening import Opened, open_checkpoint
 from weightport.training import defaults
-from weightport.training.initial_weights import initial_weights
+from weightport.training.initial_weights import initial_weights, new_layers
 from weightport.training.job import Job, in_memory
 from weightport.training.precision import check_precision
 from weightport.training.run_folder import RunFolder, check_not_failed, check_unused, create_run
@@ -61,7 +61,7 @@ def new_run(
     stop_on_errors([*data.findings, *(() if opened.complete else opened.findings)])
     val = _val_of(data)
     settings = defaults.plan(requested, opened.checkpoint, data.train, len(val), device, devices)
-    weight_findings, not_checked = _check_weights(opened, inputs, data.train, device, verify, progress)
+    weight_findings, not_checked = _check_weights(opened, data.train, device, verify, progress)
     findings = [
         *weight_findings,
         *data.findings,
@@ -73,12 +73,12 @@ def new_run(
     if strict and any(finding.severity == "warning" for finding in findings):
         raise ChecksFailed(findings)
     start = initial_weights(opened.checkpoint, data.train, settings, device)
+    findings += new_layers(opened.checkpoint, start)
     folder = create_run(output, to_yaml(inputs.absolute(), settings))
     with folder.held():
         job = Job(settings, folder, in_memory(start.checkpoint), data.train, val, data.val is not None)
-        yield _announced(
-            Prepared(job, (*findings, *start.findings), (*not_checked, *data.not_checked)), progress
-        )
+        _announce(job, findings, progress)
+        yield Prepared(job, tuple(findings), (*not_checked, *data.not_checked))
 
 
 @contextmanager
@@ -98,7 +98,7 @@ def resumed_run(
         state, findings = None, []
         if folder.state.exists():
             state = read_state(folder.state)
-            _check_unchanged(folder, state, settings, data.train, inputs)
+            _check_unchanged(folder, state, settings, data.train, inputs.data)
             checkpoint = open_checkpoint(str(folder.last)).checkpoint
             findings = list(inexact_resume(state, settings))
         else:  # stopped before its first save, so the same start is made again
@@ -129,21 +129,17 @@ def inexact_resume(state: State, settings: Settings) -> Iterator[Finding]:
     now = (settings.device, settings.devices, torch.get_num_threads())
     if before != now and state.history.step < settings.steps:
         began, goes_on = ("{}, {} process(es) of {} thread(s)".format(*values) for values in (before, now))
-        yield Finding.note(
-            "inexact-resume",
-            where="",
-            message=f"The run was on {began}, and goes on with {goes_on}. Rounding will differ.",
-        )
+        message = f"The run was on {began}, and goes on with {goes_on}. Rounding will differ."
+        yield Finding.note("inexact-resume", where="", message=message)
 
 
 def _check_weights(
-    opened: Opened, inputs: RunInputs, train: Dataset, device: torch.device, verify: bool, progress: Progress
+    opened: Opened, train: Dataset, device: torch.device, verify: bool, progress: Progress
 ) -> tuple[Sequence[Finding], tuple[NotChecked, ...]]:
     if not verify:
         return opened.findings, (NotChecked("weights and conventions", "--no-verify was given"),)
-    examination = examine(
-        opened, [Path(image.path) for image in train.images], device=device, progress=progress
-    )
+    images = [Path(image.path) for image in train.images]
+    examination = examine(opened, images, device=device, progress=progress)
     if any(finding.severity == "error" for finding in examination.findings):
         progress("The weights failed their checks. To train on them regardless, add --no-verify.")
     return examination.findings, tuple(examination.not_checked)
@@ -155,9 +151,8 @@ def _val_of(data: TrainingData) -> Dataset:
     return data.train.with_images(np.linspace(0, len(data.train) - 1, TRAINING_IMAGES_SCORED).astype(int))
 
 
-def _announced(prepared: Prepared, progress: Progress) -> Prepared:
-    job = prepared.job
-    for finding in prepared.findings:
+def _announce(job: Job, findings: Sequence[Finding], progress: Progress) -> None:
+    for finding in findings:
         progress(finding)
     val = f", {len(job.val):,} for validation" if job.has_val else ""
     processes = f" in {job.settings.devices} processes" if job.settings.devices > 1 else ""
@@ -166,24 +161,15 @@ def _announced(prepared: Prepared, progress: Progress) -> Prepared:
     )
     for line in defaults.describe(job.settings):
         progress(line)
-    return prepared
 
 
-def _check_unchanged(
-    folder: RunFolder, state: State, settings: Settings, train: Dataset, inputs: RunInputs
-) -> None:
+def _check_unchanged(folder: RunFolder, state: State, settings: Settings, train: Dataset, data: str) -> None:
     remedy = f"Put it back as it was, or start a new run from {folder.last}."
     free = ("device", "devices", "save_every", "compile")
     for name, value in settings.values().items():
-        if name not in free and state.settings.get(name) != value:
-            raise WeightportError(
-                f"{folder.settings} has {name} {value}, but the run so far had {state.settings.get(name)}.",
-                remedy,
-                str(folder.settings),
-            )
+        if name not in free and (before := state.settings.get(name)) != value:
+            message = f"{folder.settings} has {name} {value}, but the run so far had {before}."
+            raise WeightportError(message, remedy, str(folder.settings))
     if fingerprint(train) != state.data:
-        raise WeightportError(
-            f"The training images or labels in {inputs.data} have changed since the run began.",
-            remedy,
-            inputs.data,
-        )
+        message = f"The training images or labels in {data} have changed since the run began."
+        raise WeightportError(message, remedy, data)

@@ -195,11 +195,8 @@ def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
     if not isinstance(document, dict) or not isinstance(version := document.pop("version", None), int):
         raise damaged("it states no version")
     check_version(path, version, VERSION)
-    kinds = (
-        get_type_hints(RunInputs)
-        | get_type_hints(Settings)
-        | {"lr": int | float, "smallest_scale": int | float, "norms": str}
-    )
+    kinds = get_type_hints(RunInputs) | get_type_hints(Settings)
+    kinds |= {"lr": int | float, "smallest_scale": int | float, "norms": str}
     if odd := sorted(map(str, kinds.keys() ^ document.keys())):
         raise damaged(f"{odd[0]} is {'missing' if odd[0] in kinds else 'unknown'}")
     for name, kind in kinds.items():
@@ -207,6 +204,5 @@ def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
             raise damaged(f"{name} cannot be {document[name]!r}")
     for name, _ in _out_of_range(document):
         raise damaged(f"{name.replace('_', '-')} cannot be {document[name]!r}")
-    return RunInputs(**{item.name: document.pop(item.name) for item in fields(RunInputs)}), Settings(
-        **document
-    )
+    inputs = RunInputs(**{item.name: document.pop(item.name) for item in fields(RunInputs)})
+    return inputs, Settings(**document)
