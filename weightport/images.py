@@ -116,16 +116,10 @@ def find_images(places: Iterable[str | Path]) -> list[Path]:
         if not place.is_dir():
             found.append(place)
             continue
-        inside = [
-            Path(folder, name)
-            for folder, names in visible_files(place)
-            for name in names
-            if is_image_name(name)
-        ]
-        if not inside:
-            raise WeightportError(
-                f"{place} holds no images.", f"Images end in {', '.join(IMAGE_SUFFIXES)}.", str(place)
-            )
+        files = (Path(folder, name) for folder, names in visible_files(place) for name in names)
+        if not (inside := [file for file in files if is_image_name(file.name)]):
+            remedy = f"Images end in {', '.join(IMAGE_SUFFIXES)}."
+            raise WeightportError(f"{place} holds no images.", remedy, str(place))
         found += inside
     return list(dict.fromkeys(found))
 

@@ -59,7 +59,7 @@ def compare_shapes(dataset: Dataset, index: int, detections: Detections) -> Comp
     """Judge the detections in one image. They are on the CPU."""
     objects = dataset.objects_of(index)
     objects = objects[objects.has_pose & ~objects.crowd]
-    size = dataset.images[index].width, dataset.images[index].height
+    size = dataset.images[index].size
     near = (box_iou(detections.boxes.double(), torch.from_numpy(objects.boxes)) > _JUDGED_IOU).numpy()
     unclaimed = np.ones(len(objects), bool)
     first_f1: dict[int, float] = {}
@@ -98,8 +98,7 @@ def mesh_metrics(dataset: Dataset, compared: list[ComparedImage]) -> dict[str, f
 
 def mesh_ap_by_class(dataset: Dataset, compared: list[ComparedImage]) -> dict[str, float | None]:
     """From 0 to 100, and None for a class without posed objects."""
-    objects = dataset.objects
-    counts = np.bincount(objects.labels[objects.has_pose & ~objects.crowd], minlength=len(dataset.classes))
+    counts = dataset.count_classes(dataset.objects.has_pose & ~dataset.objects.crowd)
     ranked = sorted((one for image in compared for one in image.matches), key=lambda one: -one.score)
     by_class: dict[str, float | None] = {}
     for label, name in enumerate(dataset.classes):

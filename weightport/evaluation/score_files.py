@@ -5,8 +5,6 @@ import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from weightport.datasets.dataset import Dataset
 from weightport.evaluation.detections import ImageDetections
 from weightport.evaluation.pictures import comparison_sheet, write_picture
@@ -19,16 +17,12 @@ SCORE_FILES = ("per_class.csv", "per_class.png", "precision_recall.png", "predic
 
 def write_scores(folder: Path, dataset: Dataset, found: Sequence[ImageDetections], scores: Scores) -> None:
     table, bars, curves, pictures = (folder / name for name in SCORE_FILES)
-    objects, tasks = dataset.objects, list(scores.per_class)
-    counts = np.bincount(objects.labels[~objects.crowd], minlength=len(dataset.classes))
-    write_csv(
-        table,
-        ["class", "objects", *(f"{task}/AP" for task in tasks)],
-        [
-            [name, int(count), *(scores.per_class[task][name] for task in tasks)]
-            for name, count in zip(dataset.classes, counts, strict=True)
-        ],
-    )
+    counts = dataset.count_classes(~dataset.objects.crowd).tolist()
+    rows = [
+        [name, count, *(ap[name] for ap in scores.per_class.values())]
+        for name, count in zip(dataset.classes, counts, strict=True)
+    ]
+    write_csv(table, ["class", "objects", *(f"{task}/AP" for task in scores.per_class)], rows)
     plots.plot_per_class(scores.per_class, bars)
     plots.plot_precision_recall(scores.precision, curves)
     write_picture(pictures, comparison_sheet(dataset, found))
@@ -36,9 +30,8 @@ def write_scores(folder: Path, dataset: Dataset, found: Sequence[ImageDetections
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [header, *([_cell(value) for value in row] for row in rows)]
-    )
+    cells = [list(map(_cell, row)) for row in rows]
+    csv.writer(text, lineterminator="\n").writerows([header, *cells])
     write_text(path, text.getvalue())
 
 

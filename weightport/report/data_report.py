@@ -1,6 +1,6 @@
 """The page that `check-data --report` writes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -20,7 +20,8 @@ from weightport.report.page import render_page
 _SIDE = 340
 _RING = 22  # radius of the circle around a box that is too small to notice
 _CULPRIT, _MASK, _BYSTANDER, _BEYOND = (230, 30, 40), (0, 200, 230), (160, 160, 160), (70, 70, 70)
-_SIZE_STEPS = (0, 8, 16, 32, 64, 128, 256, 512, np.inf)
+_SIZE_STEPS = (0, 8, 16, 32, 64, 128, 256, 512)
+_SIZES = {f"{low} to {high}": high for low, high in pairwise(_SIZE_STEPS)} | {"over 512": np.inf}
 _SHAPES = {"under 1:3": 1 / 3, "1:3 to 2:3": 2 / 3, "2:3 to 3:2": 3 / 2, "3:2 to 3:1": 3, "over 3:1": np.inf}
 _CLASSES_SHOWN, _DOTS_SHOWN, _POSES_SHOWN = 300, 1500, 6
 _SCATTER_OCTAVES = (2, 11)  # 4 to 2048 pixels
@@ -67,14 +68,8 @@ def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: int)
         classes=_class_bars(annotations.dataset, annotations.split_names),
         more_classes=max(0, len(annotations.classes) - _CLASSES_SHOWN),
         image_size=image_size,
-        sizes=_bars(
-            [
-                f"{low} to {high}" if np.isfinite(high) else f"over {low}"
-                for low, high in pairwise(_SIZE_STEPS)
-            ],
-            np.histogram(np.sqrt(scaled.prod(axis=1)), _SIZE_STEPS)[0],
-        ),
-        shapes=_bars(list(_SHAPES), np.histogram(scaled[:, 0] / scaled[:, 1], [0, *_SHAPES.values()])[0]),
+        sizes=_histogram(_SIZES, np.sqrt(scaled.prod(axis=1))),
+        shapes=_histogram(_SHAPES, scaled[:, 0] / scaled[:, 1]),
         dots=_dots(scaled, labels),
         ticks=[(2**octave, _along_axis(2**octave)) for octave in (3, 5, 7, 9)],
         poses=[(pose_picture(dataset, row), dataset.describe_object(row)) for row in posed],
@@ -85,6 +80,10 @@ def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: int)
 def _bars(names: Sequence[str], counts: np.ndarray) -> list[_Bar]:
     longest = counts.max(initial=1)
     return [_Bar(name, int(count), count / longest) for name, count in zip(names, counts, strict=True)]
+
+
+def _histogram(upper_edges: Mapping[str, float], values: np.ndarray) -> list[_Bar]:
+    return _bars(list(upper_edges), np.histogram(values, [0, *upper_edges.values()])[0])
 
 
 def _class_bars(dataset: Dataset, splits: Sequence[str]) -> list[_Bar]:

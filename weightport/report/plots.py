@@ -43,15 +43,10 @@ def plot_history(rows: Sequence[Mapping[str, float | None]], path: Path) -> None
         for axes, (title, names) in zip(all_axes, panels.items(), strict=True):
             for number, name in enumerate(names):
                 points = np.array([(row["step"], row[name]) for row in rows if row.get(name) is not None])
+                steps, values = points.reshape(-1, 2).T
                 marker = "o" if "/AP" in name or len(points) == 1 else ""
                 label = name.partition("/")[2]
-                axes.plot(
-                    *points.reshape(-1, 2).T,
-                    marker=marker,
-                    color=hex_colour(number),
-                    label=label,
-                    clip_on=False,
-                )
+                axes.plot(steps, values, marker=marker, color=hex_colour(number), label=label, clip_on=False)
             axes.set(title=title.replace("loss/", "loss: "), xlabel="step", xlim=(0, None), ylim=(0, None))
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
             if title.endswith(" AP"):
@@ -89,9 +84,8 @@ def plot_per_class(per_class: Mapping[str, Mapping[str, float | None]], path: Pa
             scored = sorted((ap, name) for name, ap in by_class.items() if ap is not None)
             drawn = scored[:MOST_BARS]
             part = f", the worst {len(drawn)} of {len(scored)} classes" if len(drawn) < len(scored) else ""
-            axes.bar_label(
-                axes.barh(range(len(drawn)), [ap for ap, _ in drawn], color=hex_colour(0)), fmt=" %.1f"
-            )
+            drawn_bars = axes.barh(range(len(drawn)), [ap for ap, _ in drawn], color=hex_colour(0))
+            axes.bar_label(drawn_bars, fmt=" %.1f")
             axes.set_yticks(range(len(drawn)), [_short(name) for _, name in drawn])
             axes.set(title=f"{task} AP{part}", xlim=(0, 100))
             axes.grid(axis="y", visible=False)

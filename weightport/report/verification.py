@@ -1,7 +1,7 @@
 """The page that `verify --report` writes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -73,21 +73,18 @@ def _size_chart(layers: Sequence[Activity]) -> _Chart:
     ticks = {
         float(e): f"{10.0**e:g}" if abs(e) < 4 else f"1e{e}" for e in range(low, high + 1) if e % step == 0
     }
-
-    def exponent(layer: Activity) -> float:
-        return min(math.log10(layer.rms), high) if layer.rms > 0 else low
-
-    return _chart(layers, exponent, (low, high), ticks, (-2, 1), 260)
+    levels = [min(math.log10(layer.rms), high) if layer.rms > 0 else low for layer in layers]
+    return _chart(layers, levels, (low, high), ticks, (-2, 1), 260)
 
 
 def _dependence_chart(layers: Sequence[Activity]) -> _Chart:
     ticks = {share: f"{share:.0%}" for share in (0, 0.5, 1)}
-    return _chart(layers, lambda layer: layer.dependence or 0, (0, 1), ticks, (0.1, 1), 150)
+    return _chart(layers, [layer.dependence or 0 for layer in layers], (0, 1), ticks, (0.1, 1), 150)
 
 
 def _chart(
     layers: Sequence[Activity],
-    value: Callable[[Activity], float],
+    levels: Sequence[float],
     limits: tuple[float, float],
     ticks: dict[float, str],
     usual: tuple[float, float],
@@ -105,7 +102,7 @@ def _chart(
         groups.append((x(indices[0]), x(indices[-1] + 1), stage))
     return _Chart(
         height,
-        [(x(index + 0.5), y(value(layer)), layer) for index, layer in enumerate(layers)],
+        [(x(index + 0.5), y(levels[index]), layer) for index, layer in enumerate(layers)],
         [(y(level), label) for level, label in ticks.items()],
         groups,
         (y(usual[1]), y(usual[0])),
