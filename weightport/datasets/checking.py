@@ -1,7 +1,7 @@
 """Run the dataset rules in order. Each sees the repairs of those before it, so a cause shows once."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -170,7 +170,15 @@ def _exhibits(dataset: Dataset, fault: Fault, finding: Finding) -> Iterator[Exhi
     captions = finding.items[:_EXHIBITS]
     for row, caption in zip(fault.objects, captions, strict=False):
         image = dataset.objects.image[row]
-        yield Exhibit(dataset.with_images([image]), np.array([row - dataset.rows_of(image).start]), caption)
+        yield Exhibit(_alone(dataset, image), np.array([row - dataset.rows_of(image).start]), caption)
     for image, caption in zip(fault.images, captions, strict=False):
-        alone = dataset.with_images([image])
+        alone = _alone(dataset, image)
         yield Exhibit(alone, np.arange(len(alone.objects)), caption)
+
+
+def _alone(dataset: Dataset, image: int) -> Dataset:
+    """As `with_images` gives it, without a pass over all the objects."""
+    objects = dataset.objects[np.r_[dataset.rows_of(image)]]
+    return replace(
+        dataset, images=(dataset.images[image],), objects=replace(objects, image=objects.image * 0)
+    )

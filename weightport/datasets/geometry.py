@@ -60,7 +60,8 @@ def rescaled(dataset: Dataset, rows: np.ndarray, factors: np.ndarray) -> Dataset
     objects.mask_boxes[rows] *= np.tile(factors, 2)
     objects.areas[rows] = np.nan
     objects.keypoints[rows, :, :2] *= factors[:, None]
-    for row, factor in zip(rows, factors, strict=True):
+    masked = dataset.objects.has_mask[rows]
+    for row, factor in zip(rows[masked], factors[masked], strict=True):
         if isinstance(mask := objects.masks[row], tuple):
             objects.masks[row] = tuple(part * np.resize(factor, len(part)) for part in mask)
     return replace(dataset, objects=objects)
