@@ -19,13 +19,8 @@ def show_metrics(terminal: Terminal, metrics: _ByTask, per_class: _ByTask) -> No
     if len(classes) < 2:
         return
     terminal.line()
-    terminal.table(
-        (
-            [name, *(_shown(values[name]) for values in per_class.values())]
-            for name in classes[:MOST_CLASSES_SHOWN]
-        ),
-        header=["class", *(f"{task} AP" for task in per_class)],
-    )
+    rows = [[name, *(_shown(values[name]) for values in per_class.values())] for name in classes]
+    terminal.table(rows[:MOST_CLASSES_SHOWN], header=["class", *(f"{task} AP" for task in per_class)])
     if len(classes) > MOST_CLASSES_SHOWN:
         terminal.line(f"  and {len(classes) - MOST_CLASSES_SHOWN} more in per_class.csv")
 

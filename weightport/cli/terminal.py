@@ -62,6 +62,12 @@ class Terminal:
             text = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
             self.line(" " * indent + text.rstrip(), "dim" if header and number == 0 else "")
 
+    def section(self, heading: str, rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
+        """A table under a heading; nothing if it has no rows."""
+        if rows := list(rows):
+            self.heading(heading)
+            self.table(rows, header)
+
     def findings(self, findings: Iterable[Finding]) -> None:
         """Errors first."""
         for finding in sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)):
@@ -69,9 +75,7 @@ class Terminal:
                 self._finding(finding)
 
     def not_checked(self, skipped: Sequence[NotChecked]) -> None:
-        if skipped:
-            self.heading("Not checked")
-            self.table((skip.check, skip.reason) for skip in skipped)
+        self.section("Not checked", ((skip.check, skip.reason) for skip in skipped))
 
     def _finding(self, finding: Finding) -> None:
         label = finding.severity if finding.rule == "cannot-run" else f"{finding.severity}[{finding.rule}]"

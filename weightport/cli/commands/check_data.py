@@ -28,7 +28,7 @@ _CLASSES_SHOWN, _CHANGES_SHOWN = 12, 40
 @click.option("--image-size", type=int, default=800, show_default=True, help="The short side in training.")
 @force_option
 @output_options
-def command(data: str, as_json: bool, strict: bool, **options: Any) -> None:
+def command(as_json: bool, strict: bool, **options: Any) -> None:
     """Find what would break or weaken training on a dataset.
 
     DATASET is a folder, with all its splits, or one annotation file: COCO json, Pascal VOC, YOLO, a CSV of
@@ -40,32 +40,21 @@ def command(data: str, as_json: bool, strict: bool, **options: Any) -> None:
       weightport check-data my-dataset --report data.html
       weightport check-data labels.csv --fix -o cleaned.json
     """
-    run(lambda progress: weightport.check_data(data, progress=progress, **options), _show, as_json, strict)
+    run(lambda progress: weightport.check_data(progress=progress, **options), _show, as_json, strict)
 
 
 def _show(terminal: Terminal, result: "DataCheck") -> None:
     from weightport.datasets.summary import totals, verdict
 
     terminal.line(f"{result.format}: {totals(result.images, result.objects, len(result.classes))}", "bold")
-    terminal.table(
-        (
-            (
-                s.name,
-                f"{s.images:,}",
-                f"{s.objects:,}",
-                f"{s.negatives:,}",
-                _few(s.annotations),
-                s.image_folder or "-",
-            )
-            for s in result.splits
-        ),
-        header=("split", "images", "objects", "negatives", "annotations", "images in"),
-    )
+    rows = []
+    for split in result.splits:
+        counts = (f"{count:,}" for count in (split.images, split.objects, split.negatives))
+        rows.append((split.name, *counts, _few(split.annotations), split.image_folder or "-"))
+    terminal.table(rows, header=("split", "images", "objects", "negatives", "annotations", "images in"))
     commonest = Counter(dict(zip(result.classes, result.class_counts, strict=True))).most_common()
-    if commonest:
-        terminal.line(
-            "Classes: " + _few([f"{name} ({count:,})" for name, count in commonest], _CLASSES_SHOWN)
-        )
+    if classes := [f"{name} ({count:,})" for name, count in commonest]:
+        terminal.line(f"Classes: {_few(classes, _CLASSES_SHOWN)}")
     if result.findings:
         terminal.line()
     terminal.findings(result.findings)
@@ -74,10 +63,8 @@ def _show(terminal: Terminal, result: "DataCheck") -> None:
         terminal.heading("Changes")
         for change in result.changes[:_CHANGES_SHOWN]:
             terminal.line(f"  {change.item} -> {change.change}")
-        if len(result.changes) > _CHANGES_SHOWN:
-            terminal.line(
-                f"  and {len(result.changes) - _CHANGES_SHOWN:,} more; --json and the file's `info` list all"
-            )
+        if rest := result.changes[_CHANGES_SHOWN:]:
+            terminal.line(f"  and {len(rest):,} more; --json and the file's `info` list all")
     terminal.line()
     if result.fixed:
         terminal.line(f"Wrote {result.fixed}, with {counted(len(result.changes), 'change')}.")

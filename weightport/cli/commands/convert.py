@@ -58,9 +58,7 @@ def _show(terminal: Terminal, result: "Conversion") -> None:
         shown = [name for name in result.shown_conventions if name in ("order", "mean", "stride_in")]
         rows += convention_rows(result.conventions, shown)
     terminal.table(rows)
-    if result.differences:
-        terminal.heading("Differences")
-        terminal.table((entry.name, entry.treatment, entry.detail) for entry in result.differences)
+    terminal.section("Differences", ((d.name, d.treatment, d.detail) for d in result.differences))
     terminal.line()
     terminal.findings(result.findings)
     verb = "Wrote" if result.written else "Dry run. Would write"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import weightport
 from weightport.cli.metrics import show_metrics
 from weightport.cli.options import device_option, output_options, reading_options
 from weightport.cli.runner import run
@@ -76,9 +77,7 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
     """
 
     def job(progress: Progress) -> "Finetuned":
-        from weightport.api.finetune import finetune
-
-        return finetune(strict=strict, progress=progress, **options)
+        return weightport.finetune(strict=strict, progress=progress, **options)
 
     if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0":
         _work_in_silence(job)

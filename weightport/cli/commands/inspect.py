@@ -49,14 +49,9 @@ def _show(terminal: Terminal, result: "Inspection") -> None:
     terminal.line(result.source, "bold")
     terminal.table(row for row in rows if row[1])
     if result.conventions:
-        terminal.heading("Conventions")
-        terminal.table(convention_rows(result.conventions, result.shown_conventions))
-    if result.measured:
-        terminal.heading("Measured from the weights")
-        terminal.table(result.measured.items())
-    if result.keys:
-        terminal.heading("Keys")
-        terminal.table((key.key, key.shape, key.dtype, key.reading) for key in result.keys)
+        terminal.section("Conventions", convention_rows(result.conventions, result.shown_conventions))
+    terminal.section("Measured from the weights", result.measured.items())
+    terminal.section("Keys", ((key.key, key.shape, key.dtype, key.reading) for key in result.keys))
     if result.findings:
         terminal.line()
         terminal.findings(result.findings)

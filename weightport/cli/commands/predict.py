@@ -45,7 +45,7 @@ _IMAGES_SHOWN = 20
 @force_option
 @reading_options
 @output_options
-def command(source: str, images: tuple[str, ...], as_json: bool, strict: bool, **options: Any) -> None:
+def command(as_json: bool, strict: bool, **options: Any) -> None:
     """Detect objects in images or folders, and draw them.
 
     Writes a picture for each image, and predictions.json with the boxes, masks and keypoints.
@@ -57,12 +57,7 @@ def command(source: str, images: tuple[str, ...], as_json: bool, strict: bool, *
       weightport predict model_final.pkl street.jpg --config mask_rcnn.yaml -o out --min-score 0.8
       weightport predict model.pth scans --image-size native --json
     """
-    run(
-        lambda progress: weightport.predict(source, images, progress=progress, **options),
-        _show,
-        as_json,
-        strict,
-    )
+    run(lambda progress: weightport.predict(progress=progress, **options), _show, as_json, strict)
 
 
 def _show(terminal: Terminal, result: "Predictions") -> None:
@@ -81,8 +76,5 @@ def _summary(prediction: "Prediction", min_score: float) -> str:
     counts = Counter(d.name for d in prediction.detections if d.score >= min_score)
     if counts:
         return ", ".join(f"{name} ({count})" for name, count in counts.most_common())
-    return (
-        f"nothing (the best score is {prediction.detections[0].score:.2f})"
-        if prediction.detections
-        else "nothing"
-    )
+    best = prediction.detections[:1]
+    return f"nothing (the best score is {best[0].score:.2f})" if best else "nothing"

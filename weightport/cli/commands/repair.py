@@ -42,13 +42,7 @@ def _show(terminal: Terminal, result: "Repair") -> None:
     terminal.line(f"{how} the statistics of {counted(len(result.norms), 'batch norm')}.", "bold")
     terminal.line()
     rows = (
-        (
-            old.name,
-            number(old.rms),
-            number(new.rms),
-            number(old.dependence, ".0%"),
-            number(new.dependence, ".0%"),
-        )
+        (old.name, *(number(s.rms) for s in (old, new)), *(number(s.dependence, ".0%") for s in (old, new)))
         for old, new in zip(result.before, result.after, strict=True)
     )
     terminal.table(rows, ("stage", "RMS before", "after", "varies by image before", "after"))

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 _SOURCE_OPTIONS = ("layout", "network", "mapping", "config", "input", "conventions")
 
 
+def _for_source(flag: str, name: str, **settings: Any) -> Any:
+    return click.option(f"--against-{flag}", f"against_{name}", help=f"--{flag}, for the source.", **settings)
+
+
 @click.command()
 @click.argument("checkpoint", metavar="CKPT", type=click.Path())
 @click.option("--calib", type=click.Path(), metavar="DIR", help="Images to run on. Default: built-in ones.")
@@ -32,24 +36,12 @@ _SOURCE_OPTIONS = ("layout", "network", "mapping", "config", "input", "conventio
 @force_option
 @device_option
 @reading_options
-@click.option("--against-from", "against_layout", metavar="LAYOUT", help="--from, for the source.")
-@click.option("--against-network", metavar="NAME", help="--network, for the source.")
-@click.option("--against-mapping", type=click.Path(), metavar="TABLE", help="--mapping, for the source.")
-@click.option("--against-config", type=click.Path(), metavar="FILE", help="--config, for the source.")
-@click.option(
-    "--against-input",
-    type=click.Choice(list(INPUT_PRESETS)),
-    metavar="PRESET",
-    help="--input, for the source.",
-)
-@click.option(
-    "--against-set",
-    "against_conventions",
-    multiple=True,
-    callback=pairs,
-    metavar="NAME=VALUE",
-    help="--set, for the source.",
-)
+@_for_source("from", "layout", metavar="LAYOUT")
+@_for_source("network", "network", metavar="NAME")
+@_for_source("mapping", "mapping", metavar="TABLE", type=click.Path())
+@_for_source("config", "config", metavar="FILE", type=click.Path())
+@_for_source("input", "input", metavar="PRESET", type=click.Choice(list(INPUT_PRESETS)))
+@_for_source("set", "conventions", metavar="NAME=VALUE", multiple=True, callback=pairs)
 @output_options
 def command(as_json: bool, strict: bool, **options: Any) -> None:
     """Run the network; name the first bad layer, the cause and the fix.
@@ -76,11 +68,9 @@ def _show(terminal: Terminal, result: "Verification") -> None:
         )
     terminal.line()
     terminal.table(result.facts, indent=0)
-    if measured := [(rule, found) for rule, found in result.measurements.items() if found.verdict]:
-        terminal.heading("What the weights show")
-        terminal.table((rule, f"{found.verdict} ({found.confidence})") for rule, found in measured)
-    if result.stages:
-        _show_stages(terminal, result)
+    told = ((rule, f"{m.verdict} ({m.confidence})") for rule, m in result.measurements.items() if m.verdict)
+    terminal.section("What the weights show", told)
+    _show_stages(terminal, result)
     if result.detections:
         terminal.heading("Detections against the source's")
         terminal.line(f"  {result.detections}")
@@ -106,27 +96,19 @@ def _show_stages(terminal: Terminal, result: "Verification") -> None:
         for stage in result.stages
     ]
     filled = [column for column in range(len(header)) if any(row[column] != "-" for row in rows)]
-    terminal.heading("Outputs")
-    terminal.table(([row[c] for c in filled] for row in rows), [header[c] for c in filled])
+    terminal.section("Outputs", ([row[c] for c in filled] for row in rows), [header[c] for c in filled])
 
 
 def _show_first_step(terminal: Terminal, step: "FirstStep") -> None:
     fresh = f", with fresh {', '.join(step.fresh)}" if step.fresh else ""
-    terminal.heading(f"Step 0 of training, at size {step.size}{fresh}")
-    terminal.table(
-        (
-            (
-                name,
-                number(loss),
-                number(step.expected[name]) if step.expected[name] else "depends on the data",
-            )
-            for name, loss in step.losses.items()
-        ),
-        ("loss", "value", "expected of a fresh head"),
+    expected = {name: number(loss) if loss else "depends on the data" for name, loss in step.expected.items()}
+    terminal.section(
+        f"Step 0 of training, at size {step.size}{fresh}",
+        ((name, number(loss), expected[name]) for name, loss in step.losses.items()),
+        header=("loss", "value", "expected of a fresh head"),
     )
+    rpn, head = number(step.rpn_deltas), number(step.box_deltas)
     terminal.line(
         f"  {step.proposals:.0f} proposals per image, which cover {step.covered:.0%} of the objects"
     )
-    terminal.line(
-        f"  box deltas (RMS): {number(step.rpn_deltas)} in the RPN, {number(step.box_deltas)} in the head"
-    )
+    terminal.line(f"  box deltas (RMS): {rpn} in the RPN, {head} in the head")
