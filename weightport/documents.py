@@ -14,7 +14,6 @@ from weightport.model.words import counted
 MAX_BYTES = 4 << 20
 # Latin-1 takes the five bytes that Windows-1252 lacks. So one always fits, and no guess is ever made.
 WESTERN = ("windows-1252", "latin-1")
-_WORDS = {"true": True, "yes": True, "on": True}
 
 
 class Decoded(NamedTuple):
@@ -103,7 +102,7 @@ def scalar_of(node: yaml.ScalarNode) -> Any:
     if kind == "null":
         return None
     if kind == "bool":
-        return _WORDS.get(node.value.lower(), False)
+        return node.value.lower() in ("true", "yes", "on")
     if not node.style and node.value.lstrip("+-.")[:1].isdigit():
         for number in (int, float):
             try:

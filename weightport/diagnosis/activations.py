@@ -20,14 +20,11 @@ _COMPARE = "Find the tensor at fault by comparing with the source: weightport ve
 
 def symptoms(checkpoint: Checkpoint, layers: Sequence[Activity]) -> list[Finding]:
     """At most one finding: the first of these rules that fires."""
-    for found in (
-        exploding_activations(checkpoint, layers),
-        collapsed_activations(checkpoint, layers),
-        _overflow(layers),
-    ):
-        if finding := next(found, None):
-            return [finding]
-    return []
+    return (
+        list(exploding_activations(checkpoint, layers))
+        or list(collapsed_activations(checkpoint, layers))
+        or list(_overflow(layers))
+    )
 
 
 @rule("exploding-activations")

@@ -59,9 +59,8 @@ def examine(
     checkpoint = opened.checkpoint
     calibration = choose_calibration(images, count)
     own = calibration.squares[:_IMAGES_FOR_PATCHES] if calibration.paths else ()
-    weights = check_weights(
-        checkpoint, opened.advice, PatchStatistics.of(own, "your images") if own else None
-    )
+    patches = PatchStatistics.of(own, "your images") if own else None
+    weights = check_weights(checkpoint, opened.advice, patches)
     if opened.complete:
         found = _examine_running(opened, weights, calibration, device, progress)
     else:
@@ -71,11 +70,7 @@ def examine(
 
     findings = [*opened.findings, *_with_config(found.findings, check_config(opened))]
     untold = [NotChecked(rule, m.evidence) for rule, m in found.measurements.items() if m.verdict is None]
-    return replace(
-        found,
-        findings=under_causes(findings),
-        not_checked=(*untold, *found.not_checked),
-    )
+    return replace(found, findings=under_causes(findings), not_checked=(*untold, *found.not_checked))
 
 
 def _with_config(measured: Sequence[Finding], stated: Sequence[Finding]) -> list[Finding]:
@@ -92,7 +87,9 @@ def _examine_running(
     opened: Opened, weights: WeightChecks, calibration: Calibration, device: torch.device, progress: Progress
 ) -> Examination:
     checkpoint = opened.checkpoint
-    given = probe(_as_detector(checkpoint), calibration.squares, device, progress)
+    # A bare backbone gets fresh heads, as `finetune` would start.
+    detector = checkpoint if checkpoint.architecture.head else with_heads(checkpoint, classes=1).checkpoint
+    given = probe(detector, calibration.squares, device, progress)
     images, run = _telling_run(checkpoint, calibration, given, device)
     seen = symptoms(checkpoint, given.layers)
     if images is not calibration:
@@ -115,20 +112,15 @@ def _examine_running(
         findings += statistics_mismatch(corrected, run)
     measurements = {"input-scale": scale, "channel-order": weights.order}
     if "stride_in" in checkpoint.relevant_conventions():
-        stride = measure_stride(
-            corrected, images, run, device, is_sound=not (remaining or is_damaged(findings))
-        )
+        is_sound = not (remaining or is_damaged(findings))
+        stride = measure_stride(corrected, images, run, device, is_sound=is_sound)
         findings += stride_placement(checkpoint, stride, opened.advice)
         measurements["stride-placement"] = stride
 
-    findings += calibration_images(calibration, _domain_evidence(checkpoint, corrected, given, run))
+    other_domain = _domain_evidence(given, run) if corrected is checkpoint else ""
+    findings += calibration_images(calibration, other_domain)
     skipped = _unmade_checks(checkpoint, run)
     return Examination((*findings, *(seen or remaining)), skipped, measurements, calibration, given)
-
-
-def _as_detector(checkpoint: Checkpoint) -> Checkpoint:
-    """With fresh heads on a bare backbone, as `finetune` would start."""
-    return checkpoint if checkpoint.architecture.head else with_heads(checkpoint, classes=1).checkpoint
 
 
 def _telling_run(
@@ -148,8 +140,8 @@ def _telling_run(
     return (generated, other) if doubtful or other.typical_misfit < run.typical_misfit else (calibration, run)
 
 
-def _domain_evidence(checkpoint: Checkpoint, corrected: Checkpoint, given: Run, judged: Run) -> str:
-    if corrected is not checkpoint or not judged.typical_misfit <= _OTHER_DOMAIN < given.typical_misfit:
+def _domain_evidence(given: Run, judged: Run) -> str:
+    if not judged.typical_misfit <= _OTHER_DOMAIN < given.typical_misfit:
         return ""
     return (
         f"The first norms' stored statistics have a misfit of {given.typical_misfit:.2f} on them, and of "

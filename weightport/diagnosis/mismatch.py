@@ -45,12 +45,11 @@ def statistics_mismatch(checkpoint: Checkpoint, run: Run) -> Iterator[Finding]:
             continue
         before, after = fits[max(index - 3, 1) : index], fits[index + 1 : index + 9]
         unrelated = fit.correlation < _UNRELATED and fit.misfit > _NOTICEABLE
-        reason = _reason(checkpoint, run, name) if unrelated else None
+        reason = _reason(checkpoint, run, name, norm) if unrelated else None
         early = architecture.slots[name].stage == architecture.body.features()[0].name
         abrupt = _typical(before) >= _CLOSE and (early or _typical(after) >= _RELATED - 0.1)
-        gross = fit.misfit > max(
-            _GROSS, 5 * max(earlier.misfit for earlier in fits[max(index - 4, 0) : index])
-        )
+        worst_before = max(earlier.misfit for earlier in fits[max(index - 4, 0) : index])
+        gross = fit.misfit > max(_GROSS, 5 * worst_before)
         if not (reason or (unrelated and abrupt) or gross):
             continue
         key = layer_key(checkpoint, layer_of(name))
@@ -99,25 +98,23 @@ def _typical(fits: list[Fit]) -> float:
     return float(np.median([fit.correlation for fit in fits] or 1))
 
 
-def _reason(checkpoint: Checkpoint, run: Run, name: str) -> str | None:
+def _reason(checkpoint: Checkpoint, run: Run, name: str, norm: BatchNorm) -> str | None:
     """The known mistake that accounts best for the stored means of this norm, if any does."""
-    score, reason = max(_explanations(checkpoint, run, name), default=(0, None))
+    score, reason = max(_explanations(checkpoint, run, name, norm), default=(0, None))
     return reason if score >= _RELATED else None
 
 
-def _explanations(checkpoint: Checkpoint, run: Run, name: str) -> Iterator[tuple[float, str]]:
-    norm, layer = checkpoint.modules[name], layer_of(name)
-    assert isinstance(norm, BatchNorm)
-    mean, var = norm.mean.float64(), norm.var.float64()
+def _explanations(
+    checkpoint: Checkpoint, run: Run, name: str, norm: BatchNorm
+) -> Iterator[tuple[float, str]]:
+    layer, mean, var = layer_of(name), norm.mean.float64(), norm.var.float64()
     for other_name, other in checkpoint.batch_norms():
         if other_name != name and other.mean.shape == norm.mean.shape and other_name in run.fits:
             score = mean_correlation(run.inputs[name].mean, other.mean.float64(), other.var.float64())
             # Norms on one residual path resemble each other, so that one must not fit where it stands.
             if run.fits[other_name].correlation < _RELATED:
-                yield (
-                    score,
-                    f"The norms of {norm.weight.key} and {other.weight.key} are in each other's places.",
-                )
+                keys = f"{norm.weight.key} and {other.weight.key}"
+                yield score, f"The norms of {keys} are in each other's places."
 
     conv = checkpoint.modules.get(layer)
     if not isinstance(conv, Conv) or not name.endswith(".norm"):

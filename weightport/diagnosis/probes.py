@@ -106,7 +106,7 @@ def probe(
             tuple(
                 layers[name].activity(name, layer_key(checkpoint, name), misfits.get(name))
                 for name in checkpoint.architecture.in_order(layers)
-                if not layers[name].is_empty
+                if layers[name].count
             ),
             tuple(tally.activity(name, name, _median_in(name, misfits)) for name, tally in stages.items()),
             dict(inputs),

@@ -29,21 +29,17 @@ def build_network(checkpoint: Checkpoint, device: torch.device) -> Backbone:
 
 def for_boxes(checkpoint: Checkpoint) -> Checkpoint:
     """Without the layers that predict anything else."""
-    return checkpoint.without(
-        "classifier", *(output for output in checkpoint.architecture.heads if output != "box")
-    )
+    return checkpoint.without("classifier", *set(checkpoint.architecture.heads) - {"box"})
 
 
 @contextmanager
 def watching(network: Backbone, checkpoint: Checkpoint, watcher: Watcher) -> Iterator[None]:
     """Call `watcher` after each module. Later steps overwrite the tensors that it is given."""
-    with ExitStack() as stack:
-        stack.enter_context(torch.no_grad())
-        stack.enter_context(full_precision())
+    with torch.no_grad(), full_precision(), ExitStack() as hooks:
         for name, module in network.named_modules():
             if name in checkpoint.modules:
                 hook = module.register_forward_hook(lambda _, x, y, name=name: watcher(name, x[0], y))
-                stack.callback(hook.remove)
+                hooks.callback(hook.remove)
         yield
 
 

@@ -42,7 +42,7 @@ class Tally:
         self.peak = 0.0
         self._least_rms = 0.0
         self._kept: list[np.ndarray] = []
-        self._count = self._images = 0
+        self.count = self._images = 0
         self._totals = np.zeros(3)  # of the values, their squares, and those at or below zero
         self._by_place = np.zeros(())
 
@@ -61,19 +61,15 @@ class Tally:
         rows = x.reshape(len(x) if per_image else 1, -1)
         sample = _array(rows[:, _places(rows.shape[1]).to(x.device)])
         self._totals += sample.sum(), (sample**2).sum(), np.count_nonzero(sample <= 0)
-        if self._count < _KEPT_FOR_PERCENTILES:
+        if self.count < _KEPT_FOR_PERCENTILES:
             self._kept.append(sample.ravel())
-        self._count += sample.size
+        self.count += sample.size
         if per_image:
             self._images += len(sample)
             self._by_place = self._by_place + sample.sum(0)
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._count
-
     def activity(self, name: str, key: str, misfit: float | None) -> Activity:
-        mean, square, zeros = (self._totals / self._count).tolist()
+        mean, square, zeros = (self._totals / self.count).tolist()
         finite = bool(np.isfinite([square, self._least_rms]).all())
         dependence = None
         if self._images > 1 and finite:

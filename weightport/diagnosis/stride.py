@@ -33,17 +33,19 @@ def measure_stride(
         return Measurement.unknown("another fault has to be mended first")
     given = checkpoint.conventions.stride_in
     other = next(place for place in _PLACEMENTS if place != given)
-    measured = _compared(
-        checkpoint,
-        {given: run.first_fits, other: _fits_with(checkpoint, other, calibration.squares[:BATCH], device)},
-    )
+    body = checkpoint.only("backbone")
+
+    def fits_with(place: str, squares: Sequence[np.ndarray]) -> Mapping[str, Fit]:
+        conventions = body.conventions.updated({"stride_in": place})
+        return probe(replace(body, conventions=conventions), squares, device).fits
+
+    moved = fits_with(other, calibration.squares[:BATCH])
+    measured = _compared(checkpoint, {given: run.first_fits, other: moved})
     if measured.verdict != other:
         return measured
     # Blurred images favour the 1x1 and sharp ones the 3x3, so an accusation needs a second opinion.
     squares = generated_calibration().squares[-BATCH:]
-    second = _compared(
-        checkpoint, {place: _fits_with(checkpoint, place, squares, device) for place in _PLACEMENTS}
-    )
+    second = _compared(checkpoint, {place: fits_with(place, squares) for place in _PLACEMENTS})
     if second.scores[other] < _PROBABLE_SHARE:
         return Measurement.unknown("different images favour different placements")
     if checkpoint.architecture.neck:  # its statistics may come from much larger images
@@ -76,13 +78,6 @@ def stride_placement(checkpoint: Checkpoint, measured: Measurement, advice: Advi
         )
 
 
-def _fits_with(
-    checkpoint: Checkpoint, place: str, squares: Sequence[np.ndarray], device: torch.device
-) -> Mapping[str, Fit]:
-    conventions = checkpoint.conventions.updated({"stride_in": place})
-    return probe(replace(checkpoint.only("backbone"), conventions=conventions), squares, device).fits
-
-
 def _compared(checkpoint: Checkpoint, fits: Mapping[str, Mapping[str, Fit]]) -> Measurement:
     """fits: of each norm, under each placement."""
     late, early = (fits[place] for place in _PLACEMENTS)
@@ -98,12 +93,8 @@ def _compared(checkpoint: Checkpoint, fits: Mapping[str, Mapping[str, Fit]]) -> 
     best = max(scores, key=scores.__getitem__)
     correlations = [fit.correlation for name, fit in fits[best].items() if slots[name].stage == first.stage]
     if np.percentile(correlations or 0, 25) < _FRESH:
-        return Measurement.unknown(
-            "the stored statistics fit neither placement, as after fine-tuning with frozen norms; "
-            "--against can tell",
-            scores,
-            _UNIT,
-        )
+        reason = "the stored statistics fit neither placement, as after fine-tuning with frozen norms"
+        return Measurement.unknown(f"{reason}; --against can tell", scores, _UNIT)
     evidence = (
         f"the stored statistics of {round(scores[best] * len(affected))} of {len(affected)} norms "
         f"fit better with the stride in the {best}"

@@ -29,11 +29,8 @@ def class_count(
             f"A framework's shape error may speak of {4 * found + 4} and {4 * expected + 4}, or of "
             f"{4 * found} and {4 * expected}: {checkpoint.key_of(deltas.name)} has four rows for each class."
         )
-    if names and checkpoint.class_names:
-        for owner, own, other in (
-            ("the head", checkpoint.class_names, names),
-            (holder, names, checkpoint.class_names),
-        ):
+    if names and (known := checkpoint.class_names):
+        for owner, own, other in ("the head", known, names), (holder, names, known):
             if extra := [name for name in own if name not in other]:
                 evidence.append(f"Only in {owner}: {', '.join(extra[:8])}{', ...' * bool(extra[8:])}")
     yield Finding.error(

@@ -169,12 +169,10 @@ def _from_statistics(
         fit = misfit(*_response(checkpoint, expected, natural_photos()), stored_mean, stored_var)
         confidence = "confident" if fit <= GOOD_FIT else "probable"
         evidence = f"{subject} {scores[GIVEN]:.2f} as given, and {fit:.2f} with the input rescaled"
-        return ScaleMeasurement(
-            "other", confidence, evidence, scores | {"other": fit}, "misfit", expected, excess
-        )
-    return Measurement.unknown(
-        f"{evidence}: the network was trained on other kinds of image", scores, "misfit"
-    )
+        scores["other"] = fit
+        return ScaleMeasurement("other", confidence, evidence, scores, "misfit", expected, excess)
+    reason = f"{evidence}: the network was trained on other kinds of image"
+    return Measurement.unknown(reason, scores, "misfit")
 
 
 def _from_folded_norm(
@@ -188,13 +186,12 @@ def _from_folded_norm(
     for label, convention in candidates.items():
         spread = gain * np.sqrt(_response(checkpoint, convention, natural_photos())[1])
         scores[label] = float(np.median(spread[live_channels(spread**2)])) if spread.any() else 0.0
+    least, most = _USUAL_OUTPUT
     evidence = (
         f"on natural photos the output of {checkpoint.key_of(checkpoint.first_conv)} and its norm has a "
-        f"std of {scores[GIVEN]:.2g}, where trained networks have {_USUAL_OUTPUT[0]} to {_USUAL_OUTPUT[1]}"
+        f"std of {scores[GIVEN]:.2g}, where trained networks have {least} to {most}"
     )
-    best = next(
-        (label for label in _CANDIDATES if _USUAL_OUTPUT[0] <= scores[label] <= _USUAL_OUTPUT[1]), None
-    )
+    best = next((label for label in _CANDIDATES if least <= scores[label] <= most), None)
     if _POSSIBLE_OUTPUT[0] <= scores[GIVEN] <= _POSSIBLE_OUTPUT[1] or not scores[GIVEN]:
         reason = f"the norms are folded, so only a gross error would show; {evidence}"
         return Measurement.unknown(reason, scores, _OUTPUT_STD)

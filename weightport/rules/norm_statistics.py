@@ -117,11 +117,10 @@ def has_measured_statistics(norm: object) -> bool:
     )
 
 
-def has_usable_statistics(norm: object, checkpoint: Checkpoint) -> bool:
-    """They are stored, were measured, are finite, and no variance is negative."""
+def has_usable_statistics(norm: BatchNorm, checkpoint: Checkpoint) -> bool:
+    """They were measured, are finite, and no variance is negative."""
     return (
-        isinstance(norm, BatchNorm)
-        and has_measured_statistics(norm)
+        has_measured_statistics(norm)
         and bool(np.isfinite([norm.mean.float64(), norm.var.float64()]).all())
         and not _negative_channels(norm, checkpoint)
     )
@@ -142,6 +141,5 @@ def _negative_channels(norm: BatchNorm, checkpoint: Checkpoint) -> int:
 
 
 def _is_swapped(norm: BatchNorm, checkpoint: Checkpoint) -> bool:
-    return _negative_channels(norm, checkpoint) > 0.05 * norm.var.size and bool(
-        norm.mean.float64().min() >= 0
-    )
+    often_negative = _negative_channels(norm, checkpoint) > 0.05 * norm.var.size
+    return often_negative and bool(norm.mean.float64().min() >= 0)

@@ -60,16 +60,12 @@ def _products(image: np.ndarray) -> np.ndarray:
     Going through the cosine transform keeps the result positive semi-definite. Shifted crops do not, and
     their error is as large as the response of an edge filter.
     """
+    from scipy.fft import dctn  # slow to import, and `convert` needs only the stored table
+
     height, width = image.shape[:2]
-    spectrum = _cosine_basis(height) @ image.transpose(2, 0, 1).astype(np.float64) @ _cosine_basis(width).T
+    spectrum = dctn(image.transpose(2, 0, 1).astype(np.float64), axes=(1, 2), norm="ortho")
     power = spectrum[:, None] * spectrum[None] / (height * width)
     down, across = (
         np.cos(np.pi / n * np.outer(np.arange(PATCH_SIDE), np.arange(n))) for n in (height, width)
     )
     return (down @ power @ across.T).transpose(2, 3, 0, 1)
-
-
-def _cosine_basis(size: int) -> np.ndarray:
-    basis = np.sqrt(2 / size) * np.cos(np.pi / size * np.outer(np.arange(size), np.arange(size) + 0.5))
-    basis[0] /= np.sqrt(2)
-    return basis

@@ -79,12 +79,14 @@ def compare(
         return Comparison(source, unlike, not_checked=skipped)
 
     source, about_source = _with_measured_input(ours, source)
-    differences = output_differences(ours, source, squares[:_IMAGES], device)
+    squares = squares[:_IMAGES]
+    differences = output_differences(ours, source, squares, device)
     explanation = explain(ours, source)
     causes = tuple(_causes(opened, ours, source, explanation))
     residual = None
     if (explanation.reasons or causes) and not explanation.unexplained:
-        residual = _error_once_explained(ours, source, explanation, squares[:_IMAGES], device)
+        fed, mistaken = _once_explained(ours, source, explanation)
+        residual = max(output_differences(fed, mistaken, squares, device).stages.values())
     found = tuple(differs_from_source(ours, source, differences, explanation, causes, residual))
     if not any(finding.severity == "error" for finding in found):
         causes = ()
@@ -153,15 +155,10 @@ def _causes(
         )
 
 
-def _error_once_explained(
-    ours: Checkpoint,
-    source: Checkpoint,
-    explanation: Explanation,
-    squares: Sequence[np.ndarray],
-    device: torch.device,
-) -> float:
-    """The largest error that is left between the file and a source with the same mistakes."""
+def _once_explained(
+    ours: Checkpoint, source: Checkpoint, found: Explanation
+) -> tuple[Checkpoint, Checkpoint]:
+    """The file on the input that it needs, and a source with the same mistakes."""
     conventions = source.conventions.updated({"stride_in": ours.conventions.stride_in})
-    mistaken = replace(source.with_modules(explanation.mistaken), conventions=conventions)
-    fed = replace(ours, conventions=ours.conventions.with_input(explanation.needed or ours.conventions.input))
-    return max(output_differences(fed, mistaken, squares, device).stages.values())
+    fed = replace(ours, conventions=ours.conventions.with_input(found.needed or ours.conventions.input))
+    return fed, replace(source.with_modules(found.mistaken), conventions=conventions)

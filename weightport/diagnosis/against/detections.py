@@ -10,6 +10,7 @@ from weightport.detector.agreement import Agreement, agreement
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import ImageSize, as_image
 from weightport.detector.structures import Detections
+from weightport.diagnosis.against.difference import setting_differences
 from weightport.diagnosis.calibration import Calibration
 from weightport.diagnosis.running import for_boxes, full_precision
 from weightport.model.checkpoint import Checkpoint
@@ -70,14 +71,7 @@ def compare_detections(
     """The boxes that each finds in the first `count` whole images."""
     count = min(count, len(calibration.squares))
     size = size or min(source.conventions.min_size, _DEFAULT_SIZE)
-    pairs = {
-        name: (getattr(ours.conventions, name), getattr(source.conventions, name)) for name in _RUNTIME_FIELDS
-    }
-    settings = tuple(
-        f"{name} is {here}, where the source's is {there}"
-        for name, (here, there) in pairs.items()
-        if here != there and _matters(name, ours)
-    )
+    settings = tuple(setting_differences(ours, source, (n for n in _RUNTIME_FIELDS if _matters(n, ours))))
     detectors = [Detector(_quickened(side, device), fast=True).to(device) for side in (ours, source)]
     found: tuple[list[Detections], list[Detections]] = [], []
     with full_precision():

@@ -1,6 +1,6 @@
 """Putting the difference between a file and its source into words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -110,24 +110,26 @@ def other_architecture(ours: Checkpoint, source: Checkpoint) -> Iterator[Finding
             )
 
 
+def setting_differences(ours: Checkpoint, source: Checkpoint, settings: Iterable[str]) -> Iterator[str]:
+    for name in settings:
+        if (here := getattr(ours.conventions, name)) != (there := getattr(source.conventions, name)):
+            yield f"{name} is {here}, where the source's is {there}"
+
+
 def _lesser_difference(
     ours: Checkpoint, source: Checkpoint, explanation: Explanation, key: str, effect: str, error: float
 ) -> Iterator[Finding]:
     """The weights are the source's, so this is the rounding, the border, or a setting of the body."""
     here, there = ours.conventions, source.conventions
     reasons = [f"the weights were rounded to {explanation.rounding}"] * bool(explanation.rounding)
-    if here.padding != there.padding:
-        reasons.append(f"the padding is {here.padding}, where the source's is {there.padding}")
+    reasons += [f"the {clause}" for clause in setting_differences(ours, source, ["padding"])]
     if not np.allclose(sorted(here.input.pixel_mean), sorted(there.input.pixel_mean), atol=0.01):
         reasons.append(
             "another pixel mean was folded into the first layer, which is exact but for the border"
         )
     expected = bool(reasons)
     if ours.architecture.norm == "group":
-        settings = [
-            name for name in ("norm_groups", "norm_eps") if getattr(here, name) != getattr(there, name)
-        ]
-        reasons += [f"{n} is {getattr(here, n)}, where the source's is {getattr(there, n)}" for n in settings]
+        reasons += setting_differences(ours, source, ("norm_groups", "norm_eps"))
     yield Finding(
         "differs-from-source",
         "error" if not expected else "warning" if error > _HARMLESS else "note",

@@ -55,9 +55,7 @@ def rounding_of(ours: np.ndarray, theirs: np.ndarray) -> tuple[str, float]:
 
 
 def row_factors(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> np.ndarray | None:
-    """(out,) such that each of our filters is that multiple of theirs. None if there are none."""
-    if ours.shape != theirs.shape:
-        return None
+    """(out,) such that each of our filters is that multiple of theirs, or None. The shapes are equal."""
     # Most candidates fail on the first few filters, which may be nearly dead and so get some slack.
     for rows, slack in (slice(8), 100), (slice(None), 1):
         first, second = (kernel[rows].reshape(len(kernel[rows]), -1) for kernel in (ours, theirs))
@@ -65,9 +63,8 @@ def row_factors(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> np.nd
             factors = np.ones(len(first))
             continue
         first, second = first.astype(np.float64), second.astype(np.float64)
-        factors = np.einsum("ij,ij->i", first, second) / np.maximum(
-            np.einsum("ij,ij->i", second, second), 1e-300
-        )
+        squares = np.maximum(np.einsum("ij,ij->i", second, second), 1e-300)
+        factors = np.einsum("ij,ij->i", first, second) / squares
         if relative_error(factors[:, None] * second, first) > tolerance * slack:
             return None
     return factors if factors.any() else None

@@ -43,10 +43,8 @@ def layer_mistakes(source: Checkpoint, name: str) -> Iterator[Mistake]:
         return Mistake(reason, replace(layer, weight=layer.weight.then(lambda w: change(w).reshape(shape))))
 
     def reordered(reason: str, rows: np.ndarray) -> Mistake:
-        moved = replace(layer, weight=layer.weight.then(lambda w: w[rows]))
-        return Mistake(
-            reason, replace(moved, bias=layer.bias.then(lambda b: b[rows])) if layer.bias else moved
-        )
+        bias = layer.bias and layer.bias.then(lambda b: b[rows])
+        return Mistake(reason, replace(layer, weight=layer.weight.then(lambda w: w[rows]), bias=bias))
 
     if len(shape) == 4 and shape[2] > 1:
         yield rearranged("the kernel is transposed: height and width are swapped", lambda w: w.swapaxes(2, 3))
@@ -65,10 +63,8 @@ def layer_mistakes(source: Checkpoint, name: str) -> Iterator[Mistake]:
         yield rearranged(flattened, lambda w: w.reshape(len(w), -1, channels).swapaxes(1, 2))
     rows = np.arange(shape[0])
     if slot.background:
-        for step in 1, -1:
-            yield reordered(
-                "the background row is at the wrong end, so every class is off by one", np.roll(rows, step)
-            )
+        misplaced = "the background row is at the wrong end, so every class is off by one"
+        yield from (reordered(misplaced, np.roll(rows, step)) for step in (1, -1))
     if slot.gives_deltas:
         yield reordered("x and y are swapped in the box deltas", rows ^ 1)
     yield from _exchanges(source, name, "two layers' kernels are swapped")

@@ -1,6 +1,6 @@
 """Explaining a converted file: the mistakes that turn the source's layers into its layers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -91,15 +91,23 @@ def _match(ours: Checkpoint, source: Checkpoint, name: str, found: Explanation) 
         scaling = scaling.times(_weight_ratios(source, ours, len(kernel)))
     changes = [Mistake("", None)] if is_norm else _layer_changes(ours, source, name)
 
+    def input_error(their_kernel: np.ndarray, theirs: Scaling) -> float:
+        """0 if some input makes our first layer compute what theirs does. That input goes into `found`."""
+        their_input = source.conventions.input
+        needed = needed_input((kernel, scaling), (their_kernel, theirs), their_input, found.tolerance)
+        if needed is None:
+            return np.inf
+        found.needed = tidied(needed, (ours.conventions.input, their_input), found.tolerance)
+        return 0
+
     for change in changes if len(found.unexplained) < _PATIENCE else islice(changes, 1):
         theirs = kernel if change.module is None else kernel_of(change.module)
         if theirs.shape != kernel.shape:
             return None
         if not change.reason and (rounding := rounding_of(kernel, theirs))[0]:
             found.rounding, found.tolerance = rounding
-        error_of: Callable[[Scaling], float]
         if name == source.first_conv:
-            error_of = partial(_input_error, ours, source, found, (kernel, scaling), theirs)
+            error_of = partial(input_error, theirs)
         elif (factors := row_factors(kernel, theirs, found.tolerance)) is not None:
             lengths = np.linalg.norm(theirs.reshape(len(theirs), -1), axis=1)
             error_of = partial(_scaling_error, Scaling(scaling.gain * factors, scaling.shift), lengths)
@@ -141,19 +149,3 @@ def _scaling_error(ours: Scaling, lengths: np.ndarray, theirs: Scaling) -> float
     return max(
         relative_error(ours.gain * lengths, theirs.gain * lengths), relative_error(ours.shift, theirs.shift)
     )
-
-
-def _input_error(
-    ours: Checkpoint,
-    source: Checkpoint,
-    found: Explanation,
-    layer: tuple[np.ndarray, Scaling],
-    their_kernel: np.ndarray,
-    theirs: Scaling,
-) -> float:
-    """0 if some input makes our first layer compute what theirs does. That input goes into `found`."""
-    needed = needed_input(layer, (their_kernel, theirs), source.conventions.input, found.tolerance)
-    if needed is None:
-        return np.inf
-    found.needed = tidied(needed, (ours.conventions.input, source.conventions.input), found.tolerance)
-    return 0
