@@ -10,7 +10,7 @@ from weightport.datasets.cleaned_coco import Change, renumberings, write_coco
 from weightport.datasets.loading import check_dataset
 from weightport.datasets.summary import SplitSummary, split_summaries
 from weightport.files import check_outputs, write_text
-from weightport.model.errors import WeightportError
+from weightport.model.errors import WeightportError, error_about
 from weightport.model.findings import Finding
 from weightport.model.results import Progress, Result, silent
 
@@ -109,11 +109,9 @@ def check_data(
 
 def _fixed(result: DataCheck, checked: Checked, output: Path) -> DataCheck:
     if not result.tasks:
-        message = f"{output} was not written: the errors above have no unambiguous repair."
-        refusal = Finding.error(
-            "cannot-run", where=str(output), message=message, remedy="Put them right first."
-        )
-        return replace(result, findings=(*result.findings, refusal))
+        fault = "was not written: the errors above have no unambiguous repair."
+        refusal = error_about(output, fault, "Put them right first.")
+        return replace(result, findings=(*result.findings, *refusal.findings))
     changes = tuple(
         Change(outcome.finding.rule, item, outcome.change)
         for outcome in checked.outcomes

@@ -20,13 +20,7 @@ from weightport.reading.flags import against_flags
 from weightport.reading.opening import Opened, open_tensors
 from weightport.reading.unsupported import UnknownNetwork
 from weightport.rules.values import non_finite_weights
-from weightport.tables.layouts import (
-    ONNX,
-    available_layouts,
-    extension_of,
-    find_container,
-    find_target,
-)
+from weightport.tables.layouts import ONNX, available_layouts, extension_of, find_container, find_target
 from weightport.writing.keep_names import repack, repacked_tensors, repacking_notes
 from weightport.writing.output_paths import conversion_outputs, misleading_ending, named_output
 from weightport.writing.plan_checks import plan_findings
@@ -98,9 +92,8 @@ def convert(
     with writing(plan, outputs, {}) if plan and not dry_run else nullcontext():
         findings += value_findings(opened)
         stop_on_errors(findings)
-        findings += (
-            plan_findings(plan, quote(opened.file.source), quote(str(outputs[0])), audit) if plan else []
-        )
+        if plan:
+            findings += plan_findings(plan, quote(opened.file.source), quote(str(outputs[0])), audit)
         _stop_if_failed(findings, strict)
     if not plan and not dry_run:
         findings += _export(source, outputs[0], progress)

@@ -123,14 +123,12 @@ def evaluate(
 
 
 def _not_scored(weights: Checkpoint, dataset: Dataset, tasks: Sequence[str]) -> Iterator[NotChecked]:
-    architecture = weights.architecture
+    predicted = weights.architecture.keypoints
     for task in tasks_of(weights):
         if task in tasks:
             continue
         if task in dataset.tasks and dataset.skeleton:
-            reason = (
-                f"{architecture.keypoints} keypoints are predicted, {len(dataset.skeleton.names)} labelled"
-            )
+            reason = f"{predicted} keypoints are predicted, {len(dataset.skeleton.names)} labelled"
         else:
             reason = "the dataset has no such labels"
         yield NotChecked(f"{task} AP", reason)

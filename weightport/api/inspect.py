@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from weightport.api.description import Description
 from weightport.containers.reading import read_tensors
+from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.tensors import TensorFile
@@ -73,21 +74,21 @@ class Inspection(Description):
 def inspect(checkpoint: PathArgument, *, keys: bool = False, **reading: Unpack[ReadOptions]) -> Inspection:
     """Describe any checkpoint. It passes no verdict: what would be an error in `verify` is a warning here."""
     file = read_tensors(checkpoint)
-    parameters = sum(tensor.size for tensor in file.tensors.values())
     bare = Inspection(
         source=file.source,
         container=file.container,
         tensors=len(file.tensors),
-        parameters=parameters,
+        parameters=sum(tensor.size for tensor in file.tensors.values()),
         notes=file.notes,
     )
     try:
         opened = open_tensors(file, reading)
     except UnknownNetwork as refusal:
-        result, readings = _unknown(bare, file, refusal.closest, refusal), _readings_of(refusal.closest)
+        result = _unknown(bare, file, refusal.closest, refusal)
+        readings = refusal.closest.readings() if refusal.closest else {}
     else:
         is_near_miss = _is_another_network(opened) and not (reading.get("layout") or reading.get("mapping"))
-        result = _unknown(bare, file, opened.evidence.match, None) if is_near_miss else _known(bare, opened)
+        result = _unknown(bare, file, opened.evidence.match) if is_near_miss else _known(bare, opened)
         dropped = {path: f"dropped: {reason}" for path, reason in opened.accounting.dropped.items()}
         readings = {**opened.accounting.mapped, **dropped}
         renamed = {path: text for path, text in readings.items() if path not in file.tensors}
@@ -105,10 +106,6 @@ def _is_another_network(opened: Opened) -> bool:
     architecture = opened.checkpoint.architecture
     stages = architecture.stages_among(opened.checkpoint.modules)
     return found < _LEAST_SHARE * needed or len(stages) < min(4, len(architecture.body.features()))
-
-
-def _readings_of(match: Match | None) -> dict[str, str]:
-    return match.readings() if match else {}
 
 
 def _known(bare: Inspection, opened: Opened) -> Inspection:
@@ -141,7 +138,7 @@ def _known(bare: Inspection, opened: Opened) -> Inspection:
 
 @rule("unknown-network")
 def _unknown(
-    bare: Inspection, file: TensorFile, closest: Match | None, refusal: UnknownNetwork | None
+    bare: Inspection, file: TensorFile, closest: Match | None, refusal: UnknownNetwork | None = None
 ) -> Inspection:
     """The file opens, but holds no network that weightport can build.
 
@@ -149,26 +146,16 @@ def _unknown(
     `convert --keep-names`. Where a layout reads some of the keys, the finding lists those that it leaves.
     """
     weights = {path: tensor for path, tensor in file.tensors.items() if not wrapper_rule(path, tensor)}
-    unread = [
-        t.key for p, t in weights.items() if closest and p not in closest.places and p not in closest.dropped
-    ]
-    nearest = (
-        f"The closest layout is {closest.table.name}, which reads {len(closest.places)} of its keys"
-        if closest
-        else ""
+    cause = refusal or WeightportError(
+        f"{file.source} is not a {known_bodies()} that weightport can build.",
+        "To move it between containers unchanged, convert with --keep-names.",
     )
-    finding = Finding.note(
-        "unknown-network",
-        where=file.source,
-        message=refusal.message
-        if refusal
-        else f"{file.source} is not a {known_bodies()} that weightport can build.",
-        evidence=(nearest + (f" and leaves {len(unread)}:" if unread else "."),) if closest else (),
-        items=tuple(unread),
-        remedy=refusal.remedy
-        if refusal
-        else "To move it between containers unchanged, convert with --keep-names.",
-    )
+    finding = Finding.note("unknown-network", where=file.source, message=cause.message, remedy=cause.remedy)
+    if closest:
+        unread = [t.key for p, t in weights.items() if p not in closest.places and p not in closest.dropped]
+        nearest = f"The closest layout is {closest.table.name}, which reads {len(closest.places)} of its keys"
+        nearest += f" and leaves {len(unread)}:" if unread else "."
+        finding = replace(finding, evidence=(nearest,), items=tuple(unread))
     kernel = first_kernel(weights)
     return replace(
         bare,

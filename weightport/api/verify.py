@@ -13,7 +13,7 @@ from weightport.datasets.checking import Checked
 from weightport.datasets.loading import check_dataset
 from weightport.detector.devices import choose_device
 from weightport.detector.preprocessing import ImageSize, checked_size
-from weightport.diagnosis.against.comparison import compare
+from weightport.diagnosis.against.comparison import Comparison, compare
 from weightport.diagnosis.against.detections import DetectionComparison, compare_detections
 from weightport.diagnosis.calibration import Calibration
 from weightport.diagnosis.causes import first_bad_layer, under_causes
@@ -126,9 +126,8 @@ def verify(
     if checked and not paths:
         paths = [Path(image.path) for image in checked.dataset.images if image.path]
 
-    found = examine(
-        opened, paths, device=place, progress=progress, count=_IMAGES if images is None else images
-    )
+    count = _IMAGES if images is None else images
+    found = examine(opened, paths, device=place, progress=progress, count=count)
     result = Verification(
         findings=found.findings,
         not_checked=found.not_checked,
@@ -138,9 +137,15 @@ def verify(
         stages=found.run.stages if found.run else (),
         layers=found.run.layers if found.run else (),
     )
-    if original:
-        count = images or _IMAGES_FOR_DETECTIONS
-        result = _with_comparison(result, opened, original, found.calibration, count, size, place, progress)
+    if original and not opened.complete:
+        result = _skipping(result, "differs-from-source")
+    elif original:
+        comparison, detections = compare(opened, original, found.calibration.squares, place), None
+        ours, source, count = opened.checkpoint, comparison.source, images or _IMAGES_FOR_DETECTIONS
+        classes = ours.architecture.classes
+        if comparison.differences.layers and classes and classes == source.architecture.classes:
+            detections = compare_detections(ours, source, found.calibration, count, size, place, progress)
+        result = _with_comparison(result, comparison, detections)
     if checked:
         result = _with_data(result, opened, checked, str(data), size, place)
     findings = under_causes(result.findings)
@@ -179,25 +184,11 @@ def _facts(opened: Opened, original: Opened | None, calibration: Calibration) ->
 
 
 def _with_comparison(
-    result: Verification,
-    opened: Opened,
-    original: Opened,
-    calibration: Calibration,
-    count: int,
-    size: ImageSize,
-    device: torch.device,
-    progress: Progress,
+    result: Verification, comparison: Comparison, detections: DetectionComparison | None
 ) -> Verification:
-    if not opened.complete:
-        return _skipping(result, "differs-from-source")
-    comparison = compare(opened, original, calibration.squares, device)
-    findings, detections = comparison.merged_with(result.findings, result.not_checked), None
-    classes = opened.checkpoint.architecture.classes
-    if comparison.differences.layers and classes and classes == comparison.source.architecture.classes:
-        ours, source = opened.checkpoint, comparison.source
-        detections = compare_detections(ours, source, calibration, count, size, device, progress)
-        if all(finding.severity != "error" for finding in comparison.difference):
-            findings += detections.findings()
+    findings = comparison.merged_with(result.findings, result.not_checked)
+    if detections and all(finding.severity != "error" for finding in comparison.difference):
+        findings += detections.findings()
     return replace(
         result,
         findings=tuple(findings),
@@ -211,18 +202,10 @@ def _with_data(
     result: Verification, opened: Opened, checked: Checked, name: str, size: ImageSize, device: torch.device
 ) -> Verification:
     dataset = checked.dataset
-    faults = [finding for finding in checked.findings if finding.severity != "note"]
-    findings = [
-        *result.findings,
-        *class_count(opened.checkpoint, len(dataset.classes), name, dataset.classes),
-        *faults,
-    ]
-    result = replace(
-        result,
-        findings=tuple(findings),
-        not_checked=(*result.not_checked, *checked.not_checked),
-        data_faults=tuple(faults),
-    )
+    faults = tuple(finding for finding in checked.findings if finding.severity != "note")
+    miscounts = class_count(opened.checkpoint, len(dataset.classes), name, dataset.classes)
+    findings, skipped = (*result.findings, *miscounts, *faults), (*result.not_checked, *checked.not_checked)
+    result = replace(result, findings=findings, not_checked=skipped, data_faults=faults)
     if not opened.complete:
         return _skipping(result, "initial-loss")
     if any(finding.severity == "error" for finding in faults) or dataset.objects.crowd.all():
