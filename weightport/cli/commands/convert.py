@@ -59,9 +59,7 @@ def _show(terminal: Terminal, result: "Conversion") -> None:
         rows += convention_rows(result.conventions, shown)
         rows += assumed_rows(result.conventions, result.shown_conventions)
     terminal.table(rows)
-    if result.differences:
-        terminal.heading("Differences")
-        terminal.table((entry.name, entry.treatment, entry.detail) for entry in result.differences)
+    terminal.section("Differences", ((d.name, d.treatment, d.detail) for d in result.differences))
     terminal.line()
     terminal.findings(result.findings)
     verb = "Wrote" if result.written else "Dry run. Would write"
