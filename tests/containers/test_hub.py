@@ -42,16 +42,16 @@ class Hub(BaseHTTPRequestHandler):
             listing = [{"type": "file", "path": path, "size": 1, "oid": "0"} for path in files]
             self.answer(200, json.dumps(listing).encode())
         elif file[0] in files:
-            self.answer(200, files[file[0]])
+            self.answer(200, files[file[0]], commit=self.server.main if revision == "main" else COMMIT)
         else:
             self.answer(404, error="EntryNotFound")
 
     do_HEAD = do_GET
 
-    def answer(self, status, body=b"", error=""):
+    def answer(self, status, body=b"", error="", commit=COMMIT):
         self.send_response(status)
         headers = {
-            "X-Repo-Commit": COMMIT,
+            "X-Repo-Commit": commit,
             "ETag": hashlib.sha1(body).hexdigest(),
             "Content-Length": len(body),
         }
@@ -68,7 +68,7 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     server = HTTPServer(("127.0.0.1", 0), Hub)
-    server.requests = []
+    server.requests, server.main = [], COMMIT
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     endpoint = f"http://127.0.0.1:{server.server_port}"
     settings = {
@@ -100,6 +100,27 @@ def test_a_cached_model_opens_with_its_config_and_without_a_request(hub):
     file = read_tensors("hf://owner/plain")
 
     assert ([path.name for path in file.beside], file.notes, hub.requests) == (["config.json"], (), [])
+
+
+def test_an_address_may_name_the_kind_of_repository(hub):
+    assert read_tensors("hf://models/owner/plain").path == read_tensors("hf://owner/plain").path
+
+
+@pytest.mark.parametrize("address", ["plain", "plain/model.safetensors"])
+def test_weights_cached_without_their_config_get_it_even_after_the_branch_has_moved(hub, address):
+    huggingface_hub.hf_hub_download("owner/plain", "model.safetensors")
+    hub.main = "d" * 40
+
+    file = read_tensors(f"hf://owner/{address}")
+
+    assert [(path.parent.name, path.name) for path in file.beside] == [(COMMIT, "config.json")]
+
+
+def test_a_config_that_cannot_be_fetched_for_cached_weights_is_mentioned(hub, monkeypatch):
+    huggingface_hub.hf_hub_download("owner/plain", "model.safetensors")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+    assert "Could not look for config.json" in read_tensors("hf://owner/plain").notes[0]
 
 
 @pytest.mark.parametrize(

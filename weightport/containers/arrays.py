@@ -51,6 +51,12 @@ class Contents:
             more = f" and {len(names) - 3} more" if len(names) > 3 else ""
             self.notes.append(f"Passed over {what}: {', '.join(names[:3])}{more}.")
 
+    def passed_over_bytes(self, count: int, place: str) -> None:
+        """Saving twice to one open file leaves a second checkpoint where no loader looks."""
+        if count > 0:
+            self.unread.append(f"{count:,} bytes {place}")
+            self.notes.append(f"Passed over {self.unread[-1]}.")
+
 
 def dtype_named(name: str) -> np.dtype:
     if name.startswith(("bfloat", "float8")):

@@ -60,6 +60,8 @@ def read_tree(source: ByteRange, *, is_compressed: bool = False) -> Tree:
 
     tree, datasets = in_child_process(index, source.name, "HDF5")
     tree.tensors = {path: _tensor(source, path, dataset, seconds) for path, dataset in datasets.items()}
+    if (extra := source.size - _declared_size(source)) > 0:
+        tree.unread.append(f"{extra:,} bytes after its end")
     return tree
 
 
@@ -83,19 +85,19 @@ def _opened(source: ByteRange) -> Iterator[h5py.File]:
         with h5py.File(source.stream(), "r") as file:
             yield file
     except _HDF5_ERRORS as error:
-        if _is_cut_short(source):
+        if source.size < _declared_size(source):
             raise refusals.truncated(source.name, "it is shorter than its HDF5 header says") from None
         raise refusals.damaged(source.name, f"HDF5 cannot read it ({error})") from None
 
 
-def _is_cut_short(source: ByteRange) -> bool:
+def _declared_size(source: ByteRange) -> int:
     """The superblock gives the end of the file, as the third of its addresses."""
     if source.size < _SUPERBLOCK_BYTES:
-        return True
+        return _SUPERBLOCK_BYTES
     block = source.head(_SUPERBLOCK_BYTES)
     version = block[8]
     first, width = (24 + 4 * version, block[13]) if version < 2 else (12, block[9])
-    return source.size < int.from_bytes(block[first + 2 * width : first + 3 * width], "little")
+    return int.from_bytes(block[first + 2 * width : first + 3 * width], "little")
 
 
 class _Indexer:

@@ -11,7 +11,7 @@ from weightport.containers.byte_range import ByteRange, check_inside
 from weightport.containers.paths import FOLDER_CONFIGS, STANDARD_WEIGHTS, choose_weights
 from weightport.model.errors import WeightportError, error_about
 
-_ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*))?")
+_ADDRESS = re.compile(r"hf://(?:models/)?([\w.-]+/[\w.-]+)(?:@(refs/pr/\d+|[^/]+))?(?:/(.*))?")
 _NO_REPOSITORY_OR_REVISION = (errors.RepositoryNotFoundError, errors.RevisionNotFoundError)
 
 
@@ -30,6 +30,12 @@ class Repository:
         check_inside(address, f"{self.name}/{self.revision}/{self.file}")
 
     def weights(self) -> Path:
+        """Shards and configs then come from the same commit, even if the branch has moved since."""
+        path = self._find_weights()
+        self.revision = path.parents[self.file.count("/")].name
+        return path
+
+    def _find_weights(self) -> Path:
         if self.file:
             return self.require(self.file)
         for name in STANDARD_WEIGHTS:

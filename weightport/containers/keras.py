@@ -14,6 +14,7 @@ from weightport.containers import refusals
 from weightport.containers.arrays import Contents, loaded
 from weightport.containers.byte_range import ByteRange, parse_json
 from weightport.containers.hdf5 import Tree, read_tree
+from weightport.containers.paths import looks_like_weights
 from weightport.containers.zips import Archive
 from weightport.model.tensors import Tensor
 
@@ -44,7 +45,10 @@ def read_zip(archive: Archive) -> Contents:
     config = archive.member("config.json").json("config.json")
     owner, weights = archive.source.name, "model.weights.h5"
     tree = read_tree(archive.member(weights), is_compressed=bool(archive.entries[weights].compress_type))
-    return _read_numbered(Contents(owner, "keras", conventions=_conventions(config)), tree, config)
+    contents = _read_numbered(Contents(owner, "keras", conventions=_conventions(config)), tree, config)
+    others = [name for name in archive.entries if name != weights and looks_like_weights(name)]
+    contents.passed_over("other members named like weights", others)
+    return contents
 
 
 def _listed(attributes: Mapping[str, Any], name: str) -> list[str]:

@@ -51,6 +51,7 @@ def read(source: ByteRange, path: Path) -> Contents:
         if tensor is not None:
             contents.add(replace(tensor, key=name))
     contents.passed_over("arrays without a shape", [name for name in names if name not in contents.tensors])
+    contents.passed_over_bytes(source.size - cursor.stream.tell(), "after the last name")
     return contents
 
 

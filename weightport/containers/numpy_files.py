@@ -60,9 +60,12 @@ class _Reader:
         start, order, code, is_fortran, shape = self._header(source, what)
         count, dtype = math.prod(shape), numeric_dtype(order, code)
         if code.startswith("O"):
-            self._flattener.add(Unpickler(source, self._steps, start).load(), key)
+            unpickler = Unpickler(source, self._steps, start)
+            self._flattener.add(unpickler.load(), key)
+            self._contents.passed_over_bytes(source.size - unpickler.position, f"after {what}")
         elif dtype is not None:
             source.require(start, count * dtype.itemsize, what)
+            self._contents.passed_over_bytes(source.size - start - count * dtype.itemsize, f"after {what}")
 
             def load() -> np.ndarray:
                 data = opened()

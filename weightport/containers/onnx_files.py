@@ -21,7 +21,7 @@ _DTYPES = {
     17: "float8_e4m3fn",
     19: "float8_e5m2",
 }
-_MODEL_PRODUCER, _MODEL_GRAPH, _MODEL_OPSETS, _MODEL_METADATA = 2, 7, 8, 14
+_MODEL_PRODUCER, _MODEL_GRAPH, _MODEL_OPSETS, _MODEL_METADATA, _MODEL_TRAINING = 2, 7, 8, 14, 20
 _GRAPH_NODES, _GRAPH_INITIALIZERS, _GRAPH_SPARSE = 1, 5, 15
 _NODE_INPUTS, _NODE_OUTPUTS, _NODE_KIND, _NODE_ATTRIBUTES = 1, 2, 4, 5
 _ATTRIBUTE_NAME, _FLOAT, _INTEGER, _TEXT, _TENSOR, _SUBGRAPH, _INTEGERS = 1, 2, 3, 4, 5, 6, 8
@@ -42,6 +42,9 @@ def read(source: ByteRange, path: Path) -> Contents:
     if producer := model.text(_MODEL_PRODUCER):
         contents.metadata.setdefault("producer_name", producer)
     contents.passed_over("tensors that are sparse, or of text or a packed type", reader.unread)
+    earlier = sum(map(len, model.spans(_MODEL_GRAPH)[:-1]))
+    contents.passed_over_bytes(earlier, "of graphs before the last one in the file")
+    contents.passed_over_bytes(sum(map(len, model.spans(_MODEL_TRAINING))), "of training graphs")
     return contents
 
 

@@ -63,6 +63,8 @@ def locate(typed: str) -> Path:
     if typed and os.path.isdir(path):
         if os.path.isfile(path / "variables" / "variables.index"):  # a SavedModel
             return path / "variables" / "variables.index"
+        if distributed := _distributed_index(typed, path):
+            return distributed
         _refuse_run_folder(typed, path)
         try:
             path /= choose_weights(typed, os.listdir(path))
@@ -81,7 +83,24 @@ def locate(typed: str) -> Path:
         )
     if not os.path.isfile(path):
         raise _absent(typed, path)
-    return path
+    return (path.suffix == ".distcp" and _distributed_index(typed, path.parent)) or path
+
+
+def distributed_indexes(folder: Path) -> list[Path]:
+    """torch.distributed.checkpoint writes one index, or one for each rank if the ranks do not communicate."""
+    return [folder / ".metadata"] if (folder / ".metadata").is_file() else sorted(folder.glob("__*.metadata"))
+
+
+def _distributed_index(typed: str, folder: Path) -> Path | None:
+    if not any(folder.glob("*.distcp")):
+        return None
+    if indexes := distributed_indexes(folder):
+        return indexes[0]
+    raise error_about(
+        typed,
+        "is part of a torch.distributed.checkpoint, and its index, the hidden file .metadata, is missing.",
+        f"Copy it into {folder}: names and shapes are stored only there. `cp folder/*` leaves it behind.",
+    )
 
 
 def _refuse_run_folder(typed: str, folder: Path) -> None:

@@ -22,8 +22,7 @@ def read(source: ByteRange, path: Path) -> Contents:
     contents, steps = Contents(source.name, "pickle"), step_budget(source.name)
     unpickler = Unpickler(source, steps)
     Flattener(contents, steps).flatten(unpickler.load())
-    if unpickler.position < source.size:
-        contents.notes.append(f"Passed over {source.size - unpickler.position:,} bytes after the pickle.")
+    contents.passed_over_bytes(source.size - unpickler.position, "after the pickle")
     return contents
 
 

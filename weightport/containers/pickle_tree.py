@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from weightport.containers import pickled_numpy, pickled_torch, refusals
 from weightport.containers.arrays import Contents
 from weightport.containers.pickled_torch import Storage, Storages
-from weightport.containers.unpickler import Blob, Call, Global, Persistent, as_text, dictionary_key
+from weightport.containers.unpickler import Blob, Call, Global, Persistent, Unpickler, as_text, dictionary_key
 from weightport.model.tensors import Tensor
 
 _NOT_PLAIN: Any = object()
@@ -168,7 +168,7 @@ class Flattener:
                 embedded = pickled_numpy.string_bytes(self._owner, "a storage", data)
                 if isinstance(data, Call):
                     self._values.spend(embedded.size // 4096)
-                reference, storages = pickled_torch.load_legacy(embedded, self._steps)
+                reference, storages = pickled_torch.load_legacy(Unpickler(embedded, self._steps))
             case _:
                 reference = storages = None
         storage = Storage.parse(self._owner, reference) if isinstance(reference, Persistent) else None

@@ -112,9 +112,9 @@ def view(key: str, call: Call, storage: Storage, storages: Storages) -> Tensor:
     return Tensor(key, sides, dtype, load)
 
 
-def load_legacy(source: ByteRange, budget: refusals.Budget) -> tuple[Any, Storages]:
+def load_legacy(pickles: Unpickler) -> tuple[Any, Storages]:
     """The form before torch 1.6: five pickles, then each storage after its count of elements."""
-    pickles = Unpickler(source, budget)
+    source = pickles.source
     if pickles.load() != LEGACY_MAGIC or pickles.load() != LEGACY_VERSION:
         raise refusals.damaged(source.name, "it does not start as a torch file does")
     _, saved, keys = pickles.load(), pickles.load(), pickles.load()

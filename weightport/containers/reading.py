@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from weightport.containers import refusals, wrong_files
 from weightport.containers.arrays import Contents, byte_count
@@ -13,6 +14,9 @@ from weightport.containers.paths import files_beside, is_shard, locate
 from weightport.model.errors import error_about
 from weightport.model.options import PathArgument
 from weightport.model.tensors import TensorFile
+
+if TYPE_CHECKING:
+    from weightport.containers.zips import Archive
 
 _TENSORFLOW_MAGIC = bytes.fromhex("57fb808b247547db")  # ends the index, a LevelDB table
 # (pattern at the start of the file, module, function). The first match reads it; its module is imported then.
@@ -25,6 +29,7 @@ _READERS = (
     (rb"\x12\x01\x00{14}", "mxnet", "read"),
     (rb"\x89HDF\r\n\x1a\n", "keras", "read_hdf5"),
     (rb"\x08[\x02-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "onnx_files", "read"),
+    (rb"\x80.{1,12}torch\.distributed\.checkpoint\.metadata.{1,3}Metadata", "torch_distributed", "read"),
     (rb"\x80[\x02-\x09]|\(+[dl]p\d|[}\]][q(]|c[\w.]+\n\w+\n[pq(]", "pickle_files", "read"),
 )
 
@@ -52,6 +57,12 @@ def read_tensors(source: PathArgument) -> TensorFile:
     contents = _read_shards(file, find_shard) if _is_index(file) else read_contents(file, path)
     if repository:
         contents.notes += repository.fetch_configs()
+    if "DCP_SHARDING_INFO" in contents.metadata:
+        raise refusals.unsupported(
+            file.name,
+            "holds one rank's pieces of tensors",
+            "Join the ranks' files with torch.distributed.checkpoint's consolidate_safetensors_files.",
+        )
     if is_shard(path.name):
         contents.notes.append("This is one shard of a checkpoint. To read all of it, give its folder.")
     return TensorFile(
@@ -96,14 +107,17 @@ def _read_zip(file: ByteRange, path: Path) -> Contents:
     from weightport.containers.zips import Archive
 
     archive = Archive(file)
-    for name in archive.entries:
-        folder = name.removesuffix("data.pkl")
-        if re.fullmatch(r"[^/]+/data\.pkl", name) and any(
-            folder + mark in archive.entries for mark in ("version", ".data/version", "data/0")
-        ):
-            from weightport.containers.torch_files import read_zip
+    contents = _read_archive(archive)
+    contents.passed_over_bytes(archive.bytes_before, "before the last zip archive in the file")
+    contents.passed_over_bytes(archive.bytes_after, "after the zip archive")
+    return contents
 
-            return read_zip(archive, folder)
+
+def _read_archive(archive: "Archive") -> Contents:
+    from weightport.containers.torch_files import read_zip, saved_folder
+
+    if folder := saved_folder(archive):
+        return read_zip(archive, folder)
     if "model.weights.h5" in archive.entries and "config.json" in archive.entries:
         return import_module(f"{__package__}.keras").read_zip(archive)
     if 2 * sum(name.endswith(".npy") for name in archive.entries) >= max(1, len(archive.entries)):
@@ -112,8 +126,8 @@ def _read_zip(file: ByteRange, path: Path) -> Contents:
         return read_npz(archive)
     if any(name.endswith("/archive_format") for name in archive.entries):
         remedy = "Load it with torch.export.load, and save its state_dict with torch.save."
-        raise refusals.unsupported(file.name, "is a torch.export archive", remedy)
-    raise wrong_files.archive_of(file.name, "zip", archive.entries, "unzip")
+        raise refusals.unsupported(archive.source.name, "is a torch.export archive", remedy)
+    raise wrong_files.archive_of(archive.source.name, "zip", archive.entries, "unzip")
 
 
 def _is_index(file: ByteRange) -> bool:

@@ -11,7 +11,7 @@ MAX_DIMENSIONS = 32
 MAX_NAME_LENGTH = 4096
 MAX_VALUES = 1_000_000  # lists, dictionaries, fields and numbers, other than the elements of tensors
 MAX_PICKLE_STEPS = 2_000_000
-MAX_HDF5_OBJECTS = 20_000
+MAX_HDF5_OBJECTS = 100_000  # a Keras weight takes up to four
 # Tensors may declare this many times the bytes on disk, plus the allowance. Trained weights barely compress.
 MAX_EXPANSION = 100
 EXPANSION_ALLOWANCE = 512 * MIB

@@ -25,7 +25,7 @@ _DTYPES = {
     22: "uint32",
     23: "uint64",
 }
-_FOOTER_BYTES = 48
+_FOOTER_BYTES, _BLOCK_TRAILER_BYTES = 48, 5
 _HEADER_SHARDS, _HEADER_ENDIANNESS = 1, 2
 _TYPE, _SHAPE, _SHARD, _OFFSET, _SIZE, _SLICES = 1, 2, 3, 4, 5, 7
 # Fields of a TensorProto in the single-file form. Other integer types are in field 7.
@@ -50,6 +50,8 @@ def read(source: ByteRange, path: Path) -> Contents:
     else:
         unread = _read_index(header, records, contents, path)
     contents.passed_over("variables that are partitioned or not numeric", unread)
+    index_end = sum(_index_block(wire)) + _BLOCK_TRAILER_BYTES
+    contents.passed_over_bytes(source.size - _FOOTER_BYTES - index_end, "after the first table")
     return contents
 
 
@@ -102,11 +104,16 @@ def _shape(shape: Message) -> list[int]:
     return [dimension.integer(1) for dimension in shape.messages(2)]
 
 
-def _table(wire: Wire) -> Iterator[tuple[bytes, range]]:
-    """Each key, with the place of its value."""
+def _index_block(wire: Wire) -> tuple[int, int]:
+    """The offset and size of the table's last block."""
     wire.position = wire.source.size - _FOOTER_BYTES
     _, _, offset, size = (wire.varint() for _ in range(4))
-    for _, handle in _block(wire, offset, size):
+    return offset, size
+
+
+def _table(wire: Wire) -> Iterator[tuple[bytes, range]]:
+    """Each key, with the place of its value."""
+    for _, handle in _block(wire, *_index_block(wire)):
         wire.position = handle.start
         yield from _block(wire, wire.varint(), wire.varint())
 

@@ -1,6 +1,7 @@
 """Read and write the files of `torch.save` (zip and legacy), and read those of `torch.jit.save`."""
 
 import math
+import re
 import struct
 import zipfile
 from collections.abc import Mapping
@@ -22,25 +23,43 @@ from weightport.model.tensors import Tensor
 _STORAGE_NAMES = {dtype: name for name, dtype in pickled_torch.STORAGE_TYPES.items()}
 
 
+def saved_folder(archive: Archive) -> str | None:
+    """The top directory, with its slash, in which torch keeps a pickle and its storages."""
+    for name in archive.entries:
+        folder = name.removesuffix("data.pkl")
+        if re.fullmatch(r"[^/]+/data\.pkl", name) and any(
+            folder + mark in archive.entries for mark in ("version", ".data/version", "data/0")
+        ):
+            return folder
+    return None
+
+
 def read_zip(archive: Archive, folder: str) -> Contents:
-    """`folder` is the archive's one top directory, with its slash."""
     name = archive.source.name
     is_script = f"{folder}constants.pkl" in archive.entries
     contents, steps = Contents(name, "torchscript" if is_script else "torch"), step_budget(name)
-    order = f"{folder}byteorder"
-    big_endian = order in archive.entries and archive.member(order).head(3) == b"big"
-
-    def flatten(part: str, path: str) -> None:
-        tree = Unpickler(_whole(archive.member(f"{folder}{part}.pkl")), steps).load()
-        storages = Storages(cache(lambda key: archive.member(f"{folder}{part}/{key}")), big_endian)
-        Flattener(contents, steps, storages).flatten(tree, path)
-
-    flatten("data", "")
+    add_saved(contents, archive, steps, "")
     if is_script:
-        flatten("constants", "constants")
+        add_saved(contents, archive, steps, "constants", part="constants")
         contents.metadata.pop("constants", None)
         contents.notes.append("Only the tensors of this TorchScript archive were read; its code was not.")
+    strays = [name for name in archive.entries if not name.startswith((folder, "__MACOSX/"))]
+    contents.passed_over(f"members outside {folder}", strays)
     return contents
+
+
+def add_saved(
+    contents: Contents, archive: Archive, steps: refusals.Budget, path: str, part: str = "data"
+) -> None:
+    """Add what one `torch.save` wrote, under `path`."""
+    folder = saved_folder(archive)
+    if folder is None:
+        raise refusals.damaged(archive.source.name, "it lacks the members that torch.save writes")
+    order = f"{folder}byteorder"
+    big_endian = order in archive.entries and archive.member(order).head(3) == b"big"
+    tree = Unpickler(_whole(archive.member(f"{folder}{part}.pkl")), steps).load()
+    storages = Storages(cache(lambda key: archive.member(f"{folder}{part}/{key}")), big_endian)
+    Flattener(contents, steps, storages).flatten(tree, path)
 
 
 def _whole(member: ByteRange) -> ByteRange:
@@ -50,8 +69,11 @@ def _whole(member: ByteRange) -> ByteRange:
 
 def read_legacy(source: ByteRange, path: Path) -> Contents:
     steps = step_budget(source.name)
-    tree, storages = pickled_torch.load_legacy(source, steps)
-    return Flattener(Contents(source.name, "torch-legacy"), steps, storages).flatten(tree)
+    pickles = Unpickler(source, steps)
+    tree, storages = pickled_torch.load_legacy(pickles)
+    contents = Flattener(Contents(source.name, "torch-legacy"), steps, storages).flatten(tree)
+    contents.passed_over_bytes(source.size - pickles.position, "after the checkpoint")
+    return contents
 
 
 def write_zip(path: Path, tensors: Mapping[str, Tensor], root: str, metadata: Mapping[str, Any]) -> None:

@@ -13,11 +13,12 @@ from weightport.containers.unpickler import Call, Persistent, Unpickler, as_text
 
 _BLOCK = 512
 _MEMBERS = ("storages", "tensors", "pickle")
+_MOST_PADDING = 22 * _BLOCK  # two empty blocks, then zeros to the end of a record of twenty
 _MOST_HEADERS = 16  # a member may come with an extended header
 
 
 def read(source: ByteRange, path: Path) -> Contents:
-    members, steps = _members(source), step_budget(source.name)
+    (members, end), steps = _members(source), step_budget(source.name)
     data, references = _storages(Unpickler(members["storages"], steps))
     tensors = _tensors(Unpickler(members["tensors"], steps), references)
 
@@ -26,10 +27,14 @@ def read(source: ByteRange, path: Path) -> Contents:
         return tensors.get(_key(identity)) if not isinstance(identity, tuple) else None
 
     tree = Unpickler(members["pickle"], steps, resolve=resolve).load()
-    return Flattener(Contents(source.name, "torch-tar"), steps, Storages(data.__getitem__)).flatten(tree)
+    contents = Flattener(Contents(source.name, "torch-tar"), steps, Storages(data.__getitem__)).flatten(tree)
+    if source.size - end > _MOST_PADDING:
+        contents.passed_over_bytes(source.size - end, "after the checkpoint")
+    return contents
 
 
-def _members(source: ByteRange) -> dict[str, ByteRange]:
+def _members(source: ByteRange) -> tuple[dict[str, ByteRange], int]:
+    """The members, and where the last one ends."""
     members, position = {}, 0
     for _ in range(_MOST_HEADERS):
         header = source.read(position, _BLOCK)
@@ -41,7 +46,7 @@ def _members(source: ByteRange) -> dict[str, ByteRange]:
         members[name] = source.window(position + _BLOCK, size, f"its member {refusals.shown(name)}")
         position += _BLOCK + size + -size % _BLOCK
         if set(_MEMBERS) <= set(members):
-            return members
+            return members, position
     raise refusals.damaged(source.name, "it lacks members that a torch tar file has")
 
 

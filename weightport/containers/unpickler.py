@@ -101,9 +101,13 @@ class Unpickler:
         budget: refusals.Budget,
         start: int = 0,
         resolve: Callable[[Any], Any] | None = None,
+        object_keys: bool = False,
     ) -> None:
-        """`resolve` gives the value for an outside reference, in place of a `Persistent`."""
-        self._resolve = resolve
+        """`resolve` gives the value for an outside reference, in place of a `Persistent`.
+
+        Without `object_keys`, a dictionary's key that is an object is replaced by its position.
+        """
+        self._resolve, self._object_keys = resolve, object_keys
         self.source = source
         self._budget = budget
         self._stream = source.stream()
@@ -228,7 +232,8 @@ class Unpickler:
         if not isinstance(target, dict) or len(values) % 2:
             raise ValueError("it sets an item of something other than a dictionary")
         for key, value in zip(values[::2], values[1::2], strict=True):
-            target[dictionary_key(key, len(target))] = value
+            as_it_is = self._object_keys and isinstance(key, Call)  # which hashes by identity
+            target[key if as_it_is else dictionary_key(key, len(target))] = value
 
     def _push_dictionary(self) -> None:
         values = self._marked()

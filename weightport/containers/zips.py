@@ -18,6 +18,7 @@ from weightport.containers import refusals
 from weightport.containers.byte_range import ByteRange
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_END_RECORD_BYTES = 22
 _ALIGNMENT = 64  # torch maps storages straight from the file when they are aligned so
 
 
@@ -35,6 +36,9 @@ class Archive:
         self.entries = {entry.filename: entry for entry in entries}
         if len(self.entries) < len(entries):
             raise refusals.damaged(source.name, "its zip directory lists a name twice")
+        # zipfile takes the last archive in a file, and ignores what lies around it.
+        self.bytes_before = min((entry.header_offset for entry in self._zip.infolist()), default=0)
+        self.bytes_after = len(tail) - tail.rfind(b"PK\x05\x06") - _END_RECORD_BYTES - len(self._zip.comment)
         refusals.check_expansion(source.name, sum(entry.file_size for entry in entries), source.size)
 
     def member(self, name: str) -> ByteRange:
