@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -10,35 +10,60 @@ from pathlib import Path
 from weightport.model.errors import WeightportError, error_about
 
 _SECONDS_BETWEEN_FLUSHES = 0.005
+_EXISTS = "already exists. Nothing was written.", "Choose another name, or add --force to replace it."
 
 
-def check_outputs(paths: Iterable[Path], *, force: bool, inputs: Iterable[Path] = ()) -> None:
-    """Refuse, before any work is done, outputs that cannot or must not be written."""
-    present = []
-    for path in paths:
-        nearest = next((place for place in (path, *path.parents) if os.path.lexists(place)), Path())
-        if nearest == path:
-            present.append(path)
-        elif not nearest.is_dir():
-            raise WeightportError(f"{nearest} is not a folder.", "Choose another output.", str(path))
+def check_outputs(
+    paths: Iterable[Path],
+    *,
+    force: bool,
+    inputs: Iterable[Path] = (),
+    configs_of: Path | None = None,
+    dry_run: bool = False,
+) -> None:
+    """Refuse, before any work is done, outputs that cannot or must not be written.
+
+    Args:
+        configs_of: the weights, if the other paths are configs whose names follow from theirs.
+    """
+    paths = list(paths)
+    if not dry_run:
+        check_writable(paths)
+
+    def refusal(path: Path, fault: str, remedy: str) -> WeightportError:
+        if configs_of not in (None, path):
+            fault = f"is where the config that goes with {configs_of} would be written, and it {fault}"
+        return error_about(path, fault, remedy)
+
+    present = [path for path in paths if os.path.lexists(path)]
     protected = {_identity(path) for path in inputs if path.exists()} if present else set()
     for path in filter(Path.exists, present):
         if path.is_dir():
-            raise error_about(path, "is a folder.", "Give a file name for the output.")
+            raise refusal(path, "is a folder.", "Give a file name for the output.")
         if _identity(path) in protected:
-            raise error_about(
-                path,
-                "is an input of this command, and inputs are never changed.",
-                "Choose another name for the output.",
-            )
+            fault = "is an input of this command, and inputs are never changed."
+            raise refusal(path, fault, "Choose another name for the output.")
         if not path.is_file():
-            raise error_about(path, "is not a regular file.", "Choose another output.")
+            raise refusal(path, "is not a regular file.", "Choose another output.")
     if present and not force:  # last, so that --force is advised only where it helps
-        raise error_about(
-            present[0],
-            "already exists. Nothing was written.",
-            "Choose another name, or add --force to replace it.",
-        )
+        raise refusal(present[0], *_EXISTS)
+
+
+def check_writable(paths: Iterable[Path]) -> None:
+    """Make a file in each folder, since permissions do not show a read-only disk or a spent quota."""
+    tried = set()
+    for path in paths:
+        folder = next((place for place in path.parents if os.path.lexists(place)), Path())
+        if not folder.is_dir():
+            raise WeightportError(f"{folder} is not a folder.", "Choose another output.", str(path))
+        with _writing(path):
+            for name in path.parts[len(folder.parts) :]:
+                with suppress(FileNotFoundError):
+                    (folder / name).lstat()  # fails for a name that is too long
+            if folder not in tried:
+                tried.add(folder)
+                (trial := _temporary(folder / "trial")).touch()
+                trial.unlink()
 
 
 def _identity(path: Path) -> tuple[int, int]:
@@ -46,24 +71,53 @@ def _identity(path: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
+def _temporary(path: Path) -> Path:
+    return path.parent / f".{path.name[:50]}.{os.urandom(4).hex()}.part"
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary name in the same folder, which becomes `path` if the block ends well."""
-    temporary = path.parent / f".{path.name[:80]}.{os.urandom(4).hex()}.part"
+def _writing(path: Path) -> Iterator[None]:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield temporary
-        _flush(temporary)
-        temporary.replace(path)
+        yield
     except OSError as error:
         raise WeightportError(
             f"Could not write {path}: {error.strerror or error}.",
             "Check the folder's permissions and free space, or choose another output.",
             str(path),
         ) from error
+
+
+@contextmanager
+def replacing(path: Path, *, force: bool = True) -> Iterator[Path]:
+    """Yield a temporary name in the same folder, which becomes `path` if the block ends well."""
+    with replacing_all([path], force=force) as (temporary,):
+        yield temporary
+
+
+@contextmanager
+def replacing_all(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]]:
+    """Without `force`, no file takes its name if another process took one of the names meanwhile."""
+    temporaries = list(map(_temporary, paths))
+    leftovers = list(temporaries)
+    try:
+        with _writing(paths[0]):
+            paths[0].parent.mkdir(parents=True, exist_ok=True)
+            yield temporaries
+            for temporary in temporaries:
+                _flush(temporary)
+            for path in () if force else paths:
+                try:
+                    path.touch(exist_ok=False)  # only one process can
+                except FileExistsError:
+                    raise error_about(path, *_EXISTS) from None
+                leftovers.append(path)
+            for temporary, path in zip(temporaries, paths, strict=True):
+                temporary.replace(path)
+            leftovers.clear()
     finally:
-        with suppress(OSError):
-            temporary.unlink()
+        for leftover in leftovers:
+            with suppress(OSError):
+                leftover.unlink()
 
 
 @contextmanager
@@ -99,8 +153,8 @@ def _flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
+def write_text(path: Path, text: str, *, force: bool = True) -> None:
+    with replacing(path, force=force) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 

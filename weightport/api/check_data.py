@@ -98,16 +98,18 @@ def check_data(
         tasks=checked.dataset.tasks if not checked.halted and len(checked.dataset.objects) else (),
     )
     if output is not None:
-        result = _fixed(result, checked, Path(output))
+        result = _fixed(result, checked, Path(output), force)
     if report is not None:
         from weightport.report.data_report import data_report
 
-        write_text(Path(report), data_report(checked, _training_batch(checked, image_size), image_size))
+        write_text(
+            Path(report), data_report(checked, _training_batch(checked, image_size), image_size), force=force
+        )
         result = replace(result, report=Path(report))
     return result
 
 
-def _fixed(result: DataCheck, checked: Checked, output: Path) -> DataCheck:
+def _fixed(result: DataCheck, checked: Checked, output: Path, force: bool) -> DataCheck:
     if not result.tasks:
         fault = "was not written: the errors above have no unambiguous repair."
         refusal = error_about(output, fault, "Put them right first.")
@@ -118,7 +120,7 @@ def _fixed(result: DataCheck, checked: Checked, output: Path) -> DataCheck:
         if outcome.change and outcome.finding.rule != "annotation-ids"
         for item in outcome.finding.items
     ) + tuple(renumberings(checked.dataset))
-    write_coco(checked.dataset, output, changes)
+    write_coco(checked.dataset, output, changes, force=force)
     findings = tuple(_after_fix(outcome, output) for outcome in checked.outcomes)
     return replace(result, findings=findings, changes=changes, fixed=output)
 

@@ -84,19 +84,20 @@ def convert(
     findings, source = checked_structure(opened), opened.checkpoint
     plan = plan_conversion(source, target, fold_all_input=fold_input) if target else None
     outputs = conversion_outputs(output, opened.file.source, target)
-    check_outputs(outputs, force=force, inputs=[*opened.inputs, *([Path(mapping)] if mapping else [])])
+    inputs = [*opened.inputs, *([Path(mapping)] if mapping else [])]
+    check_outputs(outputs, force=force, inputs=inputs, configs_of=outputs[0], dry_run=dry_run)
     findings += misleading_ending(outputs[0], target.container if target else ONNX)
     audit = against_flags(reading) + [f"--mapping {quote(str(mapping))}"] * bool(own_table)
 
     # Checking the values takes as long as the disk does, so the two overlap.
-    with writing(plan, outputs, {}) if plan and not dry_run else nullcontext():
+    with writing(plan, outputs, {}, force=force) if plan and not dry_run else nullcontext():
         findings += value_findings(opened)
         stop_on_errors(findings)
         if plan:
             findings += plan_findings(plan, quote(opened.file.source), quote(str(outputs[0])), audit)
         _stop_if_failed(findings, strict)
     if not plan and not dry_run:
-        findings += _export(source, outputs[0], progress)
+        findings += _export(source, outputs[0], force, progress)
 
     dropped = plan.dropped if plan else ()
     components = opened.accounting.components()
@@ -138,10 +139,10 @@ def _stop_if_failed(findings: list[Finding], strict: bool) -> None:
         raise ChecksFailed(findings)
 
 
-def _export(checkpoint: Checkpoint, path: Path, progress: Progress) -> list[Finding]:
+def _export(checkpoint: Checkpoint, path: Path, force: bool, progress: Progress) -> list[Finding]:
     from weightport.export.onnx_file import export_onnx
 
-    with replacing(path) as temporary:
+    with replacing(path, force=force) as temporary:
         findings = export_onnx(checkpoint, temporary, progress=progress)
         stop_on_errors(findings)
     return list(findings)
@@ -158,14 +159,14 @@ def _keep_names(
 ) -> Conversion:
     container, file = find_container(to), read_tensors(checkpoint)
     path = named_output(output, file.source, "", extension_of(container))
+    check_outputs([path], force=force, inputs=[file.path, *file.parts], dry_run=dry_run)
     tensors, findings = repacked_tensors(file, container)
     findings += misleading_ending(path, container)
     # An optimizer's state or a best score may well be infinite, so this does not stop a plain copy.
     findings += [replace(found, severity="warning") for found in non_finite_weights(tensors.values())]
     _stop_if_failed(findings, strict)
-    check_outputs([path], force=force, inputs=[file.path, *file.parts])
     if not dry_run:
-        repack(file, tensors, container, path)
+        repack(file, tensors, container, path, force=force)
     left = len(file.tensors) - len(tensors)
     return Conversion(
         findings=tuple(findings),

@@ -23,7 +23,7 @@ from weightport.evaluation.scoring import (
     tasks_of,
 )
 from weightport.evaluation.weight_checks import weight_findings
-from weightport.files import check_outputs, new_folder, write_text
+from weightport.files import check_outputs, check_writable, new_folder, write_text
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
 from weightport.model.findings import NotChecked
@@ -89,6 +89,7 @@ def evaluate(
     inputs = [Path(checkpoint), Path(data)]
     folder = None if output is None else Path(output)
     check_outputs([folder / name for name in _OUTPUTS] if folder else [], force=force, inputs=inputs)
+    check_writable([] if folder else [RUNS / "evaluate"])
     opened = open_checkpoint(checkpoint, reading)
     findings = weight_findings(opened)
     weights = opened.checkpoint if image_size is None else at_size(opened.checkpoint, image_size)
@@ -108,7 +109,9 @@ def evaluate(
     scores = score(dataset, found, tasks)
 
     folder = folder or new_folder(RUNS, "evaluate")
-    write_text(folder / RESULTS_FILE, json.dumps(coco_results(dataset, found, loaded.dataset.classes)))
+    write_text(
+        folder / RESULTS_FILE, json.dumps(coco_results(dataset, found, loaded.dataset.classes)), force=force
+    )
     write_scores(folder, dataset, found, scores)
     return Evaluation(
         findings=(*findings, *loaded.findings, *class_findings, *overflows(dataset, found)),

@@ -23,7 +23,7 @@ from weightport.export.predictions import (
     predictions_json,
     write_predictions,
 )
-from weightport.files import check_outputs, new_folder
+from weightport.files import check_outputs, check_writable, new_folder
 from weightport.images import find_images, open_image
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
@@ -88,6 +88,7 @@ def predict(
     pictures = _picture_names(paths)
     folder = None if output is None else Path(output)
     check_outputs([folder / name for name in (JSON_NAME, *pictures) if folder], force=force, inputs=paths)
+    check_writable([] if folder else [RUNS / "predict"])
     shapes = ShapeWriter(focal_length, force, paths)
 
     opened = open_checkpoint(source, reading)
@@ -110,7 +111,7 @@ def predict(
         detections = plain_detections(found, checkpoint)
         folder = folder or new_folder(RUNS, "predict")
         shown = [detection for detection in detections if detection.score >= min_score]
-        write_picture(folder / picture, _drawn(photo, shown))
+        write_picture(folder / picture, _drawn(photo, shown), force=force)
         if "shapes" in found.extras:
             meshes = shapes.write(found, len(shown), photo, folder / picture)
             detections = tuple(replace(one, mesh=meshes.get(n)) for n, one in enumerate(detections))
@@ -119,7 +120,7 @@ def predict(
     if folder is None or not predictions:
         raise skipped[0]
 
-    write_predictions(folder / JSON_NAME, predictions, checkpoint)
+    write_predictions(folder / JSON_NAME, predictions, checkpoint, force=force)
     return Predictions(
         findings=(
             *findings,

@@ -84,7 +84,8 @@ def repair(
     opened = open_checkpoint(checkpoint, reading)
     mapping, inputs = reading.get("mapping"), [*opened.inputs, *paths]
     target = find_target(opened.format, available_layouts(mapping))
-    check_outputs(output_paths(target, output), force=force, inputs=inputs)
+    outputs = output_paths(target, output)
+    check_outputs(outputs, force=force, inputs=inputs, configs_of=outputs[0])
     calibration = choose_calibration(paths, images)
     found = examine(opened, calibration.paths, device=place, progress=progress, count=4)
     stop_on_errors([finding for finding in found.findings if finding.rule in _OBSTACLES])

@@ -150,7 +150,7 @@ def verify(
         result = _with_data(result, opened, checked, str(data), size, place)
     findings = under_causes(result.findings)
     result = replace(result, findings=findings, first_bad_layer=first_bad_layer(findings, opened.checkpoint))
-    return result if report is None else _with_report(result, found, opened, Path(report))
+    return result if report is None else _with_report(result, found, opened, Path(report), force)
 
 
 def _rules(findings: Sequence[Finding]) -> str:
@@ -224,11 +224,15 @@ def _skipping(result: Verification, check: str, reason: str = "the network canno
     return replace(result, not_checked=(*result.not_checked, NotChecked(check, reason)))
 
 
-def _with_report(result: Verification, found: Examination, opened: Opened, path: Path) -> Verification:
+def _with_report(
+    result: Verification, found: Examination, opened: Opened, path: Path, force: bool
+) -> Verification:
     from weightport.report.verification import verification_page
 
     proposals = found.run.proposals if found.run else ()
     pictures = list(zip(found.calibration.names, found.calibration.squares, proposals, strict=False))
     stages = {name: slot.stage for name, slot in opened.checkpoint.architecture.slots.items()}
-    write_text(path, verification_page(result, result.layers, stages, result.first_bad_layer, pictures))
+    write_text(
+        path, verification_page(result, result.layers, stages, result.first_bad_layer, pictures), force=force
+    )
     return replace(result, report=path)

@@ -2,13 +2,14 @@
 
 import gc
 import io
+import signal
 import sys
 import warnings
 from importlib import import_module
 
 import click
 
-from weightport.cli.runner import report_usage_error
+from weightport.cli.runner import report_lost_output, report_usage_error
 
 COMMANDS = (
     "inspect",
@@ -61,12 +62,21 @@ def main() -> None:
     warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"PIL\.")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names from files, on a terminal that lacks them
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as for Ctrl-C, temporary files are removed
     try:
-        sys.exit(cli.main(prog_name="weightport", standalone_mode=False))
-    except click.ClickException as error:
-        report_usage_error(error, as_json="--json" in sys.argv)
+        sys.exit(_exit_status())
+    except OSError as error:  # the runner has dealt with every other
+        report_lost_output(error)
         sys.exit(2)
-    except click.Abort:
-        sys.exit(130)
     finally:
         gc.freeze()  # spares the interpreter a last search for garbage as it exits
+
+
+def _exit_status() -> int | None:
+    try:
+        return cli.main(prog_name="weightport", standalone_mode=False)
+    except click.ClickException as error:
+        report_usage_error(error, as_json="--json" in sys.argv)
+        return 2
+    except click.Abort:
+        return 130

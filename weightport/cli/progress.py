@@ -5,9 +5,10 @@ from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from weightport.cli.terminal import Terminal, printable, to_stderr
+from weightport.cli.terminal import Terminal, to_stderr
 from weightport.model.findings import Finding
 from weightport.model.results import Step
+from weightport.model.words import printable
 
 if TYPE_CHECKING:
     import rich.console

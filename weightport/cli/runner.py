@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import Any, NoReturn, TypeVar
 
 import click
@@ -57,6 +57,18 @@ def report_usage_error(error: click.ClickException, *, as_json: bool) -> None:
         _print_json(Result(findings=failure.findings).to_json())
     else:
         error.show()
+
+
+def report_lost_output(error: OSError) -> None:
+    """Standard output or standard error cannot be written, as when it goes to a full disk."""
+    failure = WeightportError(
+        f"Could not print the result: {error.strerror}. Any files that the command wrote are whole.",
+        "Free some space, or send the output elsewhere.",
+    )
+    with suppress(OSError):
+        Terminal(to_stderr).findings(failure.findings)
+    for stream in (sys.stdout, sys.stderr):  # or Python fails again as it flushes them at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _unforeseen(error: Exception) -> WeightportError:

@@ -1,21 +1,16 @@
 """Print lines, tables and findings. Text from a user's file is never taken as markup or an escape code."""
 
 import os
-import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 import click
 
 from weightport.model.findings import SEVERITIES, Finding, NotChecked
+from weightport.model.words import printable
 
 EXAMPLES_SHOWN = 3
 _COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
-_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: object) -> str:
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def to_stdout(text: str) -> None:
@@ -56,7 +51,7 @@ class Terminal:
 
     def table(self, rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: int = 2) -> None:
         """Aligned columns. Nothing is cut short, whatever the terminal's width."""
-        cells = [[printable(cell).replace("\n", r"\n") for cell in row] for row in (header, *rows) if row]
+        cells = [[printable(cell) for cell in row] for row in (header, *rows) if row]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         for number, row in enumerate(cells):
             text = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
@@ -79,8 +74,7 @@ class Terminal:
 
     def _finding(self, finding: Finding) -> None:
         label = finding.severity if finding.rule == "cannot-run" else f"{finding.severity}[{finding.rule}]"
-        message = printable(finding.message).replace("\n", "\n  ")
-        self._write(_styled(f"{label}: ", _COLOURS[finding.severity]) + message)
+        self._write(_styled(f"{label}: ", _COLOURS[finding.severity]) + printable(finding.message))
         if finding.where and finding.where not in finding.message:
             self._indented(f"at {finding.where}")
         for line in finding.evidence:
@@ -91,8 +85,8 @@ class Terminal:
             self._indented(f"- and {len(finding.items) - EXAMPLES_SHOWN} more (--json lists them all)")
         for consequence in finding.consequences:
             self._indented(f"as a result [{consequence.rule}]: {consequence.message}")
-        if finding.remedy:
-            self._indented(finding.remedy, "green")
+        for line in finding.remedy.split("\n") if finding.remedy else ():
+            self._indented(line, "green")
 
     def _indented(self, text: str, style: str = "") -> None:
-        self.line("  " + text.replace("\n", "\n  "), style)
+        self.line(f"  {text}", style)

@@ -177,7 +177,7 @@ def _nothing_found(path: Path, found: Discovery, folder: Folder) -> WeightportEr
     message = f"{path} holds {counted(images, 'image')} and no annotations of a known format."
     for kind, count in Counter(found.unrecognised.values()).most_common(3):
         example = folder.relative(next(file for file, own in found.unrecognised.items() if own == kind))
-        message += f"\n{example}{f', like {count - 1:,} more,' if count > 1 else ''} is {kind}."
+        message += f" {example}{f', like {count - 1:,} more,' if count > 1 else ''} is {kind}."
     if archives := [name for name in names if name.lower().endswith((".zip", ".tar", ".gz", ".tgz"))]:
         remedy = f"Unpack {archives[0]}, if the dataset is in it."
     elif not found.unrecognised and images:

@@ -34,7 +34,7 @@ def renumberings(dataset: Dataset) -> Iterator[Change]:
             yield Change("annotation-ids", counted(count, f"{noun} id"), "renumbered")
 
 
-def write_coco(dataset: Dataset, path: Path, changes: Sequence[Change]) -> None:
+def write_coco(dataset: Dataset, path: Path, changes: Sequence[Change], *, force: bool) -> None:
     """One file for all splits: each image says which is its own, and `info` where the images are.
 
     The dataset's own ids are kept wherever pycocotools can use them.
@@ -80,7 +80,7 @@ def write_coco(dataset: Dataset, path: Path, changes: Sequence[Change]) -> None:
         "images": images,
         "annotations": annotations,
     }
-    write_text(path, json.dumps(document, separators=(",", ":"), allow_nan=False) + "\n")
+    write_text(path, json.dumps(document, separators=(",", ":"), allow_nan=False) + "\n", force=force)
 
 
 def _usable_ids(own: Sequence[Any], lowest: int) -> list[int]:

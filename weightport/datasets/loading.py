@@ -134,7 +134,7 @@ def _no_split(annotations: Annotations, lacking: str, remedy: str) -> Weightport
     """The split may be in a file that could not be read."""
     message = f"{annotations.path} has no {lacking}."
     if damaged := annotations.issue_items("unreadable-file"):
-        message, remedy = f"{message}\n{damaged[0]}.", "Mend that file, or export it again."
+        message, remedy = f"{message} {damaged[0]}.", "Mend that file, or export it again."
     return WeightportError(message, remedy, str(annotations.path))
 
 

@@ -31,8 +31,8 @@ def comparison_sheet(dataset: Dataset, found: Sequence[ImageDetections]) -> Imag
     return contact_sheet(pictures, columns=4)
 
 
-def write_picture(path: Path, picture: Image.Image) -> None:
-    with replacing(path) as temporary:
+def write_picture(path: Path, picture: Image.Image, *, force: bool = True) -> None:
+    with replacing(path, force=force) as temporary:
         picture.save(temporary, "JPEG", quality=90)
 
 

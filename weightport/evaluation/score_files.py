@@ -10,6 +10,7 @@ from weightport.evaluation.detections import ImageDetections
 from weightport.evaluation.pictures import comparison_sheet, write_picture
 from weightport.evaluation.scoring import Scores
 from weightport.files import write_text
+from weightport.model.words import printable
 from weightport.report import plots
 
 SCORE_FILES = ("per_class.csv", "per_class.png", "precision_recall.png", "predictions.jpg")
@@ -38,6 +39,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 def _cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.6g}"
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"  # or a spreadsheet would run it as a formula
-    return value
+    if not isinstance(value, str):
+        return value
+    is_formula = value.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
+    return "'" * is_formula + printable(value)

@@ -94,12 +94,14 @@ def predictions_json(
     return {"boxes": conventions.boxes, **names, "predictions": [p.to_json() for p in predictions]}
 
 
-def write_predictions(path: Path, predictions: Sequence[Prediction], checkpoint: Checkpoint) -> None:
+def write_predictions(
+    path: Path, predictions: Sequence[Prediction], checkpoint: Checkpoint, *, force: bool
+) -> None:
     document = {
         "schema": JSON_SCHEMA,
         **predictions_json(predictions, checkpoint.conventions, checkpoint.keypoint_names),
     }
-    write_text(path, json.dumps(document, allow_nan=False) + "\n")
+    write_text(path, json.dumps(document, allow_nan=False) + "\n", force=force)
 
 
 def _rounded(values: Any, digits: int) -> list[Any]:

@@ -1,7 +1,15 @@
 """Phrases that messages share."""
 
 import math
+import re
 from collections.abc import Iterable
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """On one line, with line breaks and other control characters as escapes."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def counted(count: int, noun: str, verb: str = "") -> str:
@@ -16,7 +24,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
     choices = list(known)
     close = get_close_matches(word, choices, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
+    return printable(f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}.")
 
 
 def number(value: float | None, style: str = ".3g") -> str:

@@ -148,7 +148,7 @@ def _worker_failure(workers: Sequence[subprocess.Popen[bytes]], rendezvous: Path
         if worker.poll():
             last_words = (rendezvous / f"log{rank}").read_text(errors="replace").strip().splitlines()[-2:]
             return WeightportError(
-                "\n".join([f"Training process {rank} ended with status {worker.returncode}.", *last_words]),
+                " ".join([f"Training process {rank} ended with status {worker.returncode}.", *last_words]),
                 "Remove the cause, then continue the run with --resume.",
             )
     return None

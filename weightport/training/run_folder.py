@@ -1,5 +1,6 @@
 """The paths in a run's folder, its lock, and creating it without replacing another run."""
 
+import os
 import secrets
 import shlex
 import shutil
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from weightport.files import new_folder, write_text
+from weightport.files import check_writable, new_folder, write_text
 from weightport.model.errors import WeightportError
 
 RUNS = Path("runs")
@@ -44,7 +45,8 @@ class RunFolder:
 
 
 def check_unused(path: Path | None) -> None:
-    if path is None or not path.exists():
+    if path is None or not os.path.lexists(path):
+        check_writable([path or RUNS / "finetune"])
         return
     if (path / SETTINGS_FILE).exists():
         folder = RunFolder(path)
@@ -58,6 +60,7 @@ def check_unused(path: Path | None) -> None:
         raise WeightportError(
             f"{path} already exists and is not an empty folder.", "Choose another folder with -o.", str(path)
         )
+    check_writable([path / SETTINGS_FILE])
 
 
 def check_not_failed(folder: RunFolder) -> None:
@@ -75,7 +78,7 @@ def create_run(path: Path | None, settings: str) -> RunFolder:
     """A new folder takes its name only once it holds its settings, so that it can always be resumed."""
     check_unused(path)
     if path is not None and path.exists():
-        write_text(path / SETTINGS_FILE, settings)
+        write_text(path / SETTINGS_FILE, settings, force=False)
         return RunFolder(path)
     draft = (RUNS if path is None else path.parent) / f".run-{secrets.token_hex(4)}"
     try:

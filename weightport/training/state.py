@@ -67,8 +67,11 @@ def write_state(state: State, path: Path) -> None:
     header = json.dumps({"version": VERSION, "history": asdict(state.history), **facts})
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.tensors.items()}
     with replacing(path) as temporary:
+        temporary.touch()
+        usual_mode = temporary.stat().st_mode
         try:
             save_file(tensors, temporary, {_KEY: header})
+            temporary.chmod(usual_mode)  # the library makes a file that only its owner can read
         except SafetensorError as error:  # which is how it reports a full disk
             raise OSError(str(error)) from error
 

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from weightport.configs.framework import STAMP_KEY
+from weightport.containers.byte_range import ByteRange
+from weightport.containers.reading import read_contents
 from weightport.containers.writing import stored_dtype, write_tensors
 from weightport.files import flushing, replacing
+from weightport.model.errors import WeightportError, error_about
 from weightport.model.findings import Finding, rule
 from weightport.model.tensors import Tensor, TensorFile
 from weightport.model.words import counted
@@ -28,7 +31,7 @@ def _left_out(file: TensorFile) -> Iterator[Finding]:
             "unread-tensors",
             where=names[0],
             message=f"The copy lacks {counted(len(names), 'value')} of {file.source} that weightport does "
-            "not read, such as sparse or quantised tensors.",
+            "not read, such as sparse or quantised tensors, or a second checkpoint in the file.",
             items=names,
             remedy="If they are weights, save them as dense numeric tensors in their own framework.",
         )
@@ -55,8 +58,15 @@ def repacking_notes(file: TensorFile, container: str) -> tuple[str, ...]:
     return file.notes
 
 
-def repack(file: TensorFile, tensors: Mapping[str, Tensor], container: str, path: Path) -> None:
+def repack(
+    file: TensorFile, tensors: Mapping[str, Tensor], container: str, path: Path, *, force: bool
+) -> None:
     metadata = {"format": "pt"} if container == "safetensors" and file.container.startswith("torch") else {}
     metadata |= {STAMP_KEY: str(file.metadata[STAMP_KEY])} if STAMP_KEY in file.metadata else {}
-    with replacing(path) as temporary, flushing(temporary):
+    with replacing(path, force=force) as temporary, flushing(temporary):
         write_tensors(container, temporary, tensors, metadata=metadata)
+        try:  # each container has limits of its own, which the source's tensors may pass
+            read_contents(ByteRange.open(temporary, "It"), temporary)
+        except WeightportError as error:
+            fault = f"was not written, because weightport could not read it again. {error.message}"
+            raise error_about(path, fault, "Choose another format, such as safetensors.") from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from shlex import quote
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from weightport.configs.config import nested
 from weightport.configs.framework import STAMP_KEY, Delivery, framework_named
 from weightport.containers.writing import write_tensors
-from weightport.files import check_outputs, flushing, replacing
+from weightport.files import check_outputs, flushing, replacing_all
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
 from weightport.model.findings import Finding
@@ -43,15 +43,17 @@ def save_checkpoint(
     """`metadata` is stored beside the stamp, where the container has room. `inputs` are never replaced."""
     plan = plan_conversion(checkpoint, find_target(format, available_layouts(mapping)))
     outputs = output_paths(plan.target, path)
-    check_outputs(outputs, force=force, inputs=inputs)
-    with writing(plan, outputs, metadata or {}):
+    check_outputs(outputs, force=force, inputs=inputs, configs_of=outputs[0])
+    with writing(plan, outputs, metadata or {}, force=force):
         findings = plan_findings(plan, "the source", quote(str(outputs[0])))
         stop_on_errors(findings)
     return Saved(outputs, tuple(findings))
 
 
 @contextmanager
-def writing(plan: Plan, outputs: tuple[Path, ...], metadata: Mapping[str, str]) -> Iterator[None]:
+def writing(
+    plan: Plan, outputs: tuple[Path, ...], metadata: Mapping[str, str], *, force: bool
+) -> Iterator[None]:
     """The block runs while the weights are hashed and reach the disk.
 
     No output takes its name unless the block ends well and all are whole.
@@ -63,10 +65,7 @@ def writing(plan: Plan, outputs: tuple[Path, ...], metadata: Mapping[str, str]) 
     stored: dict[str, Any] = {**container.get("metadata", {}), **metadata, STAMP_KEY: stamp.to_text()}
     if nests and (places := table.embedded.get("classes")):
         stored |= nested({places[0]: stamp.class_names} if stamp.class_names else {})
-    with ExitStack() as stack:
-        config_files = [stack.enter_context(replacing(path)) for path in configs]
-        weights_file = stack.enter_context(replacing(weights))
-        stack.enter_context(flushing(weights_file))
+    with replacing_all(outputs, force=force) as (weights_file, *config_files), flushing(weights_file):
         write_tensors(
             plan.target.container,
             weights_file,

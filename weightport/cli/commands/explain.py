@@ -36,4 +36,5 @@ def _show(terminal: Terminal, result: "Explanation") -> None:
         return
     for name, text in result.rules.items():
         terminal.line(name, "bold")
-        terminal.line(text)
+        for line in text.split("\n"):
+            terminal.line(line)
