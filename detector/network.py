@@ -24,8 +24,8 @@ class Detector(Backbone):
                 f"These weights are a {architecture.body_name} with no box head, so they detect nothing.",
                 "Train a detector from them with `weightport finetune`.",
             )
-        for name, misfit in architecture.head.misfits(checkpoint.conventions):
-            raise WeightportError(f"{checkpoint.key_of(name)} has {misfit}", where=checkpoint.key_of(name))
+        for name, misfit, remedy in architecture.head.misfits(checkpoint.conventions):
+            raise WeightportError(f"{checkpoint.key_of(name)} has {misfit}.", remedy, checkpoint.key_of(name))
         super().__init__(checkpoint, fast=fast)
         self.last_stage = architecture.neck.reads[-1].name
         self.neck_part: Neck = self._adopted(MODULES[architecture.neck.NAME](checkpoint))

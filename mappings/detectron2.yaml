@@ -64,7 +64,9 @@ other_bodies:
 other_heads:
   Cascade R-CNN: ["roi_heads.box_predictor.[0-9].*"]
   RetinaNet or FCOS: [head.cls_subnet.*]
-  Panoptic FPN: [sem_seg_head.*]
+  MaskFormer or Mask2Former: [sem_seg_head.pixel_decoder.*]
+  CenterNet: [proposal_generator.centernet_head.*]
+  Panoptic FPN or another semantic segmenter: [sem_seg_head.*]
   PointRend: ["roi_heads.*point_head.*"]
   DensePose: [roi_heads.densepose_*]
 conventions:

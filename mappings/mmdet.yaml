@@ -46,6 +46,13 @@ when:
     conventions: {proposals_before_nms: 6000}
     settings:
       anchor_sizes: {key: model.rpn_head.anchor_generator.scales, spelling: scales}
+  vgg:  # SSD's
+    include: {torchvision-vgg: backbone.}
+    vgg5.0: backbone.features.24
+    vgg5.1: backbone.features.26
+    vgg5.2: backbone.features.28
+    conventions:
+      input: {order: RGB, range: 255, mean: [123.675, 116.28, 103.53], std: [1, 1, 1]}
   group deep-stem:
     stem.norm: backbone.stem.1
   resnet:
@@ -67,12 +74,29 @@ when:
     builds_only: {width_per_group: [64]}
   resnet pooled-shortcuts:
     builds_only: {neck: [none, fpn]}
+# The first that fits names the file.
 other_heads:
+  Sparse R-CNN or QueryInst: [rpn_head.init_proposal_bboxes.*]
   Cascade R-CNN: ["roi_head.bbox_head.[0-9].*"]
   RetinaNet: [bbox_head.retina_cls.*]
+  SSD: [neck.l2_norm.*, neck.extra_layers.*]
+  CenterNet: [bbox_head.heatmap_head.*]
+  DETR or a relative: [decoder.layers.*.cross_attn.*, bbox_head.transformer.*]
   a single-stage detector: [bbox_head.cls_convs.*, bbox_head.cls_branches.*]
-  MMDetection 1's heads: [bbox_head.fc_cls.*]
+  MMDetection 1's R-CNNs: [bbox_head.fc_cls.*]
+  a proposal network: [bbox_head.rpn_conv.*]
+  MaskFormer or Mask2Former: ["*_head.pixel_decoder.*"]
   Mask Scoring R-CNN: [roi_head.mask_iou_head.*]
+  PointRend: [roi_head.point_head.*]
+  Grid R-CNN: [roi_head.grid_head.*]
+  Double-Head R-CNN: [roi_head.bbox_head.conv_branch.*]
+  Panoptic FPN: [semantic_head.*]
+  a detector with GRoIE: [roi_head.*_roi_extractor.pre_module.*, roi_head.*_roi_extractor.post_module.*]
+  a detector with dpool's deformable RoI pooling: [roi_head.*_roi_extractor.*.offset_fc.*]
+  a detector trained with the Seesaw loss: [roi_head.bbox_head.loss_cls.cum_samples]
+  a detector with a PAFPN neck: [neck.pafpn_convs.*]
+  a detector with CARAFE upsampling: ["*.content_encoder.*"]
+  a detector of another kind: [bbox_head.*.weight, mask_head.*.weight, panoptic_head.*.weight]
 storage:
   anchors: ratio-major
 conventions:

@@ -11,6 +11,10 @@ other_bodies:
   a convolution for its max-pool (ResNet-RS): ["maxpool.0.weight"]
   deformable convolutions: ["*layer?.*.conv_offset.*"]
   attention plug-ins: ["*layer?.*.context_block*", "*layer?.*.gen_attention_block*", "*layer?.*.nonlocal_block*"]
+  Res2Net's blocks: ["*layer?.0.convs.0.weight"]
+  split attention (ResNeSt): ["*layer?.0.conv2.fc1.weight"]
+  selective kernels (SKNet): ["*layer?.0.conv?.paths.*"]
+  PReLU activations: ["*layer?.*relu*.weight"]
   blur pooling: ["*layer?.*.filt", "maxpool.*.filt"]
 conventions:
   input: imagenet

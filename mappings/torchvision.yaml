@@ -37,16 +37,7 @@ when:
   conv-head:
     box.fc{i}: roi_heads.box_head.{2*i+3}  # after four convolutions and a flatten
   vgg:
-    vgg1.0: features.0
-    vgg1.1: features.2
-    vgg2.0: features.5
-    vgg2.1: features.7
-    vgg3.0: features.10
-    vgg3.1: features.12
-    vgg3.2: features.14
-    vgg4.0: features.17
-    vgg4.1: features.19
-    vgg4.2: features.21
+    include: {torchvision-vgg: ""}
     vgg5.0: features.24
     vgg5.1: features.26
     vgg5.2: features.28
@@ -65,8 +56,9 @@ when:
       NUM_CLASSES: $classifier_outputs
 other_bodies:
   maskrcnn-benchmark's names: ["*stem.conv1.weight"]
-  VGG with batch norms: [features.41.running_mean]
+  VGG with batch norms: [features.41.running_mean, features.26.running_mean, features.32.running_mean]
   VGG19: [features.34.weight]
+  VGG11 or VGG13: [features.18.weight, features.22.weight]
 other_heads:
   RetinaNet or FCOS: [head.classification_head.*]
 storage:

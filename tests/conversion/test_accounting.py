@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.cli import rules_of, run, run_json
-from tests.support.listings import hollow, listing, open_arrays, torch_shapes
+from tests.support.listings import hollow, listing, open_arrays, torch_shapes, under
 from tests.support.resnets import pretrained_state
 from weightport import WeightportError
 
@@ -18,10 +18,6 @@ from weightport import WeightportError
 @cache
 def resnet(depth=18):
     return hollow(torch_shapes(getattr(torchvision.models, f"resnet{depth}")))
-
-
-def under(prefix, arrays, without=()):
-    return {prefix + key: values for key, values in arrays.items() if not key.startswith(without)}
 
 
 def rules(opened):
@@ -111,8 +107,7 @@ def test_a_head_without_its_last_layer_is_questioned():
     [
         ("layer2.0.conv2.weight", (3, 3, 128, 128), "f"),
         ("layer2.1.conv1.weight", (512, 128, 1, 1), "f"),
-        ("conv1.weight", (64, 3, 3, 3), "f"),
-        ("conv1.weight", (64, 1, 7, 7), "f"),
+        ("conv1.weight", (64, 7, 7, 3), "f"),
         ("layer1.0.bn1.running_var", (63,), "f"),
         ("layer1.0.conv1.weight", (), "f"),
         ("layer1.0.conv2.weight", (64,), "f"),

@@ -23,6 +23,16 @@ def hollow(shapes):
     return {key: np.broadcast_to(np.ones((), dtype), shape) for key, (shape, dtype) in shapes.items()}
 
 
+def under(prefix, arrays, without=()):
+    return {prefix + key: values for key, values in arrays.items() if not key.startswith(without)}
+
+
+def layers(shapes):
+    """A hollow weight and bias for each {name: the weight's shape}."""
+    leaves = {f"{name}.weight": (shape, "f") for name, shape in shapes.items()}
+    return hollow(leaves | {f"{name}.bias": (shape[:1], "f") for name, shape in shapes.items()})
+
+
 def open_arrays(arrays, *, only_backbone=False, metadata=None, **reading):
     tensors = {key: Tensor.of(np.asarray(values), key) for key, values in arrays.items()}
     file = TensorFile("model.pth", Path("/nowhere/model.pth"), "torch", tensors, metadata or {})

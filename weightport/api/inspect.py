@@ -13,14 +13,12 @@ from weightport.named_tensors.wrappers import wrapper_rule
 from weightport.reading.config_check import check_config
 from weightport.reading.matching import Match
 from weightport.reading.opening import Opened, open_tensors
+from weightport.reading.other_networks import LEAST_SHARE
 from weightport.reading.unsupported import UnknownNetwork, known_bodies
 from weightport.rules.channel_order import first_kernel, measure_channel_order
 from weightport.rules.measurement import Measurement
 from weightport.rules.values import non_finite_weights
 from weightport.rules.weights import check_weights
-
-# With less of a backbone than this, a file is some other network and not a damaged one.
-_LEAST_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -104,7 +102,7 @@ def _is_another_network(opened: Opened) -> bool:
     found, needed = opened.accounting.components().get("backbone", (0, 1))
     architecture = opened.checkpoint.architecture
     stages = architecture.stages_among(opened.checkpoint.modules)
-    return found < _LEAST_SHARE * needed or len(stages) < min(4, len(architecture.body.features()))
+    return found < LEAST_SHARE * needed or len(stages) < min(4, len(architecture.body.features()))
 
 
 def _readings_of(match: Match | None) -> dict[str, str]:

@@ -100,6 +100,10 @@ class Body(Family):
         """What follows the map of stride 16, up to the classifier."""
         return None
 
+    def unsupported(self, shapes: Shapes) -> str:
+        """What the body has, if its shapes are those of a sound relative that this family does not build."""
+        return ""
+
     def derived_numbers(self, stage: int) -> dict[str, int]:
         """Numbers that some layouts put into the names of this stage or level, such as {last_block}."""
         return {"last_block": 0}
@@ -130,6 +134,10 @@ class Neck(Family):
     @abstractmethod
     def levels(self) -> tuple[Feature, ...]:
         """The maps that the head reads, finest first."""
+
+    def unsupported(self, shapes: Shapes) -> str:
+        """What the network is, if its neck is a sound relative that this family does not build."""
+        return ""
 
     @property
     def width(self) -> int:
@@ -174,8 +182,16 @@ class Head(Family):
         """What the network is, if it has this family's names and computes something else."""
         return ""
 
-    def misfits(self, conventions: Conventions) -> Iterator[tuple[str, str]]:
-        """Layers whose shape contradicts a convention, each with a clause that says how."""
+    def partial(self, shapes: Shapes) -> str:
+        """What the network is, if it lacks a whole part of this head, as some models do by design."""
+        return ""
+
+    def in_full(self, conventions: Conventions) -> dict[str, Any]:
+        """Conventions whose values fit the shapes only when taken as a short form, written out."""
+        return {}
+
+    def misfits(self, conventions: Conventions) -> Iterator[tuple[str, str, str]]:
+        """Layers whose shape contradicts a convention, each with a clause that says how, and the remedy."""
         return iter(())
 
     def short_runs(self) -> Iterator[tuple[str, int, int]]:

@@ -17,6 +17,8 @@ from weightport.named_tensors.wrappers import wrapper_rule
 from weightport.reading.matching import Match, Placement
 from weightport.reading.networks import Network, assumes_alike
 
+BEYOND_BACKBONE = "all but the backbone"
+
 
 class Accounting(NamedTuple):
     """Each path of the file is in exactly one of `mapped`, `dropped` and `unread`.
@@ -62,13 +64,13 @@ def account(
         paths = (*other.match.places, *other.match.dropped)
         dropped |= {path: f"the network {other.name}" for path in paths if path not in mapped}
     unread = []
-    blocks = _block_prefixes(taken, slots)
+    blocks = block_prefixes(taken, slots)
     for path, tensor in file.tensors.items():
         if path not in mapped and path not in dropped:
             if reason := wrapper_rule(path, tensor):
                 dropped[path] = reason
             elif only_backbone and (_is_placed_elsewhere(match, path) or not path.startswith(blocks)):
-                dropped[path] = "all but the backbone"
+                dropped[path] = BEYOND_BACKBONE
             else:
                 unread.append(path)
     found = frozenset(f"{place.module}.{place.field}" for _, place in taken if place.module in slots)
@@ -84,13 +86,15 @@ def _is_placed_elsewhere(match: Match, path: str) -> bool:
     return not all(is_backbone(place.module) for place in match.places.get(path, ()))
 
 
-def _block_prefixes(taken: Sequence[tuple[str, Placement]], slots: Mapping[str, Slot]) -> tuple[str, ...]:
+def block_prefixes(taken: Sequence[tuple[str, Placement]], slots: Mapping[str, Slot]) -> tuple[str, ...]:
     """What the keys of each block start with. Any other key that does is part of the backbone."""
     paths = defaultdict(list)
     for path, place in taken:
         if place.module in slots and (block := slots[place.module].block):
             paths[block].append(path)
-    return tuple(filter(None, map(commonprefix, paths.values())))
+    prefixes = list(map(commonprefix, paths.values()))
+    # Where a block's convolutions and norms start differently, they share no more than any two blocks do.
+    return tuple(p for p in prefixes if p and sum(other.startswith(p) for other in prefixes) == 1)
 
 
 @rule("missing-tensors")
@@ -129,8 +133,9 @@ def missing_tensors(
 def unread_tensors(file: TensorFile, layout: str, accounting: Accounting) -> Iterator[Finding]:
     """The file holds tensors that no row of the table reads and no rule drops.
 
-    They are left out of the result. That is harmless for an extra head or a training buffer. If they sit
-    inside the backbone, the network computes something that the converted one will not.
+    They are left out of the result. That is harmless for a classifier's extra head or a training buffer. If
+    the network computes with them, the converted one will differ. Whole layers that are left over in a
+    detector, or inside a body's blocks, are not a warning: such a file is refused.
     """
     if unread := accounting.unread:
         # Outside the network's own dictionary a key alone, such as `weight`, does not say where it is.
@@ -147,11 +152,13 @@ def unread_tensors(file: TensorFile, layout: str, accounting: Accounting) -> Ite
 
 
 @rule("misshapen-tensors")
-def misshapen_tensors(source: str, problems: Sequence[tuple[str, str]]) -> Iterator[Finding]:
+def misshapen_tensors(
+    source: str, problems: Sequence[tuple[str, str]], remedy: str = ""
+) -> Iterator[Finding]:
     """A tensor's shape or type does not fit its place in the network.
 
-    Common causes are kernels copied between TensorFlow and PyTorch without transposing, a stem changed
-    for small images or for other than three channels, and two keys that name one tensor and disagree.
+    Common causes are kernels copied between TensorFlow and PyTorch without transposing, and two keys that
+    name one tensor and disagree. An RPN also does not fit until weightport is told of its own anchors.
     """
     if problems:
         (where, first), *_ = problems
@@ -160,7 +167,8 @@ def misshapen_tensors(source: str, problems: Sequence[tuple[str, str]]) -> Itera
             where=where,
             message=f"In {source}, {first}.",
             items=tuple(text for _, text in problems[1:]),
-            remedy="Convert again from the original weights. If it is another network, --keep-names "
+            remedy=remedy
+            or "Convert again from the original weights. If it is another network, --keep-names "
             "still moves it between containers.",
         )
 

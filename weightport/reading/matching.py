@@ -63,7 +63,7 @@ class Match:
         return {path: ", ".join(f"{p.module}.{p.field}" for p in some) for path, some in self.places.items()}
 
     def unread_matching(self, patterns: Iterable[str]) -> list[str]:
-        matcher, read = glob_matcher(tuple(patterns)), self.places.keys() | self.counters.keys()
+        matcher, read = glob_matcher(tuple(patterns)), self.places.keys() | self.dropped.keys()
         return [path for path, key in self.relative.items() if path not in read and matcher(key)]
 
 

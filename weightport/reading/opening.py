@@ -11,6 +11,7 @@ from weightport.documents import encoding_notes
 from weightport.model import names
 from weightport.model.architecture import from_names, infer
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.errors import WeightportError, stop_on_errors
 from weightport.model.findings import Finding
 from weightport.model.options import PathArgument, ReadOptions
 from weightport.model.tensors import TensorFile
@@ -19,6 +20,7 @@ from weightport.passes.named import named_pass
 from weightport.reading import accounting as accounts
 from weightport.reading import unsupported
 from weightport.reading.advice import advice
+from weightport.reading.altered_weights import refuse_altered_file, refuse_altered_layers
 from weightport.reading.assembling import Assembly, assemble
 from weightport.reading.config_search import gather, given_config, signs_of
 from weightport.reading.evidence import Evidence
@@ -28,7 +30,8 @@ from weightport.reading.graph_files import prepared_for_tables, symbol_beside
 from weightport.reading.matching import Match
 from weightport.reading.missing_keys import missing_keys
 from weightport.reading.networks import Network, choose_network, find_networks
-from weightport.reading.shape_check import misshapen
+from weightport.reading.other_networks import refuse_other_networks
+from weightport.reading.shape_check import convention_remedy, misshapen
 from weightport.tables.layouts import available_layouts, layout_named, own_format
 from weightport.tables.storage import to_canonical
 
@@ -88,12 +91,33 @@ def open_tensors(file: TensorFile, reading: ReadOptions, *, only_backbone: bool 
     """Holes and misfits are findings. A network that is not supported raises UnknownNetwork."""
     if unknown := set(reading) - set(ReadOptions.__annotations__):
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    try:
+        return _open(file, reading, only_backbone)
+    except unsupported.UnknownNetwork as refusal:
+        if refusal.spares_backbone:
+            refusal.advise_first(_backbone_offer(file, reading))
+        raise
+
+
+def _backbone_offer(file: TensorFile, reading: ReadOptions) -> str:
+    """The backbone is tried first, so that the advice does not lead to a second refusal."""
+    try:
+        opened = _open(file, reading, only_backbone=True)
+        stop_on_errors(opened.findings)
+    except WeightportError as error:
+        return f"Its backbone cannot be taken either: {error.message}"
+    command = f"weightport convert {opened.checkpoint.arguments} --only backbone --to FORMAT"
+    return f"Its backbone can be taken: {command}"
+
+
+def _open(file: TensorFile, reading: ReadOptions, only_backbone: bool) -> Opened:
     flags = stated_conventions(reading)
     given = given_config(Path(path)) if (path := reading.get("config")) else None
     file, findings = prepared_for_tables(file, reading)
     networks = _networks(file, reading)
     network = choose_network(networks, reading.get("network"), file.source)
     match = network.match
+    refuse_altered_layers(file, match, only_backbone)
     unsupported.refuse_by_keys(file, match, only_backbone)
     kept = {name for name in match.modules() if not only_backbone or accounts.is_backbone(name)}
     evidence, unusable = gather(file, match, from_names(kept).traits, flags, given)
@@ -109,23 +133,35 @@ def open_tensors(file: TensorFile, reading: ReadOptions, *, only_backbone: bool 
     arguments = " ".join([quote(file.source), *file_flags(reading)])
     checkpoint = Checkpoint({}, conventions, stated=stated, arguments=arguments)
     checkpoint = _with_modules(checkpoint, match, assembly, is_whole=not missing)
+    others = [other for other in networks if other is not network]
+    accounting = accounts.account(
+        file, match, others, expected.slots, kept, missing, only_backbone=only_backbone
+    )
+    is_named = bool(reading.get("layout") or match.table.path)
+    refuse_other_networks(
+        evidence,
+        expected,
+        checkpoint,
+        accounting,
+        others,
+        only_backbone=only_backbone,
+        is_table_named=is_named,
+    )
     unsupported.refuse_by_shapes(evidence, checkpoint)
+    evidence, checkpoint = _with_flags_in_full(evidence, checkpoint)
 
     misfits = [] if missing or assembly.faults else misshapen(checkpoint)
     is_complete = not missing and not assembly.faults and not misfits
     if split := accounts.split_class_count(checkpoint, [name for name, _ in misfits]):
         findings, misfits = [*findings, split], []
     faults = [*assembly.faults, *((checkpoint.key_of(name), text) for name, text in misfits)]
-    others = [other for other in networks if other is not network]
-    accounting = accounts.account(
-        file, match, others, expected.slots, kept, missing, only_backbone=only_backbone
-    )
+    remedy = convention_remedy(checkpoint, [name for name, _ in misfits])
     texts = [name for one in evidence.configs for name in (one.origin, *one.other_files)]
     findings += [
         *unusable,
         *encoding_notes(map(Path, filter(None, [*texts, reading.get("mapping")]))),
         *accounts.missing_tensors(file.source, arguments, expected, accounting),
-        *accounts.misshapen_tensors(file.source, faults),
+        *accounts.misshapen_tensors(file.source, faults, remedy),
         *accounts.unread_tensors(file, match.table.name, accounting),
         *accounts.ambiguous_layout(file.source, network),
         *accounts.several_networks(file.source, network, networks),
@@ -152,6 +188,7 @@ def _networks(file: TensorFile, reading: ReadOptions) -> list[Network]:
         tables = tables[:1]
     networks = find_networks(file, tables, signs_of(file, tables))
     if not networks:
+        refuse_altered_file(file, None)
         raise unsupported.no_network(file, tables)
     return networks
 
@@ -170,6 +207,15 @@ def _with_modules(empty: Checkpoint, match: Match, assembly: Assembly, *, is_who
     for name in table.passes if is_whole else ():
         checkpoint = named_pass(name, table.name).read(checkpoint)
     return checkpoint
+
+
+def _with_flags_in_full(evidence: Evidence, checkpoint: Checkpoint) -> tuple[Evidence, Checkpoint]:
+    head = checkpoint.architecture.head
+    full = head.in_full(checkpoint.conventions) if head else {}
+    if stated := {name: value for name, value in full.items() if name in evidence.flags}:
+        evidence = replace(evidence, flags={**evidence.flags, **stated})
+        checkpoint = replace(checkpoint, conventions=checkpoint.conventions.updated(stated, "flag"))
+    return evidence, checkpoint
 
 
 def _with_names(checkpoint: Checkpoint, evidence: Evidence) -> Checkpoint:

@@ -1,6 +1,6 @@
 """Whether each tensor of a complete network has the shape and type that its slot needs."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.modules import GroupNorm, Module, output_width, tensors_of
@@ -18,11 +18,21 @@ def misshapen(checkpoint: Checkpoint) -> list[tuple[str, str]]:
         # A norm is not held against a layer that is wrong itself.
         if layer_of(name) not in misfits and (text := _misfit(module, slots[name], checkpoint)):
             misfits[name] = text
-    misfits = {n: f": {text}" for n, text in (head.misfits(checkpoint.conventions) if head else ())} | misfits
+    misfits = {
+        n: f": {text}" for n, text, _ in (head.misfits(checkpoint.conventions) if head else ())
+    } | misfits
     weights = {name: modules[name].weight for name in checkpoint.architecture.in_order(misfits)}
     return [
         (name, f"{weight.key} has shape {weight.shape}{misfits[name]}") for name, weight in weights.items()
     ]
+
+
+def convention_remedy(checkpoint: Checkpoint, misfits: Collection[str]) -> str:
+    """The next step if these modules are sound, and only contradict a convention. Otherwise empty."""
+    head, slots = checkpoint.architecture.head, checkpoint.architecture.slots
+    remedies = {name: text for name, _, text in (head.misfits(checkpoint.conventions) if head else ())}
+    is_sound = all(n in remedies and checkpoint.modules[n].weight.shape == slots[n].shape for n in misfits)
+    return "\n".join(remedies[name] for name in misfits) if is_sound else ""
 
 
 def _own_faults(module: Module, slot: Slot | None) -> Iterator[str]:

@@ -1,7 +1,5 @@
 """Networks that are recognised and not supported. Each is refused by name."""
 
-from shlex import quote
-
 from weightport.configs.framework import framework_named
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
@@ -12,13 +10,23 @@ from weightport.reading.evidence import Evidence
 from weightport.reading.matching import Match
 from weightport.tables.table import Table
 
-_KEEP_NAMES = "To move it between containers unchanged, convert with --keep-names."
+KEEP_NAMES = "To move it between containers unchanged, convert with --keep-names."
 
 
 class UnknownNetwork(WeightportError):
-    """The file holds tensors, but no network that can be built. `closest` is the nearest reading, if any."""
+    """The file holds tensors, but no network that can be built.
+
+    Attributes:
+        closest: the nearest reading, if any.
+        spares_backbone: the cause lies outside the backbone.
+    """
 
     closest: Match | None = None
+    spares_backbone = False
+
+    def advise_first(self, advice: str) -> None:
+        self.remedy = f"{advice}\n{self.remedy}"
+        self.args = (self.message, self.remedy, self.where)
 
 
 def known_bodies() -> str:
@@ -30,19 +38,24 @@ def no_network(file: TensorFile, tables: list[Table]) -> UnknownNetwork:
     which = f"the {tables[0].name} table" if len(tables) == 1 else "any table"
     return UnknownNetwork(
         f"{file.source} holds no {known_bodies()} under the names of {which}. Its first keys: {keys}.",
-        f"{_KEEP_NAMES} If it is such a network under other names, write a table and pass --mapping.",
+        f"{KEEP_NAMES} If it is such a network under other names, write a table and pass --mapping.",
         file.source,
     )
 
 
-def _unsupported(file: TensorFile, match: Match, claim: str, *, backbone_is_usable: bool) -> UnknownNetwork:
-    offer = f"Its backbone can be taken: weightport convert {quote(file.source)} --only backbone --to FORMAT"
-    error = UnknownNetwork(
-        f"{claim}, which weightport does not support.",
-        offer if backbone_is_usable else _KEEP_NAMES,
-        file.source,
-    )
-    error.closest = match
+def refusal(
+    file: TensorFile,
+    match: Match | None,
+    claim: str,
+    *,
+    backbone_is_usable: bool,
+    advice: str = "",
+    otherwise: str = KEEP_NAMES,
+) -> UnknownNetwork:
+    """`otherwise` is what the first level offers. `open_tensors` tries a usable backbone, and offers it."""
+    remedy = "\n".join(filter(None, (advice, otherwise)))
+    error = UnknownNetwork(f"{claim}, which weightport does not support.", remedy, file.source)
+    error.closest, error.spares_backbone = match, backbone_is_usable
     return error
 
 
@@ -50,11 +63,12 @@ def refuse_by_keys(file: TensorFile, match: Match, only_backbone: bool) -> None:
     for variant, patterns in match.table.other_bodies.items():
         if paths := match.unread_matching(patterns):
             claim = f"{file.source} has {variant} ({file.tensors[paths[0]].key})"
-            raise _unsupported(file, match, claim, backbone_is_usable=False)
+            raise refusal(file, match, claim, backbone_is_usable=False)
     for variant, patterns in () if only_backbone else match.table.other_heads.items():
         if paths := match.unread_matching(patterns):
-            claim = f"{file.source} has the heads of {variant} ({file.tensors[paths[0]].key})"
-            raise _unsupported(file, match, claim, backbone_is_usable=True)
+            verb = "is" if variant.startswith("a detector") else "has the heads of"
+            claim = f"{file.source} {verb} {variant} ({file.tensors[paths[0]].key})"
+            raise refusal(file, match, claim, backbone_is_usable=True)
 
 
 def refuse_by_config(evidence: Evidence, only_backbone: bool) -> None:
@@ -64,7 +78,7 @@ def refuse_by_config(evidence: Evidence, only_backbone: bool) -> None:
         for key, reason, part in framework_named(config.framework).obstacles(config):
             if stops[part]:
                 claim = f"{config.where(key)}: {key} asks for {reason}"
-                raise _unsupported(evidence.file, evidence.match, claim, backbone_is_usable=part != "body")
+                raise refusal(evidence.file, evidence.match, claim, backbone_is_usable=part != "body")
 
 
 def refuse_by_shapes(evidence: Evidence, checkpoint: Checkpoint) -> None:
@@ -72,4 +86,4 @@ def refuse_by_shapes(evidence: Evidence, checkpoint: Checkpoint) -> None:
     shapes = Shapes({name: module.weight.shape for name, module in checkpoint.modules.items()})
     if architecture.head and (variant := architecture.head.unsupported(shapes, architecture.body)):
         claim = f"{evidence.file.source} is {variant}"
-        raise _unsupported(evidence.file, evidence.match, claim, backbone_is_usable=True)
+        raise refusal(evidence.file, evidence.match, claim, backbone_is_usable=True)

@@ -44,6 +44,12 @@ class Fpn(Neck):
     def levels(self) -> tuple[Feature, ...]:
         return tuple(Feature(f"p{level}", 2**level, self.channels) for level in (*LEVELS, 6))
 
+    def unsupported(self, shapes: Shapes) -> str:
+        laterals, outputs = (set(shapes.numbers(f"fpn.{kind}{{s}}")) for kind in ("lateral", "output"))
+        if laterals == outputs and 0 < len(laterals) < len(LEVELS):
+            return f"a detector whose FPN reads {len(laterals)} of the body's {len(LEVELS)} stages"
+        return ""
+
     def conventions(self, values: Conventions) -> set[str]:
         return {"anchor_stride"}
 

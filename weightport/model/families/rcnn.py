@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, Conventions
 from weightport.model.families.mesh_rcnn import Depth, MeshRefinement, Voxel
@@ -127,17 +127,39 @@ class Rcnn(Head):
         return bool(tail and tail.is_map and self.box_fcs and (self.box_fcs[1:] or self.box_convs))
 
     def unsupported(self, shapes: Shapes, body: Body) -> str:
+        if self.anchors and shapes.size("rpn.deltas", 0) == 5 * self.anchors:
+            return "a detector of rotated boxes"
         reads_last_stage = shapes.size("rpn.conv1", 1) == body.features()[-1].width != self.neck.width
         return "a detector on a dilated res5 (DC5)" if self.neck.tail and reads_last_stage else ""
 
-    def misfits(self, conventions: Conventions) -> Iterator[tuple[str, str]]:
+    def partial(self, shapes: Shapes) -> str:
+        if any(shapes.has(f"{branch.NAME}.") for branch in BRANCHES) and not shapes.has("box."):
+            return ""
+        return {
+            (False, True): "a Fast R-CNN (a detector without an RPN)",
+            (True, False): "a proposal network (an RPN without a box head)",
+            (False, False): "a backbone with a neck and no head",
+        }.get((shapes.has("rpn."), shapes.has("box.")), "")
+
+    def in_full(self, conventions: Conventions) -> dict[str, Any]:
+        """Sizes that alone make up a cell's anchors are those of every level."""
+        sizes = conventions.anchor_sizes
+        is_shared = self.anchors == len(sizes) * len(conventions.anchor_ratios)
+        return {"anchor_sizes": sizes * len(self.neck.levels())} if is_shared else {}
+
+    def misfits(self, conventions: Conventions) -> Iterator[tuple[str, str, str]]:
         sizes, ratios = len(conventions.anchor_sizes), len(conventions.anchor_ratios)
-        expected = _anchors_per_cell(self.neck, conventions)
-        if self.anchors != expected or sizes % len(self.neck.levels()):
+        levels, expected = len(self.neck.levels()), _anchors_per_cell(self.neck, conventions)
+        if self.anchors != expected or sizes % levels:
+            made = "do not share out evenly" if sizes % levels else f"make {expected}"
+            spread = f" over {levels} levels" * (levels > 1)
             yield (
                 "rpn.objectness",
-                f"{self.anchors} anchors per cell, but {sizes} sizes and {ratios} ratios make {expected}. "
-                "Give the model's --config, or --set anchor_sizes=... and --set anchor_ratios=...",
+                f"{self.anchors} anchors per cell, but {sizes} sizes{spread} and {ratios} ratios {made}",
+                "Give the model's --config, or --set anchor_sizes=... and --set anchor_ratios=..., so that "
+                f"a level's sizes times the ratios make {self.anchors}."
+                + " List the sizes level by level, or once if all levels have the same."
+                * (levels > 1),
             )
 
     def short_runs(self) -> Iterator[tuple[str, int, int]]:

@@ -127,6 +127,11 @@ class ResNet(Body):
     def tail(self) -> Tail:
         return Tail(self.stage_widths[-1], side=14, is_map=True)
 
+    def unsupported(self, shapes: Shapes) -> str:
+        firsts = (f"res{stage}.0" for stage in STAGES)
+        kinds = {(shapes.size(f"{block}.conv1", 2), f"{block}.conv3" in shapes) for block in firsts}
+        return "both basic and bottleneck blocks" if {(3, False), (1, True)} <= kinds else ""
+
     def derived_numbers(self, stage: int) -> dict[str, int]:
         count = self.blocks[stage - 2] if stage in STAGES else 1
         return {"stage": stage, "last_block": count - 1, "depth": 3 * sum(self.blocks) + 2}
