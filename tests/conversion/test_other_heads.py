@@ -59,6 +59,13 @@ def test_other_heads_on_a_bare_body_are_refused(called, layer, shape):
     assert_refused_with_its_backbone(stock(MMDET, ("neck", "r")) | layers({layer: shape}), called)
 
 
+def test_a_transformer_that_predicts_boxes_is_told_from_a_head_for_four_classes():
+    arrays = under("body.", torchvision_model("resnet18"), "fc") | layers({"last": (4, 256)})
+    assert open_arrays(arrays).complete
+    transformer = layers({f"attention.{number}": LINEAR for number in range(24)})
+    assert_refused_with_its_backbone(arrays | transformer, "unknown kind .last", "ResNet-18")
+
+
 @pytest.mark.parametrize(
     ("name", "added"),
     [

@@ -23,6 +23,8 @@ from weightport.reading.unsupported import refusal
 
 # With less of a backbone than this, a file is some other network and not a damaged one.
 LEAST_SHARE = 0.75
+# Past this many linear layers, one with four outputs is a transformer's box head and not four classes.
+_MOST_HEAD_LAYERS = 16
 # What a key keeps when its stage is moved: the block's number, the layer and the leaf.
 _ENDING = re.compile(r"(\.\d+)?\.\w+\.\w+$")
 _OWN_TABLE = "If it is such a network under other names, write a table and pass --mapping."
@@ -188,7 +190,8 @@ def _after_body(
     if not expected.head:
         # The heads of classifiers and of self-supervised training are linear or 1x1. Wider kernels make maps.
         wide = [t for t in layers.values() if len(t.shape) == 4 and t.shape.count(1) < 2]
-        return [] if "classifier" in expected.slots else wide
+        boxes = [t for t in layers.values() if t.shape[0] == 4 and len(layers) > _MOST_HEAD_LAYERS]
+        return [] if "classifier" in expected.slots else wide or boxes
     first = next(iter(match.places))
     home = first.removesuffix(file.tensors[first].key)
     in_body = [path for path, place in match.placed() if is_backbone(place.module)]
