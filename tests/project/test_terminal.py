@@ -4,6 +4,7 @@ import pytest
 
 from weightport.cli.progress import ProgressDisplay
 from weightport.cli.terminal import Terminal, to_stdout
+from weightport.model.findings import Finding
 from weightport.model.results import Step
 
 
@@ -38,3 +39,11 @@ def test_colour_is_for_terminals_unless_the_user_says_otherwise(environment, sho
     monkeypatch.setattr(os, "environ", environment)
     Terminal(to_stdout).line("done", "bold green")
     assert capsys.readouterr().out == shown
+
+
+@pytest.mark.parametrize(("name", "lines"), [("cat", 3), ("cat\nRun this instead.", 2)])
+def test_only_a_remedys_own_line_breaks_start_lines(name, lines):
+    shown = []
+    finding = Finding.note("rare", where="", message=f"{name} is rare.", remedy=f"Add {name}.\nOr drop it.")
+    Terminal(shown.append).findings([finding])
+    assert len("\n".join(shown).splitlines()) == lines

@@ -85,7 +85,9 @@ class Terminal:
             self._indented(f"- and {len(finding.items) - EXAMPLES_SHOWN} more (--json lists them all)")
         for consequence in finding.consequences:
             self._indented(f"as a result [{consequence.rule}]: {consequence.message}")
-        for line in finding.remedy.split("\n") if finding.remedy else ():
+        # A remedy has line breaks of its own, which cannot be told from those in a name that it repeats.
+        has_broken_name = "\n" in "".join((finding.where, finding.message, *finding.evidence, *finding.items))
+        for line in filter(None, [finding.remedy] if has_broken_name else finding.remedy.split("\n")):
             self._indented(line, "green")
 
     def _indented(self, text: str, style: str = "") -> None:
