@@ -93,3 +93,8 @@ bench: benchmark-convert benchmark-verify benchmark-detector benchmark-data
 
 benchmark-convert: $(INSTALLED)
 	$(BIN)/python -m benchmarks.conversion_speed
+
+# Every model of the frameworks' zoos, into docs/census.md. Installs the frameworks as test-peers does.
+.PHONY: census
+census: $(INSTALLED)
+	$(BIN)/python -m benchmarks.census $(MODELS)
