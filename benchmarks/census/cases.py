@@ -49,4 +49,5 @@ class Case:
 
     @property
     def is_whole(self) -> bool:
-        return self.is_right or self.outcome in (Outcome.NOT_COMPARED, Outcome.WARNED)
+        """And not known to differ: refusing a model that differs is no loss."""
+        return self.is_right or self.outcome is Outcome.NOT_COMPARED
