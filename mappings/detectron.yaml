@@ -111,3 +111,7 @@ settings:
     default: 0
   detection_nms: {key: TEST.NMS, default: 0.3}
   max_detections: TEST.DETECTIONS_PER_IM
+  min_score: TEST.SCORE_THRESH
+  mask_side: {key: MRCNN.ROI_XFORM_RESOLUTION, default: 7}
+  keypoint_side: {key: KRCNN.ROI_XFORM_RESOLUTION, default: 7}
+  norm_eps: GROUP_NORM.EPSILON

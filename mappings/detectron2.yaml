@@ -75,7 +75,7 @@ settings:
   mean: MODEL.PIXEL_MEAN
   std: MODEL.PIXEL_STD
   stride_in: {key: MODEL.RESNETS.STRIDE_IN_1X1, values: {1x1: true, 3x3: false}}
-  min_size: INPUT.MIN_SIZE_TEST
+  min_size: {key: INPUT.MIN_SIZE_TEST, takes_zero: true}
   max_size: INPUT.MAX_SIZE_TEST
   box_weights: MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS
   anchor_sizes: {key: MODEL.ANCHOR_GENERATOR.SIZES, spelling: per-level}
@@ -94,3 +94,6 @@ settings:
       - MODEL.ROI_KEYPOINT_HEAD.POOLER_SAMPLING_RATIO
   detection_nms: MODEL.ROI_HEADS.NMS_THRESH_TEST
   max_detections: TEST.DETECTIONS_PER_IMAGE
+  min_score: MODEL.ROI_HEADS.SCORE_THRESH_TEST
+  mask_side: MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION
+  keypoint_side: MODEL.ROI_KEYPOINT_HEAD.POOLER_RESOLUTION

@@ -26,6 +26,7 @@ settings:
       - MODEL.ROI_VOXEL_HEAD.POOLER_TYPE
       - MODEL.ROI_MESH_HEAD.POOLER_TYPE
     values: {aligned: ROIAlignV2, unaligned: ROIAlign, max: ROIPool}
+    default: ROIAlignV2
   pooling_samples:
     key:
       - MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO
@@ -33,3 +34,4 @@ settings:
       - MODEL.ROI_Z_HEAD.POOLER_SAMPLING_RATIO
       - MODEL.ROI_VOXEL_HEAD.POOLER_SAMPLING_RATIO
       - MODEL.ROI_MESH_HEAD.POOLER_SAMPLING_RATIO
+    default: 0

@@ -55,8 +55,8 @@ when:
     build:
       MODE_FPN: $has_pyramid
       MODE_MASK: false
-      BACKBONE.RESNET_NUM_BLOCKS: $body.blocks
-      BACKBONE.NORM: {is: $norm, values: {batch: FreezeBN, group: GN}}
+      BACKBONE.RESNET_NUM_BLOCKS: {is: $body.blocks, default: [3, 4, 6, 3]}
+      BACKBONE.NORM: {is: $norm, values: {batch: FreezeBN, group: GN}, default: FreezeBN}
 ignore:
   training state:
     - "*/Momentum"
@@ -100,11 +100,12 @@ settings:
   stride_in: {key: BACKBONE.STRIDE_1X1, values: {1x1: true, 3x3: false}}
   padding: {key: BACKBONE.TF_PAD_MODE, values: {leading: false, same: true}}
   min_size: PREPROC.TEST_SHORT_EDGE_SIZE
-  max_size: PREPROC.MAX_SIZE
+  max_size: {key: PREPROC.MAX_SIZE, default: 1333}
   box_weights: FRCNN.BBOX_REG_WEIGHTS
   anchor_sizes: RPN.ANCHOR_SIZES
   anchor_ratios: RPN.ANCHOR_RATIOS
   proposals_before_nms: RPN.TEST_PER_LEVEL_NMS_TOPK
   proposal_nms: RPN.PROPOSAL_NMS_THRESH
   detection_nms: TEST.FRCNN_NMS_THRESH
-  max_detections: TEST.RESULTS_PER_IM
+  max_detections: {key: TEST.RESULTS_PER_IM, takes_zero: false}
+  min_score: TEST.RESULT_SCORE_THRESH

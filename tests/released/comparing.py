@@ -48,6 +48,12 @@ COMPUTED = (
 )
 RELATIVE, ABSOLUTE = 1e-3, 2e-3  # boxes are rounded to 1e-3
 MASK_PIXELS = 3  # whose probability is so near one half that rounding decides
+# Lines of a config that were wrong when released, and what stands in their place.
+CORRECTED_LINES = {
+    # tensorpack hashes these two, and so stops at a list.
+    "RPN.ANCHOR_SIZES=[32,64,128,256,512]": "RPN.ANCHOR_SIZES=(32,64,128,256,512)",
+    "RPN.ANCHOR_RATIOS=[0.5,1,2]": "RPN.ANCHOR_RATIOS=(0.5,1,2)",
+}
 
 
 def differences(released, now, rules=(), path=""):
@@ -96,7 +102,7 @@ def _list_differences(released, now, rules, path):
         yield from (f"{path}: {item!r} is gone" for item in released if item not in now)
     elif path.endswith(".lines"):
         start = 0
-        for line in released:
+        for line in (CORRECTED_LINES.get(line, line) for line in released):
             if line in now[start:]:
                 start = now.index(line, start) + 1
             else:

@@ -60,6 +60,12 @@ class Config:
     def where(self, key: str) -> str:
         return self.lines[key].where if key in self.lines else self.origin
 
+    def own(self, key: str) -> str:
+        """The key as the config spells it, unless the value has another form there."""
+        line = self.lines.get(key)
+        is_renamed = line and line.spelling and self.lines.get(line.spelling, line).value == line.value
+        return line.spelling if line and is_renamed else key
+
     def has_section(self, *sections: str) -> bool:
         return any(key.startswith(sections) for key in self.lines)
 

@@ -14,7 +14,7 @@ _PACKAGE, _FOLDER = "weightport.configs.frameworks", Path(__file__).with_name("f
 STAMP_KEY = "weightport"
 STAMP_COMMENT = f"# {STAMP_KEY}: "
 # Those whose configs users write themselves, and give with --config.
-USER_FRAMEWORKS = ("meshrcnn", "detectron2", "detectron", "mmdet")
+USER_FRAMEWORKS = ("meshrcnn", "detectron2", "detectron", "mmdet", "tensorpack")
 # A key that asks for something weightport cannot compute, what it asks for, and the part concerned.
 Obstacle = tuple[str, str, Literal["body", "dilation", "heads"]]
 
@@ -54,6 +54,7 @@ class Framework:
         files: those files' paths, from the weights' path; by default one, with `extension`.
         checked: the structure's keys that a user's config must agree on, with the framework's defaults.
         poolers: for each head on an FPN, the keys that set its pooling, with their defaults, in one order.
+        pools_again: on a single level too, each head pools by its own keys.
         tidy: adds to a config the keys that its settings name but the framework spells in several ways.
         facts: conventions that the config shows other than through settings.
         restate: the needed values in the terms of a user's config, where it says the same another way.
@@ -70,6 +71,7 @@ class Framework:
     recognises: Callable[[Config], bool] = lambda config: False
     checked: Mapping[str, Any] = field(default_factory=dict)
     poolers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    pools_again: bool = False
     tidy: Callable[[Config], Config] = lambda config: config
     facts: Callable[[Config], dict[str, Any]] = lambda config: {}
     obstacles: Callable[[Config], Iterator[Obstacle]] = lambda config: iter(())

@@ -36,6 +36,7 @@ class Unread(NamedTuple):
     def __str__(self) -> str:
         known = " or ".join(map(repr, self.supported))
         reason = f"weightport computes with {known}" if known else "weightport does not know this option"
+        reason = "weightport does not follow it" if self.means and not known else reason
         return f"{self.where}: {self.key} is {self.value!r:.80}{self.means and f' ({self.means})'}; {reason}"
 
 
@@ -55,7 +56,11 @@ def account_options(config: Config, traits: Collection[str], followed: Mapping[s
     """
     if (facts := _known_options(config.framework)) is None:
         return OptionAccount({}, (), ())
-    blocks = [("", facts), *facts.get("when", {}).items()]
+    blocks = list(_blocks(facts))
+    traits = {
+        *traits,
+        *(f"{k}={n.value}" for k, n in config.lines.items() if isinstance(n.value, str | bool)),
+    }
     holding = [block for condition, block in blocks if _holds(condition, traits)]
     followed = {key: value for b in holding for key, value in b.get("followed", {}).items()} | dict(followed)
     fixed = {key: entry for block in holding for key, entry in block.get("fixed", {}).items()}
@@ -65,20 +70,24 @@ def account_options(config: Config, traits: Collection[str], followed: Mapping[s
         (*idle, *(g for b in holding for gs in b.get("harmless", {}).values() for g in gs))
     )
 
+    is_unused = glob_matcher(tuple(glob for block in holding for glob in block.get("unused", ())))
+
     respelt = {line.spelling for key, line in config.lines.items() if line.spelling != key}
     changed, harmless, unread = {}, [], list[Unread]()
     for key in dict.fromkeys((*config.lines, *(key for key in fixed if "*" not in key))):
         line, entry = config.lines.get(key), _matching(fixed, key)
         if key in respelt:
             continue  # it counts under the key that the framework's `tidy` gave it
-        if (pattern := _matching(followed, key)) and not entry:
+        if is_unused(key):
+            harmless += [line.spelling or key] if line else []
+        elif (pattern := _matching(followed, key)) and not entry:
             if line and is_known(line.value) and not same_value(line.value, followed[pattern]):
                 own = config.lines.get(line.spelling, line)
                 changed[line.spelling or key] = as_lists(own.value)
         elif entry:
             unread += _other_value(config, key, fixed[entry])
         elif is_harmless(key):
-            harmless.append(key)
+            harmless.append((line and line.spelling) or key)
         elif line:
             unread.append(Unread(line.spelling or key, line.value, line.where))
     return OptionAccount(changed, tuple(harmless), tuple(unread))
@@ -86,13 +95,26 @@ def account_options(config: Config, traits: Collection[str], followed: Mapping[s
 
 def _other_value(config: Config, key: str, entry: Any) -> Iterator[Unread]:
     entry = entry if isinstance(entry, dict) else {"is": entry}
+    if "is" not in entry:  # no value of it is followed
+        if line := config.lines.get(key):
+            yield Unread(key, line.value, line.where, (), entry["means"], entry.get("refuses", ""))
+        return
     supported, line = (entry["is"], *entry.get("or", ())), config.lines.get(key)
     value = config.get(key, entry.get("default", entry["is"]))
     if (value is UNKNOWN and line is None) or any(same_value(value, one) for one in supported):
         return  # a base that is absent has its own finding
     where = line.where if line else f"{config.origin} (by default)"
-    known = ("", "") if value is UNKNOWN else (entry.get("means", ""), entry.get("refuses", ""))
+    is_meant = value is not UNKNOWN and value in entry.get("for", [value])
+    known = (entry.get("means", ""), entry.get("refuses", "")) if is_meant else ("", "")
     yield Unread((line and line.spelling) or key, value, where, supported, *known)
+
+
+def _blocks(facts: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Each with its condition. A later entry for a key replaces an earlier one."""
+    for name in facts.get("includes", ()):
+        yield from _blocks(_known_options(name) or {})
+    yield "", facts
+    yield from facts.get("when", {}).items()
 
 
 def _matching(entries: Mapping[str, Any], key: str) -> str | None:

@@ -1,6 +1,7 @@
 """Opens a config, whatever its syntax, and tells whose it is."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,9 @@ from weightport.configs.config import Budget, Config, Line
 from weightport.configs.framework import STAMP_COMMENT, STAMP_KEY, framework_named
 from weightport.documents import read_text
 from weightport.model.errors import WeightportError
+
+# The start of one KEY=VALUE, as tensorpack takes them on its command line. A line may hold several.
+_ARGUMENT = re.compile(r"""(?<!\S)(['"]?)([A-Z][\w.]*)=""")
 
 
 def read_config(paths: Sequence[Path], frameworks: Iterable[str]) -> Config:
@@ -49,12 +53,15 @@ def _parse(text: str, origin: str, extension: str, folder: Path | None) -> Confi
         return parse_python(text, origin, folder)
     from weightport.configs.yaml_syntax import literal, parse_yaml
 
-    if extension != ".cfg":
+    rows = [(n, row.strip()) for n, row in enumerate(text.split("\n"), 1) if row.strip()[:1] not in ("", "#")]
+    if extension != ".cfg" and not (rows and _ARGUMENT.match(rows[0][1])):
         return parse_yaml(text, origin, folder)
-    pairs = ((number, *line.strip().partition("=")) for number, line in enumerate(text.split("\n"), 1))
-    return Config(
-        origin, {k: Line(literal(v), f"{origin}:{n}") for n, k, sign, v in pairs if sign and k[:1] != "#"}
-    )
+    lines = {}
+    for number, row in rows:
+        _, *parts = _ARGUMENT.split(re.sub(r"\s+(#.*|\\)$", "", row))
+        for quote, key, value in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+            lines[key] = Line(literal(value.strip().removesuffix(quote)), f"{origin}:{number}")
+    return Config(origin, lines)
 
 
 def _parse_json(text: str, origin: str) -> Config:

@@ -129,7 +129,7 @@ def read_settings(config: Config, settings: Mapping[str, Setting], *, pyramid: b
                 str(error) if type(error) is ValueError else "It has another form than the framework's own."
             )
             raise WeightportError(
-                f"{config.where(key)}: cannot use {key} = {str(spelt)[:80]}. {reason}",
+                f"{config.where(key)}: cannot use {config.own(key)} = {str(spelt)[:80]}. {reason}",
                 "Correct that line, or leave the config out and state the conventions with flags.",
                 config.where(key),
             ) from error

@@ -48,16 +48,29 @@ def _flatten(
                     _flatten(part, prefix, origin, lines, budget)
         elif isinstance(value, yaml.MappingNode) and "numpy" not in value.tag:
             _flatten(value, f"{prefix}{key.value}.", origin, lines, budget)
+        elif _holds_sections(value):
+            for number, item in enumerate(value.value):
+                budget.spend()
+                _flatten(item, f"{prefix}{key.value}.{number}.", origin, lines, budget)
         else:
             lines[prefix + key.value] = Line(_value(value, budget), f"{origin}:{line_of(key)}")
 
 
+def _holds_sections(node: yaml.Node) -> bool:
+    is_list = isinstance(node, yaml.SequenceNode) and node.tag.endswith(":seq") and bool(node.value)
+    return is_list and all(
+        item.tag.endswith(":map") and isinstance(item, yaml.MappingNode) for item in node.value
+    )
+
+
 def _value(node: yaml.Node, budget: Budget) -> Any:
     budget.spend()
+    if ":python/name:" in node.tag:
+        return node.tag.partition(":python/name:")[2]
     if isinstance(node, yaml.ScalarNode):
         return literal(value) if isinstance(value := scalar_of(node), str) else value
     if "numpy" in node.tag:
-        return _pixel_means(node)
+        return _numpy_value(node)
     if isinstance(node, yaml.SequenceNode) and "python/object" not in node.tag:
         return [_value(item, budget) for item in node.value]
     return UNKNOWN
@@ -71,9 +84,11 @@ def literal(text: str) -> Any:
         return text
 
 
-def _pixel_means(node: yaml.Node) -> Any:
-    """The one NumPy array that matters in a dumped config: three float64 values that end its state."""
+def _numpy_value(node: yaml.Node) -> Any:
+    """What a dumped config holds of NumPy's: a float64, or the pixel means, which end their array's state."""
     try:
+        if node.tag.endswith(".scalar"):
+            return struct.unpack("<d", base64.b64decode(node.value[-1].value))[0]
         state = next(value for key, value in node.value if key.value == "state")
         return [[list(struct.unpack("<3d", base64.b64decode(state.value[-1].value)))]]
     except (StopIteration, ValueError, TypeError, AttributeError, IndexError, struct.error):

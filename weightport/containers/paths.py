@@ -65,7 +65,7 @@ def locate(typed: str) -> Path:
             return path / "variables" / "variables.index"
         _refuse_run_folder(typed, path)
         try:
-            path /= choose_weights(typed, os.listdir(path))
+            path /= last_checkpoint(path) or choose_weights(typed, os.listdir(path))
         except OSError as error:
             raise WeightportError(
                 f"Could not list {typed}: {error.strerror}.", "Check its permissions.", typed
@@ -82,6 +82,15 @@ def locate(typed: str) -> Path:
     if not os.path.isfile(path):
         raise _absent(typed, path)
     return path
+
+
+def last_checkpoint(folder: Path) -> str:
+    """The file in the folder that Detectron2's or MMDetection's trainer saved last, or nothing."""
+    if not os.path.isfile(folder / "last_checkpoint") or not os.access(folder / "last_checkpoint", os.R_OK):
+        return ""
+    with open(folder / "last_checkpoint", encoding="utf-8", errors="replace") as file:
+        name = re.split(r"[/\\]", file.read(4096).strip())[-1]
+    return name if os.path.isfile(folder / name) else ""
 
 
 def _refuse_run_folder(typed: str, folder: Path) -> None:

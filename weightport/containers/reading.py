@@ -9,7 +9,7 @@ from pathlib import Path
 from weightport.containers import refusals, wrong_files
 from weightport.containers.arrays import Contents, byte_count
 from weightport.containers.byte_range import ByteRange, check_inside, required_file
-from weightport.containers.paths import files_beside, is_shard, locate
+from weightport.containers.paths import files_beside, is_shard, last_checkpoint, locate
 from weightport.model.errors import WeightportError
 from weightport.model.options import PathArgument
 from weightport.model.tensors import TensorFile
@@ -58,6 +58,8 @@ def read_tensors(source: PathArgument) -> TensorFile:
         contents.notes += repository.fetch_configs()
     if is_shard(path.name):
         contents.notes.append("This is one shard of a checkpoint. To read all of it, give its folder.")
+    if os.path.isdir(typed) and last_checkpoint(path.parent) == path.name:
+        contents.notes.append(f"This is {path.name}, which the folder's last_checkpoint names.")
     return TensorFile(
         source=typed,
         path=path,

@@ -16,7 +16,9 @@ from weightport.tables.table import Table
 
 def config_line(config: Config | None, framework: str, key: str, value: Any) -> str:
     """The line to write, and where it goes."""
-    line = framework_named(framework).line(key, value)
+    line = framework_named(framework).line(config.own(key) if config else key, value)
+    if config and key in config.lines and config.lines[key].spelling not in ("", config.own(key)):
+        return f"{line}    # through {config.lines[key].spelling}, {config.where(key)}"
     return f"{line}    # {config.where(key) if key in config.lines else 'add this'}" if config else line
 
 

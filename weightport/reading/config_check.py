@@ -36,6 +36,7 @@ _TRAINED_WITH = {
 # Spellings that load the same tensors and, at test time, compute the same.
 _BATCH_NORMS = {
     "FrozenBN",
+    "FreezeBN",
     "BN",
     "SyncBN",
     "nnSyncBN",
@@ -49,6 +50,8 @@ _BATCH_NORMS = {
 def check_config(opened: Opened) -> list[Finding]:
     """Checks the user's --config; without one, the config beside the file."""
     config = opened.config
+    if config is None and opened.evidence.inside and opened.complete:
+        return list(_other_poolers(opened, opened.evidence.inside))
     if config is None or config.framework not in USER_FRAMEWORKS or not opened.complete:
         return []
     return [
@@ -97,7 +100,8 @@ def _structure(opened: Opened, config: Config) -> Iterator[Finding]:
                 message=f"{config.origin} builds {subject} than {opened.file.source} holds "
                 f"({checkpoint.architecture}).",
                 evidence=tuple(
-                    f"{key} is {wrong[key]!r}; the weights need {needed[key]!r}" for key in concerned
+                    f"{config.own(key)} is {wrong[key]!r}; the weights need {needed[key]!r}"
+                    for key in concerned
                 ),
                 remedy=remedy
                 + "\nOr keep it, to train new class outputs from random." * (name == "class-count"),
@@ -117,7 +121,7 @@ def _agrees(opened: Opened, found: Any, needed: Any) -> bool:
     if not isinstance(found, str) or not isinstance(needed, str):
         return False
     # Trainable statistics would undo folded ones.
-    stays_frozen = needed != "FrozenBN" or not opened.checkpoint.has_folded_norms
+    stays_frozen = needed not in ("FrozenBN", "FreezeBN") or not opened.checkpoint.has_folded_norms
     return {found, needed} <= _BATCH_NORMS and stays_frozen
 
 
@@ -183,14 +187,14 @@ def _conventions(opened: Opened, config: Config) -> Iterator[Finding]:
 def _other_poolers(opened: Opened, config: Config) -> Iterator[Finding]:
     """One convention covers the pooling of every head, and it is read from the box head's keys."""
     poolers, architecture = framework_named(config.framework).poolers, opened.checkpoint.architecture
-    lines = []
-    for head in architecture.heads if architecture.has_pyramid else ():
+    lines, pools_again = [], architecture.has_pyramid or framework_named(config.framework).pools_again
+    for head in architecture.heads if poolers and pools_again else ():
         for (key, default), (box_key, box_default) in zip(
             poolers.get(head, {}).items(), poolers["box"].items(), strict=False
         ):
             own, boxes = config.get(key, default), config.get(box_key, box_default)
             if own != boxes and UNKNOWN not in (own, boxes):
-                lines.append((key, f"{key} is {own!r}, and {box_key} is {boxes!r}"))
+                lines.append((key, f"{config.own(key)} is {own!r}, and {config.own(box_key)} is {boxes!r}"))
     if lines:
         yield Finding.warning(
             "config-mismatch",
@@ -206,6 +210,7 @@ def _other_poolers(opened: Opened, config: Config) -> Iterator[Finding]:
 def _unknowns(opened: Opened, config: Config) -> Iterator[Finding]:
     settings = opened.evidence.table_of(config).facts(opened.evidence.traits).settings
     keys = [*(setting.keys[0] for setting in settings.values()), *_checked(opened, config)]
+    keys = [key for key in keys if config.own(key) not in opened.options.harmless]
     if unknown := [key for key in keys if config.get(key) is UNKNOWN]:
         absent = ", ".join(config.absent_bases)
         yield Finding.warning(
@@ -213,6 +218,6 @@ def _unknowns(opened: Opened, config: Config) -> Iterator[Finding]:
             where=config.origin,
             message=f"{len(unknown)} settings of {config.origin} were not checked: "
             + (f"its base {absent} was not found." if absent else "only running it would give their values."),
-            items=tuple(unknown),
+            items=tuple(map(config.own, unknown)),
             remedy="Give a config whose bases are on disk, or the one that the framework dumps with a run.",
         )

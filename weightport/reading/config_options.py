@@ -26,6 +26,8 @@ def option_account(evidence: Evidence) -> OptionAccount:
         if default is None and can_spell(setting, usual, pyramid=pyramid):
             default = spell(setting, usual, pyramid=pyramid)
         followed |= dict.fromkeys(setting.keys, default)
+    for defaults in framework_named(config.framework).poolers.values():  # each head's are its own
+        followed |= {key: default for key, default in defaults.items() if key in followed}
     return account_options(config, evidence.traits, followed)
 
 

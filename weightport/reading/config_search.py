@@ -1,5 +1,6 @@
 """Finds the configs and stamps that speak about a file."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from weightport.model.stamps import Stamp
 from weightport.model.tensors import TensorFile
 from weightport.reading.evidence import Evidence
 from weightport.reading.matching import Match
+from weightport.reading.output_folders import config_nearby, folder_configs
 from weightport.tables.table import Table
 
 
@@ -25,13 +27,21 @@ def embedded_stamp(file: TensorFile) -> Stamp | None:
 
 def given_config(path: Path) -> Config:
     config = read_config([path], USER_FRAMEWORKS)
-    if not config.framework:
+    is_hydra = config.framework == "mmdet" and "model._target_" in config.lines  # its keys look alike
+    if not config.framework or is_hydra or _is_lazy_python(path):
         raise WeightportError(
-            f"{path} is not a Detectron, Detectron2 or MMDetection config: it describes no model.",
-            "Give the config that builds the model. Detectron2's Python (lazy) configs are not read.",
+            f"{path} is not a Detectron, Detectron2, MMDetection or tensorpack config that can be read: "
+            "it describes no model, or only running it would.",
+            "Give the config that builds the model. For one of Detectron2's Python (lazy) configs, give the "
+            "config.yaml that its run saved.",
             str(path),
         )
     return config
+
+
+def _is_lazy_python(path: Path) -> bool:
+    imports = r"^(from|import) detectron2\b|^from \.[\w.]* import .*\bmodel\b"
+    return path.suffix == ".py" and re.search(imports, read_text(path), re.MULTILINE) is not None
 
 
 def config_inside(file: TensorFile, table: Table) -> Config | None:
@@ -50,6 +60,8 @@ def config_beside(file: TensorFile, table: Table) -> Config | None:
     extensions = {framework.extension, framework.extension.replace(".yaml", ".yml")}
     own = [path for path in framework.paths(file.path) if path.is_file() and path.stem == file.path.stem]
     paths = own or sorted(path for path in file.beside if path.suffix in extensions)
+    if not paths and not _describes_itself(file, table) and (dumped := folder_configs(file.path, name)[0]):
+        paths = [dumped]
     if framework.is_ours_only:
         paths = [path for path in paths if _bears_stamp(path)]
     config = read_config(paths, [name]) if paths else None
@@ -57,6 +69,11 @@ def config_beside(file: TensorFile, table: Table) -> Config | None:
         return None
     is_for_another = config.stamp and Stamp.parse(config.stamp, config.origin).layout != table.name
     return None if is_for_another else config
+
+
+def _describes_itself(file: TensorFile, table: Table) -> bool:
+    """Then a config that merely shares its folder adds nothing, and may be a later run's."""
+    return any(key in file.metadata for key in (STAMP_KEY, *table.embedded.get("config", ())))
 
 
 def _bears_stamp(path: Path) -> bool:
@@ -83,6 +100,8 @@ def gather(
                 evidence = replace(evidence, **found)
         except WeightportError as error:
             findings.append(unreadable_config(error, place))
+    if not (evidence.configs or evidence.stamp or findings):
+        findings += config_nearby(file.source, folder_configs(file.path, match.table.config)[1])
     return evidence, findings
 
 
@@ -107,7 +126,7 @@ def signs_of(file: TensorFile, tables: Iterable[Table]) -> list[str]:
     signs = list(file.metadata)
     for table in (table for table in tables if table.signs):
         try:
-            if stamp.layout == table.name if stamp else file.beside and config_beside(file, table):
+            if stamp.layout == table.name if stamp else config_beside(file, table):
                 signs.append(f"config:{table.config}")
         except WeightportError:
             continue  # reported later, if this turns out to be the layout

@@ -99,7 +99,8 @@ class Evidence:
         # The settings count only where someone has edited them since the stamp was written.
         stamped = Conventions().updated(self.beside_stamp.conventions)
         read, settings = stamped.updated(values), self.table_of(config).facts(self.traits).settings
-        edited = {name for name in settings if not same_value(value_of(read, name), value_of(stamped, name))}
+        shown = {*settings, *framework_named(config.framework).facts(config)} - {"norm"}
+        edited = {name for name in shown if not same_value(value_of(read, name), value_of(stamped, name))}
         edited |= set(_SCALE) if edited & set(_SCALE) else set()
         assumed = tuple(name for name in self.beside_stamp.assumed if name not in edited)
         return Statement(

@@ -1,16 +1,19 @@
 """Detectron's YAML configs."""
 
+import math
 import re
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from weightport.configs.config import UNKNOWN, Config
-from weightport.configs.framework import Delivery, Framework, Obstacle
+from weightport.configs.config import UNKNOWN, Config, Line
+from weightport.configs.framework import Delivery, Framework
 from weightport.configs.frameworks.limits import one_width, rcnn_of, require
+from weightport.configs.settings import read_settings
 from weightport.configs.yaml_text import dump_yaml
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.rcnn import Rcnn
 from weightport.model.families.rcnn_branches import Keypoint, Mask
+from weightport.model.settings import Setting
 
 _DETECTOR = {"MODEL.TYPE": "generalized_rcnn", "MODEL.FASTER_RCNN": True}
 _PYRAMID = {
@@ -49,13 +52,34 @@ _CHECKED = {
     "MODEL.CLS_AGNOSTIC_BBOX_REG": False,
     "MODEL.MASK_ON": False,
     "MODEL.KEYPOINTS_ON": False,
+    "FPN.FPN_ON": False,
+    "FPN.DIM": 256,
     "FPN.USE_GN": False,
     "FAST_RCNN.ROI_BOX_HEAD": "",
     "FAST_RCNN.ROI_XFORM_RESOLUTION": 14,
+    "FAST_RCNN.MLP_HEAD_DIM": 1024,
+    "FAST_RCNN.CONV_HEAD_DIM": 256,
+    "FAST_RCNN.NUM_STACKED_CONVS": 4,
     "MRCNN.ROI_MASK_HEAD": "",
+    "MRCNN.RESOLUTION": 14,
     "MRCNN.ROI_XFORM_RESOLUTION": 7,
+    "MRCNN.DIM_REDUCED": 256,
+    "MRCNN.CLS_SPECIFIC_MASK": True,
+    "KRCNN.ROI_KEYPOINTS_HEAD": "",
+    "KRCNN.NUM_STACKED_CONVS": 8,
+    "KRCNN.CONV_HEAD_DIM": 256,
     "KRCNN.NUM_KEYPOINTS": -1,
+    "KRCNN.HEATMAP_SIZE": -1,
 }
+# The configs inside the 2017 models have older keys, and older names for the heads' functions.
+_OLD_KEYS = {"MODEL.ROI_HEAD": "FAST_RCNN.ROI_BOX_HEAD", "MRCNN.MASK_HEAD_NAME": "MRCNN.ROI_MASK_HEAD"}
+_OLD_NAMES = {
+    "FAST_RCNN.ROI_BOX_HEAD": ("head_builder.", "fast_rcnn_heads."),
+    "MRCNN.ROI_MASK_HEAD": (".ResNet_", "."),
+}
+_LOG_DELTA_CAP = {"delta_cap": Setting(("BBOX_XFORM_CLIP",))}
+# The config system refuses a value whose type differs from its default's.
+_FLOATS = ("TEST.NMS", "TEST.RPN_NMS_THRESH", "TEST.SCORE_THRESH", "GROUP_NORM.EPSILON")
 _POOLERS = {
     "box": {"FAST_RCNN.ROI_XFORM_METHOD": "RoIPoolF", "FAST_RCNN.ROI_XFORM_SAMPLING_RATIO": 0},
     "mask": {"MRCNN.ROI_XFORM_METHOD": "RoIAlign", "MRCNN.ROI_XFORM_SAMPLING_RATIO": 0},
@@ -88,7 +112,7 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
         values["FAST_RCNN.NUM_STACKED_CONVS"] = len(head.box_convs)
         values["FAST_RCNN.CONV_HEAD_DIM"] = one_width("box.conv", *head.box_convs)
     if mask := head.branch(Mask):
-        values |= _mask_head(mask, has_pyramid, norms["mask"])
+        values |= _mask_head(mask, has_pyramid, norms["mask"], checkpoint.conventions.mask_side)
     if keypoint := head.branch(Keypoint):
         require(has_pyramid, "its keypoint head needs an FPN")
         values |= {
@@ -99,8 +123,8 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
             "KRCNN.USE_DECONV_OUTPUT": True,
             "KRCNN.CONV_INIT": "MSRAFill",
             "KRCNN.UP_SCALE": 2,
-            "KRCNN.HEATMAP_SIZE": 56,
-            "KRCNN.ROI_XFORM_RESOLUTION": 14,
+            "KRCNN.HEATMAP_SIZE": 4 * checkpoint.conventions.keypoint_side,
+            "KRCNN.ROI_XFORM_RESOLUTION": checkpoint.conventions.keypoint_side,
         }
     return values
 
@@ -116,7 +140,7 @@ def _box_head(checkpoint: Checkpoint, head: Rcnn) -> str:
     return f"fast_rcnn_heads.add_roi_Xconv1fc{'_gn' * head.box_normed}_head"
 
 
-def _mask_head(mask: Mask, has_pyramid: bool, norm: str) -> dict[str, Any]:
+def _mask_head(mask: Mask, has_pyramid: bool, norm: str, side: int) -> dict[str, Any]:
     heads = {
         (False, 0, ""): "v0upshare",
         (True, 2, ""): "v1up",
@@ -127,8 +151,8 @@ def _mask_head(mask: Mask, has_pyramid: bool, norm: str) -> dict[str, Any]:
     require(head is not None, f"it has no mask head with {len(mask.convs)} such convolutions")
     return {
         "MRCNN.ROI_MASK_HEAD": f"mask_rcnn_heads.mask_rcnn_fcn_head_{head}",
-        "MRCNN.RESOLUTION": 28 if has_pyramid else 14,
-        "MRCNN.ROI_XFORM_RESOLUTION": 14,
+        "MRCNN.RESOLUTION": 2 * side if has_pyramid else 14,
+        "MRCNN.ROI_XFORM_RESOLUTION": side if has_pyramid else 14,
         "MRCNN.DIM_REDUCED": one_width("mask", *mask.convs, mask.upsampled),
         "MRCNN.CLS_SPECIFIC_MASK": not mask.shared,
         "MRCNN.DILATION": 1,
@@ -138,10 +162,21 @@ def _mask_head(mask: Mask, has_pyramid: bool, norm: str) -> dict[str, Any]:
 
 def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
     """A bare backbone fits a C4 model as well as an FPN."""
-    if checkpoint.architecture.neck or "conv4_body" not in str(config.get("MODEL.CONV_BODY")):
+    if checkpoint.architecture.neck:
+        return _for_detector(config, checkpoint, needed)
+    if "conv4_body" not in str(config.get("MODEL.CONV_BODY")):
         return needed
     single_level = needed["MODEL.CONV_BODY"].replace("FPN.add_fpn_", "ResNet.add_")
     return needed | {"MODEL.CONV_BODY": re.sub(r"(ResNet\d+)_conv5", r"\1_conv4", single_level)}
+
+
+def _for_detector(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
+    has_pyramid = checkpoint.architecture.has_pyramid
+    idle = [
+        key for key, names in _OLD_NAMES.items() if str(config.get(key)).replace(*names) == needed.get(key)
+    ]
+    idle += ["MRCNN.ROI_XFORM_RESOLUTION"] if has_pyramid else []  # a convention there
+    return {key: value for key, value in needed.items() if key not in idle} | {"FPN.FPN_ON": has_pyramid}
 
 
 def _render(delivery: Delivery) -> list[str]:
@@ -159,19 +194,23 @@ def _render(delivery: Delivery) -> list[str]:
     else:
         values["TEST.WEIGHTS"] = weights
     values |= {**delivery.values, "TRAIN.WEIGHTS": weights, **_SOLVER}
-    # The config system refuses a value whose type differs from its default's.
-    values |= {key: float(values[key]) for key in ("TEST.NMS", "TEST.RPN_NMS_THRESH") if key in values}
+    values |= {key: float(values[key]) for key in _FLOATS if key in values}
     return [delivery.header(*advice) + dump_yaml(values) + delivery.footer]
 
 
-def _obstacles(config: Config) -> Iterator[Obstacle]:
-    if config.get("RESNETS.RES5_DILATION", 1) not in (1, UNKNOWN):
-        yield "RESNETS.RES5_DILATION", "a dilated res5", "dilation"
-    has_mask_convs = "v1up" in str(config.get("MRCNN.ROI_MASK_HEAD"))
-    if has_mask_convs and config.get("MRCNN.DILATION", 2) not in (1, UNKNOWN):
-        yield "MRCNN.DILATION", "a dilated mask head", "heads"
-    if config.get("GROUP_NORM.DIM_PER_GP", -1) not in (-1, UNKNOWN):
-        yield "GROUP_NORM.DIM_PER_GP", "groups of a fixed size", "body"
+def _tidy(config: Config) -> Config:
+    lines = {
+        new: replace(config.lines[old], spelling=old) for old, new in _OLD_KEYS.items() if old in config.lines
+    }
+    scales = config.get("TEST.SCALES")
+    if isinstance(scales, list | tuple) and len(scales) == 1:
+        lines["TEST.SCALE"] = Line(scales[0], config.where("TEST.SCALES"), "TEST.SCALES")
+    return replace(config, lines=lines | dict(config.lines))
+
+
+def _facts(config: Config) -> dict[str, Any]:
+    log = read_settings(config, _LOG_DELTA_CAP, pyramid=True)["delta_cap"]
+    return {} if log is None or log is UNKNOWN else {"delta_cap": round(math.exp(min(log, 80)), 6)}
 
 
 FRAMEWORK = Framework(
@@ -182,6 +221,8 @@ FRAMEWORK = Framework(
     recognises=lambda config: "MODEL.TYPE" in config.lines or "MODEL.CONV_BODY" in config.lines,
     checked=_CHECKED,
     poolers=_POOLERS,
-    obstacles=_obstacles,
+    pools_again=True,
+    tidy=_tidy,
+    facts=_facts,
     restate=_restate,
 )

@@ -1,14 +1,17 @@
 """Detectron2's YAML configs."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from weightport.configs.config import UNKNOWN, Config
-from weightport.configs.framework import Delivery, Framework, Obstacle
+from weightport.configs.framework import Delivery, Framework
+from weightport.configs.frameworks.detectron2_lazy import is_lazy, translated
 from weightport.configs.frameworks.limits import one_width, rcnn_of, require
+from weightport.configs.settings import read_settings
 from weightport.configs.yaml_text import dump_yaml
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.rcnn_branches import Keypoint, Mask
+from weightport.model.settings import Setting
 
 NORMS = {"": "", "batch": "FrozenBN", "group": "GN"}
 _STAGES = ["res2", "res3", "res4", "res5"]
@@ -39,23 +42,34 @@ CHECKED = {
     "MODEL.BACKBONE.NAME": "build_resnet_backbone",
     "MODEL.FPN.OUT_CHANNELS": 256,
     "MODEL.FPN.NORM": "",
+    "MODEL.RPN.CONV_DIMS": [-1],
     "MODEL.ROI_HEADS.NUM_CLASSES": 80,
     "MODEL.ROI_BOX_HEAD.NUM_FC": 0,
     "MODEL.ROI_BOX_HEAD.FC_DIM": 1024,
     "MODEL.ROI_BOX_HEAD.NUM_CONV": 0,
+    "MODEL.ROI_BOX_HEAD.CONV_DIM": 256,
     "MODEL.ROI_BOX_HEAD.NORM": "",
     "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": 14,
     "MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG": False,
     "MODEL.MASK_ON": False,
     "MODEL.ROI_MASK_HEAD.NUM_CONV": 0,
+    "MODEL.ROI_MASK_HEAD.CONV_DIM": 256,
     "MODEL.ROI_MASK_HEAD.NORM": "",
-    "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": 14,
     "MODEL.ROI_MASK_HEAD.CLS_AGNOSTIC_MASK": False,
     "MODEL.KEYPOINT_ON": False,
     "MODEL.ROI_KEYPOINT_HEAD.NUM_KEYPOINTS": 17,
-    "MODEL.ROI_KEYPOINT_HEAD.POOLER_RESOLUTION": 14,
+    "MODEL.ROI_KEYPOINT_HEAD.CONV_DIMS": [512] * 8,
 }
-_POOLERS = {
+_MOST_DETECTIONS = "TEST.DETECTIONS_PER_IMAGE"  # no limit is -1 there, and 0 here
+_LEAST_PROPOSAL = {"proposal_min_size": Setting(("MODEL.PROPOSAL_GENERATOR.MIN_SIZE",))}
+# The config system refuses a value whose type differs from its default's.
+_FLOATS = (
+    "MODEL.ANCHOR_GENERATOR.OFFSET",
+    "MODEL.RPN.NMS_THRESH",
+    "MODEL.ROI_HEADS.NMS_THRESH_TEST",
+    "MODEL.ROI_HEADS.SCORE_THRESH_TEST",
+)
+POOLERS = {
     head: {
         f"MODEL.ROI_{head.upper()}_HEAD.POOLER_{key}": default
         for key, default in (("TYPE", "ROIAlignV2"), ("SAMPLING_RATIO", 0))
@@ -94,14 +108,14 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
             "MODEL.ROI_MASK_HEAD.NUM_CONV": len(mask.convs),
             "MODEL.ROI_MASK_HEAD.CONV_DIM": one_width("mask", *mask.convs, mask.upsampled),
             "MODEL.ROI_MASK_HEAD.NORM": NORMS[checkpoint.norm_of("mask")],
-            "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": 14,
+            "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": checkpoint.conventions.mask_side,
             "MODEL.ROI_MASK_HEAD.CLS_AGNOSTIC_MASK": mask.shared,
         }
     if keypoint := head.branch(Keypoint):
         values |= {
             "MODEL.ROI_KEYPOINT_HEAD.CONV_DIMS": list(keypoint.convs),
             "MODEL.ROI_KEYPOINT_HEAD.NUM_KEYPOINTS": keypoint.keypoints,
-            "MODEL.ROI_KEYPOINT_HEAD.POOLER_RESOLUTION": 14,
+            "MODEL.ROI_KEYPOINT_HEAD.POOLER_RESOLUTION": checkpoint.conventions.keypoint_side,
         }
     return values
 
@@ -116,10 +130,9 @@ def render(delivery: Delivery) -> list[str]:
     for key in ("MODEL.PIXEL_MEAN", "MODEL.PIXEL_STD", "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS"):
         if key in values:
             values[key] = [float(number) for number in values[key]]
-    # The config system refuses a value whose type differs from its default's.
-    for key in ("MODEL.ANCHOR_GENERATOR.OFFSET", "MODEL.RPN.NMS_THRESH", "MODEL.ROI_HEADS.NMS_THRESH_TEST"):
-        if key in values:
-            values[key] = float(values[key])
+    values |= {key: float(values[key]) for key in _FLOATS if key in values}
+    if values.get(_MOST_DETECTIONS) == 0:
+        values[_MOST_DETECTIONS] = -1
     advice = ["To train, add DATASETS, and scale SOLVER to your batch size."]
     if architecture.neck is None:
         advice.insert(
@@ -132,23 +145,45 @@ def _recognises(config: Config) -> bool:
     is_older = "MODEL.TYPE" in config.lines or "MODEL.CONV_BODY" in config.lines
     return not is_older and (
         config.has_section("MODEL.", "INPUT.")
+        or is_lazy(config)
         or bool(config.absent_bases and config.has_section("SOLVER.", "DATASETS."))
+    )
+
+
+def _tidy(config: Config) -> Config:
+    config = translated(config) if is_lazy(config) else config
+    if config.get(_MOST_DETECTIONS) != -1:
+        return config
+    return replace(
+        config, lines={**config.lines, _MOST_DETECTIONS: replace(config.lines[_MOST_DETECTIONS], value=0)}
     )
 
 
 def _facts(config: Config) -> dict[str, Any]:
     norm = config.get("MODEL.RESNETS.NORM", "FrozenBN")
-    return {} if norm is UNKNOWN else {"norm": "group" if norm == "GN" else "batch"}
+    facts: dict[str, Any] = {} if norm is UNKNOWN else {"norm": "group" if norm == "GN" else "batch"}
+    least = read_settings(config, _LEAST_PROPOSAL, pyramid=True)["proposal_min_size"]
+    if least and least is not UNKNOWN:
+        facts["proposal_min_size"] = least + 0.001  # sides must be above it
+    return facts
 
 
-def _obstacles(config: Config) -> Iterator[Obstacle]:
-    if config.get("MODEL.RESNETS.RES5_DILATION", 1) not in (1, UNKNOWN):
-        yield "MODEL.RESNETS.RES5_DILATION", "a dilated res5", "dilation"
-    if config.get("MODEL.FPN.FUSE_TYPE", "sum") not in ("sum", UNKNOWN):
-        yield "MODEL.FPN.FUSE_TYPE", "an FPN that averages", "heads"
-    weights = config.get("MODEL.RPN.BBOX_REG_WEIGHTS")
-    if isinstance(weights, list | tuple) and any(weight != 1 for weight in weights):
-        yield "MODEL.RPN.BBOX_REG_WEIGHTS", "scaled RPN deltas", "heads"
+def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
+    if (head := rcnn_of(checkpoint)) is None:
+        return needed
+    needed, box, mask = dict(needed), "MODEL.ROI_BOX_HEAD", "MODEL.ROI_MASK_HEAD"
+    widths = config.get("MODEL.RPN.CONV_DIMS", [-1])  # -1 is the width of the input
+    if isinstance(widths, list | tuple) and head.rpn_convs == tuple(
+        head.neck.width if w == -1 else w for w in widths
+    ):
+        del needed["MODEL.RPN.CONV_DIMS"]
+    # Settings of layers that are not built, and a choice that one class does not leave.
+    idle = [] if head.box_convs else [f"{box}.CONV_DIM", f"{box}.NORM"]
+    idle += [] if needed.get(f"{mask}.NUM_CONV") else [f"{mask}.NORM"]
+    idle += [f"{box}.CLS_AGNOSTIC_BBOX_REG", f"{mask}.CLS_AGNOSTIC_MASK"] if head.classes == 1 else []
+    # The LazyConfig baselines make their heads' batch norms in a function. The weights show the kind.
+    idle += [key for key in needed if needed[key] == NORMS["batch"] and "<lambda>" in str(config.get(key))]
+    return {key: value for key, value in needed.items() if key not in idle}
 
 
 FRAMEWORK = Framework(
@@ -158,7 +193,8 @@ FRAMEWORK = Framework(
     structure,
     recognises=_recognises,
     checked=CHECKED,
-    poolers=_POOLERS,
+    poolers=POOLERS,
+    tidy=_tidy,
     facts=_facts,
-    obstacles=_obstacles,
+    restate=_restate,
 )

@@ -1,11 +1,10 @@
 """Mesh R-CNN's configs: Detectron2's, with a section for each of its three further heads."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from weightport.configs.config import UNKNOWN, Config
-from weightport.configs.framework import Delivery, Obstacle
+from weightport.configs.config import Config
+from weightport.configs.framework import Delivery
 from weightport.configs.frameworks import detectron2
 from weightport.configs.frameworks.limits import one_width, rcnn_of
 from weightport.model.checkpoint import Checkpoint
@@ -38,12 +37,17 @@ _CHECKED = {
     f"{_DEPTH}.CLS_AGNOSTIC_Z_REG": False,
     f"{_VOXEL}.NUM_CONV": 0,
     f"{_VOXEL}.CONV_DIM": 256,
+    f"{_VOXEL}.NORM": "",
     f"{_VOXEL}.NUM_DEPTH": 28,
     f"{_VOXEL}.POOLER_RESOLUTION": 14,
     f"{_VOXEL}.CLS_AGNOSTIC_VOXEL": False,
     f"{_MESH}.NUM_STAGES": 1,
     f"{_MESH}.NUM_GRAPH_CONVS": 1,
     f"{_MESH}.GRAPH_CONV_DIM": 256,
+}
+_POOLERS = detectron2.POOLERS | {
+    head: {f"{section}.POOLER_TYPE": "ROIAlign", f"{section}.POOLER_SAMPLING_RATIO": samples}
+    for head, section, samples in (("depth", _DEPTH, 2), ("voxel", _VOXEL, 0), ("mesh", _MESH, 0))
 }
 
 
@@ -90,14 +94,6 @@ def _recognises(config: Config) -> bool:
     return any(key in config.lines for key in _SWITCHES)
 
 
-def _obstacles(config: Config) -> Iterator[Obstacle]:
-    yield from detectron2.FRAMEWORK.obstacles(config)
-    if config.get("MODEL.VOXEL_ON") is True:
-        for key, supported in _FIXED.items():
-            if config.get(key, supported) not in (supported, UNKNOWN):
-                yield key, f"a value other than {supported}", "heads"
-
-
 FRAMEWORK = replace(
     detectron2.FRAMEWORK,
     title="Mesh R-CNN",
@@ -105,5 +101,5 @@ FRAMEWORK = replace(
     structure=_structure,
     recognises=_recognises,
     checked=_CHECKED,
-    obstacles=_obstacles,
+    poolers=_POOLERS,
 )
