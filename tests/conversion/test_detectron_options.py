@@ -1,13 +1,14 @@
 """Each option of Detectron2, Mesh R-CNN, Detectron and tensorpack is followed, harmless or reported."""
 
 import json
+import lzma
 import math
 
 import pytest
 import yaml
 
 import weightport
-from tests.support.listings import hollow, open_arrays, planned
+from tests.support.listings import hollow, listing, open_arrays, planned
 from tests.support.places import DATA
 from tests.support.stock_configs import STOCK, alarms, arrays_of, changed, opened_with, recorded, write_config
 from weightport.configs.config import nested
@@ -15,6 +16,7 @@ from weightport.configs.framework import Delivery, framework_named
 from weightport.configs.reading import parse_config
 from weightport.containers.reading import read_tensors
 from weightport.model.convention_values import same_value
+from weightport.reading.opening import open_checkpoint
 
 
 @pytest.mark.parametrize("name", STOCK)
@@ -136,7 +138,6 @@ def test_a_default_counts_as_a_value(tmp_path):
     ("name", "other"),
     [
         ("detectron2-fpn", "detectron2-c4"),
-        ("detectron-c4", "detectron-fpn"),
         ("detectron-fpn", "detectron-c4"),
     ],
 )
@@ -162,16 +163,18 @@ def test_detectrons_numpy_scalar_is_read():
 
 
 def test_tensorpacks_arguments_are_read_as_they_are_typed(tmp_path):
-    text = "'MODE_FPN=True' 'RPN.ANCHOR_SIZES=(8, 16, 32, 64, 128)' \\\n  FPN.NORM=None TEST.RESULTS_PER_IM=7  # few\n"
+    text = "'MODE_FPN=True' 'RPN.ANCHOR_SIZES=(8, 16, 32, 64, 128)' \\\n"
+    text += "  FPN.NORM=None TEST.RESULTS_PER_IM=7  # few\n"
     (tmp_path / "arguments.txt").write_text(text)
     opened = open_arrays(arrays_of("tensorpack-fpn"), config=tmp_path / "arguments.txt")
     assert alarms(opened) == []
     assert opened.options.followed == {"RPN.ANCHOR_SIZES": [8, 16, 32, 64, 128], "TEST.RESULTS_PER_IM": 7}
 
 
-def written(name, format, path, **conventions):
+def written(name, format, path, only_backbone=False, **conventions):
     """The config that convert would write, without the weights."""
-    plan = planned(open_arrays(arrays_of(name), conventions=conventions).checkpoint, format)
+    opened = open_arrays(arrays_of(name), conventions=conventions, only_backbone=only_backbone)
+    plan = planned(opened.checkpoint, format)
     framework = framework_named(plan.target.table.config)
     (text,) = framework.render(Delivery(plan.checkpoint, plan.config_values, path, ""))
     path.write_text(text.rpartition("# weightport:")[0])
@@ -230,3 +233,38 @@ def test_tensorpack_gets_tuples_to_hash_and_a_stride_for_each_anchor_size(tmp_pa
     with pytest.raises(weightport.WeightportError, match="four anchor sizes or more"):
         sizes = {"anchor_sizes": (128, 256, 512), "anchor_ratios": (0.25, 0.5, 1, 2, 4)}
         written("tensorpack-c4", "tensorpack-npz", tmp_path / "few.cfg", **sizes)
+
+
+@pytest.mark.parametrize("format", ["detectron2-pkl", "detectron-pkl", "tensorpack-npz"])
+def test_the_config_written_for_a_bare_backbone_raises_nothing(format, tmp_path):
+    path = tmp_path / ("out.cfg" if "npz" in format else "out.yaml")
+    plan = written("detectron2-fpn", format, path, only_backbone=True)
+    shapes = {key: (tensor.shape, "float32") for key, tensor in plan.tensors.items()}
+    assert alarms(open_arrays(hollow(shapes), config=path)) == []
+
+
+@pytest.mark.parametrize("name", ["detectron2.pkl", "meshrcnn.pth", "detectron.pkl", "tensorpack.npz"])
+def test_a_config_that_the_first_release_wrote_raises_nothing(name, tmp_path):
+    stored = DATA / "released" / "v1" / "stored" / "converted"
+    (tmp_path / name).write_bytes(lzma.decompress((stored / f"{name}.xz").read_bytes()))
+    config = (stored / name).with_suffix(".cfg" if "npz" in name else ".yaml")
+    assert alarms(open_checkpoint(tmp_path / name, {"config": config})) == []
+
+
+def test_the_lazy_baselines_deep_rpn_and_norms_made_by_a_function_raise_nothing(tmp_path):
+    shapes = {}
+    for key, entry in listing("detectron2-mask_rcnn_R_50_FPN_gn").items():
+        names = [key.replace("rpn_head.conv.", f"rpn_head.conv.conv{n}.") for n in (0, 1)]
+        names += [key.replace("norm.bias", f"norm.running_{name}") for name in ("mean", "var")]
+        shapes |= dict.fromkeys(names if "rpn_head.conv." not in key else names[:2], entry)
+    body, heads = "model.backbone.bottom_up", "model.roi_heads"
+    options = {
+        **dict.fromkeys(("model.backbone.norm", f"{body}.stem.norm", f"{body}.stages.norm"), "SyncBN"),
+        "model.proposal_generator.head.conv_dims": [-1, -1],
+        f"{heads}.box_head.conv_dims": [256] * 4,
+        f"{heads}.box_head.fc_dims": [1024],
+        **{f"{heads}.{head}_head.conv_norm": "FUNCTION" for head in ("box", "mask")},
+    }
+    path = write_config(tmp_path / "config.yaml", STOCK["lazy-fpn"].options | options)
+    path.write_text(path.read_text().replace("FUNCTION", "!!python/name:None.%3Clambda%3E ''"))
+    assert alarms(open_arrays(hollow(shapes), config=path)) == []

@@ -4,10 +4,9 @@ import json
 
 import numpy as np
 import pytest
-import torch
 
 import weightport
-from tests.support.frameworks import SCRIPTS, detect_in
+from tests.support.frameworks import SCRIPTS, run_config
 from tests.support.listings import open_arrays
 from tests.support.peers import run_in
 from tests.support.recordings import PROBE, Recording, as_arrays, assert_same_detections, probe
@@ -50,12 +49,12 @@ def test_a_zoo_config_its_dump_and_its_lazy_twin_raise_nothing_and_agree(saved, 
     assert [one.checkpoint.conventions for one in others] == [first.checkpoint.conventions] * 2
 
 
-@torch.no_grad()
 def test_no_resizing_a_mask_side_of_28_and_a_score_threshold_give_detectron2s_detections(tmp_path):
     recording = Recording("detectron2-mask-fpn")
-    weights, threshold = recording.save(tmp_path), float(recording.outputs["scores"][10:12].mean())
+    weights, threshold = recording.save(tmp_path), float(recording.outputs["scores"][12:14].mean())
     options = {
         "MODEL.WEIGHTS": str(weights),
+        "MODEL.ROI_HEADS.NUM_CLASSES": 3,
         "INPUT.MIN_SIZE_TEST": 0,
         "INPUT.MAX_SIZE_TEST": 64,  # it must not count
         "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": 28,
@@ -65,12 +64,13 @@ def test_no_resizing_a_mask_side_of_28_and_a_score_threshold_give_detectron2s_de
     opened = open_checkpoint(weights, {"config": config})
     assert alarms(opened) == []
     conventions = opened.checkpoint.conventions
-    (found,) = Detector.from_checkpoint(opened.checkpoint).eval()([probe()])
+    (found,) = Detector(opened.checkpoint).detect([probe()])
     ours = as_arrays(found, conventions)
     written = weightport.convert(weights, "detectron2-pkl", tmp_path / "out.pkl", config=config).outputs[1]
 
     for path in (config, written):
-        (theirs,) = detect_in("detectron2-pkl", path, [PROBE])
+        results = run_config("detectron2", path, "predict", [PROBE])
+        theirs = {field: results[f"{field}0"] for field in ours}
         assert_same_detections(ours, theirs)
-        assert len(ours["scores"]) == len(theirs["scores"]) < 100
+        assert len(ours["scores"]) == len(theirs["scores"]) == 13
         assert np.min(ours["scores"]) > threshold

@@ -41,7 +41,9 @@ _DETECTRON2, _DETECTRON, _TENSORPACK = map(recorded, ("detectron2", "detectron",
 _LEVELS = ["p2", "p3", "p4", "p5"]
 _PYRAMID = {
     "MODEL.BACKBONE.NAME": "build_resnet_fpn_backbone",
-    "MODEL.FPN.IN_FEATURES": ["res2", "res3", "res4", "res5"],
+    **dict.fromkeys(
+        ("MODEL.RESNETS.OUT_FEATURES", "MODEL.FPN.IN_FEATURES"), ("res2", "res3", "res4", "res5")
+    ),
     "MODEL.ANCHOR_GENERATOR.SIZES": [[32], [64], [128], [256], [512]],
     **_in("MODEL.RPN", IN_FEATURES=[*_LEVELS, "p6"], PRE_NMS_TOPK_TEST=1000),
     **_in("MODEL.ROI_HEADS", NAME="StandardROIHeads", IN_FEATURES=_LEVELS),
@@ -145,6 +147,7 @@ def write_config(path, options):
 
 def opened_with(name, options, folder, **reading):
     path = folder / ("my.cfg" if "tensorpack" in name else "my.yaml")
+    reading["layout"] = STOCK[name].listing.partition("-")[0]  # trying every table takes most of the time
     return open_arrays(arrays_of(name), config=write_config(path, STOCK[name].options | options), **reading)
 
 
@@ -154,7 +157,7 @@ def alarms(opened):
 
 def changed(value):
     """Another value of the same type."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [*value[:-1], changed(value[-1])] if value else [1]
     if isinstance(value, bool):
         return not value

@@ -1,4 +1,4 @@
-"""Run in Detectron2's environment: CONFIG OUT.npz features|detect IMAGE..."""
+"""Run in Detectron2's environment: CONFIG OUT.npz features|detect|predict IMAGE... Only predict resizes."""
 
 import sys
 
@@ -7,6 +7,7 @@ import torch
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import get_cfg
 from detectron2.data.detection_utils import read_image
+from detectron2.engine import DefaultPredictor
 from detectron2.modeling import build_model
 
 config_path, output, job, *images = sys.argv[1:]
@@ -33,7 +34,8 @@ with torch.no_grad():
         if job == "features":
             results["res5"] = model.backbone.bottom_up(model.preprocess_image(inputs).tensor)["res5"].numpy()
             continue
-        found = model(inputs)[0]["instances"]
+        result = DefaultPredictor(config)(read_image(path, "BGR")) if job == "predict" else model(inputs)[0]
+        found = result["instances"]
         results[f"boxes{number}"] = found.pred_boxes.tensor.numpy()
         results[f"scores{number}"] = found.scores.numpy()
         results[f"classes{number}"] = found.pred_classes.numpy()

@@ -22,7 +22,7 @@ def is_lazy(config: Config) -> bool:
 
 def translated(config: Config) -> Config:
     lines = {key: replace(line, value=_resolved(config.lines, key)) for key, line in config.lines.items()}
-    copies = _Copies(lines, config.origin)
+    copies = _Copies(lines, config)
     _body(copies)
     _resizing(copies)
     _rpn(copies)
@@ -45,8 +45,8 @@ def _resolved(lines: Mapping[str, Line], key: str) -> Any:
 
 
 class _Copies:
-    def __init__(self, lines: dict[str, Line], origin: str) -> None:
-        self.lines, self._origin = lines, origin
+    def __init__(self, lines: dict[str, Line], written: Config) -> None:
+        self.lines, self._written = lines, written
 
     def has(self, key: str) -> bool:
         return f"{key}._target_" in self.lines
@@ -56,14 +56,19 @@ class _Copies:
 
         `default` is that of the class's argument. With None, an argument that is absent is not copied.
         """
-        first, *rest = [key for key in own if key in self.lines] or own[:1]
-        line = self.lines.get(first, Line(default, self._origin))
-        if first in self.lines or default is not None:
-            self.lines[usual] = replace(line, spelling=first)
+        present = [key for key in own if key in self.lines]
+        if not present:
+            if default is not None:
+                self.lines[usual] = Line(default, self._written.origin, own[0])
+            return default
+        value = self.lines[present[0]].value
+        alike = [key for key in present if same_value(self.lines[key].value, value)] or present[:1]
+        # The line to name is the one that holds the value, and not one that refers to it.
+        first, *rest = sorted(alike, key=lambda key: "${" in str(self._written.get(key)))
+        self.lines[usual] = replace(self.lines[first], spelling=first)
         for key in rest:
-            if same_value(self.lines[key].value, line.value):
-                del self.lines[key]
-        return line.value
+            del self.lines[key]
+        return value
 
     def derive(self, usual: str, source: str, value: Any) -> None:
         """A value that follows from one that has been copied to `source`."""
