@@ -169,6 +169,9 @@ def test_tensorpacks_arguments_are_read_as_they_are_typed(tmp_path):
     opened = open_arrays(arrays_of("tensorpack-fpn"), config=tmp_path / "arguments.txt")
     assert alarms(opened) == []
     assert opened.options.followed == {"RPN.ANCHOR_SIZES": [8, 16, 32, 64, 128], "TEST.RESULTS_PER_IM": 7}
+    (tmp_path / "arguments.txt").write_text(text + "RPN.MIN_SIZE: 4\n")
+    with pytest.raises(weightport.WeightportError, match="txt:3 is not of the form"):
+        open_arrays(arrays_of("tensorpack-fpn"), config=tmp_path / "arguments.txt")
 
 
 def written(name, format, path, only_backbone=False, **conventions):

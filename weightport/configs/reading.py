@@ -13,7 +13,7 @@ from weightport.documents import read_text
 from weightport.model.errors import WeightportError
 
 # The start of one KEY=VALUE, as tensorpack takes them on its command line. A line may hold several.
-_ARGUMENT = re.compile(r"""(?<!\S)(['"]?)([A-Z][\w.]*)=""")
+_ARGUMENT = re.compile(r"""(?<!\S)(['"]?)([A-Za-z][\w.]*) *=""")
 
 
 def read_config(paths: Sequence[Path], frameworks: Iterable[str]) -> Config:
@@ -59,6 +59,9 @@ def _parse(text: str, origin: str, extension: str, folder: Path | None) -> Confi
     lines = {}
     for number, row in rows:
         _, *parts = _ARGUMENT.split(re.sub(r"\s+(#.*|\\)$", "", row))
+        if not parts:
+            where = f"{origin}:{number}"
+            raise WeightportError(f"{where} is not of the form KEY=VALUE.", "Correct that line.", where)
         for quote, key, value in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
             lines[key] = Line(literal(value.strip().removesuffix(quote)), f"{origin}:{number}")
     return Config(origin, lines)
