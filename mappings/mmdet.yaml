@@ -46,6 +46,9 @@ when:
     conventions: {proposals_before_nms: 6000}
     settings:
       anchor_sizes: {key: model.rpn_head.anchor_generator.scales, spelling: scales}
+  fpn mask:
+    settings:
+      mask_side: model.roi_head.mask_roi_extractor.roi_layer.output_size
   group deep-stem:
     stem.norm: backbone.stem.1
   resnet:
@@ -78,6 +81,7 @@ storage:
 conventions:
   input: {order: RGB, range: 255, mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375]}
   resize: bilinear
+# The keys outside `model` stand for what a config says in other ways: see configs/frameworks/mmdet_spelling.py.
 settings:
   order: {key: model.data_preprocessor.bgr_to_rgb, values: {RGB: true, BGR: false}, default: false}
   mean: {key: model.data_preprocessor.mean, default: [0, 0, 0]}
@@ -94,9 +98,11 @@ settings:
   proposals_before_nms: model.test_cfg.rpn.nms_pre
   proposals_after_nms: model.test_cfg.rpn.max_per_img
   proposal_nms: model.test_cfg.rpn.nms.iou_threshold
+  proposal_min_size: test_proposals.min_size
   pooling:
     key: model.roi_head.bbox_roi_extractor.roi_layer.aligned
     values: {aligned: true, unaligned: false}
   pooling_samples: model.roi_head.bbox_roi_extractor.roi_layer.sampling_ratio
+  min_score: model.test_cfg.rcnn.score_thr
   detection_nms: model.test_cfg.rcnn.nms.iou_threshold
   max_detections: model.test_cfg.rcnn.max_per_img

@@ -119,8 +119,8 @@ def test_a_mask_head_that_pools_otherwise_than_the_box_head_is_reported(tmp_path
     assert check_config(mmdet_with(write(tmp_path, "alike.py", text.format("sampling_ratio=0")))) == []
     (found,) = check_config(mmdet_with(write(tmp_path, "my.py", text.format("aligned=False"))))
     assert (found.rule, found.severity, found.where) == ("config-mismatch", "warning", f"{tmp_path}/my.py:2")
-    (found,) = check_config(mmdet_with(write(tmp_path, "large.py", text.format("output_size=28"))))
-    assert (found.rule, found.where) == ("config-mismatch", f"{tmp_path}/large.py:2")
+    large = mmdet_with(write(tmp_path, "large.py", text.format("output_size=28")))
+    assert (check_config(large), large.checkpoint.conventions.mask_side) == ([], 28)
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,8 @@ class Framework:
         tidy: adds to a config the keys that its settings name but the framework spells in several ways.
         facts: conventions that the config shows other than through settings.
         restate: the needed values in the terms of a user's config, where it says the same another way.
+        respell: a setting's key and value as the keys that this config has for it, each with its value.
+        storage: where the config makes its framework store tensors otherwise than the table says.
         line: a setting, as the user would type it.
         is_ours_only: only weightport writes such configs, so a file without its record is something else.
         stock_model: where the framework's own model comes from, if it takes the weights but not the config.
@@ -74,6 +76,8 @@ class Framework:
     facts: Callable[[Config], dict[str, Any]] = lambda config: {}
     obstacles: Callable[[Config], Iterator[Obstacle]] = lambda config: iter(())
     restate: Callable[[Config, Checkpoint, dict[str, Any]], dict[str, Any]] = lambda config, _, needed: needed
+    respell: Callable[[Config, str, Any], dict[str, Any]] = lambda config, key, value: {key: value}
+    storage: Callable[[Config], dict[str, Any]] = lambda config: {}
     line: Callable[[str, Any], str] = lambda key, value: f"{key}: {value}"
     model_folder: bool = False
     is_ours_only: bool = False

@@ -64,6 +64,7 @@ def account_options(config: Config, traits: Collection[str], followed: Mapping[s
     is_harmless = glob_matcher(
         (*idle, *(g for b in holding for gs in b.get("harmless", {}).values() for g in gs))
     )
+    counts = glob_matcher(tuple(g for block in holding for g in block.get("counts", ())) or ("*",))
 
     respelt = {line.spelling for key, line in config.lines.items() if line.spelling != key}
     changed, harmless, unread = {}, [], list[Unread]()
@@ -71,7 +72,9 @@ def account_options(config: Config, traits: Collection[str], followed: Mapping[s
         line, entry = config.lines.get(key), _matching(fixed, key)
         if key in respelt:
             continue  # it counts under the key that the framework's `tidy` gave it
-        if (pattern := _matching(followed, key)) and not entry:
+        if not counts(key):
+            harmless.append(line.spelling or key if line else key)
+        elif (pattern := _matching(followed, key)) and not entry:
             if line and is_known(line.value) and not same_value(line.value, followed[pattern]):
                 own = config.lines.get(line.spelling, line)
                 changed[line.spelling or key] = as_lists(own.value)
@@ -86,13 +89,18 @@ def account_options(config: Config, traits: Collection[str], followed: Mapping[s
 
 def _other_value(config: Config, key: str, entry: Any) -> Iterator[Unread]:
     entry = entry if isinstance(entry, dict) else {"is": entry}
-    supported, line = (entry["is"], *entry.get("or", ())), config.lines.get(key)
+    usual = config.get(entry["as"], entry["is"]) if "as" in entry else entry["is"]
+    supported, line = (usual, *entry.get("or", ())), config.lines.get(key)
+    if usual is UNKNOWN or (line is None and not config.has_section(entry.get("with", ""))):
+        return
     value = config.get(key, entry.get("default", entry["is"]))
     if (value is UNKNOWN and line is None) or any(same_value(value, one) for one in supported):
         return  # a base that is absent has its own finding
     where = line.where if line else f"{config.origin} (by default)"
     known = ("", "") if value is UNKNOWN else (entry.get("means", ""), entry.get("refuses", ""))
-    yield Unread((line and line.spelling) or key, value, where, supported, *known)
+    means, refuses = (near, "") if (near := entry.get("near", {}).get(str(value))) else known
+    means = means.replace("{}", f"{value!s:.80}")
+    yield Unread((line and line.spelling) or key, value, where, supported, means, refuses)
 
 
 def _matching(entries: Mapping[str, Any], key: str) -> str | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from weightport.configs.config import UNKNOWN, Budget, Config, Line
+from weightport.configs.config import MAX_VALUES, UNKNOWN, Budget, Config, Line
 from weightport.documents import read_text
 from weightport.model.errors import WeightportError
 
@@ -25,6 +25,7 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
 _MUTATORS = {"update", "merge", "pop", "clear", "setdefault", "append", "extend", "insert", "remove"}
 # Newer configs put a class of these packages where older ones put its name.
 _CLASS_PACKAGES = ("mm", "torch")
+_MOST_REPEATS, _LONGEST_PATH = 100, 4096
 _BASE_REFERENCE = re.compile(r"\{\{\s*(_base_[\w.]*)\s*\}\}")
 
 
@@ -142,6 +143,8 @@ class _File:
                     target_value.content = UNKNOWN
             case ast.Expr(ast.Call(ast.Attribute(owner, "pop"), [key, *_])):
                 self._delete(ast.Subscript(owner, key, ast.Del()))
+            case ast.Expr(ast.Call(ast.Attribute(owner, "append" | "insert" | "extend" as method), added)):
+                self._grow(self._evaluate(owner), method, [self._evaluate(one) for one in added])
             case ast.Delete(targets):
                 for target in targets:
                     self._delete(target)
@@ -149,6 +152,18 @@ class _File:
                 pass
             case _:
                 self._forget(statement)
+
+    def _grow(self, owner: _Value, method: str, arguments: list[_Value]) -> None:
+        match owner.content, method, arguments:
+            case list(items), "append", [item]:
+                items.append(item)
+            case list(items), "insert", [_Value(int(place)), item] if abs(place) < MAX_VALUES:
+                items.insert(place, item)
+            case list(items), "extend", [_Value(list(more))]:
+                self.budget.spend(len(more))
+                items.extend(more)
+            case _:
+                owner.content = UNKNOWN
 
     def _forget(self, code: ast.AST) -> None:
         """What a loop, a branch or other code that is not followed may change is no longer known."""
@@ -159,7 +174,10 @@ class _File:
                         self._assign(node, self._at(UNKNOWN, node))
                 case ast.Call(ast.Attribute(owner, method)) if method in _MUTATORS:
                     # A step that is added to a pipeline leaves the other steps as they were.
-                    if not _is_steps((value := self._evaluate(owner)).content):
+                    value = self._evaluate(owner)
+                    if _is_steps(value.content) and method in ("append", "insert", "extend"):
+                        value.content.append(self._at(UNKNOWN, node))
+                    else:
                         value.content = UNKNOWN
 
     def _delete(self, target: ast.expr) -> None:
@@ -223,10 +241,20 @@ class _File:
             case ast.UnaryOp(ast.USub(), operand):
                 return _calculate(operator.sub, 0, self._evaluate(operand).content)
             case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
-                return _calculate(
-                    _ARITHMETIC[type(sign)], self._evaluate(left).content, self._evaluate(right).content
-                )
+                return self._combined(sign, self._evaluate(left).content, self._evaluate(right).content)
         return UNKNOWN
+
+    def _combined(self, sign: ast.operator, left: Any, right: Any) -> Any:
+        match left, sign, right:
+            case list(), ast.Add(), list():
+                self.budget.spend(len(left) + len(right))
+                return left + right
+            case list(), ast.Mult(), int() if 0 <= right <= _MOST_REPEATS:
+                self.budget.spend(len(left) * right)
+                return left * right
+            case str(), ast.Add(), str() if len(left) + len(right) <= _LONGEST_PATH:
+                return left + right
+        return _calculate(_ARITHMETIC[type(sign)], left, right)
 
     def _dict_call(self, arguments: list[ast.expr], keywords: list[ast.keyword]) -> Any:
         content: dict[str, _Value] = {}

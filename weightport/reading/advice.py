@@ -25,14 +25,16 @@ def config_lines(
 ) -> tuple[list[str], list[str]]:
     """The lines that turn `current` into `wanted`, and the conventions that no line can."""
     settings, pyramid = table.facts(evidence.traits).settings, "c4" not in evidence.traits
-    lines, beyond = [], []
+    lines, beyond, guide = [], [], config or evidence.inside
     for name in (name for name in vars(wanted) if name not in ("range", "sources", "norm")):
         value = value_of(wanted, name)
         if same_value(value, value_of(current, name)):
             continue
         if can_spell(settings.get(name), value, pyramid=pyramid):
             spelt = spell(settings[name], value, pyramid=pyramid)
-            lines += [config_line(config, table.config, key, spelt) for key in settings[name].keys]
+            for key in settings[name].keys:
+                own = framework_named(table.config).respell(guide, key, spelt) if guide else {key: spelt}
+                lines += [config_line(config, table.config, *pair) for pair in own.items()]
         else:
             beyond.append(name)
     return lines, beyond

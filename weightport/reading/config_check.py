@@ -11,6 +11,7 @@ from weightport.model.conventions import BODY_FIELDS, INPUT_FIELDS
 from weightport.model.errors import Unrepresentable
 from weightport.model.findings import Finding, Severity, rule
 from weightport.reading.advice import config_line, config_lines
+from weightport.reading.mmdet_check import check_mmdet
 from weightport.reading.opening import Opened
 from weightport.tables.build import build_keys, build_value
 from weightport.tables.loading import builtin_table
@@ -48,7 +49,9 @@ _BATCH_NORMS = {
 
 def check_config(opened: Opened) -> list[Finding]:
     """Checks the user's --config; without one, the config beside the file."""
-    config = opened.config
+    config, inside = opened.config, opened.evidence.inside
+    if config is None and inside and inside.framework in USER_FRAMEWORKS and opened.complete:
+        return [*_other_poolers(opened, inside), *check_mmdet(opened, inside)]
     if config is None or config.framework not in USER_FRAMEWORKS or not opened.complete:
         return []
     return [
@@ -56,6 +59,7 @@ def check_config(opened: Opened) -> list[Finding]:
         *_conventions(opened, config),
         *_other_poolers(opened, config),
         *_unknowns(opened, config),
+        *check_mmdet(opened, config),
     ]
 
 

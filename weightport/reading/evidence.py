@@ -145,6 +145,13 @@ class Evidence:
                 f"{self.file.source} stores a convention that cannot be right: {error}"
             ) from error
 
+    def storage(self) -> dict[str, Any]:
+        """How the tensors are stored. Only the config that they were saved under can change that."""
+        table, config = self.match.table, self.inside or (None if self.stamp else self.given or self.beside)
+        is_own = config and config.framework == table.config
+        changes = framework_named(table.config).storage(config) if config and is_own else {}
+        return {**table.facts(self.match.traits).storage, **changes}
+
     def stated_architecture(self) -> Stated:
         """What something besides the tensors vouches for."""
         said = [

@@ -113,7 +113,7 @@ def open_tensors(file: TensorFile, reading: ReadOptions, *, only_backbone: bool 
     missing = missing_keys(evidence, assembly, expected)
     arguments = " ".join([quote(file.source), *file_flags(reading)])
     checkpoint = Checkpoint({}, conventions, stated=stated, arguments=arguments)
-    checkpoint = _with_modules(checkpoint, match, assembly, is_whole=not missing)
+    checkpoint = _with_modules(checkpoint, evidence, assembly, is_whole=not missing)
     unsupported.refuse_by_shapes(evidence, checkpoint)
 
     misfits = [] if missing or assembly.faults else misshapen(checkpoint)
@@ -171,9 +171,9 @@ def _wrapper(match: Match) -> str:
     return next((path.removesuffix(tail) for tail in tails if unwrapped(tail) == key), match.prefix)
 
 
-def _with_modules(empty: Checkpoint, match: Match, assembly: Assembly, *, is_whole: bool) -> Checkpoint:
-    table, ratios = match.table, len(empty.conventions.anchor_ratios)
-    checkpoint = empty.with_modules(to_canonical(assembly.modules, table.facts(match.traits).storage, ratios))
+def _with_modules(empty: Checkpoint, evidence: Evidence, assembly: Assembly, *, is_whole: bool) -> Checkpoint:
+    table, ratios = evidence.match.table, len(empty.conventions.anchor_ratios)
+    checkpoint = empty.with_modules(to_canonical(assembly.modules, evidence.storage(), ratios))
     for name in table.passes if is_whole else ():
         checkpoint = named_pass(name, table.name).read(checkpoint)
     return checkpoint

@@ -1,83 +1,125 @@
 """MMDetection's Python configs: reading those of versions 2 and 3."""
 
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-from weightport.configs.config import UNKNOWN, Config, Line
-from weightport.configs.framework import Framework, Obstacle
-from weightport.configs.frameworks.mmdet_writing import render, structure
+from weightport.configs.config import UNKNOWN, Config
+from weightport.configs.framework import Framework
+from weightport.configs.frameworks.limits import rcnn_of
+from weightport.configs.frameworks.mmdet_anchors import anchor_conventions, anchor_storage
+from weightport.configs.frameworks.mmdet_spelling import (
+    BOX_HEAD,
+    BOX_POOLER,
+    MASK_HEAD,
+    MASK_POOLER,
+    respell,
+    tidy,
+)
+from weightport.configs.frameworks.mmdet_writing import render, structure, under
 from weightport.configs.python_text import python_literal
 from weightport.model.checkpoint import Checkpoint
 
-_CHECKED = {
+_TAIL = "model.roi_head.shared_head"
+_NORMED = {"fpn": "model.neck", "box": BOX_HEAD, "mask": MASK_HEAD}
+# With the constructors' defaults; None where there is none.
+_ALWAYS_CHECKED = {
     "model.neck.out_channels": None,
-    "model.roi_head.bbox_head.num_classes": 80,
-    "model.roi_head.bbox_head.reg_class_agnostic": False,
-    "model.roi_head.bbox_roi_extractor.roi_layer.output_size": None,
-    "model.roi_head.mask_head.num_classes": None,
-    "model.roi_head.mask_roi_extractor.roi_layer.output_size": 14,
+    **under(BOX_HEAD, num_classes=80, reg_class_agnostic=False),
+    f"{BOX_POOLER}.roi_layer.output_size": None,
+    f"{MASK_HEAD}.num_classes": None,
+}
+_CHECKED = {
+    **_ALWAYS_CHECKED,
+    **under("model.backbone", in_channels=3, base_channels=64, num_stages=4, out_indices=[0, 1, 2, 3]),
+    "model.neck.in_channels": None,
+    **under("model.rpn_head", in_channels=None, feat_channels=256, num_convs=1),
+    **under(BOX_HEAD, type=None, with_avg_pool=False, in_channels=256, roi_feat_size=7),
+    **under(BOX_HEAD, num_shared_convs=0, num_shared_fcs=0, conv_out_channels=256, fc_out_channels=1024),
+    **under(MASK_HEAD, num_convs=4, in_channels=256, conv_out_channels=256, class_agnostic=False),
+    **{f"{part}.out_channels": None for part in (BOX_POOLER, MASK_POOLER)},
+    **{f"{part}.norm_cfg.type": None for part in _NORMED.values()},
+    f"{_TAIL}.depth": None,
 }
 _POOLERS = {
-    head: {
-        f"model.roi_head.{name}_roi_extractor.roi_layer.{key}": default
-        for key, default in (("type", "RoIAlign"), ("aligned", True), ("sampling_ratio", 0))
-    }
-    for head, name in (("box", "bbox"), ("mask", "mask"))
+    head: under(f"{pooler}.roi_layer", type="RoIAlign", aligned=True, sampling_ratio=0)
+    for head, pooler in (("box", BOX_POOLER), ("mask", MASK_POOLER))
 }
-_VERSION_2_INPUT = {"mean": "mean", "std": "std", "to_rgb": "bgr_to_rgb"}
-
-
-def _tidy(config: Config) -> Config:
-    lines = dict(config.lines)
-    for old, new in _VERSION_2_INPUT.items():
-        if f"img_norm_cfg.{old}" in lines:
-            lines.setdefault(f"model.data_preprocessor.{new}", lines[f"img_norm_cfg.{old}"])
-    if config.get("model.data_preprocessor.rgb_to_bgr") is True:  # the same swap of a BGR image
-        lines["model.data_preprocessor.bgr_to_rgb"] = lines["model.data_preprocessor.rgb_to_bgr"]
-    for key, line in config.lines.items():
-        is_scale = key.startswith(("test_dataloader.", "data.test.")) and key.endswith(
-            (".scale", ".img_scale")
-        )
-        if is_scale and isinstance(line.value, list) and [type(side) for side in line.value] == [int, int]:
-            lines["test_scale.short"] = Line(min(line.value), line.where)
-            lines["test_scale.long"] = Line(max(line.value), line.where)
-    return replace(config, lines=lines)
+# Classes that set options of their parent themselves, and refuse to be given them.
+_IMPLIED = {
+    "ResNetV1c": under("model.backbone", type="ResNet", deep_stem=True, avg_down=False),
+    "ResNetV1d": under("model.backbone", type="ResNet", deep_stem=True, avg_down=True),
+    **{
+        name: under(BOX_HEAD, type="ConvFCBBoxHead", num_shared_convs=convs, num_shared_fcs=fcs)
+        for name, convs, fcs in (("Shared2FCBBoxHead", 0, 2), ("Shared4Conv1FCBBoxHead", 4, 1))
+    },
+}
+# The depths that have the same res5.
+_SAME_TAIL = (50, 101, 152)
 
 
 def _facts(config: Config) -> dict[str, Any]:
     norm = config.get("model.backbone.norm_cfg.type", "BN")
-    facts: dict[str, Any] = (
-        {} if norm is UNKNOWN else {"norm": "group" if norm in ("GN", "GroupNorm") else "batch"}
-    )
-    if config.get("model.roi_head.bbox_roi_extractor.roi_layer.type") == "RoIPool":
+    facts: dict[str, Any] = {} if norm is UNKNOWN else {"norm": "group" if norm == "GN" else "batch"}
+    if config.get(f"{BOX_POOLER}.roi_layer.type") == "RoIPool":
         facts["pooling"] = "max"
-    return facts
+    return facts | (anchor_conventions(config) or {})
 
 
 def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
-    """The class ResNetV1d sets two options of ResNet itself, and refuses to be given them."""
-    implied = {
-        "model.backbone.type": "ResNet",
-        "model.backbone.deep_stem": True,
-        "model.backbone.avg_down": True,
+    needed = under("model.backbone", in_channels=3, base_channels=64) | _repeated(checkpoint, needed) | needed
+    for part in ("model.backbone", BOX_HEAD):
+        implied = _IMPLIED.get(str(config.get(f"{part}.type")), {})
+        if all(needed.get(key) == value for key, value in implied.items()):
+            needed = {key: value for key, value in needed.items() if key not in implied}
+    depths = config.get(f"{_TAIL}.depth"), needed.get(f"{_TAIL}.depth")
+    idle = {
+        f"{_TAIL}.depth": all(depth in _SAME_TAIL for depth in depths),
+        f"{BOX_HEAD}.conv_out_channels": "box.conv1" not in checkpoint.modules,
+        f"{BOX_HEAD}.fc_out_channels": "box.fc1" not in checkpoint.modules,
+        f"{MASK_HEAD}.num_classes": _mask_count_fits(config, needed),
+        f"{MASK_POOLER}.out_channels": not config.has_section(f"{MASK_POOLER}.out_channels"),
     }
-    if config.get("model.backbone.type") == "ResNetV1d" and implied.items() <= needed.items():
-        return {key: value for key, value in needed.items() if key not in implied}
-    return needed
+    return {key: value for key, value in needed.items() if not idle.get(key) and _is_settled(config, key)}
 
 
-def _obstacles(config: Config) -> Iterator[Obstacle]:
-    dilations = config.get("model.backbone.dilations")
-    if isinstance(dilations, list) and any(dilation != 1 for dilation in dilations):
-        yield "model.backbone.dilations", "dilated stages", "dilation"
-    for key, usual, reason in (
-        ("model.backbone.conv_cfg.type", "Conv", "weight-standardised or other special convolutions"),
-        ("model.rpn_head.bbox_coder.target_stds", [1, 1, 1, 1], "scaled RPN deltas"),
-        ("model.roi_head.bbox_head.bbox_coder.target_means", [0, 0, 0, 0], "box deltas with a mean"),
-    ):
-        if config.get(key, usual) not in (usual, UNKNOWN):
-            yield key, reason, "body" if "backbone" in key else "heads"
+def _mask_count_fits(config: Config, needed: dict[str, Any]) -> bool:
+    """Whether the config has a mask head whose class count, 80 unless given, is right or is never read."""
+    count = config.get(f"{MASK_HEAD}.num_classes", 80)
+    is_shared = needed.get(f"{MASK_HEAD}.class_agnostic")
+    return config.has_section(f"{MASK_HEAD}.") and (
+        is_shared or count == needed.get(f"{MASK_HEAD}.num_classes")
+    )
+
+
+def _is_settled(config: Config, key: str) -> bool:
+    """A part's defaults are those of its class, so a config that names none has settled only what it sets."""
+    part = key.removesuffix(".norm_cfg.type") if key.endswith(".norm_cfg.type") else key.rpartition(".")[0]
+    is_basic = key in _ALWAYS_CHECKED or key not in _CHECKED
+    return is_basic or key in config.lines or f"{part}.type" in config.lines
+
+
+def _repeated(checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
+    """What one part of a detector must repeat from another."""
+    if (head := rcnn_of(checkpoint)) is None:
+        return {}
+    values: dict[str, Any] = {f"{part}.out_channels": head.neck.width for part in (BOX_POOLER, MASK_POOLER)}
+    for component, part in _NORMED.items():
+        if any(key.startswith(part) for key in needed):
+            values[f"{part}.norm_cfg.type"] = {"batch": "BN", "group": "GN"}.get(
+                checkpoint.norm_of(component) or ""
+            )
+    if head.neck.tail:
+        depth = needed.get("model.backbone.depth")
+        return values | under("model.backbone", num_stages=3, out_indices=[2]) | {f"{_TAIL}.depth": depth}
+    values["model.neck.in_channels"] = [one.width for one in checkpoint.architecture.body.features()]
+    values |= under(BOX_HEAD, type="ConvFCBBoxHead", with_avg_pool=False)
+    return values | under("model.backbone", num_stages=4, out_indices=[0, 1, 2, 3])
+
+
+def _recognises(config: Config) -> bool:
+    if any(key.endswith("._target_") for key in config.lines):  # Detectron2's lazy configs have a model too
+        return False
+    has_sections = config.has_section("model.", "train_dataloader.", "img_norm_cfg.")
+    return has_sections or bool(config.absent_bases and config.origin.endswith(".py"))
 
 
 FRAMEWORK = Framework(
@@ -85,15 +127,13 @@ FRAMEWORK = Framework(
     ".py",
     render,
     structure,
-    recognises=lambda config: (
-        config.has_section("model.", "train_dataloader.", "img_norm_cfg.")
-        or bool(config.absent_bases and config.origin.endswith(".py"))
-    ),
+    recognises=_recognises,
     checked=_CHECKED,
     poolers=_POOLERS,
-    tidy=_tidy,
+    tidy=tidy,
     facts=_facts,
-    obstacles=_obstacles,
     restate=_restate,
+    respell=respell,
+    storage=anchor_storage,
     line=lambda key, value: f"{key} = {python_literal(value)}",
 )

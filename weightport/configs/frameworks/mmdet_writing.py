@@ -5,6 +5,7 @@ from typing import Any
 from weightport.configs.config import nested
 from weightport.configs.framework import Delivery
 from weightport.configs.frameworks.limits import one_width, rcnn_of
+from weightport.configs.frameworks.mmdet_spelling import ABOVE_ZERO
 from weightport.configs.python_text import assignments
 from weightport.configs.settings import PYRAMID_STRIDES, SINGLE_STRIDE
 from weightport.model.checkpoint import Checkpoint
@@ -14,7 +15,7 @@ _COCO_CLASSES = 80
 _BODY_KEYS = ("depth", "style", "norm_cfg")
 
 
-def _under(prefix: str, **values: Any) -> dict[str, Any]:
+def under(prefix: str, **values: Any) -> dict[str, Any]:
     return {f"{prefix}.{key}": value for key, value in values.items()}
 
 
@@ -22,20 +23,18 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
     if (head := rcnn_of(checkpoint)) is None:
         return {}
     box_head, mask, tail = "model.roi_head.bbox_head", head.branch(Mask), head.neck.tail
-    values = _under(box_head, num_classes=head.classes, reg_class_agnostic=head.shared_deltas)
+    values = under(box_head, num_classes=head.classes, reg_class_agnostic=head.shared_deltas)
     values["model.roi_head.bbox_roi_extractor.roi_layer.output_size"] = head.pooled_side
-    if mask and not tail:
-        values["model.roi_head.mask_roi_extractor.roi_layer.output_size"] = 14
-    values |= _under(
+    values |= under(
         "model.rpn_head",
         in_channels=head.neck.width,
         feat_channels=one_width("rpn.conv", *head.rpn_convs),
         num_convs=len(head.rpn_convs),
     )
     if tail:
-        values |= _under(box_head, type="BBoxHead", with_avg_pool=True, in_channels=tail.width)
+        values |= under(box_head, type="BBoxHead", with_avg_pool=True, in_channels=tail.width)
     else:
-        values |= {"model.neck.out_channels": head.neck.width} | _under(
+        values |= {"model.neck.out_channels": head.neck.width} | under(
             box_head,
             in_channels=head.neck.width,
             roi_feat_size=head.pooled_side,
@@ -45,7 +44,7 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
             fc_out_channels=one_width("box.fc", *head.box_fcs),
         )
     if mask:
-        values |= _under(
+        values |= under(
             "model.roi_head.mask_head",
             type="FCNMaskHead",
             num_convs=len(mask.convs),
@@ -83,49 +82,49 @@ def _stock_model(checkpoint: Checkpoint) -> dict[str, Any]:
     proposals = {"nms.type": "nms", "nms.iou_threshold": 0.7, "min_bbox_size": 0, "max_per_img": 1000}
     values: dict[str, Any] = {
         "model.type": "MaskRCNN" if has_masks else "FasterRCNN",
-        **_under(
+        **under(
             "model.data_preprocessor",
             type="DetDataPreprocessor",
             pad_size_divisor=32 if is_pyramid else 1,
             pad_mask=has_masks,
         ),
-        **_under("model.backbone", frozen_stages=1, norm_eval=True),
-        **_under("model.rpn_head", type="RPNHead", in_channels=256),
-        **_under(
+        **under("model.backbone", frozen_stages=1, norm_eval=True),
+        **under("model.rpn_head", type="RPNHead", in_channels=256),
+        **under(
             "model.rpn_head.anchor_generator",
             type="AnchorGenerator",
             scales=[8],
             ratios=[0.5, 1, 2],
             strides=strides,
         ),
-        **_under("model.rpn_head.loss_cls", type="CrossEntropyLoss", use_sigmoid=True),
+        **under("model.rpn_head.loss_cls", type="CrossEntropyLoss", use_sigmoid=True),
         "model.rpn_head.loss_bbox.type": "L1Loss",
         "model.roi_head.type": "StandardRoIHead",
-        **_under("model.roi_head.bbox_roi_extractor", type="SingleRoIExtractor", featmap_strides=strides[:4]),
-        **_under(
+        **under("model.roi_head.bbox_roi_extractor", type="SingleRoIExtractor", featmap_strides=strides[:4]),
+        **under(
             "model.roi_head.bbox_roi_extractor.roi_layer", type="RoIAlign", output_size=7, sampling_ratio=0
         ),
-        **_under("model.roi_head.bbox_head", type="ConvFCBBoxHead", num_classes=_COCO_CLASSES),
-        **_under(
+        **under("model.roi_head.bbox_head", type="ConvFCBBoxHead", num_classes=_COCO_CLASSES),
+        **under(
             "model.roi_head.bbox_head.bbox_coder", type="DeltaXYWHBBoxCoder", target_stds=[0.1, 0.1, 0.2, 0.2]
         ),
         "model.roi_head.bbox_head.loss_bbox.type": "L1Loss",
         "model.train_cfg.rpn": _sampling(0.7, 0.3, 256, 0.5, is_rpn=True) | {"allowed_border": -1},
-        **_under("model.train_cfg.rpn_proposal", nms_pre=2000 if is_pyramid else 12000, **proposals),
+        **under("model.train_cfg.rpn_proposal", nms_pre=2000 if is_pyramid else 12000, **proposals),
         "model.train_cfg.rcnn": _sampling(0.5, 0.5, 512, 0.25, is_rpn=False)
-        | {"mask_size": 28 if is_pyramid else 14},
-        **_under("model.test_cfg.rpn", nms_pre=1000, **proposals),
-        **_under("model.test_cfg.rcnn", score_thr=0.05, max_per_img=100, mask_thr_binary=0.5),
-        **_under("model.test_cfg.rcnn.nms", type="nms", iou_threshold=0.5),
-        **_under("test_scale", short=800, long=1333),
+        | {"mask_size": 2 * checkpoint.conventions.mask_side if is_pyramid else 14},
+        **under("model.test_cfg.rpn", nms_pre=1000, **proposals),
+        **under("model.test_cfg.rcnn", score_thr=0.05, max_per_img=100, mask_thr_binary=0.5),
+        **under("model.test_cfg.rcnn.nms", type="nms", iou_threshold=0.5),
+        **under("test_scale", short=800, long=1333),
     }
     if not is_pyramid:
-        return values | _under(
+        return values | under(
             "model.backbone", num_stages=3, strides=[1, 2, 2], dilations=[1, 1, 1], out_indices=[2]
         )
     inputs = [feature.width for feature in checkpoint.architecture.body.features()]
     values["model.roi_head.bbox_head.num_shared_fcs"] = 2
-    return values | _under("model.neck", type="FPN", in_channels=inputs, out_channels=256, num_outs=5)
+    return values | under("model.neck", type="FPN", in_channels=inputs, out_channels=256, num_outs=5)
 
 
 def _join_parts(model: dict[str, Any], checkpoint: Checkpoint) -> None:
@@ -216,6 +215,8 @@ def render(delivery: Delivery) -> list[str]:
     tree = nested(_stock_model(checkpoint) | dict(delivery.values))
     model, scale = tree["model"], tree["test_scale"]
     _join_parts(model, checkpoint)
+    least = tree.get("test_proposals", {}).get("min_size", ABOVE_ZERO)
+    model["test_cfg"]["rpn"]["min_bbox_size"] = {ABOVE_ZERO: 0, 0: -1}.get(least, least)
     config = {"default_scope": "mmdet", "model": model}
     advice = ["For MMDetection 3. To train or score, point the data loaders at your dataset."]
     if checkpoint.architecture.neck:
