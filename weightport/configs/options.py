@@ -72,16 +72,18 @@ def account_options(config: Config, traits: Collection[str], followed: Mapping[s
         line, entry = config.lines.get(key), _matching(fixed, key)
         if key in respelt:
             continue  # it counts under the key that the framework's `tidy` gave it
+        spelling = (line and line.spelling) or key
         if not counts(key):
-            harmless.append(line.spelling or key if line else key)
+            harmless.append(spelling)
         elif (pattern := _matching(followed, key)) and not entry:
+            pattern = (line and _matching(followed, line.spelling)) or pattern  # with a default of its own
             if line and is_known(line.value) and not same_value(line.value, followed[pattern]):
                 own = config.lines.get(line.spelling, line)
                 changed[line.spelling or key] = as_lists(own.value)
         elif entry:
             unread += _other_value(config, key, fixed[entry])
         elif is_harmless(key):
-            harmless.append(key)
+            harmless.append(spelling)
         elif line:
             unread.append(Unread(line.spelling or key, line.value, line.where))
     return OptionAccount(changed, tuple(harmless), tuple(unread))

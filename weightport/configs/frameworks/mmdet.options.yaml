@@ -4,6 +4,8 @@
 counts: [model, model.backbone*, model.*.backbone.*, model.data_preprocessor*, test_step.*]
 followed:
   model.data_preprocessor.rgb_to_bgr: false
+  "*pipeline.*.to_rgb": true
+  img_norm_cfg.to_rgb: true
 fixed:
   "*._scope_": {is: mmdet, or: [mmcls, mmpretrain, mmseg, mmengine]}
   model.backbone.type:
@@ -37,6 +39,7 @@ harmless:
     - model*.norm_cfg.requires_grad
     - model*.norm_cfg.momentum
     - model.data_preprocessor.batch_augments*
+  overruled by the outer model's: [model.detector.data_preprocessor.*]
   read only together with dcn: [model.backbone.stage_with_dcn]
   labels:
     - model.data_preprocessor.pad_mask
@@ -63,7 +66,9 @@ when:
     fixed:
       model.data_preprocessor.type:
         is: DetDataPreprocessor
-        or: [ImgDataPreprocessor, ClsDataPreprocessor, SelfSupDataPreprocessor, SegDataPreProcessor]
+        or:
+          [ImgDataPreprocessor, TrackDataPreprocessor, ClsDataPreprocessor, SelfSupDataPreprocessor,
+           SegDataPreProcessor]
     harmless:
       a backbone takes images of any size:
         - model.data_preprocessor.pad_*
@@ -72,7 +77,9 @@ when:
         - test_step.*Crop*
         - test_step.*Pad*
         - test_step.*Flip*
-      labels: [model.data_preprocessor.num_classes, test_step.Load*Annotations.*, test_step.Pack*]
+      labels:
+        [model.data_preprocessor.num_classes, test_step.Load*Annotations.*, test_step.LoadProposals.*, test_step.Pack*]
+      the steps within them count: [test_step.*Broadcaster.type]
   detector:
     counts: [model.*, test_scale.*, test_proposals.*, uneven_anchors.*]
     followed:
@@ -83,6 +90,7 @@ when:
       model.rpn_head.anchor_generator.scale_major: true
     fixed:
       model.type: {is: FasterRCNN, or: [MaskRCNN, TwoStageDetector], means: "the detector {}", refuses: heads}
+      model.semi_test_cfg.predict_on: teacher
       model.tta_cfg.*: &tta {is: null, means: test-time augmentation}
       model.data_preprocessor.type: DetDataPreprocessor
       model.data_preprocessor.pad_value: 0
@@ -109,7 +117,8 @@ when:
       model.rpn_head.loss_cls.use_sigmoid:
         {is: true, default: false, with: model.rpn_head.loss_cls., means: an RPN with a softmax, refuses: heads}
 
-      model.roi_head.type: {is: StandardRoIHead, means: "the RoI head {}", refuses: heads}
+      model.roi_head.type:  # the other two differ only in training
+        {is: StandardRoIHead, or: [DynamicRoIHead, PISARoIHead], means: "the RoI head {}", refuses: heads}
       model.roi_head.bbox_roi_extractor.type: &extractor
         {is: SingleRoIExtractor, means: "the RoI extractor {}", refuses: heads}
       model.roi_head.bbox_roi_extractor.roi_layer.type: &layer
@@ -152,9 +161,10 @@ when:
       model.[nr]*.norm_cfg.affine: true
 
       model.test_cfg.rpn.nms_across_levels: false
-      model.test_cfg.rpn.nms_post: {is: null, as: model.test_cfg.rpn.max_per_img}
-      model.test_cfg.rpn.max_num: {is: null, as: model.test_cfg.rpn.max_per_img}
-      model.test_cfg.rpn.nms_thr: {is: null, as: model.test_cfg.rpn.nms.iou_threshold}
+      # Earlier names beside the later ones. As globs, they count only where they are set.
+      model.test_cfg.rpn.nms_post*: {is: null, as: model.test_cfg.rpn.max_per_img}
+      model.test_cfg.rpn.max_num*: {is: null, as: model.test_cfg.rpn.max_per_img}
+      model.test_cfg.rpn.nms_thr*: {is: null, as: model.test_cfg.rpn.nms.iou_threshold}
       model.test_cfg.*.nms.type: {is: nms, near: {soft_nms: soft-NMS}}
       model.test_cfg.*.nms.class_agnostic: {is: false, means: suppression across classes}
       model.test_cfg.*.nms.offset: 0
@@ -175,6 +185,7 @@ when:
     harmless:
       training:
         - model.train_cfg
+        - model.semi_train_cfg.*
         - model.train_cfg.*
         - model.*.loss_bbox.*
         - model.*.reg_decoded_bbox
@@ -218,7 +229,7 @@ when:
     fixed:
       model.data_preprocessor.pad_size_divisor: {is: 1, or: [32], means: other padding around the image}
       model.neck: null
-      model.neck.type: {is: null, means: "the neck {} on a single level", refuses: heads}
+      model.neck.type: {is: null, means: "the neck {}", refuses: heads}
       model.rpn_head.anchor_generator.strides: {is: [16], means: *spacing, refuses: heads}
       model.roi_head.*_roi_extractor.featmap_strides: {<<: *levels, is: [16]}
       model.roi_head.shared_head.type: {is: ResLayer, means: "the shared head {}", refuses: heads}
@@ -260,7 +271,9 @@ when:
   c4 mask:
     fixed:
       model.roi_head.mask_roi_extractor.roi_layer.output_size:
-        {is: 14, as: model.roi_head.bbox_roi_extractor.roi_layer.output_size, with: &own model.roi_head.mask_roi_extractor.}
+        is: 14
+        as: model.roi_head.bbox_roi_extractor.roi_layer.output_size
+        with: &own model.roi_head.mask_roi_extractor.
       model.roi_head.mask_roi_extractor.roi_layer.aligned:
         {is: true, as: model.roi_head.bbox_roi_extractor.roi_layer.aligned, with: *own}
       model.roi_head.mask_roi_extractor.roi_layer.sampling_ratio:

@@ -52,8 +52,7 @@ class _Lines(dict[str, Line]):
 def tidy(config: Config) -> Config:
     lines = _Lines({key: replace(one, value=_plain(key, one.value)) for key, one in config.lines.items()})
     config = replace(config, lines=lines)  # each step sees what those before it did
-    if config.get("model.type") == "DetTTAModel":
-        lines.rename(r"model\.module\.(.+)", r"model.\1", overwrite=True)
+    _unwrap(config, lines)
     if not config.has_section(f"{INPUT}."):  # the runner hands it to a model that has none
         lines.rename(r"data_preprocessor\.(.+)", rf"{INPUT}.\1")
     if f"{_RPN}.max_per_img" in lines:  # releases that read max_per_img never read nms_post
@@ -71,6 +70,16 @@ def tidy(config: Config) -> Config:
         if config.get(key) is UNKNOWN or anchor_conventions(config) is None:
             lines[f"uneven_anchors.{key}"] = replace(lines[key], spelling=lines[key].spelling or key)
     return replace(config, lines=dict(lines))
+
+
+def _unwrap(config: Config, lines: _Lines) -> None:
+    """A detector inside another model. A tracker keeps its own type, for it computes more than its detector."""
+    if config.get("model.type") == "DetTTAModel":
+        lines.rename(r"model\.module\.(.+)", r"model.\1", overwrite=True)
+    if config.get("model.type") == "SoftTeacher":
+        lines.rename(r"model\.detector\.type", "model.type", overwrite=True)
+        lines.rename(rf"{INPUT}\.data_preprocessor\.(.+)", rf"{INPUT}.\1", overwrite=True)
+    lines.rename(r"model\.detector\.(?!data_preprocessor)(.+)", r"model.\1")
 
 
 def _plain(key: str, value: Any) -> Any:
@@ -115,6 +124,7 @@ def _add_least_proposal(config: Config, lines: _Lines) -> None:
     key = f"{_RPN}.min_bbox_size"
     if config.has_section(f"{_RPN}."):
         least = config.get(key, -1)
+        lines.setdefault(key, Line(least, config.origin))
         least = max(least or ABOVE_ZERO, 0) if isinstance(least, int | float) else least
         lines["test_proposals.min_size"] = Line(least, config.where(key), key)
 
