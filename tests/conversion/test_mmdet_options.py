@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.listings import hollow, open_arrays, planned
+from tests.support.frameworks import SCRIPTS
+from tests.support.listings import hollow, listing, open_arrays, planned
 from tests.support.mmdet_configs import (
     ANCHORS,
     BOX,
@@ -84,9 +85,11 @@ def test_each_changed_option_changes_the_conventions_or_is_named_or_is_harmless(
         except WeightportError as refusal:
             assert key in refusal.message
             continue
-        named = key.rpartition(".")[0] if key.startswith("data.train.pipeline.1.") else key
+        if key.startswith("data.train.pipeline.1."):  # the training pipeline's Normalize
+            assert [found.rule for found in findings] == ["pipeline-mismatch"]
+            continue
         said = " ".join(text for found in findings for text in (*found.items, *found.evidence))
-        if opened.checkpoint.conventions == usual and named not in said:
+        if opened.checkpoint.conventions == usual and key not in said:
             assert key in opened.options.harmless
             silent.append(key)
     assert [key for key in silent if not any(fnmatchcase(key, glob) for glob in MAY_BE_HARMLESS)] == []
@@ -253,6 +256,17 @@ def test_another_backbone_is_refused_by_name_even_alone(tmp_path, key, name):
         open_with(tmp_path, STOCK[3] | {f"model.backbone.{key}": name}, only_backbone=True)
 
 
+def test_the_config_of_another_supported_network_is_a_mismatch_and_no_refusal(tmp_path):
+    plan = planned(open_arrays(hollow(listing("detectron2-mask_rcnn_R_50_C4"))).checkpoint, "mmdet-pth")
+    arrays = hollow({key: (tensor.shape, tensor.dtype) for key, tensor in plan.tensors.items()})
+    for opened, findings in (
+        open_with(tmp_path, STOCK[3], arrays),
+        open_with(tmp_path, {}, tail=written(plan)),
+    ):
+        assert "error" in {found.severity for found in findings}
+        assert {one.means for one in opened.options.unread} & {"an FPN model", "a C4 model"}
+
+
 def test_a_mask_head_that_pools_otherwise_is_reported_from_an_embedded_config():
     text = config_text(STOCK[3] | {f"{MASK_LAYER}.sampling_ratio": 2})
     (found,) = check_config(open_arrays(mask_rcnn(), metadata={"meta.cfg": text}))
@@ -272,16 +286,27 @@ def test_anchor_rows_are_read_in_the_order_that_the_config_gives_them(tmp_path, 
     assert f"{ANCHORS}.scale_major = {not scale_major}" in found.remedy
 
 
+def written(plan):
+    delivery = Delivery(plan.checkpoint, plan.config_values, Path("written.pth"), "")
+    return framework_named("mmdet").render(delivery)[0].removesuffix(delivery.footer)
+
+
 @pytest.mark.parametrize("least", [-1, 0, 4])
 def test_the_config_that_we_write_keeps_what_was_followed_and_raises_nothing(tmp_path, least):
     changes = {f"{RCNN}.score_thr": 0.2, f"{MASK_LAYER}.output_size": 28, f"{RPN}.min_bbox_size": least}
     plan = planned(open_with(tmp_path, STOCK[2] | changes)[0].checkpoint, "mmdet-pth")
-    (text,) = framework_named("mmdet").render(
-        Delivery(plan.checkpoint, plan.config_values, Path("w.pth"), "{}")
-    )
-    opened, findings = open_with(tmp_path, {}, tail=text)
+    opened, findings = open_with(tmp_path, {}, tail=written(plan))
     expected = changes | {"model.train_cfg.rcnn.mask_size": 56}
     assert ({key: opened.config.get(key) for key in expected}, findings) == (expected, [])
+
+
+@pytest.mark.parametrize("only_backbone", [False, True])
+@pytest.mark.parametrize("model", ["mask_rcnn_R_50_C4", "mask_rcnn_R_50_FPN_gn", "faster_rcnn_R_50_FPN"])
+def test_the_config_that_we_write_for_other_networks_raises_nothing(tmp_path, model, only_backbone):
+    source = open_arrays(hollow(listing(f"detectron2-{model}")), only_backbone=only_backbone)
+    plan = planned(source.checkpoint, "mmdet-pth")
+    arrays = hollow({key: (tensor.shape, tensor.dtype) for key, tensor in plan.tensors.items()})
+    assert open_with(tmp_path, {}, arrays, tail=written(plan))[1] == []
 
 
 @cache
@@ -311,13 +336,14 @@ def test_every_key_of_the_zoos_supported_configs_is_accounted_for(tmp_path):
     python_of("mmdet")
     zoo = next((HOME / "mmdet").glob("lib/python3.*/site-packages/mmdet/.mim/configs"))
     paths = [path for folder in SUPPORTED for path in sorted(zoo.glob(f"{folder}/[dfm][ay]*-rcnn_*.py"))]
-    dumps = json.loads(run_in("mmdet", Path(__file__).with_name("peers") / "dump_mmdet.py", *paths))
+    paths = [path for path in paths if "dc5" not in path.name and "fcos" not in path.name]
+    sample = paths[::8]  # MMEngine is slow to read a config
+    dumps = json.loads(run_in("mmdet", SCRIPTS / "dump_mmdet.py", *sample))
+    dumped = [recognised(parse_config(text, "dump", ".py", None), ["mmdet"]) for text in dumps]
     reported = set()
-    for path, dump in zip(paths, dumps, strict=True):
-        for config in given_config(path), recognised(parse_config(dump, "dump", ".py", None), ["mmdet"]):
-            traits = {"detector", "resnet", "fpn" if config.has_section("model.neck.") else "c4"}
-            traits |= {"mask"} if config.has_section("model.roi_head.mask_head.") else set()
-            if "dc5" not in path.name:
-                reported |= {(path.name, one.key) for one in unread_in(config, traits)}
+    for path, config in zip([*paths, *sample], [*map(given_config, paths), *dumped], strict=True):
+        traits = {"detector", "resnet", "fpn" if config.has_section("model.neck.") else "c4"}
+        traits |= {"mask"} if config.has_section("model.roi_head.mask_head.") else set()
+        reported |= {(path.name, one.key) for one in unread_in(config, traits)}
     assert len(paths) > 100
-    assert reported == {("faster-rcnn_r50_fpn_soft-nms_1x_coco.py", f"{RCNN}.nms.type")}
+    assert sorted(reported) == [("faster-rcnn_r50_fpn_soft-nms_1x_coco.py", f"{RCNN}.nms.type")]

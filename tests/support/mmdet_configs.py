@@ -127,5 +127,5 @@ def mask_rcnn():
 def open_with(folder, options, arrays=None, *, tail="", **reading):
     """The opened checkpoint, and every finding on it and its config."""
     (path := folder / "config.py").write_text(config_text(options) + tail)
-    opened = open_arrays(arrays or mask_rcnn(), config=path, **reading)
+    opened = open_arrays(arrays or mask_rcnn(), config=path, layout="mmdet", **reading)
     return opened, [*opened.findings, *check_config(opened)]

@@ -49,7 +49,8 @@ def _pipeline_mismatch(config: Config) -> Iterator[Finding]:
     if not trained or not tested or not all(step.kind for steps in (*trained, *tested) for step in steps):
         return
     test = next(iter(normalisers(tested)), None)
-    for train in normalisers(trained) or [None]:
+    steps: list[Step | None] = [*normalisers(trained)]
+    for train in steps or [None]:
         both = _normalising(train), _normalising(test)
         if is_known(both) and not same_value(*both) and (step := train or test):
             yield Finding.error(
@@ -120,12 +121,13 @@ def _loads_nothing(opened: Opened, config: Config) -> Iterator[Finding]:
             init = {"type": "Pretrained", "checkpoint": config.get(key), "prefix": fitting}
             line = config_line(None, "mmdet", f"{part}.init_cfg", init)
             remedy = f"In {config.origin}, remove {key} and set:\n  {line}"
+        example = next(iter(paths)).removeprefix(root) if fitting is None else fitting + own
         yield Finding.error(
             "loads-nothing",
             where=config.where(key),
             message=f"{key} names {opened.file.source}, but MMDetection would load none of its tensors "
             f"into {part}.",
-            evidence=(f"It looks for keys such as {min(loaded, key=len)}; the file has {next(iter(paths))}",),
+            evidence=(f"It looks for keys such as {min(loaded, key=len)}; the file has {example}.",),
             remedy=remedy,
         )
 

@@ -216,12 +216,18 @@ when:
       model.neck.upsample_cfg.scale_factor: 2
       model.neck.norm_cfg.eps: {is: 1.0e-5, as: model.backbone.norm_cfg.eps, with: model.neck.norm_cfg.}
       model.rpn_head.anchor_generator.strides:
-        {is: [4, 8, 16, 32, 64], means: &spacing anchors that are spaced otherwise than the features, refuses: heads}
+        is: [4, 8, 16, 32, 64]
+        near: {"[16]": &c4 a C4 model}  # the config of another supported network is a mismatch, not a refusal
+        means: &spacing anchors that are spaced otherwise than the features
+        refuses: heads
       model.roi_head.bbox_roi_extractor.featmap_strides: &levels
-        {is: [4, 8, 16, 32], means: pooling from other levels or at other scales, refuses: heads}
+        is: [4, 8, 16, 32]
+        near: {"[16]": *c4}
+        means: pooling from other levels or at other scales
+        refuses: heads
       model.roi_head.*_roi_extractor.finest_scale: {is: 56, means: another choice of the level to pool from}
       model.roi_head.shared_head: null
-      model.roi_head.shared_head.type: {is: null, means: "the shared head {} on an FPN", refuses: heads}
+      model.roi_head.shared_head.type: {is: null, near: {ResLayer: *c4}, means: "the shared head {}", refuses: heads}
     harmless:
       read only together with add_extra_convs:
         [model.neck.relu_before_extra_convs, model.neck.extra_convs_on_inputs]
@@ -229,9 +235,10 @@ when:
     fixed:
       model.data_preprocessor.pad_size_divisor: {is: 1, or: [32], means: other padding around the image}
       model.neck: null
-      model.neck.type: {is: null, means: "the neck {}", refuses: heads}
-      model.rpn_head.anchor_generator.strides: {is: [16], means: *spacing, refuses: heads}
-      model.roi_head.*_roi_extractor.featmap_strides: {<<: *levels, is: [16]}
+      model.neck.type: {is: null, near: {FPN: &fpn an FPN model}, means: "the neck {}", refuses: heads}
+      model.rpn_head.anchor_generator.strides:
+        {is: [16], near: {"[4, 8, 16, 32, 64]": *fpn}, means: *spacing, refuses: heads}
+      model.roi_head.*_roi_extractor.featmap_strides: {<<: *levels, is: [16], near: {"[4, 8, 16, 32]": *fpn}}
       model.roi_head.shared_head.type: {is: ResLayer, means: "the shared head {}", refuses: heads}
       model.roi_head.shared_head.stage: {is: 3, means: another stage than res5 as the head, refuses: heads}
       model.roi_head.shared_head.stride: {is: 2, means: a res5 head with another stride, refuses: heads}

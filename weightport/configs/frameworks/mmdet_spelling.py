@@ -73,7 +73,7 @@ def tidy(config: Config) -> Config:
 
 
 def _unwrap(config: Config, lines: _Lines) -> None:
-    """A detector inside another model. A tracker keeps its own type, for it computes more than its detector."""
+    """A detector inside another model. A tracker keeps its own type, for it computes more."""
     if config.get("model.type") == "DetTTAModel":
         lines.rename(r"model\.module\.(.+)", r"model.\1", overwrite=True)
     if config.get("model.type") == "SoftTeacher":

@@ -25,6 +25,8 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
     box_head, mask, tail = "model.roi_head.bbox_head", head.branch(Mask), head.neck.tail
     values = under(box_head, num_classes=head.classes, reg_class_agnostic=head.shared_deltas)
     values["model.roi_head.bbox_roi_extractor.roi_layer.output_size"] = head.pooled_side
+    if mask and not tail:
+        values["model.roi_head.mask_roi_extractor.roi_layer.output_size"] = checkpoint.conventions.mask_side
     values |= under(
         "model.rpn_head",
         in_channels=head.neck.width,
