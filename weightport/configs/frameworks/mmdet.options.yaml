@@ -78,7 +78,8 @@ when:
         - test_step.*Pad*
         - test_step.*Flip*
       labels:
-        [model.data_preprocessor.num_classes, test_step.Load*Annotations.*, test_step.LoadProposals.*, test_step.Pack*]
+        [model.data_preprocessor.num_classes, test_step.Load*Annotations.*, test_step.LoadProposals.*,
+         test_step.Pack*]
       the steps within them count: [test_step.*Broadcaster.type]
   detector:
     counts: [model.*, test_scale.*, test_proposals.*, uneven_anchors.*]
@@ -227,7 +228,8 @@ when:
         refuses: heads
       model.roi_head.*_roi_extractor.finest_scale: {is: 56, means: another choice of the level to pool from}
       model.roi_head.shared_head: null
-      model.roi_head.shared_head.type: {is: null, near: {ResLayer: *c4}, means: "the shared head {}", refuses: heads}
+      model.roi_head.shared_head.type:
+        {is: null, near: {ResLayer: *c4}, means: "the shared head {}", refuses: heads}
     harmless:
       read only together with add_extra_convs:
         [model.neck.relu_before_extra_convs, model.neck.extra_convs_on_inputs]
