@@ -69,6 +69,7 @@ def account_options(config: Config, traits: Collection[str], followed: Mapping[s
     is_harmless = glob_matcher(
         (*idle, *(g for b in holding for gs in b.get("harmless", {}).values() for g in gs))
     )
+    counts = glob_matcher(tuple(g for block in holding for g in block.get("counts", ())) or ("*",))
 
     is_unused = glob_matcher(tuple(glob for block in holding for glob in block.get("unused", ())))
 
@@ -78,16 +79,18 @@ def account_options(config: Config, traits: Collection[str], followed: Mapping[s
         line, entry = config.lines.get(key), _matching(fixed, key)
         if key in respelt:
             continue  # it counts under the key that the framework's `tidy` gave it
-        if is_unused(key):
-            harmless += [line.spelling or key] if line else []
+        spelling = (line and line.spelling) or key
+        if is_unused(key) or not counts(key):
+            harmless += [spelling] if line else []
         elif (pattern := _matching(followed, key)) and not entry:
+            pattern = (line and _matching(followed, line.spelling)) or pattern  # with a default of its own
             if line and is_known(line.value) and not same_value(line.value, followed[pattern]):
                 own = config.lines.get(line.spelling, line)
                 changed[line.spelling or key] = as_lists(own.value)
         elif entry:
             unread += _other_value(config, key, fixed[entry])
         elif is_harmless(key):
-            harmless.append((line and line.spelling) or key)
+            harmless.append(spelling)
         elif line:
             unread.append(Unread(line.spelling or key, line.value, line.where))
     return OptionAccount(changed, tuple(harmless), tuple(unread))
@@ -99,14 +102,19 @@ def _other_value(config: Config, key: str, entry: Any) -> Iterator[Unread]:
         if line := config.lines.get(key):
             yield Unread(key, line.value, line.where, (), entry["means"], entry.get("refuses", ""))
         return
-    supported, line = (entry["is"], *entry.get("or", ())), config.lines.get(key)
+    usual = config.get(entry["as"], entry["is"]) if "as" in entry else entry["is"]
+    supported, line = (usual, *entry.get("or", ())), config.lines.get(key)
+    if usual is UNKNOWN or (line is None and not config.has_section(entry.get("with", ""))):
+        return
     value = config.get(key, entry.get("default", entry["is"]))
     if (value is UNKNOWN and line is None) or any(same_value(value, one) for one in supported):
         return  # a base that is absent has its own finding
     where = line.where if line else f"{config.origin} (by default)"
     is_meant = value is not UNKNOWN and value in entry.get("for", [value])
     known = (entry.get("means", ""), entry.get("refuses", "")) if is_meant else ("", "")
-    yield Unread((line and line.spelling) or key, value, where, supported, *known)
+    means, refuses = (near, "") if (near := entry.get("near", {}).get(str(value))) else known
+    means = means.replace("{}", f"{value!s:.80}")
+    yield Unread((line and line.spelling) or key, value, where, supported, means, refuses)
 
 
 def _blocks(facts: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
