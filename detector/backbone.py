@@ -1,5 +1,6 @@
 """A checkpoint's body, with its preprocessing and its classifier."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -32,7 +33,8 @@ class Backbone(nn.Module):
         self.architecture = checkpoint.architecture
         self.class_names = checkpoint.class_names
         self.fast = fast
-        self.size_multiple = self.architecture.neck.size_multiple if self.architecture.neck else 1
+        neck = self.architecture.neck
+        self.size_multiple = math.lcm(neck.size_multiple, checkpoint.conventions.pad_to) if neck else 1
         self._without_modules = replace(checkpoint, modules={})
         self.body_part: Body = self._adopted(MODULES[self.architecture.body.NAME](checkpoint))
         self.last_stage = ""  # that `stages` computes; by default the body's last

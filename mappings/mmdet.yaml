@@ -46,6 +46,7 @@ when:
     conventions: {proposals_before_nms: 6000}
     settings:
       anchor_sizes: {key: model.rpn_head.anchor_generator.scales, spelling: scales}
+      pad_to: model.data_preprocessor.pad_size_divisor
   vgg:  # SSD's
     include: {torchvision-vgg: backbone.}
     vgg5.0: backbone.features.24

@@ -159,6 +159,14 @@ def test_a_default_that_is_not_followed_is_reported(tmp_path, key):
     assert [one.key for one in open_with(tmp_path, without(STOCK[3], key))[0].options.unread] == [key]
 
 
+def test_a_c4_models_padding_is_written_and_is_missed_in_a_target_without_it():
+    source = open_arrays(hollow(listing("detectron2-mask_rcnn_R_50_C4"))).checkpoint
+    padded = replace(source, conventions=replace(source.conventions, pad_to=32))
+
+    assert planned(padded, "mmdet-pth").config_values["model.data_preprocessor.pad_size_divisor"] == 32
+    assert [d.name for d in planned(padded, "detectron2-pkl").differences if not d.exact] == ["pad_to"]
+
+
 def test_the_spellings_of_early_version_2_are_followed(tmp_path):
     early = under(
         "test_cfg.rpn", nms_across_levels=False, nms_pre=900, nms_post=500, max_num=500, nms_thr=0.6

@@ -30,6 +30,8 @@ DETECTORS = {
     "group norm": {"norm": "group", "head_order": "relu-norm", "padding": "same", "agnostic": True},
     "c4": {"neck": "c4", "padding": "leading", "stride_in": "1x1"},
     "pre-activation": LEGACY | {"body": "preact", "neck": "c4", "pooling": "max", "delta_cap": 0},
+    "other sizes": {"min_size": 0, "mask_side": 7, "keypoint_side": 10, "min_score": 0.01},
+    "padded c4": {"neck": "c4", "pad_to": 64},
     "vgg": {"body": "vgg", "neck": "c4", "max_detections": 0, "proposal_min_size": 16},
 }
 

@@ -143,7 +143,9 @@ class TestWithoutPlots:
 
     def test_an_overflow_on_validation_images_is_told(self, weights, data, tmp_path, monkeypatch):
         detect, news = Detector.detect, []
-        monkeypatch.setattr(Detector, "detect", lambda *a: [replace(detect(*a)[0], overflowed=True)])
+        monkeypatch.setattr(
+            Detector, "detect", lambda *a, **k: [replace(detect(*a, **k)[0], overflowed=True)]
+        )
 
         finetune(weights, data, output=tmp_path / "run", progress=news.append, **QUICK | {"steps": 1})
 

@@ -13,13 +13,14 @@ _POSITIVE = {
     "mask_side",
     "keypoint_side",
     "max_size",
+    "pad_to",
     "box_weights",
     "anchor_sizes",
     "anchor_ratios",
     "proposals_before_nms",
     "proposals_after_nms",
 }
-_MOST = {"min_score": 1, "mask_side": 256, "keypoint_side": 256}
+_MOST = {"min_score": 1, "mask_side": 256, "keypoint_side": 256, "pad_to": 1024}
 
 
 def convention_value(name: str, value: Any) -> Any:

@@ -82,6 +82,7 @@ class Conventions(BodyConventions):
     max_size: int = 1333
     resize: Literal["antialiased", "bilinear"] = "antialiased"
     size_rounding: Literal["nearest", "down"] = "nearest"
+    pad_to: int = 1  # the resized image is padded to a multiple of this, and of what the neck needs
 
     # Boxes. Inclusive ones have width x2 - x1 + 1.
     boxes: Literal["continuous", "inclusive"] = "continuous"

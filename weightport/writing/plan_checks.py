@@ -12,6 +12,7 @@ from weightport.writing.planning import Plan
 _SLIGHT = (
     "resize",
     "size_rounding",
+    "pad_to",
     "delta_cap",
     "proposal_min_size",
     "max_size",

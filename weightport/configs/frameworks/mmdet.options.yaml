@@ -235,7 +235,6 @@ when:
         [model.neck.relu_before_extra_convs, model.neck.extra_convs_on_inputs]
   c4:
     fixed:
-      model.data_preprocessor.pad_size_divisor: {is: 1, or: [32], means: other padding around the image}
       model.neck: null
       model.neck.type: {is: null, near: {FPN: &fpn an FPN model}, means: "the neck {}", refuses: heads}
       model.rpn_head.anchor_generator.strides:

@@ -115,6 +115,7 @@ class Rcnn(Head):
     def conventions(self, values: Conventions) -> set[str]:
         matters = {
             "anchor_stride": False,  # the neck knows whether its strides can be other than nominal
+            "pad_to": self.neck.size_multiple % values.pad_to != 0,
             "pooling_samples": values.pooling != "max",
             "head_order": self.box_normed or any(branch.normed for branch in self.branches),
             "mask_side": "mask" in self.outputs and not Mask.reads_tail(self.neck),
