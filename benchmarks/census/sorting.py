@@ -60,6 +60,8 @@ def dropped_part(model: Model, conversion: Any) -> Case | None:
 
 def short_reason(message: str) -> str:
     """The first sentence, less the paths, keys and stock phrases that tell like cases apart."""
+    if named := re.search(r"looks like ([^.]+?)(\.$|, which)", message):
+        return f"looks like {named[1]}"
     text = re.split(r"\.\s|\n", message)[0].rstrip(".")
     text = re.sub(r"\S*[/\\]\S+\.(safetensors|pth|ya?ml|py)\S*( line \d+:)?", "", text)
     text = re.sub(r" \([^()]*[._][^()]*\)|,? which weightport does not \w+", "", text)

@@ -177,6 +177,24 @@ def test_the_target_computes_what_weightport_says_it_will(recording, format, tmp
     assert_same_detections(ours, detect_in(format, config, [PROBE])[0])
 
 
+def test_a_c4_model_is_padded_as_mmdetection_pads_it(tmp_path):
+    checkpoint = Recording("detectron2-mask-c4").checkpoint(tmp_path)
+    limits = {
+        "min_size": 192,
+        "proposals_after_nms": 50,
+        "pad_to": 80,
+    }  # the probe's sides are multiples of 32
+    checkpoint = replace(checkpoint, conventions=checkpoint.conventions.updated(limits))
+    weights, config = save_checkpoint(checkpoint, "mmdet-pth", tmp_path / "out.pth").outputs
+    converted = open_checkpoint(weights).checkpoint
+    unpadded = replace(converted, conventions=converted.conventions.updated({"pad_to": 1}))
+    ours, wrong = (as_arrays(Detector(c).detect([probe()])[0], c.conventions) for c in (converted, unpadded))
+    theirs = detect_in("mmdet-pth", config, [PROBE])[0]
+    assert_same_detections(ours, theirs)
+    with pytest.raises(AssertionError):
+        assert_same_detections(wrong, theirs)
+
+
 @pytest.fixture(scope="module")
 def bccd(tmp_path_factory):
     """A detector fine-tuned on BCCD, and the test images at its training size, which nothing resizes."""

@@ -137,6 +137,25 @@ def test_a_body_under_two_prefixes_is_refused_as_split(places):
     assert_refused(arrays, "split under two prefixes")
 
 
+@pytest.mark.parametrize(
+    ("library", "name", "called"),
+    [
+        ("torchvision", "swin_t", "a Swin"),
+        ("torchvision", "mobilenet_v3_small", "a MobileNetV3"),
+        ("torchvision", "regnet_x_400mf", "a RegNet"),
+        ("timm", "convnext_atto", "a ConvNeXt"),
+        ("timm", "deit_tiny_patch16_224", "a vision transformer"),
+    ],
+)
+def test_a_well_known_body_is_named_as_it_is_refused(library, name, called):
+    with torch.device("cpu" if "regnet" in name else "meta"):  # its widths are computed with tensors
+        model = timm.create_model(name) if library == "timm" else torchvision.models.get_model(name)
+    arrays = {key: np.zeros(tensor.shape, "f4") for key, tensor in model.state_dict().items()}
+
+    with pytest.raises(UnknownNetwork, match=f"looks like {called}"):
+        open_arrays(arrays)
+
+
 def test_a_single_level_proposal_network_has_no_last_stage():
     assert_refused(under("", hollow(listing("detectron2-faster_rcnn_R_50_C4")), "roi_heads"), "cut short")
 

@@ -19,6 +19,7 @@ from weightport.reading.altered_weights import refuse_altered_file
 from weightport.reading.evidence import Evidence
 from weightport.reading.matching import Match
 from weightport.reading.networks import Network
+from weightport.reading.other_bodies import body_name
 from weightport.reading.unsupported import refusal
 
 # With less of a backbone than this, a file is some other network and not a damaged one.
@@ -152,6 +153,8 @@ def _refuse_part_of_body(
     elif absent or not any(_inside_blocks(file, match, expected, left)):
         claim = f"{file.source} has a body of an unknown kind ({layers[0].key})"
         advice = f"It shares only some names with a {title}. {_OWN_TABLE}"
+        if name := body_name(file.tensors):
+            claim, advice = f"{file.source} has what looks like {name}", ""
     else:
         return
     raise refusal(file, match, claim, backbone_is_usable=False, advice=advice)

@@ -9,6 +9,7 @@ from weightport.model.shapes import Shapes
 from weightport.model.tensors import TensorFile
 from weightport.reading.evidence import Evidence
 from weightport.reading.matching import Match
+from weightport.reading.other_bodies import body_name
 from weightport.tables.table import Table
 
 KEEP_NAMES = "To move it between containers unchanged, convert with --keep-names."
@@ -35,10 +36,11 @@ def known_bodies() -> str:
 
 
 def no_network(file: TensorFile, tables: list[Table]) -> UnknownNetwork:
-    keys = ", ".join(list(file.tensors)[:3])
+    name = body_name(file.tensors)
+    seen = f"It looks like {name}" if name else f"Its first keys: {', '.join(list(file.tensors)[:3])}"
     which = f"the {tables[0].name} table" if len(tables) == 1 else "any table"
     return UnknownNetwork(
-        f"{file.source} holds no {known_bodies()} under the names of {which}. Its first keys: {keys}.",
+        f"{file.source} holds no {known_bodies()} under the names of {which}. {seen}.",
         f"{KEEP_NAMES} If it is such a network under other names, write a table and pass --mapping.",
         file.source,
     )
