@@ -32,7 +32,7 @@ def check_outputs(
 
     def refusal(path: Path, fault: str, remedy: str) -> WeightportError:
         if configs_of not in (None, path):
-            fault += f" It is where the config that goes with {configs_of} would be written."
+            remedy = f"It is where the config that goes with {configs_of} would be written. {remedy}"
         return error_about(path, fault, remedy)
 
     present = [path for path in paths if os.path.lexists(path)]

@@ -117,7 +117,9 @@ def test_a_config_in_the_way_is_explained(given, tmp_path, force):
     weightport.convert(given / "body.safetensors", "detectron2-pkl", tmp_path / "mine.pkl")
     source, before = tmp_path / "mine.pkl" if force else given / "body.safetensors", mine.read_bytes()
 
-    with pytest.raises(WeightportError, match=r"mine\.yaml .* where the config that goes with .*mine\.pth"):
+    with pytest.raises(
+        WeightportError, match=r"mine\.yaml .*\nIt is where the config that goes with .*mine\.pth"
+    ):
         weightport.convert(source, "detectron2-pth", tmp_path / "mine.pth", force=force)
 
     assert mine.read_bytes() == before
