@@ -30,6 +30,10 @@ class Entry(NamedTuple):
     def is_mapping(self) -> bool:
         return isinstance(self.node, yaml.MappingNode)
 
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.node, yaml.SequenceNode)
+
     def fail(self, message: str) -> NoReturn:
         raise WeightportError(
             f"{self.where}: {message}", "Correct the table; docs/mapping-tables.md describes it.", self.where
@@ -51,7 +55,7 @@ class Entry(NamedTuple):
 
     def items(self) -> list["Entry"]:
         """The items of a list; a single value counts as a list of one."""
-        if not isinstance(self.node, yaml.SequenceNode):
+        if not self.is_list:
             return [self]
         return [Entry(self.origin, self.key, node, line_of(node)) for node in self.node.value]
 
@@ -95,5 +99,9 @@ class Entry(NamedTuple):
 
 
 def read_document(path: Path, *, trusted: bool) -> Entry:
-    node = compose_yaml(path.read_text("utf-8") if trusted else read_text(path), str(path), trusted=trusted)
-    return Entry(str(path), "a table", node or yaml.MappingNode("", []), 1)
+    return parse_document(path.read_text("utf-8") if trusted else read_text(path), str(path), trusted=trusted)
+
+
+def parse_document(text: str, origin: str, *, trusted: bool) -> Entry:
+    node = compose_yaml(text, origin, trusted=trusted)
+    return Entry(origin, "a table", node or yaml.MappingNode("", []), 1)

@@ -53,6 +53,21 @@ class Form(NamedTuple):
             ours = self._joined(pieces) if self.joins else pieces[0]
             return self._reordered(ours if self.part is None else self._cut(ours, self.part))
 
+    def spelt(self, names: Sequence[str]) -> dict[str, object]:
+        """As a table states it, with the right-hand names."""
+        is_even = len(set(self.sizes)) == 1
+        keys: dict[str, object] = {"name": names[0]}
+        if self.joins:
+            keys = {"join": names, "parts": () if is_even else self.sizes}
+        elif self.part is not None:
+            keys = {"split": names[0], "part": self.part, "parts": self.count if is_even else self.sizes}
+        others = {name: getattr(self, name) for name in ("axis", "axes", "flip", "rows", "columns")}
+        keys = {key: value for key, value in (keys | others).items() if value or key == "part"}
+        if self.shapes:
+            theirs, ours = self.shapes
+            keys |= {"shape": theirs} | ({} if ours == _without_ones(theirs) else {"own_shape": ours})
+        return keys
+
     def of_vector(self) -> "Form":
         """The form of a bias or a norm's vector, if this is that of a weight with its outputs on axis 0.
 
@@ -174,9 +189,9 @@ def _reordered(tensor: Tensor, axis: int, name: str, back: bool) -> Tensor:
     return tensor.then(lambda values: values.take(np.argsort(order(length)) if back else order(length), axis))
 
 
-def read_right_side(entry: Entry) -> tuple[list[list[str]], Form]:
+def read_right_side(entry: Entry, *other_keys: str) -> tuple[list[list[str]], Form]:
     """For each right-hand tensor its alternative names, as unparsed patterns; and the row's form."""
-    given = entry.entries(_KEYS) if entry.is_mapping else {"name": entry}
+    given = entry.entries((*_KEYS, *other_keys)) if entry.is_mapping else {"name": entry}
     if len(kinds := [kind for kind in _KINDS if kind in given]) != 1:
         entry.fail(f"{entry.key} needs exactly one of name, join and split.")
     for key, needed in _NEEDS.items():
@@ -217,10 +232,14 @@ def _shapes(given: dict[str, Entry]) -> tuple[_Shape, _Shape] | None:
     if "shape" not in given:
         return None
     theirs = _shape(given["shape"])
-    ours = _shape(given["own_shape"]) if "own_shape" in given else tuple(n for n in theirs if n != 1)
+    ours = _shape(given["own_shape"]) if "own_shape" in given else _without_ones(theirs)
     if unshared := sorted(name for name in set(theirs) ^ set(ours) if isinstance(name, str)):
         given["own_shape"].fail(f"{unshared[0]} must appear in both shape and own_shape.")
     return theirs, ours
+
+
+def _without_ones(shape: _Shape) -> _Shape:
+    return tuple(size for size in shape if size != 1)
 
 
 def _shape(entry: Entry) -> _Shape:

@@ -30,7 +30,7 @@ def _caffe_block(number: int, numbers: Mapping[str, int]) -> str:
 
 
 _CODECS = {
-    "": _Codec(r"0|[1-9][0-9]{0,3}", lambda number, _: str(number), int),
+    "": _Codec(r"0|[1-9][0-9]{0,5}", lambda number, _: str(number), int),
     "02": _Codec(r"[0-9]{2}", lambda number, _: f"{number:02}", int),
     "a": _Codec("[a-z]", _letter, lambda text: ord(text) - ord("a")),
     "caffe": _Codec("b[0-9]{1,3}|[a-z]", _caffe_block, lambda text: int(text[1:] or ord(text) - ord("a"))),

@@ -1,8 +1,7 @@
 """Rename tables: any network's tensors under other names, and back. See docs/table-forms.md."""
 
-import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,13 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from weightport.model.tensors import Tensor
-from weightport.named_tensors.entries import Entry, read_document
+from weightport.named_tensors.entries import Entry, parse_document, read_document
+from weightport.named_tensors.fills import FLOATS, read_dtype, read_fill
 from weightport.named_tensors.forms import PLAIN, Form, Misfit, read_right_side, written
 from weightport.named_tensors.globs import first_rule
 from weightport.named_tensors.patterns import Pattern, PatternIndex
-
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
-_TYPES = (*_FLOATS, "bool", "uint8", "int8", "int16", "int32", "int64")
 
 
 class Renamed(NamedTuple):
@@ -34,6 +31,7 @@ class _Row(NamedTuple):
     theirs: list[list[Pattern]]
     form: Form
     fill: Tensor | None = None
+    dtype: Entry | None = None
 
 
 class _Match(NamedTuple):
@@ -60,20 +58,38 @@ class RenameTable(NamedTuple):
 
         for group in self._groups(tensors, reverse, result):
             (row, _, ours, theirs, _), keys = group[0], dict.fromkeys(match.tensor.key for match in group)
-            made = _written(group) if reverse else [_cast(_read(group), self.dtype)]
+            made = _written(group) if reverse else [self._typed(_read(group), row)]
             for name, tensor in zip(theirs if reverse else [ours], made, strict=True):
                 add(name, tensor, row, ", ".join(keys))
                 for key in keys:
                     result.used.setdefault(key, []).append(name)
-        for count, name, row in [] if reverse else self._fills(set(map(_parent, origins))):
+        for count, name, row in [] if reverse else self._fills(set(map(parent_of, origins))):
             if row.fill and (name not in origins or len(origins[name][0].ours.variables) >= count):
                 add(name, replace(row.fill, key=name), row, "fill")
         return result
 
+    def expanded(self, keys: Iterable[str], reverse: bool = False) -> set[tuple[str, tuple[str, ...], Form]]:
+        """The left-hand name, right-hand names and form of each row that takes one of the keys."""
+        index, nothing = self._index(reverse), Tensor.of(np.empty(0))
+        kept = (key for key in keys if reverse or not first_rule(self.ignore, key))
+        matches = (match for key in kept for match in _matches(index, replace(nothing, key=key)))
+        return {(m.ours, tuple(m.theirs), m.row.form) for m in matches if not m.row.fill}
+
+    def filled(self, names: Iterable[str]) -> set[str]:
+        """What `fill` adds to the names that the rows gave."""
+        return {name for _, name, _ in self._fills(set(map(parent_of, names)))}
+
+    def _typed(self, tensor: Tensor, row: _Row) -> Tensor:
+        entry = row.dtype or (self.dtype if tensor.is_float else None)
+        return _cast(tensor, entry) if entry else tensor
+
+    def _index(self, reverse: bool) -> PatternIndex[tuple[_Row, int]]:
+        rights = ((p, (row, at)) for row in self.rows for at, piece in enumerate(row.theirs) for p in piece)
+        return PatternIndex(((row.ours, (row, 0)) for row in self.rows) if reverse else rights)
+
     def _groups(self, tensors: Mapping[str, Tensor], reverse: bool, result: Renamed) -> list[list[_Match]]:
         """The inputs that are read or written together. All others are entered in `result`."""
-        rights = ((p, (row, at)) for row in self.rows for at, piece in enumerate(row.theirs) for p in piece)
-        index = PatternIndex(((row.ours, (row, 0)) for row in self.rows) if reverse else rights)
+        index = self._index(reverse)
         groups: dict[object, list[_Match]] = {}
         for key, tensor in tensors.items():
             matches = _matches(index, replace(tensor, key=key))
@@ -94,7 +110,7 @@ class RenameTable(NamedTuple):
     def _fills(self, parents: set[str]) -> list[tuple[int, str, _Row]]:
         """Each name to fill in, after the count of its variables and in that order."""
         fills = [row for row in self.rows if row.fill]
-        index = PatternIndex((Pattern.parse(_parent(r.ours.text)), r) for r in fills if r.ours.variables)
+        index = PatternIndex((Pattern.parse(parent_of(r.ours.text)), r) for r in fills if r.ours.variables)
         found = [(0, row.ours.text, row) for row in fills if not row.ours.variables]
         found += [(len(n), row.ours.fill(n), row) for parent in parents for row, n in index.read(parent)]
         return sorted(found, key=lambda fill: fill[:2])
@@ -138,26 +154,36 @@ def _one_of(entry: Entry, first: Tensor, *others: Tensor) -> Tensor:
     return first.then(checked) if others else first
 
 
-def _cast(tensor: Tensor, entry: Entry | None) -> Tensor:
-    if entry is None or not tensor.is_float or tensor.dtype == (dtype := _dtype(entry, _FLOATS)):
+def _cast(tensor: Tensor, entry: Entry) -> Tensor:
+    if tensor.dtype == (dtype := read_dtype(entry)):
         return tensor
 
     def load() -> np.ndarray:
         before = tensor.load()
         with np.errstate(all="ignore"):
-            if (lost := np.isinf(values := before.astype(dtype)) & np.isfinite(before)).any():
-                entry.fail(f"{tensor.key} holds {float(before[lost][0]):g}, which is too large for {dtype}.")
+            values, rounds = before.astype(dtype), dtype.name in FLOATS
+            if (lost := np.isinf(values) & np.isfinite(before) if rounds else values != before).any():
+                fault = f"is too large for {dtype}" if rounds else f"{dtype} cannot hold"
+                entry.fail(f"{tensor.key} holds {float(before[lost][0]):g}, which {fault}.")
         return values
 
     return Tensor(tensor.key, tensor.shape, dtype, load)
 
 
-def _parent(name: str) -> str:
+def parent_of(name: str) -> str:
     return name[: max(name.rfind("."), name.rfind("/"), 0)]
 
 
 def load_rename_table(path: Path) -> RenameTable:
-    document = read_document(path, trusted=False)
+    return _table(read_document(path, trusted=False))
+
+
+def parse_rename_table(text: str, origin: str) -> RenameTable:
+    """For text that `table_text` wrote."""
+    return _table(parse_document(text, origin, trusted=True))
+
+
+def _table(document: Entry) -> RenameTable:
     if (version := document.entries().get("version")) is None or version.value() != 2:
         (version or document).fail("A rename table starts with `version: 2`.")
     parts = document.entries(("version", "tensors", "ignore", "dtype", "fill"))
@@ -165,18 +191,20 @@ def load_rename_table(path: Path) -> RenameTable:
     if not rows:
         parts.get("tensors", document).fail("The table has no rows: give `tensors`.")
     if dtype := parts.get("dtype"):
-        dtype.text(_FLOATS)
+        dtype.text(FLOATS)
     ignore = parts["ignore"].named_lists() if "ignore" in parts else {}
     return RenameTable([*map(_row, rows), *map(_fill, fills)], ignore, dtype)
 
 
 def _row(entry: Entry) -> _Row:
-    ours, (names, form) = _pattern(entry, entry.key), read_right_side(entry)
+    ours, (names, form) = _pattern(entry, entry.key), read_right_side(entry, "dtype")
     theirs = [[_pattern(entry, text) for text in piece] for piece in names]
     for pattern in (pattern for piece in theirs for pattern in piece):
         if unshared := sorted(ours.variables ^ pattern.variables):
             entry.fail(f"{{{unshared[0]}}} must appear on both sides of {entry.key}: {pattern.text}.")
-    return _Row(entry, ours, theirs, form)
+    if dtype := entry.entries().get("dtype") if entry.is_mapping else None:
+        read_dtype(dtype)
+    return _Row(entry, ours, theirs, form, dtype=dtype)
 
 
 def _pattern(entry: Entry, text: str) -> Pattern:
@@ -191,22 +219,6 @@ def _pattern(entry: Entry, text: str) -> Pattern:
 
 
 def _fill(entry: Entry) -> _Row:
-    if (name := _pattern(entry, entry.key)).variables != Pattern.parse(_parent(entry.key)).variables:
+    if (name := _pattern(entry, entry.key)).variables != Pattern.parse(parent_of(entry.key)).variables:
         entry.fail(f"The variables of {entry.key} must come before its last . or /.")
-    if len(given := entry.entries(("value", "shape", "dtype"))) < 3:
-        entry.fail(f"{entry.key} needs value, shape and dtype, as in {{value: 0, shape: [], dtype: int64}}.")
-    shape, dtype = given["shape"].wholes(1, 2**28), _dtype(given["dtype"], _TYPES)
-    if len(shape) > 32 or math.prod(shape) > 2**28:
-        given["shape"].fail(f"{entry.key} is too large to fill in.")
-    with np.errstate(all="ignore"):
-        value = np.array(given["value"].value() if given["value"].text() else None)
-        stored = value.astype(dtype).item() if value.dtype.kind in "biuf" else math.nan
-    if not (math.isfinite(stored) if dtype.name in _FLOATS else stored == value.item()):
-        given["value"].fail(f"value must be a number that {dtype} can hold.")
-    return _Row(entry, name, [], PLAIN, Tensor("", shape, dtype, lambda: np.full(shape, stored, dtype)))
-
-
-def _dtype(entry: Entry, choices: tuple[str, ...]) -> np.dtype:
-    if entry.text(choices) == "bfloat16":
-        import ml_dtypes  # noqa: F401  (it teaches NumPy the name)
-    return np.dtype(entry.text())
+    return _Row(entry, name, [], PLAIN, read_fill(entry).tensor())

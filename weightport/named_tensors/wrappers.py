@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from weightport import mappings
-from weightport.model.tensors import Tensor
+from weightport.model.tensors import Tensor, TensorFile
 from weightport.named_tensors.entries import read_document
 from weightport.named_tensors.globs import first_rule, glob_matcher
 
@@ -37,3 +37,16 @@ def wrapper_rule(path: str, tensor: Tensor) -> str | None:
     if tensor.size == 1 and glob_matcher(wrappers().scores)(tensor.key.lower()):
         return TRAINING_STATE
     return first_rule(wrappers().ignore, f".{unwrapped(path)}")
+
+
+def own_tensors(file: TensorFile) -> dict[str, Tensor]:
+    """A file's tensors as tables and `diff` name them.
+
+    A training checkpoint gives its one state dict, under that dictionary's keys. Else all is kept, by path.
+    """
+    tensors = file.tensors
+    roots = {p.removesuffix(t.key) for p, t in tensors.items() if wrapper_rule(p, t) != TRAINING_STATE}
+    if len(roots) != 1:
+        return dict(tensors)
+    root = roots.pop()
+    return {t.key: t for path, t in tensors.items() if path == root + t.key}

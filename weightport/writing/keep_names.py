@@ -12,16 +12,11 @@ from weightport.model.errors import WeightportError, error_about
 from weightport.model.findings import Finding, rule
 from weightport.model.tensors import Tensor, TensorFile
 from weightport.model.words import counted
-from weightport.named_tensors.wrappers import TRAINING_STATE, wrapper_rule
+from weightport.named_tensors.wrappers import own_tensors
 
 
 def repacked_tensors(file: TensorFile, container: str) -> tuple[dict[str, Tensor], list[Finding]]:
-    """A training checkpoint gives its one state dict, under that dictionary's keys. Else all is kept."""
-    tensors = dict(file.tensors)
-    roots = {p.removesuffix(t.key) for p, t in tensors.items() if wrapper_rule(p, t) != TRAINING_STATE}
-    if len(roots) == 1:
-        root = roots.pop()
-        tensors = {t.key: t for path, t in tensors.items() if path == root + t.key}
+    tensors = own_tensors(file)
     return tensors, [*_left_out(file), *_widened(tensors, container)]
 
 
@@ -61,7 +56,8 @@ def repacking_notes(file: TensorFile, container: str) -> tuple[str, ...]:
 def repack(
     file: TensorFile, tensors: Mapping[str, Tensor], container: str, path: Path, *, force: bool
 ) -> None:
-    metadata = {"format": "pt"} if container == "safetensors" and file.container.startswith("torch") else {}
+    is_from_torch = file.container.startswith(("torch", "memory"))
+    metadata = {"format": "pt"} if container == "safetensors" and is_from_torch else {}
     metadata |= {STAMP_KEY: str(file.metadata[STAMP_KEY])} if STAMP_KEY in file.metadata else {}
     with replacing(path, force=force) as temporary, flushing(temporary):
         write_tensors(container, temporary, tensors, metadata=metadata)
