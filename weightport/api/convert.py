@@ -12,7 +12,7 @@ from weightport.files import check_outputs, replacing
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
 from weightport.model.findings import Finding
-from weightport.model.options import PathArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, silent
 from weightport.model.tensors import TensorFile
 from weightport.reading.convert_checks import checked_structure, value_findings
@@ -47,7 +47,7 @@ class Conversion(Description):
 
 
 def convert(
-    checkpoint: PathArgument,
+    checkpoint: CheckpointArgument,
     to: str,
     output: PathArgument | None = None,
     *,
@@ -149,7 +149,7 @@ def _export(checkpoint: Checkpoint, path: Path, force: bool, progress: Progress)
 
 
 def _keep_names(
-    checkpoint: PathArgument,
+    checkpoint: CheckpointArgument,
     to: str,
     output: PathArgument | None,
     *,
@@ -159,7 +159,7 @@ def _keep_names(
 ) -> Conversion:
     container, file = find_container(to), read_tensors(checkpoint)
     path = named_output(output, file.source, "", extension_of(container))
-    check_outputs([path], force=force, inputs=[file.path, *file.parts], dry_run=dry_run)
+    check_outputs([path], force=force, inputs=file.files, dry_run=dry_run)
     tensors, findings = repacked_tensors(file, container)
     findings += misleading_ending(path, container)
     # An optimizer's state or a best score may well be infinite, so this does not stop a plain copy.

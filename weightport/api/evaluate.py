@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -27,7 +28,7 @@ from weightport.files import check_outputs, check_writable, new_folder, write_te
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
 from weightport.model.findings import NotChecked
-from weightport.model.options import PathArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, Step, silent
 from weightport.reading.opening import open_checkpoint
 from weightport.training.run_folder import RUNS
@@ -64,7 +65,7 @@ class Evaluation(Result):
 
 
 def evaluate(
-    checkpoint: PathArgument,
+    checkpoint: CheckpointArgument,
     data: PathArgument,
     *,
     split: str | None = None,
@@ -86,7 +87,7 @@ def evaluate(
     image_size = plain_value(image_size)
     check_values({"image_size": image_size, "seed": seed})
     chosen = choose_device(device)
-    inputs = [Path(checkpoint), Path(data)]
+    inputs = [Path(place) for place in (checkpoint, data) if isinstance(place, str | PathLike)]
     folder = None if output is None else Path(output)
     check_outputs([folder / name for name in _OUTPUTS] if folder else [], force=force, inputs=inputs)
     check_writable([] if folder else [RUNS / "evaluate"])

@@ -9,10 +9,11 @@ from typing import Any, Unpack, cast
 
 import torch
 
+from weightport.containers.in_memory import source_name
 from weightport.detector.devices import choose_device
 from weightport.evaluation.scoring import Metrics
 from weightport.model.errors import ChecksFailed, WeightportError
-from weightport.model.options import PathArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, silent
 from weightport.training.job import Job
 from weightport.training.loop import train
@@ -73,7 +74,7 @@ class Finetuned(Result):
 
 
 def finetune(
-    checkpoint: PathArgument | None = None,
+    checkpoint: CheckpointArgument | None = None,
     data: PathArgument | None = None,
     *,
     val: PathArgument | None = None,
@@ -112,8 +113,10 @@ def finetune(
         if resume is not None:
             return resumed_run(find_run(Path(resume)), device=chosen, devices=processes, progress=progress)
         reading = {name: value for name, value in given.items() if name in ReadOptions.__optional_keys__}
+        assert checkpoint is not None
         return new_run(
-            RunInputs(str(checkpoint), str(data), None if val is None else os.fspath(val), reading),
+            checkpoint,
+            RunInputs(source_name(checkpoint), str(data), None if val is None else os.fspath(val), reading),
             cast(GivenSettings, {name: value for name, value in given.items() if name not in reading}),
             None if output is None else Path(output),
             device=chosen,

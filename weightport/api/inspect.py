@@ -8,7 +8,7 @@ from weightport.api.description import Description
 from weightport.containers.reading import read_tensors
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
-from weightport.model.options import PathArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, ReadOptions
 from weightport.model.tensors import TensorFile
 from weightport.named_tensors.wrappers import wrapper_rule
 from weightport.reading.config_check import check_config
@@ -69,7 +69,9 @@ class Inspection(Description):
         }
 
 
-def inspect(checkpoint: PathArgument, *, keys: bool = False, **reading: Unpack[ReadOptions]) -> Inspection:
+def inspect(
+    checkpoint: CheckpointArgument, *, keys: bool = False, **reading: Unpack[ReadOptions]
+) -> Inspection:
     """Describe any checkpoint. It passes no verdict: what would be an error in `verify` is a warning here."""
     file = read_tensors(checkpoint)
     bare = Inspection(

@@ -27,7 +27,7 @@ from weightport.files import check_outputs, check_writable, new_folder
 from weightport.images import find_images, open_image
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
-from weightport.model.options import PathArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, Step, silent
 from weightport.reading.opening import Opened, open_checkpoint
 from weightport.report.drawing import draw_objects
@@ -59,7 +59,7 @@ class Predictions(Result):
 
 
 def predict(
-    source: PathArgument,
+    source: CheckpointArgument,
     images: PathArgument | Iterable[PathArgument],
     *,
     output: PathArgument | None = None,

@@ -18,7 +18,7 @@ from weightport.model.activity import Activity
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import ChecksFailed, error_about, stop_on_errors
 from weightport.model.findings import Finding
-from weightport.model.options import PathArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, silent
 from weightport.reading.opening import Opened, open_checkpoint
 from weightport.rules.norm_statistics import unswapped
@@ -62,7 +62,7 @@ class Repair(Result):
 
 
 def repair(
-    checkpoint: PathArgument,
+    checkpoint: CheckpointArgument,
     *,
     calib: PathArgument,
     output: PathArgument,

@@ -24,7 +24,7 @@ from weightport.images import find_images
 from weightport.model.activity import Activity
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, NotChecked
-from weightport.model.options import PathArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, silent
 from weightport.reading.opening import Opened, open_checkpoint
 from weightport.rules.classes import class_count
@@ -91,10 +91,10 @@ class Verification(Result):
 
 
 def verify(
-    checkpoint: PathArgument,
+    checkpoint: CheckpointArgument,
     *,
     calib: PathArgument | None = None,
-    against: PathArgument | None = None,
+    against: CheckpointArgument | None = None,
     against_reading: ReadOptions | None = None,
     data: PathArgument | None = None,
     report: PathArgument | None = None,
@@ -157,7 +157,7 @@ def _rules(findings: Sequence[Finding]) -> str:
     return ", ".join(dict.fromkeys(finding.rule for finding in findings))
 
 
-def _open_source(against: PathArgument | None, reading: ReadOptions, opened: Opened) -> Opened | None:
+def _open_source(against: CheckpointArgument | None, reading: ReadOptions, opened: Opened) -> Opened | None:
     if against is None:
         if any(reading.values()):
             raise WeightportError("The --against-* options describe a source.", "Give it with --against.")

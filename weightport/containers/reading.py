@@ -12,7 +12,7 @@ from weightport.containers.arrays import Contents, byte_count
 from weightport.containers.byte_range import ByteRange, check_inside, required_file
 from weightport.containers.paths import files_beside, is_shard, last_checkpoint, locate
 from weightport.model.errors import error_about
-from weightport.model.options import PathArgument
+from weightport.model.options import CheckpointArgument
 from weightport.model.tensors import TensorFile
 
 if TYPE_CHECKING:
@@ -34,13 +34,19 @@ _READERS = (
 )
 
 
-def read_tensors(source: PathArgument) -> TensorFile:
-    """Open a file, a model folder or hf://owner/name[@revision][/file]. Values are read when asked for.
+def read_tensors(source: CheckpointArgument) -> TensorFile:
+    """Open a file, a model folder or hf://owner/name[@revision][/file], a state dict or a module.
+
+    Values are read when asked for.
 
     Raises:
         WeightportError: it is absent, damaged, past a limit or not a checkpoint. A tensor's `load` raises
             it too, for damage that shows only in the data.
     """
+    if not isinstance(source, str | os.PathLike):
+        from weightport.containers.in_memory import read_object
+
+        return read_object(source)
     typed = os.fspath(source)
     repository = None
     if typed.startswith("hf://"):

@@ -2,9 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, TypedDict
+from typing import Any, Protocol, TypedDict
+
+
+class HasStateDict(Protocol):
+    """An `nn.Module`."""
+
+    def state_dict(self) -> Mapping[str, Any]: ...
+
 
 PathArgument = str | PathLike[str]
+CheckpointArgument = PathArgument | Mapping[str, Any] | HasStateDict
 
 
 class ReadOptions(TypedDict, total=False):

@@ -65,8 +65,8 @@ class TensorFile:
     """A checkpoint as its container stores it, before any name has a meaning.
 
     Attributes:
-        source: what the user typed: a path or an hf:// address.
-        path: the local file; for shards, their index.
+        source: what the user typed: a path or an hf:// address. For an object, its kind in angle brackets.
+        path: the local file; for shards, their index. None for a state dict or a module.
         tensors: by full path, in file order. Nested dictionaries are joined with dots, so
             `state_dict.module.conv1.weight` holds the tensor whose key is `module.conv1.weight`.
         metadata: every other plain value (text, numbers, lists of them), by the same kind of path.
@@ -80,7 +80,7 @@ class TensorFile:
     """
 
     source: str
-    path: Path
+    path: Path | None
     container: str
     tensors: Mapping[str, Tensor]
     metadata: Mapping[str, Any] = field(default_factory=dict)
@@ -91,3 +91,7 @@ class TensorFile:
     parts: tuple[Path, ...] = ()
     passed_over: tuple[str, ...] = ()
     module_attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *self.parts] if self.path else []

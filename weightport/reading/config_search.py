@@ -56,6 +56,8 @@ def config_inside(file: TensorFile, table: Table) -> Config | None:
 
 def config_beside(file: TensorFile, table: Table) -> Config | None:
     """Only the layout's own kind of config counts: a script or a log may share the stem."""
+    if file.path is None:
+        return None
     name = table.config or "plain"
     framework = framework_named(name)
     extensions = {framework.extension, framework.extension.replace(".yaml", ".yml")}
@@ -105,7 +107,7 @@ def gather(
                 evidence = replace(evidence, **found)
         except WeightportError as error:
             findings.append(unreadable_config(error, place))
-    if not (evidence.configs or evidence.stamp or findings):
+    if file.path and not (evidence.configs or evidence.stamp or findings):
         findings += config_nearby(file.source, folder_configs(file.path, match.table.config)[1])
     return evidence, findings
 

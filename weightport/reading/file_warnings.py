@@ -1,6 +1,7 @@
 """Warnings and notes on a file that reads without an error."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from shlex import quote
 
 import numpy as np
@@ -58,10 +59,10 @@ def _stale_config(evidence: Evidence) -> Iterator[Finding]:
     and stride placement may belong to the old weights.
     """
     stamp, config = evidence.beside_stamp, evidence.beside
-    if not (config and stamp and stamp.sha256):
+    if not (config and stamp and stamp.sha256 and evidence.file.path):
         return
     actual = fingerprint(evidence.file.path)
-    if actual != stamp.sha256 and not _is_copy(evidence.file, stamp.sha256):
+    if actual != stamp.sha256 and not _is_copy(evidence.file, evidence.file.path, stamp.sha256):
         yield Finding.warning(
             "stale-config",
             where=config.origin,
@@ -71,12 +72,10 @@ def _stale_config(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _is_copy(file: TensorFile, sha256: str) -> bool:
+def _is_copy(file: TensorFile, path: Path, sha256: str) -> bool:
     """Whether it holds just the tensors of the file with that hash beside it, as `--keep-names` leaves it."""
-    siblings = (file.path.with_suffix(extension_of(container)) for container in ENDINGS.values())
-    original = next(
-        (p for p in siblings if p != file.path and p.is_file() and fingerprint(p) == sha256), None
-    )
+    siblings = (path.with_suffix(extension_of(container)) for container in ENDINGS.values())
+    original = next((p for p in siblings if p != path and p.is_file() and fingerprint(p) == sha256), None)
     if original is None:
         return False
     ours, theirs = ({t.key: t for t in one.tensors.values()} for one in (file, read_tensors(original)))

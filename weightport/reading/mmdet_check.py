@@ -134,9 +134,9 @@ def _loads_nothing(opened: Opened, config: Config) -> Iterator[Finding]:
 
 def _is_this_file(opened: Opened, config: Config, name: Any) -> bool:
     """Where the path leads nowhere, a bare backbone goes by its name; detectors' names are too alike."""
-    if not isinstance(name, str):
-        return False
     own = opened.file.path
+    if not isinstance(name, str) or own is None:
+        return False
     if found := [path for path in (name, Path(config.origin).parent / name) if os.path.isfile(path)]:
         return os.path.isfile(own) and os.path.samefile(found[0], own)
     is_tail = own.absolute().as_posix().endswith("/" + name.removeprefix("./"))

@@ -14,7 +14,7 @@ from weightport.model.architecture import from_names, infer
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError, stop_on_errors
 from weightport.model.findings import Finding
-from weightport.model.options import PathArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, ReadOptions
 from weightport.model.tensors import TensorFile
 from weightport.named_tensors.wrappers import unwrapped
 from weightport.passes.named import named_pass
@@ -78,7 +78,7 @@ class Opened:
         """The files that were read, which no output may replace."""
         configs = (Path(file) for one in self.evidence.configs for file in (one.origin, *one.other_files))
         optional = (symbol_beside(self.file), self.evidence.match.table.path)
-        return [self.file.path, *self.file.parts, *configs, *filter(None, optional)]
+        return [*self.file.files, *configs, *filter(None, optional)]
 
     def advice(self, **conventions: Any) -> str:
         """The flag, and the config lines or the conversion, that give the conventions these values."""
@@ -86,7 +86,7 @@ class Opened:
 
 
 def open_checkpoint(
-    source: PathArgument, reading: ReadOptions | None = None, *, only_backbone: bool = False
+    source: CheckpointArgument, reading: ReadOptions | None = None, *, only_backbone: bool = False
 ) -> Opened:
     return open_tensors(read_tensors(source), reading or {}, only_backbone=only_backbone)
 

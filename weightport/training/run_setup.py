@@ -9,12 +9,13 @@ from typing import cast
 import numpy as np
 import torch
 
+from weightport.containers.in_memory import is_object_name
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.loading import TrainingData, training_data
 from weightport.diagnosis.examination import examine
 from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
 from weightport.model.findings import Finding, NotChecked, rule
-from weightport.model.options import ReadOptions
+from weightport.model.options import CheckpointArgument, ReadOptions
 from weightport.model.results import Progress
 from weightport.reading.opening import Opened, open_checkpoint
 from weightport.training import defaults
@@ -37,6 +38,7 @@ class Prepared:
 
 @contextmanager
 def new_run(
+    checkpoint: CheckpointArgument,
     inputs: RunInputs,
     requested: GivenSettings,
     output: Path | None,
@@ -49,7 +51,7 @@ def new_run(
 ) -> Iterator[Prepared]:
     """Nothing is written unless the checks pass. The folder is held until the block ends."""
     check_unused(output)
-    opened = open_checkpoint(inputs.checkpoint, cast(ReadOptions, inputs.reading))
+    opened = open_checkpoint(checkpoint, cast(ReadOptions, inputs.reading))
     data = training_data(
         inputs.data,
         inputs.val,
@@ -102,6 +104,9 @@ def resumed_run(
             checkpoint = open_checkpoint(str(folder.last)).checkpoint
             findings = list(inexact_resume(state, settings))
         else:  # stopped before its first save, so the same start is made again
+            if is_object_name(inputs.checkpoint):
+                message = f"{folder.path} began from {inputs.checkpoint} in memory, and has saved nothing."
+                raise WeightportError(message, "Start a new run.", str(folder.path))
             opened = open_checkpoint(inputs.checkpoint, cast(ReadOptions, inputs.reading))
             stop_on_errors(() if opened.complete else opened.findings)
             checkpoint = initial_weights(opened.checkpoint, data.train, settings, device).checkpoint

@@ -70,7 +70,7 @@ def named_output(output: PathArgument | None, source: str, layout: str, extensio
         return Path(output)
     is_hub = source.startswith("hf://")
     place = Path(re.sub(r"@(refs/pr/)?[^/]*", "", source)) if is_hub else Path(source).absolute()
-    stem = without_suffixes(place.name)
+    stem = without_suffixes(place.name).strip("<>")
     return Path(output or "") / (".".join(filter(None, (stem, layout))) + extension)
 
 
