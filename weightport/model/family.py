@@ -79,6 +79,7 @@ class Body(Family):
         NECK: the name of the neck that a new detector on it gets.
         ASPECTS: the attributes that a table's `accepts:` may limit, with their choices if they are few.
         blocks: per stage.
+        in_channels: the bands of the images that it takes.
     """
 
     TITLE: ClassVar[str]
@@ -86,6 +87,7 @@ class Body(Family):
     NECK: ClassVar[str] = "fpn"
     ASPECTS: ClassVar[Mapping[str, tuple[str, ...] | None]] = {}
     blocks: tuple[int, ...]
+    in_channels: int
 
     @classmethod
     @abstractmethod

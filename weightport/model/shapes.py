@@ -42,6 +42,14 @@ class Shapes:
         """The layer's outputs, by a vote with its norm and `witnesses`: one bad tensor is one misfit."""
         return majority([self.size(layer, 0), self.size(f"{layer}.norm", 0), *witnesses])
 
+    def bands(self, layer: str) -> int:
+        """What a first convolution takes. A kernel whose axes are out of order says nothing, so that is 3."""
+        shape = self.weights.get(layer, ())
+        is_kernel = (
+            len(shape) == 4 and shape[2] == shape[3] and self.size(f"{layer}.norm", 0) in (0, shape[0])
+        )
+        return (is_kernel and shape[1]) or 3
+
     def run(self, run: str, fewest: int = 0) -> tuple[int, ...]:
         """The widths of numbered layers, such as mask.conv1 to mask.conv4 for "mask.conv"."""
         length = max([fewest, *(number for (number,) in self.numbers(run + "{i}"))])

@@ -114,7 +114,7 @@ def _other_kernels(checkpoint: Checkpoint) -> str:
         if slot.takes_pixels and len(weight.shape) == 4 and weight.size:
             outputs, channels, height, width = weight.shape
             # Kernels whose axes are in the wrong order are not square, or do not fit their norm.
-            if outputs == slot.outputs and height == width <= 11 and weight.shape != slot.shape:
+            if outputs == slot.outputs and height == width <= 11 and (height, channels) != (slot.shape[2], 3):
                 side = f"{height}x{width} " * (height != slot.shape[2])
                 return f"a {side}stem{f' for {channels}-channel images' * (channels != 3)} ({weight.key})"
     return ""

@@ -65,6 +65,7 @@ class ResNet(Body):
     pooled_shortcuts: bool
     classifier: int | None
     outputs: Mapping[str, int] = field(compare=False, repr=False)
+    in_channels: int = 3
 
     @classmethod
     def infer(cls, shapes: Shapes, stated: Stated) -> Self | None:
@@ -88,10 +89,10 @@ class ResNet(Body):
                 width = outputs[shortcut] = shapes.width(shortcut, shapes.width(f"{name}.conv{last}"))
             outputs[f"{name}.conv{last}"] = width
         classifier = shapes.size("classifier", 0) if "classifier" in shapes else None
-        return cls(block, blocks, groups, deep_stem, pooled, classifier, outputs)
+        return cls(block, blocks, groups, deep_stem, pooled, classifier, outputs, shapes.bands("stem"))
 
     def slots(self) -> Iterator[Slot]:
-        width = 3
+        width = self.in_channels
         for name in self.stem_names:
             kernel = 3 if self.deep_stem else 7
             layer = conv(name, width, self.outputs[name], kernel, stage="stem")

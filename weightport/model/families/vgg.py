@@ -37,6 +37,7 @@ class Vgg(Body):
     hidden: tuple[int, ...]
     side: int
     classifier: int | None
+    in_channels: int = 3
 
     @classmethod
     def infer(cls, shapes: Shapes, stated: Stated) -> Self | None:
@@ -56,10 +57,13 @@ class Vgg(Body):
         hidden = shapes.run("top.fc", 2 * (is_read or shapes.has("top.")))
         classifier = shapes.size("classifier", 0) if "classifier" in shapes else None
         side = shapes.side("top.fc1", outputs[-1])
-        return cls(blocks, outputs, shapes.has("vgg", ".norm"), hidden, side, classifier)
+        return cls(
+            blocks, outputs, shapes.has("vgg", ".norm"), hidden, side, classifier, shapes.bands(layers[0])
+        )
 
     def slots(self) -> Iterator[Slot]:
-        for name, fed, width in zip(conv_names(self.blocks), (3, *self.outputs), self.outputs, strict=False):
+        inputs = (self.in_channels, *self.outputs)
+        for name, fed, width in zip(conv_names(self.blocks), inputs, self.outputs, strict=False):
             layer = conv(name, fed, width, 3, stage=name.partition(".")[0], takes_pixels=name == "vgg1.0")
             yield from with_norm(layer, self.normed)
         yield from linears("top.fc", self.outputs[-1], self.side, self.hidden)
