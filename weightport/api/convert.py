@@ -15,13 +15,14 @@ from weightport.model.findings import Finding
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, silent
 from weightport.model.tensors import TensorFile
+from weightport.named_tensors.wrappers import TRAINING_STATE, own_tensors
 from weightport.reading.convert_checks import checked_structure, value_findings
 from weightport.reading.flags import against_flags
 from weightport.reading.opening import Opened, open_tensors
 from weightport.reading.unsupported import UnknownNetwork
 from weightport.rules.values import non_finite_weights
 from weightport.tables.layouts import ONNX, available_layouts, extension_of, find_container, find_target
-from weightport.writing.keep_names import repack, repacked_tensors, repacking_notes
+from weightport.writing.keep_names import repack, repacking_findings, repacking_notes
 from weightport.writing.output_paths import conversion_outputs, misleading_ending, named_output
 from weightport.writing.plan_checks import plan_findings
 from weightport.writing.planning import Difference, plan_conversion
@@ -36,6 +37,7 @@ class Conversion(Description):
     outputs: tuple[Path, ...]
     written: bool
     differences: tuple[Difference, ...] = ()
+    renamed_by: Path | None = None
 
     def json_fields(self) -> dict[str, Any]:
         return {
@@ -54,6 +56,8 @@ def convert(
     only: Literal["backbone"] | None = None,
     fold_input: bool = False,
     keep_names: bool = False,
+    rename: PathArgument | None = None,
+    reverse: bool = False,
     dry_run: bool = False,
     force: bool = False,
     strict: bool = False,
@@ -67,13 +71,21 @@ def convert(
     """
     if only not in (None, "backbone"):
         raise WeightportError(f"--only takes backbone, not {only}.")
-    if keep_names:
-        if only or fold_input or any(reading.values()):
-            raise WeightportError(
-                "--keep-names copies every tensor unchanged, so options that read them do not apply.",
-                "Leave out either --keep-names or the other options.",
+    if reverse and rename is None:
+        raise WeightportError("--reverse turns a rename table round.", "Give the table with --rename.")
+    if keep_names or rename is not None:
+        table = None if rename is None else Path(rename)
+        if only or fold_input or any(reading.values()) or (keep_names and table):
+            flag, does = (
+                ("--rename", "follows its table alone")
+                if table
+                else ("--keep-names", "copies every tensor unchanged")
             )
-        return _keep_names(checkpoint, to, output, dry_run=dry_run, force=force, strict=strict)
+            raise WeightportError(
+                f"{flag} {does}, so options that read the tensors do not apply.",
+                f"Leave out either {flag} or the other options.",
+            )
+        return _repack(checkpoint, to, output, table, reverse, dry_run=dry_run, force=force, strict=strict)
 
     if fold_input and to == ONNX:
         raise WeightportError("An ONNX file holds its own preprocessing.", "Leave out --fold-input.")
@@ -148,33 +160,45 @@ def _export(checkpoint: Checkpoint, path: Path, force: bool, progress: Progress)
     return list(findings)
 
 
-def _keep_names(
+def _repack(
     checkpoint: CheckpointArgument,
     to: str,
     output: PathArgument | None,
+    table: Path | None,
+    reverse: bool,
     *,
     dry_run: bool,
     force: bool,
     strict: bool,
 ) -> Conversion:
-    container, file = find_container(to), read_tensors(checkpoint)
-    path = named_output(output, file.source, "", extension_of(container))
-    check_outputs([path], force=force, inputs=file.files, dry_run=dry_run)
-    tensors, findings = repacked_tensors(file, container)
-    findings += misleading_ending(path, container)
+    """Under the file's own names, or those that a rename table gives."""
+    container, file = find_container(to, "--rename" if table else "--keep-names"), read_tensors(checkpoint)
+    label = table.stem + "-reversed" * reverse if table else ""
+    path = named_output(output, file.source, label, extension_of(container))
+    check_outputs([path], force=force, inputs=[*file.files, *filter(None, [table])], dry_run=dry_run)
+    if table:
+        from weightport.writing.renaming import renamed_tensors
+
+        tensors, read, dropped, notes, findings = renamed_tensors(file, table, reverse)
+        file = replace(file, metadata={})  # a stamp speaks of the old names
+    else:
+        tensors, notes, findings = own_tensors(file), (), []
+        read, left = (len(tensors), len(tensors)), len(file.tensors) - len(tensors)
+        dropped = {TRAINING_STATE: left} if left else {}
+    findings += [*repacking_findings(file, tensors, container), *misleading_ending(path, container)]
     # An optimizer's state or a best score may well be infinite, so this does not stop a plain copy.
     findings += [replace(found, severity="warning") for found in non_finite_weights(tensors.values())]
     _stop_if_failed(findings, strict)
     if not dry_run:
         repack(file, tensors, container, path, force=force)
-    left = len(file.tensors) - len(tensors)
     return Conversion(
         findings=tuple(findings),
         source=file.source,
-        notes=repacking_notes(file, container),
+        notes=(*notes, *repacking_notes(file, container)),
         format=container,
         outputs=(path,),
         written=not dry_run,
-        components={"tensors": (len(tensors), len(tensors))},
-        dropped={"training state": left} if left else {},
+        components={"tensors": read},
+        dropped=dropped,
+        renamed_by=table,
     )

@@ -15,7 +15,7 @@ from weightport.reading.config_check import check_config
 from weightport.reading.matching import Match
 from weightport.reading.opening import Opened, open_tensors
 from weightport.reading.other_networks import LEAST_SHARE
-from weightport.reading.unsupported import UnknownNetwork, known_bodies
+from weightport.reading.unsupported import KEEP_NAMES, UnknownNetwork, known_bodies
 from weightport.rules.channel_order import first_kernel, measure_channel_order
 from weightport.rules.measurement import Measurement
 from weightport.rules.values import non_finite_weights
@@ -144,12 +144,13 @@ def _unknown(
     """The file opens, but holds no network that weightport can build.
 
     Its tensors can still be listed with `inspect --keys`, and moved to another container with
-    `convert --keep-names`. Where a layout reads some of the keys, the finding lists those that it leaves.
+    `convert --keep-names`. `diff`, `map` and `convert --rename` work on any network too. Where a layout reads
+    some of the keys, the finding lists those that it leaves.
     """
     weights = {path: tensor for path, tensor in file.tensors.items() if not wrapper_rule(path, tensor)}
     cause = refusal or WeightportError(
         f"{file.source} is not a {known_bodies()} that weightport can build.",
-        "To move it between containers unchanged, convert with --keep-names.",
+        KEEP_NAMES,
     )
     finding = Finding.note("unknown-network", where=file.source, message=cause.message, remedy=cause.remedy)
     if closest:

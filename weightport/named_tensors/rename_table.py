@@ -75,6 +75,12 @@ class RenameTable(NamedTuple):
         matches = (match for key in kept for match in _matches(index, replace(nothing, key=key)))
         return {(m.ours, tuple(m.theirs), m.row.form) for m in matches if not m.row.fill}
 
+    def idle_rows(self, keys: Iterable[str], reverse: bool = False) -> list[Entry]:
+        """The rows under `tensors` that match none of the keys."""
+        index = self._index(reverse)
+        busy = {row.entry.key for key in keys for (row, _), _ in index.read(key)}
+        return [row.entry for row in self.rows if not row.fill and row.entry.key not in busy]
+
     def filled(self, names: Iterable[str]) -> set[str]:
         """What `fill` adds to the names that the rows gave."""
         return {name for _, name, _ in self._fills(set(map(parent_of, names)))}

@@ -9,7 +9,7 @@ from weightport.model.findings import Finding
 from weightport.model.options import ReadOptions
 from weightport.model.tensors import TensorFile
 from weightport.reading.config_search import unreadable_config
-from weightport.reading.unsupported import UnknownNetwork
+from weightport.reading.unsupported import KEEP_NAMES, UnknownNetwork
 from weightport.tables.loading import builtin_table
 
 # mx-rcnn puts this mark after the leaf, where no table can reach it.
@@ -58,6 +58,6 @@ def _by_graph(file: TensorFile, may_rename: bool) -> TensorFile:
             return file
         raise UnknownNetwork(
             f"The graph of {file.source} is not that of a plain ResNet: {reason}.",
-            "To move its tensors between containers unchanged, convert with --keep-names.",
+            KEEP_NAMES,
             file.source,
         ) from None

@@ -12,7 +12,11 @@ from weightport.reading.matching import Match
 from weightport.reading.other_bodies import body_name
 from weightport.tables.table import Table
 
-KEEP_NAMES = "To move it between containers unchanged, convert with --keep-names."
+KEEP_NAMES = (
+    "To move it between containers unchanged, convert with --keep-names.\n"
+    "For any network, `diff` compares two files, `map` drafts a table to another model's names, "
+    "and `convert --rename` applies it."
+)
 
 
 class UnknownNetwork(WeightportError):
@@ -41,7 +45,7 @@ def no_network(file: TensorFile, tables: list[Table]) -> UnknownNetwork:
     which = f"the {tables[0].name} table" if len(tables) == 1 else "any table"
     return UnknownNetwork(
         f"{file.source} holds no {known_bodies()} under the names of {which}. {seen}.",
-        f"{KEEP_NAMES} If it is such a network under other names, write a table and pass --mapping.",
+        f"If it is such a network under other names, write a table and pass --mapping.\n{KEEP_NAMES}",
         file.source,
     )
 

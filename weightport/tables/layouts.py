@@ -88,13 +88,13 @@ def find_target(format: str, layouts: dict[str, Table]) -> OutputFormat:
     raise WeightportError(f"There is no format named {format}.", did_you_mean(format, [*formats, ONNX]))
 
 
-def find_container(format: str) -> str:
-    """For --keep-names, where only FORMAT's ending counts."""
+def find_container(format: str, flag: str) -> str:
+    """For --keep-names and --rename, where only FORMAT's ending counts."""
     endings = ENDINGS | {container: container for container in _EXTENSIONS} | {"pt": "torch"}
     for ending in sorted(endings, key=len, reverse=True):
         if format == ending or format.endswith(f"-{ending}"):
             return endings[ending]
-    raise WeightportError(f"--keep-names cannot write {format}.", did_you_mean(format, ENDINGS))
+    raise WeightportError(f"{flag} cannot write {format}.", did_you_mean(format, ENDINGS))
 
 
 def own_format(table: Table, container: str) -> str:

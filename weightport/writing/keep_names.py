@@ -12,12 +12,10 @@ from weightport.model.errors import WeightportError, error_about
 from weightport.model.findings import Finding, rule
 from weightport.model.tensors import Tensor, TensorFile
 from weightport.model.words import counted
-from weightport.named_tensors.wrappers import own_tensors
 
 
-def repacked_tensors(file: TensorFile, container: str) -> tuple[dict[str, Tensor], list[Finding]]:
-    tensors = own_tensors(file)
-    return tensors, [*_left_out(file), *_widened(tensors, container)]
+def repacking_findings(file: TensorFile, tensors: Mapping[str, Tensor], container: str) -> list[Finding]:
+    return [*_left_out(file), *_widened(tensors, container)]
 
 
 def _left_out(file: TensorFile) -> Iterator[Finding]:

@@ -27,6 +27,8 @@ def _complete_format(context: click.Context, option: click.Parameter, typed: str
     "--fold-input", is_flag=True, help="Fold the input convention in, so stock pixel settings work."
 )
 @click.option("--keep-names", is_flag=True, help="Change only the container. Works for any network.")
+@click.option("--rename", type=click.Path(), metavar="TABLE", help="Apply a rename table, to any network.")
+@click.option("--reverse", is_flag=True, help="Apply that table from its left side to its right.")
 @click.option("--dry-run", is_flag=True, help="Check and show the plan; write nothing.")
 @force_option
 @reading_options
@@ -42,6 +44,7 @@ def command(as_json: bool, **options: Any) -> None:
       weightport convert model_best.pth.tar --input minus-one-to-one --to detectron-pkl
       weightport convert model_final.pkl --config my.yaml --to mmdet-pth
       weightport convert anything.pth --keep-names --to safetensors
+      weightport convert anything.pth --rename table.yaml --to safetensors
     """
     if options["to"] != "onnx":  # which runs the network
         without_blas_threads()
@@ -51,7 +54,8 @@ def command(as_json: bool, **options: Any) -> None:
 def _show(terminal: Terminal, result: "Conversion") -> None:
     from weightport.cli.checkpoint_rows import assumed_rows, convention_rows, tensor_summary
 
-    what = f"{result.architecture}, {result.layout}" if result.layout else "names kept"
+    names = f"renamed by {result.renamed_by}" if result.renamed_by else "names kept"
+    what = f"{result.architecture}, {result.layout}" if result.layout else names
     terminal.line(f"{result.source} ({what}) -> {result.format}", "bold")
     rows = tensor_summary(result.components, result.dropped) + [("", note) for note in result.notes]
     if result.conventions:
