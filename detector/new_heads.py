@@ -8,8 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from weightport.model import names
+from weightport.model.architecture import Architecture
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, Conventions
+from weightport.model.families import head_choices
+from weightport.model.family import Head, Stated
 from weightport.model.modules import BY_KIND, Module, output_width
 from weightport.model.slots import Slot
 from weightport.model.tensors import Tensor
@@ -36,18 +39,29 @@ def with_heads(
     heads: Sequence[str] = ("box",),
     keypoints: int | Sequence[str] = 0,
     seed: int = 0,
+    head: str | None = None,
 ) -> NewHeads:
     """Keep all that fits, and draw the rest. Classes and keypoints keep their rows by name.
 
     Where either side has no names, the rows are kept if the counts agree.
+
+    Args:
+        head: as `--head` names it. By default the checkpoint's own, and a Faster R-CNN's on a bare backbone.
     """
+    source, choices = checkpoint.architecture, head_choices()
+    family = choices[head] if head else type(source.head) if source.head else next(iter(choices.values()))
+    present = dict.fromkeys(map(names.component_of, checkpoint.modules))
+    if type(source.head) is not family:
+        checkpoint = _without_head(checkpoint, family)
     old = checkpoint.architecture
     rows = {
         "class": _old_rows(checkpoint.class_names, old.classes, classes),
         "keypoint": _old_rows(checkpoint.keypoint_names, old.keypoints, keypoints),
     }
-    conventions = checkpoint.conventions if old.neck else _for_new_heads(checkpoint.conventions)
-    slots = old.for_task(conventions, heads, len(rows["class"]), len(rows["keypoint"])).slots
+    architecture = old.for_task(
+        family, checkpoint.conventions, heads, len(rows["class"]), len(rows["keypoint"])
+    )
+    slots = architecture.slots
     wanted = {names.component_of(name) for name in slots} - {"classifier"}
     kept, fresh = checkpoint.only(*wanted), {}
     for name, slot in slots.items():
@@ -56,11 +70,11 @@ def with_heads(
         elif slot.rows in rows and not slot.shared:
             changed = _with_rows(slot, kept.modules[name], rows[slot.rows], seed)
             fresh |= {} if changed is kept.modules[name] else {name: changed}
-    class_rows, present = rows["class"], dict.fromkeys(map(names.component_of, checkpoint.modules))
+    class_rows, used = rows["class"], set(map(names.component_of, kept.modules))
     class_names = kept.class_names if class_rows == list(range(len(kept.class_names))) else ()
     result = replace(
         kept.with_modules(fresh),
-        conventions=conventions,
+        stated=(*_as_stated(architecture), *kept.stated),
         class_names=class_names if isinstance(classes, int) else tuple(classes),
         keypoint_names=() if isinstance(keypoints, int) or "keypoint" not in heads else tuple(keypoints),
     )
@@ -68,14 +82,33 @@ def with_heads(
         result,
         new=tuple(name for name in result.modules if name in fresh),
         carried_classes=tuple(n for n, row in zip(result.class_names, class_rows, strict=False) if row >= 0),
-        dropped=tuple(component for component in present if component not in wanted),
+        dropped=tuple(component for component in present if component not in used),
     )
 
 
-def _for_new_heads(conventions: Conventions) -> Conventions:
-    """What a layout assumes about heads says nothing about ours. What the user stated still holds."""
-    assumed = [n for n in ALL_FIELDS if n not in BODY_FIELDS and conventions.source_of(n) != "flag"]
-    return conventions.updated({name: getattr(Conventions(), name) for name in assumed}, "embedded")
+def _without_head(checkpoint: Checkpoint, family: type[Head]) -> Checkpoint:
+    """The body and any neck that serves, with the conventions of a new head of that family.
+
+    What a layout assumes about heads says nothing about ours. What the user stated still holds.
+    """
+    old, conventions = checkpoint.architecture, checkpoint.conventions
+    neck = old.neck_for(family)
+    keeps_neck = neck is old.neck
+    held = {*BODY_FIELDS, *(neck.conventions(conventions) if keeps_neck else ())}
+    usual = Conventions().updated(family.new_conventions(neck))
+    reset = {n: getattr(usual, n) for n in ALL_FIELDS if n not in held and conventions.source_of(n) != "flag"}
+    of_neck = (names.component_of(slot.name) for slot in neck.slots() if keeps_neck)
+    return replace(
+        checkpoint.only("backbone", *of_neck),
+        conventions=conventions.updated(reset, "embedded"),
+        stated=tuple(p for p in checkpoint.stated if p[0].startswith(("body", "neck")[: 1 + keeps_neck])),
+    )
+
+
+def _as_stated(architecture: Architecture) -> Stated:
+    """So that what the shapes of a new neck or head cannot tell is not lost."""
+    pairs = ((path, value) for path, value in architecture.record().items() if not path.startswith("body"))
+    return tuple((path, tuple(value) if isinstance(value, list) else value) for path, value in pairs)
 
 
 def _old_rows(old_names: Sequence[str], old_count: int | None, new: int | Sequence[str]) -> list[int]:

@@ -1,29 +1,30 @@
 """An R-CNN's head as an ONNX graph for one image. It follows `RcnnHead.detections` step by step."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from weightport.detector.anchors import cell_anchors
-from weightport.detector.boxes import corner_shift
 from weightport.detector.pooling import CANONICAL_LEVEL, CANONICAL_SIDE, POOLED_LEVELS
 from weightport.detector.rcnn.head import RcnnHead
 from weightport.detector.rcnn.rpn import RPN_WEIGHTS
+from weightport.export.boxes import (
+    LOWEST,
+    NO_LIMIT,
+    REJECTED,
+    BoxGraph,
+    highest,
+    shortest_side,
+    sides_of,
+    survivors,
+)
 from weightport.export.graph import BOOL, FLOAT, INT64, GraphBuilder, Shape, Value
 from weightport.export.image import MIN_SCORE_NAME, ImageGraph
 
-_REJECTED, _LOWEST, _NO_LIMIT = -3e38, -1e38, 2**31 - 1
 
-
-class RcnnGraph:
-    """Boxes are continuous until they leave the graph."""
-
+class RcnnGraph(BoxGraph):
     def __init__(self, head: RcnnHead, image: ImageGraph) -> None:
-        self.head, self.conventions, self.graph = head, head.conventions, image.original.graph
-        self.original, self.size, self.canvas, self.levels = image
-        self.shift = np.array(corner_shift(self.conventions), np.float32)
+        super().__init__(head.conventions, image)
+        self.head = head
 
     def outputs(self) -> dict[str, tuple[Value, int, Shape]]:
         head = self.head
@@ -53,23 +54,17 @@ class RcnnGraph:
         candidates, ranks = [], []
         for level, stride, cell in zip(self.levels, strides, cell_anchors(strides, conventions), strict=True):
             logits, deltas = (x.op("Transpose", perm=[0, 2, 3, 1]) for x in rpn.on_level(level))
-            scores, best = _best(logits.reshape(-1), conventions.proposals_before_nms)
+            scores, best = highest(logits.reshape(-1), conventions.proposals_before_nms)
             anchors = self._cell_origins(level, stride, best / len(cell))
             anchors += self.graph.constant(cell).take(best.op("Mod", len(cell)))
             boxes = self._decoded(deltas.reshape(-1, 4).take(best), anchors, RPN_WEIGHTS, self.size)
-            usable = _shortest_side(boxes).op("GreaterOrEqual", float(conventions.proposal_min_size))
-            row = usable.op("Where", scores, _REJECTED).reshape(1, -1)
-            kept = _survivors(boxes.reshape(1, -1, 4), row, conventions.proposal_nms, _LOWEST).take(1, axis=1)
+            usable = shortest_side(boxes).op("GreaterOrEqual", float(conventions.proposal_min_size))
+            row = usable.op("Where", scores, REJECTED).reshape(1, -1)
+            kept = survivors(boxes.reshape(1, -1, 4), row, conventions.proposal_nms, LOWEST).take(1, axis=1)
             candidates.append(boxes.take(kept))
             ranks.append(scores.take(kept))
-        _, best = _best(self.graph.concat(ranks), conventions.proposals_after_nms)
+        _, best = highest(self.graph.concat(ranks), conventions.proposals_after_nms)
         return self.graph.concat(candidates).take(best)
-
-    def _cell_origins(self, level: Value, stride: int, cells: Value) -> Value:
-        width = level.shape(3, 4)
-        places = self.graph.concat([(cells / width).reshape(-1, 1), cells.op("Mod", width).reshape(-1, 1)], 1)
-        steps = self.canvas / level.shape(2, 4) if self.conventions.anchor_stride == "measured" else stride
-        return (places * steps).take([1, 0, 1, 0], axis=1).cast(FLOAT)
 
     def _best_boxes(self, proposals: Value) -> tuple[Value, Value, Value]:
         conventions, head = self.conventions, self.head.box
@@ -82,16 +77,16 @@ class RcnnGraph:
         boxes = self._decoded(
             deltas.op("Expand", [classes, 1, 1]), references, conventions.box_weights, self.original
         )
-        scores = _shortest_side(boxes).op("Greater", 0.0).op("Where", scores, _REJECTED)
-        scores = scores.cut(1, stop=-1).op("Pad", [0, 0, 0, 1], _REJECTED)  # the spare
-        kept = _survivors(
+        scores = shortest_side(boxes).op("Greater", 0.0).op("Where", scores, REJECTED)
+        scores = scores.cut(1, stop=-1).op("Pad", [0, 0, 0, 1], REJECTED)  # the spare
+        kept = survivors(
             boxes,
             scores,
             conventions.detection_nms,
             self.graph.constant(float(conventions.min_score), MIN_SCORE_NAME),
         )
         places = kept.take(0, axis=1) * scores.shape(1, 2) + kept.take(1, axis=1)
-        scores, best = _best(scores.reshape(-1).take(places), conventions.max_detections or _NO_LIMIT)
+        scores, best = highest(scores.reshape(-1).take(places), conventions.max_detections or NO_LIMIT)
         return boxes.reshape(-1, 4).take(places.take(best)), scores, kept.take(0, axis=1).take(best)
 
     def _masks(self, pooled: Value, classes: Value) -> Value:
@@ -114,7 +109,7 @@ class RcnnGraph:
             )
         else:
             x = x.op("Resize", None, doubling, mode="linear")
-        extents = _sides(boxes).op("Max", 1.0)
+        extents = sides_of(boxes).op("Max", 1.0)
         pixels = extents.op("Ceil")
 
         loop = GraphBuilder(self.graph)  # each heatmap is resized to its own box
@@ -149,7 +144,7 @@ class RcnnGraph:
     def _pooled(self, boxes: Value, side: int) -> Value:
         if len(self.levels) == 1:
             return self._from_level(0, boxes, side)
-        relative = _sides(boxes).op("ReduceProd", [1], keepdims=0).relu().op("Sqrt") / float(CANONICAL_SIDE)
+        relative = sides_of(boxes).op("ReduceProd", [1], keepdims=0).relu().op("Sqrt") / float(CANONICAL_SIDE)
         levels = ((relative + 1e-6).op("Log") / math.log(2) + float(CANONICAL_LEVEL)).op("Floor")
         levels = levels.op("Clip", 0.0, POOLED_LEVELS - 1.0).cast(INT64)
         rows = [levels.op("Equal", level).op("NonZero").take(0) for level in range(POOLED_LEVELS)]
@@ -174,38 +169,3 @@ class RcnnGraph:
             if conventions.pooling == "aligned"
             else "output_half_pixel",
         )
-
-    def _decoded(self, deltas: Value, references: Value, weights: Sequence[float], size: Value) -> Value:
-        """Decoded, and clipped to `size`."""
-        deltas, sides, cap = (
-            deltas / np.array(weights, np.float32),
-            _sides(references),
-            self.conventions.delta_cap,
-        )
-        centre = deltas.cut(-1, stop=2) * sides + (references.cut(-1, stop=2) + sides / 2.0)
-        growth = deltas.cut(-1, 2).op("Min", math.log(cap)) if cap else deltas.cut(-1, 2)
-        half = growth.op("Exp") * sides / 2.0
-        far = size.take([1, 0, 1, 0]).cast(FLOAT) - self.shift[::-1]
-        return self.graph.concat([centre - half, centre + half], -1).op("Max", self.shift).op("Min", far)
-
-    def _rescaled(self, boxes: Value, old: Value, new: Value) -> Value:
-        return (boxes - self.shift) * (new.cast(FLOAT) / old.cast(FLOAT)).take([1, 0, 1, 0]) + self.shift
-
-
-def _sides(boxes: Value) -> Value:
-    return boxes.cut(-1, 2) - boxes.cut(-1, stop=2)
-
-
-def _shortest_side(boxes: Value) -> Value:
-    return _sides(boxes).op("ReduceMin", [-1], keepdims=0)
-
-
-def _best(scores: Value, limit: int) -> list[Value]:
-    """The highest scores, and their rows."""
-    return scores.graph.ops("TopK", 2, scores, scores.shape(0, 1).op("Min", limit))
-
-
-def _survivors(boxes: Value, scores: Value, threshold: float, lowest: Value | float) -> Value:
-    """For (groups, R, 4) and (groups, R): the (group, row) of each box that NMS keeps within its group."""
-    kept = boxes.op("NonMaxSuppression", scores.reshape(0, 1, -1), _NO_LIMIT, float(threshold), lowest)
-    return kept.take([0, 2], axis=1)

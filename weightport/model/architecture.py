@@ -84,13 +84,18 @@ class Architecture:
         """For a bare backbone, whether a new detector on it would."""
         return len((self.neck or _new_neck(self.body)).levels()) > 1
 
+    def neck_for(self, head: type[Head]) -> Neck:
+        """The neck that a new head of that family stands on: this network's own, if it is of that kind."""
+        new = head.new_neck(self.body) or _new_neck(self.body)
+        return self.neck if self.neck and (type(self.head) is head or self.neck.NAME == new.NAME) else new
+
     def for_task(
-        self, conventions: Conventions, outputs: Sequence[str], classes: int, keypoints: int
+        self, head: type[Head], conventions: Conventions, outputs: Sequence[str], classes: int, keypoints: int
     ) -> "Architecture":
         """The detector that predicts these, with as much of this network as serves."""
-        neck = self.neck or _new_neck(self.body)
-        head = self.head or Rcnn.new(neck, conventions)
-        return replace(self, neck=neck, head=head.for_task(outputs, classes, keypoints))
+        neck = self.neck_for(head)
+        start = self.head if self.head and type(self.head) is head else head.new(neck, conventions)
+        return replace(self, neck=neck, head=start.for_task(outputs, classes, keypoints))
 
     def record(self) -> dict[str, Any]:
         """As stamps store it: {"body": "resnet", "body.blocks": [3, 4, 6, 3], ...}."""

@@ -149,9 +149,13 @@ class Neck(Family):
 class Head(Family):
     """
     Attributes:
+        CHOICE: what `finetune --head` calls it, if not by its name.
+        LEARNS: the outputs that it can be given.
         classes: without the background.
     """
 
+    CHOICE: ClassVar[str] = ""
+    LEARNS: ClassVar[tuple[str, ...]] = ("box",)
     classes: int
 
     @classmethod
@@ -163,6 +167,20 @@ class Head(Family):
     @abstractmethod
     def new(cls, neck: Neck, conventions: Conventions) -> Self:
         """As a new detector gets it, for boxes of one class."""
+
+    @classmethod
+    def choice(cls) -> str:
+        return cls.CHOICE or cls.NAME
+
+    @classmethod
+    def new_neck(cls, body: Body) -> Neck | None:
+        """The neck that it stands on in a new detector, if not the body's usual one."""
+        return None
+
+    @classmethod
+    def new_conventions(cls, neck: Neck) -> dict[str, Any]:
+        """Those in which a new one differs from the defaults of `Conventions`."""
+        return {}
 
     @abstractmethod
     def for_task(self, outputs: Sequence[str], classes: int, keypoints: int) -> Self:

@@ -11,11 +11,12 @@ from weightport.datasets.dataset import Dataset
 from weightport.detector.preprocessing import usual_side
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
+from weightport.model.families import head_choices
 from weightport.model.findings import Finding, rule
 from weightport.model.words import counted
 from weightport.training.precision import check_precision, choose_precision
 from weightport.training.recipes import RECIPES, Recipe
-from weightport.training.settings import GivenSettings, Settings, flag_of
+from weightport.training.settings import TASK_HEADS, GivenSettings, Settings, flag_of
 
 EPOCHS = 12  # the frameworks' "1x" schedule
 # A small dataset needs more epochs than that, for new heads to converge at all.
@@ -30,9 +31,33 @@ LR_TOO_HIGH, LR_TOO_LOW = 5, 1 / 20  # as multiples of the rule
 Choice = tuple[Any, str]  # a value, and the reason for it
 
 
-def _task(requested: str | None, dataset: Dataset) -> Choice:
-    available = dataset.tasks
+def _head(checkpoint: Checkpoint) -> Choice:
+    head = checkpoint.architecture.head
+    if head is None:
+        first, *others = head_choices()
+        return first, f"default; --head also takes {', '.join(others)}" if others else "default"
+    return head.choice(), "the detector's own"
+
+
+def _learns(head: str, task: str) -> bool:
+    return set(TASK_HEADS[task]) <= set(head_choices()[head].LEARNS)
+
+
+def check_head(requested: GivenSettings, checkpoint: Checkpoint) -> None:
+    head, task = requested.get("head") or _head(checkpoint)[0], requested.get("task")
+    if task and not _learns(head, task):
+        able = " or ".join(other for other in head_choices() if _learns(other, task))
+        tasks = " or ".join(other for other in TASK_HEADS if _learns(head, other))
+        raise WeightportError(
+            f"A {head} head cannot learn --task {task}.", f"Use --task {tasks}, or --head {able}.", "--task"
+        )
+
+
+def _task(requested: str | None, dataset: Dataset, head: str) -> Choice:
+    available = [task for task in dataset.tasks if _learns(head, task)]
     if requested is None:
+        if available[-1] != dataset.tasks[-1]:
+            return available[-1], f"a {head} head cannot learn the {dataset.tasks[-1]} annotations"
         others = f"; --task also takes {', '.join(available[:-1])}" if len(available) > 1 else ""
         return available[-1], f"from the annotations{others}"
     if requested not in available:
@@ -61,7 +86,8 @@ def plan(
         origins[name] = f"from {flag_of(name)}" if name in given else reason
         return values[name]
 
-    task = settle("task", *_task(given.get("task"), train))
+    head = settle("head", *_head(checkpoint))
+    task = settle("task", *_task(given.get("task"), train, head))
     accumulate = settle("accumulate", 1)
     passes, per_pass = devices * accumulate, 4 if device.type == "cuda" else 2
     batch = settle("batch_size", per_pass * passes, f"{per_pass} images for each device and pass")

@@ -27,9 +27,11 @@ def initial_weights(source: Checkpoint, train: Dataset, settings: Settings, devi
         heads=TASK_HEADS[settings.task],
         keypoints=keypoints,
         seed=settings.seed,
+        head=settings.head,
     )
     checkpoint, recipe = heads.checkpoint, settings.method
-    if recipe.feature_rms and source.architecture.neck is None and checkpoint.architecture.has_pyramid:
+    lateral = next((slot.name for slot in checkpoint.architecture.slots.values() if slot.reads), None)
+    if recipe.feature_rms and lateral in heads.new:
         checkpoint = _with_scaled_laterals(checkpoint, train, recipe.feature_rms, device)
     return replace(heads, checkpoint=checkpoint)
 
@@ -38,8 +40,9 @@ def initial_weights(source: Checkpoint, train: Dataset, settings: Settings, devi
 def new_layers(source: Checkpoint, heads: NewHeads) -> Iterator[Finding]:
     """What a fine-tuning run adds to the checkpoint, keeps of it and leaves behind.
 
-    A backbone gets a new FPN, RPN and heads. A detector keeps all it has, except the outputs that belong to
+    A backbone gets a new neck and head. A detector keeps all it has, except the outputs that belong to
     classes: those are carried over by name, and a class that the checkpoint does not name starts anew.
+    Given another `--head` than its own, it keeps its body, and its neck if the new head stands on the same.
     """
     start, new, carried, dropped = heads.checkpoint, heads.new, heads.carried_classes, heads.dropped
     added = [name for name in start.class_names if name not in carried]
@@ -47,11 +50,11 @@ def new_layers(source: Checkpoint, heads: NewHeads) -> Iterator[Finding]:
         return
     whole = {names.component_of(name) for name in start.modules if name not in new}
     parts = dict.fromkeys(n if names.component_of(n) in whole else names.component_of(n) for n in new)
-    evidence = []
+    evidence, is_same_head = [], type(source.architecture.head) is type(start.architecture.head)
     if carried:
         how = "by name" if source.class_names else "by position, as the checkpoint does not name its classes"
         evidence.append(f"classes carried over {how}: {', '.join(carried)}")
-    elif source.architecture.classes and not source.class_names:
+    elif source.architecture.classes and not source.class_names and is_same_head:
         evidence.append("no class is carried over, as the checkpoint does not name its classes")
     if added:
         evidence.append(f"new classes: {', '.join(added)}")

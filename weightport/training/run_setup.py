@@ -52,6 +52,7 @@ def new_run(
     """Nothing is written unless the checks pass. The folder is held until the block ends."""
     check_unused(output)
     opened = open_checkpoint(checkpoint, cast(ReadOptions, inputs.reading))
+    defaults.check_head(requested, opened.checkpoint)
     data = training_data(
         inputs.data,
         inputs.val,
@@ -170,7 +171,7 @@ def _announce(job: Job, findings: Sequence[Finding], progress: Progress) -> None
 
 def _check_unchanged(folder: RunFolder, state: State, settings: Settings, train: Dataset, data: str) -> None:
     remedy = f"Put it back as it was, or start a new run from {folder.last}."
-    free = ("device", "devices", "save_every", "compile")
+    free = ("device", "devices", "save_every", "compile", "head")  # the saved weights settle the head
     for name, value in settings.values().items():
         if name not in free and (before := state.settings.get(name)) != value:
             message = f"{folder.settings} has {name} {value}, but the run so far had {before}."

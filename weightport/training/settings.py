@@ -13,6 +13,7 @@ import yaml
 
 from weightport.detector.preprocessing import SHORT_SIDES
 from weightport.model.errors import WeightportError
+from weightport.model.families import head_choices
 from weightport.training.precision import PRECISIONS
 from weightport.training.recipes import RECIPES, Recipe
 
@@ -25,6 +26,7 @@ TASK_HEADS = {
 }
 CHOICES = {
     "task": tuple(TASK_HEADS),
+    "head": tuple(head_choices()),
     "recipe": tuple(RECIPES),
     "norms": ("frozen", "affine", "trained"),
     "precision": PRECISIONS,
@@ -49,6 +51,7 @@ class GivenSettings(TypedDict, total=False):
     """The user's explicit values. None, or no entry, leaves the choice to `defaults`."""
 
     task: str | None
+    head: str | None
     recipe: str | None
     steps: int | None
     batch_size: int | None
@@ -123,6 +126,7 @@ class Settings:
     save_every: int | None
     device: str
     devices: int
+    head: str = "faster"
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
@@ -195,6 +199,7 @@ def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
     if not isinstance(document, dict) or not isinstance(version := document.pop("version", None), int):
         raise damaged("it states no version")
     check_version(path, version, VERSION)
+    document.setdefault("head", Settings.head)  # the first release had no other
     kinds = get_type_hints(RunInputs) | get_type_hints(Settings)
     kinds |= {"lr": int | float, "smallest_scale": int | float, "norms": str}
     if odd := sorted(map(str, kinds.keys() ^ document.keys())):

@@ -13,6 +13,7 @@ from weightport.cli.options import device_option, output_options, reading_option
 from weightport.cli.runner import run
 from weightport.cli.terminal import Terminal
 from weightport.model.errors import ChecksFailed, WeightportError
+from weightport.model.families import head_choices
 from weightport.model.results import Progress, silent
 
 if TYPE_CHECKING:
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--task", type=click.Choice(["box", "mask", "keypoint", "mesh"]), help="Default: from the labels."
+)
+@click.option(
+    "--head", type=click.Choice(list(head_choices())), help="Default: the detector's own, else faster."
 )
 @click.option("-o", "--output", type=click.Path(), metavar="RUN", help="Default: a new folder under runs/.")
 @click.option(

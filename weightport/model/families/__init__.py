@@ -11,3 +11,8 @@ from weightport.model.family import Body, Head, Neck
 BODIES: list[type[Body]] = [Vgg, PreActResNet, ResNet]
 NECKS: list[type[Neck]] = [Fpn, SingleLevel]
 HEADS: list[type[Head]] = [Rcnn]
+
+
+def head_choices() -> dict[str, type[Head]]:
+    """What `finetune --head` takes, the default first."""
+    return {head.choice(): head for head in (Rcnn, *HEADS)}

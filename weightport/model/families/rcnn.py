@@ -36,6 +36,8 @@ class Rcnn(Head):
         *(Name(pattern, "linear") for pattern in ("box.fc{i}", "box.scores", "box.deltas")),
         *(name for branch in BRANCHES for name in branch.NAMES),
     )
+    CHOICE = "faster"
+    LEARNS = ("box", *(branch.NAME for branch in BRANCHES))
     TRAITS = ("conv-head", "deep-rpn", *(branch.NAME for branch in BRANCHES))
 
     neck: Neck = field(compare=False, repr=False)
