@@ -111,7 +111,28 @@ class GroupNorm(Stored):
         return F.group_norm(x, self.groups, self.weight, self.bias, self.eps)
 
 
-Norm = BatchNorm | Affine | GroupNorm
+class ChannelNorm(Stored):
+    kind = modules.ChannelNorm
+
+    def forward(self, x: Tensor) -> Tensor:
+        cells = x.permute(0, 2, 3, 1)
+        return F.layer_norm(
+            cells, self.weight.shape, self.weight, self.bias, modules.ChannelNorm.EPS
+        ).permute(0, 3, 1, 2)
+
+
+class LayerNorm(Stored):
+    kind = modules.LayerNorm
+
+    def __init__(self, source: modules.Module, eps: float) -> None:
+        super().__init__(source)
+        self.eps = eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
+
+
+Norm = BatchNorm | Affine | GroupNorm | ChannelNorm
 
 
 def _per_channel(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
@@ -120,8 +141,8 @@ def _per_channel(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
 
 def margins(padding: str, length: int, kernel: int, stride: int) -> tuple[int, int]:
     """The cells added before and after one axis. A negative number takes a cell away."""
-    half = kernel // 2
-    if stride == 1 or padding == "symmetric":
+    half = 0 if padding == "valid" else kernel // 2
+    if stride == 1 or padding in ("symmetric", "valid"):
         return half, half
     if padding == "leading":
         return half, half - 1
@@ -264,6 +285,8 @@ def build(checkpoint: Checkpoint, name: str, stride: int = 1, padding: str = "sy
             "To see what was read: weightport inspect",
             name,
         )
+    if isinstance(source, modules.LayerNorm):
+        return LayerNorm(source, checkpoint.conventions.layer_norm_eps)
     if not isinstance(source, modules.Conv):
         return {"deconv": Deconv, "linear": Linear, "parameter": Parameter}[source.kind](source)
     conv = Conv(source, stride, padding, checkpoint.architecture.slots[name].groups)
@@ -278,7 +301,7 @@ def build_norm(source: modules.Module, conventions: Conventions) -> Norm:
         return BatchNorm(source, conventions.norm_eps)
     if isinstance(source, modules.GroupNorm):
         return GroupNorm(source, conventions.norm_groups, conventions.norm_eps)
-    return Affine(source)
+    return ChannelNorm(source) if isinstance(source, modules.ChannelNorm) else Affine(source)
 
 
 def numbered(checkpoint: Checkpoint, prefix: str) -> dict[str, Any]:

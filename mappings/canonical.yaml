@@ -8,3 +8,4 @@ leaves:
   batchnorm: {weight: .weight, bias: .bias, mean: .running_mean, var: .running_var}
   affine: {weight: .scale, bias: .shift}
   groupnorm: {weight: .gamma, bias: .beta}
+  channelnorm: {weight: .gain, bias: .offset}

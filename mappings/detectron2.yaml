@@ -11,6 +11,7 @@ leaves:
   conv: {weight: .weight, bias: .bias}
   batchnorm: {weight: .norm.weight, bias: .norm.bias, mean: .norm.running_mean, var: .norm.running_var}
   groupnorm: {weight: .norm.weight, bias: .norm.bias}
+  channelnorm: {weight: .norm.weight, bias: .norm.bias}
 group_norm_signs: [backbone.fpn_*, roi_heads.*_head.*]
 modules:
   classifier: linear | stem.fc

@@ -15,6 +15,7 @@ from weightport.detector import layers
 from weightport.detector.backbone import Backbone
 from weightport.detector.layers import BatchNorm, Conv, Deconv, GroupNorm, Pool, margins
 from weightport.export.graph import FLOAT, Value
+from weightport.model import modules
 
 
 class Layers:
@@ -32,6 +33,7 @@ class Layers:
             Deconv: self.deconv,
             layers.Linear: self.linear,
             **dict.fromkeys((BatchNorm, GroupNorm, layers.Affine), self.norm),
+            layers.ChannelNorm: self.channel_norm,
             layers.Parameter: lambda parameter, x: self._tensors(parameter, x)[0],
             Pool: _pooled,
             nn.Upsample: lambda _, x: x.op("Resize", None, [1.0, 1.0, 2.0, 2.0], mode="nearest"),
@@ -77,6 +79,11 @@ class Layers:
             x = groups.op("Reshape", x.shape(0, 4))
         scale, shift = self._tensors(norm, x, (-1, 1, 1))
         return x * scale + shift
+
+    def channel_norm(self, norm: nn.Module, x: Value) -> Value:
+        cells = x.op("Transpose", perm=[0, 2, 3, 1])
+        cells = cells.op("LayerNormalization", *self._tensors(norm, x), epsilon=modules.ChannelNorm.EPS)
+        return cells.op("Transpose", perm=[0, 3, 1, 2])
 
     def _tensors(self, module: nn.Module, x: Value, shape: tuple[int, ...] | None = None) -> list[Value]:
         """Weight, bias, mean and variance, as far as the module has them."""

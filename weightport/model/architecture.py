@@ -10,16 +10,21 @@ from weightport.model.families import BODIES, HEADS, NECKS
 from weightport.model.families.fpn import Fpn
 from weightport.model.families.rcnn import Rcnn
 from weightport.model.family import Body, Family, Head, Neck, Stated
-from weightport.model.modules import Module, Norm
+from weightport.model.modules import Module
 from weightport.model.names import component_of
 from weightport.model.shapes import Shapes, layer_of
 from weightport.model.slots import Slot
 from weightport.model.words import counted
 
-NormKind = Literal["batch", "affine", "group", "none"]
+NormKind = Literal["batch", "affine", "group", "layer", "none"]
 Traits = frozenset[str]
 FAMILIES: list[type[Family]] = [*BODIES, *NECKS, *HEADS]
-_NORM_KINDS: dict[str, NormKind] = {"batchnorm": "batch", "affine": "affine", "groupnorm": "group"}
+_NORM_KINDS: dict[str, NormKind] = {
+    "batchnorm": "batch",
+    "affine": "affine",
+    "groupnorm": "group",
+    "layernorm": "layer",
+}
 PARTS = ("body", "neck", "head")
 
 
@@ -97,6 +102,12 @@ class Architecture:
         start = self.head if self.head and type(self.head) is head else head.new(neck, conventions)
         return replace(self, neck=neck, head=start.for_task(outputs, classes, keypoints))
 
+    def settled(self, conventions: Conventions) -> Conventions:
+        """With a value for each convention that nothing has stated, and that the shapes suggest."""
+        is_open = (n for n in self.body.assumed() if getattr(conventions, n) == getattr(Conventions, n))
+        names = [name for name in is_open if conventions.source_of(name) == "assumed"]
+        return conventions.updated({n: self.body.assumed()[n] for n in names}) if names else conventions
+
     def record(self) -> dict[str, Any]:
         """As stamps store it: {"body": "resnet", "body.blocks": [3, 4, 6, 3], ...}."""
         return dict(pair for name in PARTS if (part := getattr(self, name)) for pair in _recorded(name, part))
@@ -146,7 +157,7 @@ def infer(
 def architecture_of(modules: Mapping[str, Module], stated: Stated = ()) -> Architecture:
     """Of a whole network."""
     norms = (
-        m.kind for name, m in modules.items() if isinstance(m, Norm) and component_of(name) == "backbone"
+        m.kind for name, m in modules.items() if m.kind in _NORM_KINDS and component_of(name) == "backbone"
     )
     weights = tuple((name, module.weight.shape) for name, module in modules.items())
     return infer(weights, stated, _NORM_KINDS.get(next(norms, ""), "none"))

@@ -9,7 +9,7 @@ from weightport.model.architecture import Architecture, architecture_of
 from weightport.model.conventions import ALL_FIELDS, INPUT_FIELDS, Conventions
 from weightport.model.errors import Unrepresentable
 from weightport.model.family import Stated
-from weightport.model.modules import Affine, BatchNorm, GroupNorm, Module, Norm, tensors_of
+from weightport.model.modules import Affine, BatchNorm, GroupNorm, LayerNorm, Module, Norm, tensors_of
 from weightport.model.tensors import Tensor
 
 
@@ -33,6 +33,7 @@ class Checkpoint:
     def __post_init__(self) -> None:
         ordered = {name: self.modules[name] for name in self.architecture.in_order(self.modules)}
         object.__setattr__(self, "modules", ordered)
+        object.__setattr__(self, "conventions", self.architecture.settled(self.conventions))
 
     @cached_property
     def architecture(self) -> Architecture:
@@ -58,12 +59,13 @@ class Checkpoint:
         )
         relevant |= {"norm_eps"} if kinds & {BatchNorm, GroupNorm} else set()
         relevant |= {"norm_groups"} if GroupNorm in kinds else set()
+        relevant |= {"layer_norm_eps"} if LayerNorm in kinds else set()
         return tuple(name for name in ALL_FIELDS if name in relevant)
 
     def norm_of(self, component: str) -> str:
-        """As configs see it: "group", "batch" (folded ones too), or "" for none."""
+        """As configs see it: "group", "layer", "batch" (folded ones too), or "" for none."""
         kinds = {
-            "group" if isinstance(module, GroupNorm) else "batch"
+            {"groupnorm": "group", "channelnorm": "layer"}.get(module.kind, "batch")
             for name, module in self.modules.items()
             if isinstance(module, Norm) and names.component_of(name) == component
         }

@@ -68,9 +68,22 @@ class BodyConventions:
     # "same-pool": that for the max-pool alone.
     padding: Literal["symmetric", "leading", "same", "same-pool"] = "symmetric"
     # What a norm is when the file holds only its weight and bias, under names that could be any of these.
-    norm: Literal["batch", "group", "folded"] = "batch"
+    norm: Literal["batch", "group", "folded", "layer"] = "batch"
     norm_eps: float = 1e-5
     norm_groups: int = 32
+
+    # Transformers and ConvNeXt. A 0 leaves it to the shapes.
+    layer_norm_eps: float = 1e-6
+    activation: Literal["gelu", "gelu-tanh", "quick-gelu"] = "gelu"
+    attention_heads: int = 0
+    attention_windows: tuple[int, ...] = (0,)  # of each block of a ViT: a side, or 0 for the whole map
+    # For other sizes than the stored one. "offset" is DINO's, and "none" runs one size only.
+    position_resampling: Literal["plain", "antialiased", "offset", "none"] = "plain"
+    partial_patches: Literal["padded", "dropped"] = "padded"
+    # Whether Swin shifts its windows on a map that one window covers. "as-built" asks that of `built_size`.
+    window_shift: Literal["always", "unless-small", "per-axis", "as-built"] = "always"
+    window_padding: Literal["before-shift", "after-shift"] = "before-shift"
+    built_size: int = 0
 
 
 @dataclass(frozen=True)

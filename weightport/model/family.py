@@ -70,6 +70,10 @@ class Family(ABC):
         """The conventions that change what it computes, besides those of the input and the norms."""
         return set()
 
+    def misfits(self, conventions: Conventions) -> Iterator[tuple[str, str, str]]:
+        """Layers whose shape contradicts a convention, each with a clause that says how, and the remedy."""
+        return iter(())
+
 
 class Body(Family):
     """
@@ -77,6 +81,7 @@ class Body(Family):
         TITLE: in messages.
         LANDMARKS: convolutions by which a file is searched for it. Several, so that a hole does not hide it.
         NECK: the name of the neck that a new detector on it gets.
+        IN_DETECTORS: the adaptations, from `passes.adaptations`, that make a classifier's body a detector's.
         ASPECTS: the attributes that a table's `accepts:` may limit, with their choices if they are few.
         blocks: per stage.
         in_channels: the bands of the images that it takes.
@@ -85,6 +90,7 @@ class Body(Family):
     TITLE: ClassVar[str]
     LANDMARKS: ClassVar[tuple[str, ...]]
     NECK: ClassVar[str] = "fpn"
+    IN_DETECTORS: ClassVar[tuple[str, ...]] = ()
     ASPECTS: ClassVar[Mapping[str, tuple[str, ...] | None]] = {}
     blocks: tuple[int, ...]
     in_channels: int
@@ -97,6 +103,10 @@ class Body(Family):
     @abstractmethod
     def features(self) -> tuple[Feature, ...]:
         """Each stage's output."""
+
+    def assumed(self) -> dict[str, Any]:
+        """The likeliest value of conventions whose default leaves them open, such as the head count."""
+        return {}
 
     def tail(self) -> Tail | None:
         """What follows the map of stride 16, up to the classifier."""
@@ -217,10 +227,6 @@ class Head(Family):
     def in_full(self, conventions: Conventions) -> dict[str, Any]:
         """Conventions whose values fit the shapes only when taken as a short form, written out."""
         return {}
-
-    def misfits(self, conventions: Conventions) -> Iterator[tuple[str, str, str]]:
-        """Layers whose shape contradicts a convention, each with a clause that says how, and the remedy."""
-        return iter(())
 
     def short_runs(self) -> Iterator[tuple[str, int, int]]:
         """Runs of layers that are one shorter than usual: the run, its length, and the usual length."""

@@ -75,6 +75,27 @@ class GroupNorm:
 
 
 @dataclass(frozen=True)
+class ChannelNorm:
+    """A layer norm across the channels of each cell, after a convolution: Detectron2's "LN"."""
+
+    kind: ClassVar = "channelnorm"
+    EPS: ClassVar = 1e-6  # Detectron2 has no setting for it
+
+    weight: Tensor
+    bias: Tensor
+
+
+@dataclass(frozen=True)
+class LayerNorm:
+    """A layer of its own, across the last axis, with the `layer_norm_eps` of the conventions."""
+
+    kind: ClassVar = "layernorm"
+
+    weight: Tensor
+    bias: Tensor | None = None
+
+
+@dataclass(frozen=True)
 class Parameter:
     """A tensor that belongs to no layer, such as a class token or a layer scale."""
 
@@ -84,10 +105,10 @@ class Parameter:
 
 
 Layer = Conv | Deconv | Linear
-Norm = BatchNorm | Affine | GroupNorm
-Module = Layer | Norm | Parameter
+Norm = BatchNorm | Affine | GroupNorm | ChannelNorm  # those that may follow any convolution
+Module = Layer | Norm | LayerNorm | Parameter
 # The module that fills a slot of each kind, other than a norm's.
-BY_KIND: dict[str, type] = {module.kind: module for module in (Conv, Deconv, Linear, Parameter)}
+BY_KIND: dict[str, type] = {module.kind: module for module in (Conv, Deconv, Linear, LayerNorm, Parameter)}
 
 
 def tensors_of(module: Module) -> dict[str, Tensor]:

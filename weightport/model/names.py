@@ -37,9 +37,10 @@ def parse(name: str) -> tuple[Name, dict[str, int]] | None:
 @cache
 def kind_of(name: str) -> str | None:
     """A slot's kind. None for a name that is not canonical."""
-    if name.endswith(NORM_SUFFIXES):
+    parsed = parse(name)
+    if name.endswith(NORM_SUFFIXES) and not (parsed and parsed[0].pattern.endswith(NORM_SUFFIXES)):
         return "norm"
-    return parsed[0].kind if (parsed := parse(name)) else None
+    return parsed[0].kind if parsed else None
 
 
 def is_norm(name: str) -> bool:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-Kind = Literal["conv", "deconv", "linear", "norm", "parameter"]
+Kind = Literal["conv", "deconv", "linear", "norm", "layernorm", "parameter"]
 
 
 class Slot(NamedTuple):
     """
     Attributes:
         shape: of the weight, in the axis order of `modules`.
+        bias_group: layers of one group all have a bias, or none has.
         stride: with the default conventions.
         stage: of the body. Freezing and `verify` go by stages.
         block: a unit whose tensors stand under one prefix in any layout.
@@ -28,6 +29,7 @@ class Slot(NamedTuple):
     shape: tuple[int, ...]
     optional: bool = False
     needs_bias: bool = True
+    bias_group: str = ""
     groups: int = 1
     stride: int = 1
     stage: str = ""
@@ -78,6 +80,14 @@ def linear(name: str, inputs: int, outputs: int, **roles: Any) -> Slot:
 
 def norm(name: str, width: int, **roles: Any) -> Slot:
     return Slot(name, "norm", (width,), **roles)
+
+
+def layer_norm(name: str, width: int, **roles: Any) -> Slot:
+    return Slot(name, "layernorm", (width,), **roles)
+
+
+def parameter(name: str, *shape: int, **roles: Any) -> Slot:
+    return Slot(name, "parameter", shape, **roles)
 
 
 def with_norm(layer: Slot, required: bool) -> Iterator[Slot]:

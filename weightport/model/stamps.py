@@ -39,12 +39,14 @@ class Stamp:
         fields = [
             name for name in (ALL_FIELDS if checkpoint.architecture.neck else BODY_FIELDS) if name != "norm"
         ]
-        norm = {"batch": "batch", "affine": "folded", "group": "group", "none": "batch"}[
-            checkpoint.architecture.norm
-        ]
+        norm = checkpoint.architecture.norm
+        if norm == "layer":  # then it is the neck's and the head's norms that their names leave open
+            kinds = {module.kind for module in checkpoint.modules.values()}
+            norm = "group" if "groupnorm" in kinds else "batch" if "batchnorm" in kinds else "layer"
         return cls(
             layout,
-            {name: getattr(conventions, name) for name in fields} | {"norm": norm},
+            {name: getattr(conventions, name) for name in fields}
+            | {"norm": {"affine": "folded", "none": "batch"}.get(norm, norm)},
             tuple(name for name in fields if conventions.source_of(name) == "assumed"),
             checkpoint.architecture.record(),
             checkpoint.class_names,

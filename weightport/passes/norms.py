@@ -7,7 +7,16 @@ import numpy as np
 
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import Unrepresentable
-from weightport.model.modules import Affine, BatchNorm, Conv, GroupNorm, Module, Norm, output_width
+from weightport.model.modules import (
+    Affine,
+    BatchNorm,
+    ChannelNorm,
+    Conv,
+    GroupNorm,
+    Module,
+    Norm,
+    output_width,
+)
 from weightport.passes.arithmetic import computed, filled
 
 
@@ -64,9 +73,9 @@ def change_eps(checkpoint: Checkpoint, eps: float) -> Checkpoint:
 
 def shifted(norm: Norm, offset: Callable[[], np.ndarray], eps: float) -> Norm:
     """The norm that gives, on x, what this one gives on x + offset (one number per channel)."""
-    if isinstance(norm, GroupNorm):
+    if isinstance(norm, GroupNorm | ChannelNorm):
         raise Unrepresentable(
-            f"it has no bias before the GroupNorm {norm.weight.key}, which cannot absorb one"
+            f"it has no bias before the {type(norm).__name__} {norm.weight.key}, which cannot absorb one"
         )
     # Placeholder statistics stay as they are: changed, they would pass for measured ones.
     if isinstance(norm, BatchNorm) and not norm.has_placeholder_statistics:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from weightport.model import names
-from weightport.model.modules import BY_KIND, Affine, BatchNorm, GroupNorm, Module
+from weightport.model.modules import BY_KIND, Affine, BatchNorm, ChannelNorm, GroupNorm, Module
 from weightport.model.tensors import Tensor, TensorFile
 from weightport.named_tensors.forms import PLAIN, Form, Misfit
 from weightport.named_tensors.globs import glob_matcher
@@ -58,6 +58,8 @@ def assemble(file: TensorFile, match: Match, stated_norm: str | None) -> Assembl
             assembly.faults.append((tensor.key, str(misfit)))
         _put(found, field_name, tensor, assembly)
     grouped = _group_norms(file, match, assembly.found, kinds, stated_norm)
+    has_layer_norms = any(names.kind_of(name) == "layernorm" for name in assembly.found)
+    are_layer_norms = stated_norm == "layer" or (has_layer_norms and stated_norm is None)
     for name, tensors in assembly.found.items():
         fields = set(tensors)
         if not names.is_norm(name):
@@ -65,6 +67,8 @@ def assemble(file: TensorFile, match: Match, stated_norm: str | None) -> Assembl
                 assembly.modules[name] = _layer_type(name, tensors["weight"])(**tensors)
         elif fields == {"weight", "bias", "mean", "var"}:
             assembly.modules[name] = BatchNorm(**tensors)
+        elif fields == {"weight", "bias"} and are_layer_norms and "channelnorm" in kinds[name]:
+            assembly.modules[name] = ChannelNorm(**tensors)
         elif fields == {"weight", "bias"} and name in grouped:
             assembly.modules[name] = GroupNorm(**tensors)
         elif fields == {"weight", "bias"}:

@@ -16,7 +16,7 @@ from weightport.tables.spelling import rows_for
 from weightport.tables.table import Leaf, Row, Table
 
 COUNTERS = "batch counters"
-_NORM_KINDS = ("batchnorm", "affine", "groupnorm")
+_NORM_KINDS = ("batchnorm", "affine", "groupnorm", "channelnorm")
 
 
 class Placement(NamedTuple):

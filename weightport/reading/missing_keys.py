@@ -37,10 +37,14 @@ def _holes(evidence: Evidence, assembly: Assembly, expected: Architecture) -> It
     """Each as (module, kind, field), in computing order."""
     table = evidence.match.table
     extra = [slot for name in table.passes for slot in named_pass(name, table.name).needs(expected)]
+    biased = {s.bias_group for s in expected.slots.values() if "bias" in assembly.found.get(s.name, ())} - {
+        ""
+    }
     for slot in (*expected.slots.values(), *extra):
         found = assembly.found.get(slot.name, {})
         if slot.kind != "norm":
-            kind, needed = str(slot.kind), _NORM_FIELDS[: 1 + (slot.needs_bias and slot.kind != "parameter")]
+            needs_bias = (slot.needs_bias or slot.bias_group in biased) and slot.kind != "parameter"
+            kind, needed = str(slot.kind), _NORM_FIELDS[: 1 + needs_bias]
         elif slot.name not in assembly.modules:
             kind = _kind_of_neighbours(assembly, slot.name)
             needed = _NORM_FIELDS[: 4 if kind == "batchnorm" else 2]

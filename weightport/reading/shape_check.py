@@ -10,7 +10,7 @@ from weightport.model.slots import Slot
 
 def misshapen(checkpoint: Checkpoint) -> list[tuple[str, str]]:
     """Each misfit as (canonical module, sentence), in computing order."""
-    modules, slots, head = checkpoint.modules, checkpoint.architecture.slots, checkpoint.architecture.head
+    modules, slots = checkpoint.modules, checkpoint.architecture.slots
     if faults := [(n, text) for n, module in modules.items() for text in _own_faults(module, slots.get(n))]:
         return faults
     misfits: dict[str, str] = {}
@@ -18,9 +18,7 @@ def misshapen(checkpoint: Checkpoint) -> list[tuple[str, str]]:
         # A norm is not held against a layer that is wrong itself.
         if layer_of(name) not in misfits and (text := _misfit(module, slots[name], checkpoint)):
             misfits[name] = text
-    misfits = {
-        n: f": {text}" for n, text, _ in (head.misfits(checkpoint.conventions) if head else ())
-    } | misfits
+    misfits = {n: f": {text}" for n, text, _ in _contradictions(checkpoint)} | misfits
     weights = {name: modules[name].weight for name in checkpoint.architecture.in_order(misfits)}
     return [
         (name, f"{weight.key} has shape {weight.shape}{misfits[name]}") for name, weight in weights.items()
@@ -29,10 +27,14 @@ def misshapen(checkpoint: Checkpoint) -> list[tuple[str, str]]:
 
 def convention_remedy(checkpoint: Checkpoint, misfits: Collection[str]) -> str:
     """The next step if these modules are sound, and only contradict a convention. Otherwise empty."""
-    head, slots = checkpoint.architecture.head, checkpoint.architecture.slots
-    remedies = {name: text for name, _, text in (head.misfits(checkpoint.conventions) if head else ())}
+    slots = checkpoint.architecture.slots
+    remedies = {name: text for name, _, text in _contradictions(checkpoint)}
     is_sound = all(n in remedies and checkpoint.modules[n].weight.shape == slots[n].shape for n in misfits)
     return "\n".join(remedies[name] for name in misfits) if is_sound else ""
+
+
+def _contradictions(checkpoint: Checkpoint) -> list[tuple[str, str, str]]:
+    return [one for part in checkpoint.architecture.parts for one in part.misfits(checkpoint.conventions)]
 
 
 def _own_faults(module: Module, slot: Slot | None) -> Iterator[str]:
@@ -57,7 +59,7 @@ def _misfit(module: Module, slot: Slot, checkpoint: Checkpoint) -> str:
         return f", which {groups} groups do not divide (--set norm_groups=N)" if is_uneven else ""
     if slot.kind == "parameter":
         return f", and {slot.name} needs {slot.shape}"
-    if slot.kind == "norm":
+    if slot.kind in ("norm", "layernorm"):
         return f", but normalises {slot.outputs} channels"
     if found.shape[2:] != slot.shape[2:]:
         return f" as (out, in, height, width), and {slot.name} needs a {slot.shape[2]}x{slot.shape[3]} kernel"

@@ -24,6 +24,8 @@ _LEAF_FIELDS = {
     "batchnorm": (*_LAYER_FIELDS, "mean", "var"),
     "affine": _LAYER_FIELDS,
     "groupnorm": _LAYER_FIELDS,
+    "channelnorm": _LAYER_FIELDS,
+    "layernorm": _LAYER_FIELDS,
 }
 _PARAMETER = Leaf("parameter", "weight", "", "")  # a row under `tensors` names its whole key
 _FORM_KEYS = {"name", "join", "split"}
@@ -129,7 +131,7 @@ def _traits(condition: str, block: Entry) -> Traits:
 def _leaves(entry: Entry) -> tuple[Leaf, ...]:
     kinds = entry.entries(_LEAF_FIELDS)
     if "conv" in kinds:
-        kinds = {"deconv": kinds["conv"], "linear": kinds["conv"]} | kinds
+        kinds = dict.fromkeys(("deconv", "linear", "layernorm"), kinds["conv"]) | kinds
     leaves = []
     for kind, part in kinds.items():
         required = _LEAF_FIELDS[kind]

@@ -39,7 +39,7 @@ def read_row(entry: Entry, when: Traits, has_forms: bool, *, is_tensor: bool = F
         entry.fail(
             f"{entry.key} is not a canonical module; ours go on the left. {did_you_mean(entry.key, known)}"
         )
-    if names_parameter(row) != is_tensor:
+    if names_parameter(row) != is_tensor and not entry.key.startswith(names.EXTRA):
         entry.fail(f"{entry.key} belongs under `{'modules' if is_tensor else 'tensors'}`.")
     if names.kind_of(_example(row.ours.text)) == "deconv" and form.of_vector() != PLAIN:
         entry.fail(
