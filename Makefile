@@ -98,3 +98,10 @@ benchmark-convert: $(INSTALLED)
 .PHONY: census
 census: $(INSTALLED)
 	$(BIN)/python -m benchmarks.census $(MODELS)
+
+# `map` and `diff` on pairs of real implementations. Keras runs on torch.
+.PHONY: benchmark-pairs
+benchmark-pairs: $(INSTALLED)
+	$(BIN)/pip install --quiet keras
+	$(BIN)/python -m benchmarks.pairs
+	$(BIN)/python -m benchmarks.pairs --held-out
