@@ -7,6 +7,7 @@ from weightport.detector.bodies.resnet import PreActResNetBody, ResNetBody
 from weightport.detector.bodies.vgg import VggBody
 from weightport.detector.necks.fpn import FpnNeck
 from weightport.detector.necks.single_level import SingleLevelNeck
+from weightport.detector.rcnn.cascade import CascadeHead
 from weightport.detector.rcnn.head import RcnnHead
 
 # By the family's name.
@@ -17,4 +18,5 @@ MODULES: dict[str, Callable[..., Any]] = {
     "fpn": FpnNeck,
     "c4": SingleLevelNeck,
     "rcnn": RcnnHead,
+    "cascade": CascadeHead,
 }

@@ -24,6 +24,10 @@ modules:
   box.fc{i}: roi_heads.box_head.fc{i}
   box.scores: roi_heads.box_predictor.cls_score
   box.deltas: roi_heads.box_predictor.bbox_pred
+  box.stage{s}.conv{i}: roi_heads.box_head.{s-1}.conv{i}
+  box.stage{s}.fc{i}: roi_heads.box_head.{s-1}.fc{i}
+  box.stage{s}.scores: roi_heads.box_predictor.{s-1}.cls_score
+  box.stage{s}.deltas: roi_heads.box_predictor.{s-1}.bbox_pred
   mask.conv{i}: roi_heads.mask_head.mask_fcn{i}
   mask.deconv: roi_heads.mask_head.deconv
   mask.logits: roi_heads.mask_head.predictor
@@ -43,6 +47,10 @@ when:
     conventions: {proposals_before_nms: 6000}
     settings:
       anchor_sizes: {key: MODEL.ANCHOR_GENERATOR.SIZES, spelling: wrapped}
+  cascade:
+    conventions: {box_weights: [10, 10, 5, 5, 20, 20, 10, 10, 30, 30, 15, 15]}
+    settings:
+      box_weights: {key: MODEL.ROI_BOX_CASCADE_HEAD.BBOX_REG_WEIGHTS, spelling: fours}
   deep-rpn:
     rpn.conv{i}: proposal_generator.rpn_head.conv.conv{i-1}
   resnet:
@@ -63,7 +71,6 @@ other_bodies:
   deformable convolutions: ["*.conv2_offset.*"]
   a deep stem: ["*stem.conv[23].*", "*stem.conv1_[123].*"]
 other_heads:
-  Cascade R-CNN: ["roi_heads.box_predictor.[0-9].*"]
   RetinaNet or FCOS: [head.cls_subnet.*]
   MaskFormer or Mask2Former: [sem_seg_head.pixel_decoder.*]
   CenterNet: [proposal_generator.centernet_head.*]

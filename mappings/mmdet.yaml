@@ -28,6 +28,16 @@ modules:
   mask.conv{i}.norm: roi_head.mask_head.convs.{i-1}.bn
   mask.deconv: roi_head.mask_head.upsample
   mask.logits: roi_head.mask_head.conv_logits
+  box.stage{s}.conv{i}: roi_head.bbox_head.{s-1}.shared_convs.{i-1}.conv
+  box.stage{s}.conv{i}.norm: roi_head.bbox_head.{s-1}.shared_convs.{i-1}.bn
+  box.stage{s}.fc{i}: roi_head.bbox_head.{s-1}.shared_fcs.{i-1}
+  box.stage{s}.scores: roi_head.bbox_head.{s-1}.fc_cls
+  box.stage{s}.deltas: roi_head.bbox_head.{s-1}.fc_reg
+  mask.stage{s}.conv{i}: roi_head.mask_head.{s-1}.convs.{i-1}.conv
+  mask.stage{s}.conv{i}.norm: roi_head.mask_head.{s-1}.convs.{i-1}.bn
+  mask.stage{s}.deconv: roi_head.mask_head.{s-1}.upsample
+  mask.stage{s}.logits: roi_head.mask_head.{s-1}.conv_logits
+passes: [mask-per-stage]
 when:
   group:
     stem.norm: backbone.gn1
@@ -36,6 +46,13 @@ when:
     fpn.output{s}.norm: neck.fpn_convs.{s-2}.gn
     box.conv{i}.norm: roi_head.bbox_head.shared_convs.{i-1}.gn
     mask.conv{i}.norm: roi_head.mask_head.convs.{i-1}.gn
+    box.stage{s}.conv{i}.norm: roi_head.bbox_head.{s-1}.shared_convs.{i-1}.gn
+    mask.stage{s}.conv{i}.norm: roi_head.mask_head.{s-1}.convs.{i-1}.gn
+  cascade:
+    conventions:
+      # The last stage's stds are 0.033 and 0.067.
+      box_weights: [10, 10, 5, 5, 20, 20, 10, 10, 30.303030303, 30.303030303, 14.9253731343, 14.9253731343]
+      score_fusion: logits
   deep-rpn:
     rpn.conv{i}: rpn_head.rpn_conv.{i-1}.conv
   c4:
@@ -81,7 +98,7 @@ when:
 # The first that fits names the file.
 other_heads:
   Sparse R-CNN or QueryInst: [rpn_head.init_proposal_bboxes.*]
-  Cascade R-CNN: ["roi_head.bbox_head.[0-9].*"]
+  Hybrid Task Cascade or SCNet: [roi_head.mask_head*.conv_res.*, roi_head.semantic_head.*, roi_head.glbctx_head.*]
   RetinaNet: [bbox_head.retina_cls.*]
   SSD: [neck.l2_norm.*, neck.extra_layers.*]
   CenterNet: [bbox_head.heatmap_head.*]

@@ -24,6 +24,10 @@ modules:
   box.fc{i}: fastrcnn/fc{i+5}
   box.scores: fastrcnn/outputs/class
   box.deltas: fastrcnn/outputs/box
+  box.stage{s}.conv{i}: cascade_rcnn_stage{s}/head/conv{i-1}
+  box.stage{s}.fc{i}: cascade_rcnn_stage{s}/head/fc{i+5}
+  box.stage{s}.scores: cascade_rcnn_stage{s}/outputs/class
+  box.stage{s}.deltas: cascade_rcnn_stage{s}/outputs/box
   mask.conv{i}: maskrcnn/fcn{i-1}
   mask.deconv: maskrcnn/deconv
   mask.logits: maskrcnn/conv
@@ -35,9 +39,16 @@ when:
     fpn.lateral{s}.norm: fpn/gn_c{s}
     fpn.output{s}.norm: fpn/gn_p{s}
     box.conv{i}.norm: fastrcnn/gn{i-1}
+    box.stage{s}.conv{i}.norm: cascade_rcnn_stage{s}/head/gn{i-1}
     mask.conv{i}.norm: maskrcnn/gn{i-1}
   conv-head:
     box.fc1: fastrcnn/fc
+    box.stage{s}.fc1: cascade_rcnn_stage{s}/head/fc
+  cascade:
+    storage: {background: {"box.stage{s}.scores": first}, agnostic: shared}
+    conventions: {box_weights: [10, 10, 5, 5, 20, 20, 10, 10, 30, 30, 15, 15]}
+    settings:
+      box_weights: {key: CASCADE.BBOX_REG_WEIGHTS, spelling: fours}
   c4:
     box.scores: fastrcnn/class
     box.deltas: fastrcnn/box
@@ -76,8 +87,6 @@ ignore:
 other_bodies:
   squeeze-and-excitation blocks: ["group?/block*/fc[12]/*"]
   pre-activation blocks: ["*/preact/*", bnlast/*]
-other_heads:
-  Cascade R-CNN: [cascade_rcnn_stage*]
 storage:
   kernels: HWIO
   linear: IO

@@ -11,10 +11,11 @@ from weightport.model.checkpoint import Checkpoint
 
 
 class BoxHead(Stack):
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        super().__init__(checkpoint, "box", checkpoint.conventions.head_order == "relu-norm")
-        self.scores: Linear = build(checkpoint, "box.scores")
-        self.deltas: Linear = build(checkpoint, "box.deltas")
+    def __init__(self, checkpoint: Checkpoint, name: str = "box") -> None:
+        super().__init__(checkpoint, name, checkpoint.conventions.head_order == "relu-norm")
+        self.scores: Linear = build(checkpoint, f"{name}.scores")
+        self.deltas: Linear = build(checkpoint, f"{name}.deltas")
+        self.box_weights = checkpoint.box_weights_of(f"{name}.deltas")
         neck = checkpoint.architecture.neck
         self.averages = not self.fcs and bool(neck and neck.tail and neck.tail.is_map)
 
@@ -27,10 +28,10 @@ class BoxHead(Stack):
 
 
 class MaskHead(Stack):
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        super().__init__(checkpoint, "mask", checkpoint.conventions.head_order == "relu-norm")
-        self.deconv: Deconv = build(checkpoint, "mask.deconv")
-        self.logits: Conv = build(checkpoint, "mask.logits")
+    def __init__(self, checkpoint: Checkpoint, name: str = "mask") -> None:
+        super().__init__(checkpoint, name, checkpoint.conventions.head_order == "relu-norm")
+        self.deconv: Deconv = build(checkpoint, f"{name}.deconv")
+        self.logits: Conv = build(checkpoint, f"{name}.logits")
 
     def forward(self, x: Tensor, classes: Tensor) -> Tensor:  # type: ignore[override]
         """(R, M, M) logits, each for its region's class."""

@@ -43,8 +43,8 @@ class RcnnHead:
         assert isinstance(family, Rcnn)
         self.family, self.conventions, self.fast, self._body = family, checkpoint.conventions, fast, body
         self.strides = tuple(level.stride for level in family.neck.levels())
-        self.rpn, self.box = Rpn(checkpoint), BoxHead(checkpoint)
-        self.mask = MaskHead(checkpoint) if "mask" in family.outputs else None
+        self.rpn, self.box = Rpn(checkpoint), self._box_head(checkpoint)
+        self.mask = self._mask_head(checkpoint, mask.heads) if (mask := family.branch(Mask)) else None
         self.keypoint = KeypointHead(checkpoint) if "keypoint" in family.outputs else None
         self.shapes = ShapeHeads.of(checkpoint)
         self.mask_reads_tail = Mask.reads_tail(family.neck)
@@ -55,6 +55,12 @@ class RcnnHead:
         self.layers: dict[str, nn.Module] = {
             name: layer for name, layer in layers.items() if layer is not None
         }
+
+    def _box_head(self, checkpoint: Checkpoint) -> Any:
+        return BoxHead(checkpoint)
+
+    def _mask_head(self, checkpoint: Checkpoint, names: Sequence[str]) -> Any:
+        return MaskHead(checkpoint)
 
     def losses(
         self,
@@ -73,7 +79,7 @@ class RcnnHead:
     def detections(self, levels: Maps, batch: Batch, min_score: float) -> list[Detections]:
         outputs = self.rpn(levels)
         proposals = self.proposals(outputs, batch)
-        found = self.chosen(levels, proposals, *self.box_outputs(levels, proposals), batch, min_score)
+        found = self.chosen(levels, *self.classified(levels, proposals, batch), batch, min_score)
         finite = torch.cat(outputs.by_anchor()[0], 1).isfinite().all(1).tolist()
         return [one if ok else replace(one, overflowed=True) for one, ok in zip(found, finite, strict=True)]
 
@@ -84,7 +90,7 @@ class RcnnHead:
         outputs, taken = {"rpn": list(rpn.logits)}, [boxes[:regions] for boxes in proposals]
         if not sum(map(len, taken)):
             return Trial(proposals, outputs, dense, dense[:0])
-        logits, deltas = self.box_outputs(levels, taken)
+        _, logits, deltas = self.classified(levels, taken, batch)
         outputs["box"], best = [logits], [boxes[:1] for boxes in proposals]
         images = _image_of_each(best)
         few = Regions(torch.cat(best), images * 0, images, images * 0, self.pooler(levels))
@@ -118,13 +124,19 @@ class RcnnHead:
         """Pooled features after the end of the body, where a single-level detector runs that per region."""
         return self._body.tail(pooled) if self.family.neck.tail else pooled
 
-    def box_outputs(self, levels: Maps, proposals: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    def classified(
+        self, levels: Maps, proposals: Sequence[Tensor], batch: Batch
+    ) -> tuple[Sequence[Tensor], Tensor, Tensor]:
+        """Each image's boxes to which the deltas refer, and the logits and deltas."""
+        return proposals, *self.outputs_of(self.box, self.pooler(levels), proposals)
+
+    def outputs_of(self, box: BoxHead, pool: Pooler, proposals: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """(R, K + 1) logits and (R, 4K) or (R, 4) deltas, for the proposals of all images in a row."""
-        pool, boxes, images = self.pooler(levels), torch.cat(list(proposals)), _image_of_each(proposals)
+        boxes, images = torch.cat(list(proposals)), _image_of_each(proposals)
         tail = self.family.neck.tail
         step = _REGIONS_AT_ONCE if tail and tail.is_map else max(len(boxes), 1)
         parts = [
-            self.box(self.region_features(pool(some_boxes, their_images, self.family.pooled_side)))
+            box(self.region_features(pool(some_boxes, their_images, self.family.pooled_side)))
             for some_boxes, their_images in zip(boxes.split(step), images.split(step), strict=True)
         ]
         return torch.cat([logits for logits, _ in parts]), torch.cat([deltas for _, deltas in parts])
@@ -164,7 +176,7 @@ class RcnnHead:
         rows, classes = (probabilities > min_score).nonzero().unbind(1)
         per_class = deltas.unflatten(1, (-1, 4)).expand(-1, probabilities.shape[1], -1)
         boxes = box_ops.decode(
-            per_class[rows, classes], proposals[rows], conventions.box_weights, conventions.delta_cap
+            per_class[rows, classes], proposals[rows], conventions.box_weights[-4:], conventions.delta_cap
         )
         boxes, scores = box_ops.clip(boxes[None], [size], conventions)[0], probabilities[rows, classes]
         # Classes are set apart by offsets, which would cost float32 its fractions of a pixel.

@@ -14,7 +14,7 @@ from weightport.detector.keypoints import encode_keypoints
 from weightport.detector.mesh.losses import shape_losses
 from weightport.detector.parts import Maps
 from weightport.detector.pooling import Pooler
-from weightport.detector.rcnn.branches import of_class
+from weightport.detector.rcnn.branches import BoxHead, of_class
 from weightport.detector.rcnn.rpn import RPN_WEIGHTS, RpnOutputs, best_proposals
 from weightport.detector.sampling import FOREGROUND, IGNORED, Samples, draw, match
 from weightport.detector.structures import Batch, LossOptions, LossTerm, Regions, Target, constant
@@ -52,9 +52,8 @@ class RcnnLosses:
             samples.objects.flatten(),
             pooler,
         )
-        features = head.region_features(regions.pool(head.family.pooled_side))
-        logits, deltas = head.box(features)
-        losses |= self._box_losses(logits, deltas, regions, samples)
+        of_boxes, features = self._of_box_heads(regions, samples, batch, targets)
+        losses |= of_boxes
         if not head.family.branches:
             return losses
 
@@ -134,8 +133,17 @@ class RcnnLosses:
             drawn.append((rows, labels, objects[rows]))
         return torch.stack(boxes), Samples.of(drawn, targets)
 
+    def _of_box_heads(
+        self, regions: Regions, samples: Samples, batch: Batch, targets: Sequence[Target]
+    ) -> tuple[dict[str, LossTerm], Tensor]:
+        """The losses, and the regions' features."""
+        head = self.head
+        features = head.region_features(regions.pool(head.family.pooled_side))
+        logits, deltas = head.box(features)
+        return self._box_losses(head.box, logits, deltas, regions, samples), features
+
     def _box_losses(
-        self, logits: Tensor, deltas: Tensor, regions: Regions, samples: Samples
+        self, box: BoxHead, logits: Tensor, deltas: Tensor, regions: Regions, samples: Samples
     ) -> dict[str, LossTerm]:
         labels = samples.labels.flatten()
         counts, is_object = labels != IGNORED, labels == FOREGROUND
@@ -143,8 +151,7 @@ class RcnnLosses:
         score = F.cross_entropy(
             logits.float(), regions.classes.where(is_object, background), reduction="none"
         )
-        weights = self.head.conventions.box_weights
-        wanted = box_ops.encode(samples.true_boxes.flatten(0, 1), regions.boxes, weights)
+        wanted = box_ops.encode(samples.true_boxes.flatten(0, 1), regions.boxes, box.box_weights)
         own = of_class(deltas.unflatten(1, (-1, 4)), regions.classes)
         return {
             "class": LossTerm(score.where(counts, 0).sum(), counts.sum()),

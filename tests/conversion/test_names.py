@@ -58,7 +58,6 @@ def test_a_model_is_written_with_the_names_and_shapes_that_each_framework_saves(
         ("detectron-retinanet_R-50-FPN", "RetinaNet"),
         ("detectron2-retinanet_R_50_FPN", "RetinaNet"),
         ("mmdet-retinanet_r50_fpn", "RetinaNet"),
-        ("detectron2-cascade_mask_rcnn_R_50_FPN", "Cascade"),
         ("detectron2-faster_rcnn_R_50_DC5", "DC5"),
     ],
 )

@@ -16,7 +16,9 @@ FAST = [
     "detectron-keypoint-fpn",
     "detectron2-mask-fpn",
     "detectron2-keypoint-fpn",
+    "detectron2-cascade-mask",
     "mmdet-mask-fpn",
+    "mmdet-cascade-mask",
     "tensorpack-mask-fpn",
     "tensorpack-mask-c4",
     "mxrcnn-vgg16",
@@ -60,9 +62,8 @@ def test_a_detector_matches_its_recording(name, tmp_path):
     written = as_written(proposals[0][:55], detector.conventions).numpy()
     assert np.abs(recorded["proposals"][:, None] - written).max(2).min(1).max() <= 0.1
 
-    found = head.chosen(
-        levels, proposals, *head.box_outputs(levels, proposals), batch, detector.conventions.min_score
-    )[0]
+    classified = head.classified(levels, proposals, batch)
+    found = head.chosen(levels, *classified, batch, detector.conventions.min_score)[0]
     measured = assert_same_detections(as_arrays(found, detector.conventions), recorded)
     print(f"{name}: features {max(errors.values()):.1e}, {measured}")
 

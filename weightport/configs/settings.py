@@ -62,6 +62,8 @@ def _spell(spelling: str, value: Any, pyramid: bool) -> Any:
         case "per-level":
             count = max(len(value) // len(PYRAMID_STRIDES), 1)
             return [value[start : start + count] for start in range(0, len(value), count)]
+        case "fours":
+            return [list(map(float, value[start : start + 4])) for start in range(0, len(value), 4)]
         case "doubling":
             return value[0]
         case "scales" if pyramid:
@@ -90,6 +92,8 @@ def _read(spelling: str, spelt: Any, pyramid: bool) -> Any:
             return [
                 size for level in levels * (len(PYRAMID_STRIDES) if len(levels) == 1 else 1) for size in level
             ]
+        case "fours":
+            return [number for x, y, width, height in spelt for number in (x, y, width, height)]
         case "doubling":
             return [float(spelt) * 2**level for level in range(len(PYRAMID_STRIDES))]
         case "scales":

@@ -9,6 +9,7 @@ from onnx import helper
 
 from weightport.detector.backbone import Backbone
 from weightport.detector.network import Detector
+from weightport.export.cascade import CascadeGraph
 from weightport.export.graph import FLOAT, GraphBuilder, Shape
 from weightport.export.image import image_graph
 from weightport.export.layers import Layers
@@ -22,7 +23,7 @@ from weightport.model.findings import Finding, rule
 from weightport.model.results import Progress, silent
 
 FORMAT_VERSION = 1
-HEAD_GRAPHS: dict[str, Any] = {"rcnn": RcnnGraph}  # by the family's name
+HEAD_GRAPHS: dict[str, Any] = {"rcnn": RcnnGraph, "cascade": CascadeGraph}  # by the family's name
 _OPSET, _IR_VERSION = 18, 8  # the first with antialiased resizing
 
 

@@ -40,7 +40,7 @@ class RcnnGraph(BoxGraph):
         if head.mask is not None:
             pooled = self._pooled(regions, head.mask_side)
             side = head.mask_side * (1 if head.mask_reads_tail else 2)
-            masks = self._masks(pooled, self.graph.concat([classes, [0]])).cut(0, stop=-1)
+            masks = self._masks(head.mask, pooled, self.graph.concat([classes, [0]])).cut(0, stop=-1)
             outputs["mask_probabilities"] = masks, FLOAT, ["detections", side, side]
         if head.keypoint is not None:
             pooled = self._pooled(regions, self.conventions.keypoint_side)
@@ -66,16 +66,23 @@ class RcnnGraph(BoxGraph):
         _, best = highest(self.graph.concat(ranks), conventions.proposals_after_nms)
         return self.graph.concat(candidates).take(best)
 
+    def _classified(self, proposals: Value) -> tuple[Value, Value, Value]:
+        """The boxes to which the deltas refer, the probabilities, and the deltas."""
+        logits, deltas = self.head.box(self._box_features(proposals))
+        return proposals, logits.op("Softmax"), deltas
+
+    def _box_features(self, boxes: Value) -> Any:
+        return self._region_features(self._pooled(boxes, self.head.family.pooled_side))
+
     def _best_boxes(self, proposals: Value) -> tuple[Value, Value, Value]:
-        conventions, head = self.conventions, self.head.box
-        classes, proposals = len(head.scores.weight) - 1, self._with_spare(proposals)
-        logits, deltas = head(self._region_features(self._pooled(proposals, self.head.family.pooled_side)))
+        conventions, classes = self.conventions, self.head.family.classes
+        proposals, scores, deltas = self._classified(self._with_spare(proposals))
         # Classes go first, since NMS keeps the entries of its first axis apart.
-        scores = logits.op("Softmax").cut(1, stop=-1).op("Transpose")
+        scores = scores.cut(1, stop=-1).op("Transpose")
         deltas = deltas.reshape(0, -1, 4).op("Transpose", perm=[1, 0, 2])
         references = self._rescaled(proposals, self.size, self.original)
         boxes = self._decoded(
-            deltas.op("Expand", [classes, 1, 1]), references, conventions.box_weights, self.original
+            deltas.op("Expand", [classes, 1, 1]), references, conventions.box_weights[-4:], self.original
         )
         scores = shortest_side(boxes).op("Greater", 0.0).op("Where", scores, REJECTED)
         scores = scores.cut(1, stop=-1).op("Pad", [0, 0, 0, 1], REJECTED)  # the spare
@@ -89,9 +96,7 @@ class RcnnGraph(BoxGraph):
         scores, best = highest(scores.reshape(-1).take(places), conventions.max_detections or NO_LIMIT)
         return boxes.reshape(-1, 4).take(places.take(best)), scores, kept.take(0, axis=1).take(best)
 
-    def _masks(self, pooled: Value, classes: Value) -> Value:
-        head = self.head.mask
-        assert head is not None
+    def _masks(self, head: Any, pooled: Value, classes: Value) -> Value:
         logits = head.of_every_class(self._region_features(pooled) if self.head.mask_reads_tail else pooled)
         channels = classes.op("Min", len(head.logits.weight) - 1).reshape(-1, 1)
         return logits.op("GatherND", channels, batch_dims=1).op("Sigmoid")

@@ -73,6 +73,11 @@ class Checkpoint:
             raise Unrepresentable(f"it builds one kind of norm in the {component}, and this mixes two")
         return kinds.pop() if kinds else ""
 
+    def box_weights_of(self, name: str) -> tuple[float, ...]:
+        """The four by which that layer's box deltas are divided."""
+        layers = [s.name for s in self.architecture.slots.values() if s.gives_deltas and s.rows == "class"]
+        return self.conventions.box_weights[4 * layers.index(name) :][:4]
+
     def batch_norms(self) -> Iterator[tuple[str, BatchNorm]]:
         return ((name, module) for name, module in self.modules.items() if isinstance(module, BatchNorm))
 

@@ -43,6 +43,10 @@ def convention_value(name: str, value: Any) -> Any:
     count = None if Ellipsis in get_args(kind) else len(get_args(kind))
     if not hasattr(parts, "__len__") or not len(parts) or count not in (None, len(parts)):
         raise ValueError(f"{name} must be a list of {count or 'one or more'} numbers, not {value}.")
+    if name == "box_weights" and len(parts) % 4:
+        raise ValueError(
+            f"{name} must be a list of 4 numbers, or of 4 for each stage of a cascade, not {value}."
+        )
     return tuple(_number(name, part, get_args(kind)[0]) for part in parts)
 
 

@@ -99,7 +99,7 @@ class Conventions(BodyConventions):
 
     # Boxes. Inclusive ones have width x2 - x1 + 1.
     boxes: Literal["continuous", "inclusive"] = "continuous"
-    box_weights: tuple[float, float, float, float] = (10, 10, 5, 5)
+    box_weights: tuple[float, ...] = (10, 10, 5, 5)  # a cascade has four for each stage
     delta_cap: float = 62.5  # the most that a delta may stretch a side; 0 for no cap
 
     # Anchors. Each FPN level takes one size; a single level takes them all. A ratio is height / width.
@@ -121,6 +121,7 @@ class Conventions(BodyConventions):
 
     # Heads.
     head_order: Literal["norm-relu", "relu-norm"] = "norm-relu"
+    score_fusion: Literal["probabilities", "logits"] = "probabilities"  # what a cascade's stages average
     min_score: float = 0.05  # detections must score above it
     detection_nms: float = 0.5
     max_detections: int = 100  # 0 for no limit

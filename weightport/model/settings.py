@@ -4,7 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-SPELLINGS = ("plain", "unit", "nested", "reversed", "inverse", "per-level", "doubling", "wrapped", "scales")
+SPELLINGS = (
+    "plain",
+    "unit",
+    "nested",
+    "reversed",
+    "inverse",
+    "per-level",
+    "doubling",
+    "wrapped",
+    "scales",
+    "fours",
+)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from weightport.model.errors import WeightportError
 from weightport.model.modules import Conv, output_width
 from weightport.model.slots import Slot
 from weightport.model.tensors import Tensor
-from weightport.passes import mxrcnn
+from weightport.passes import mxrcnn, stage_masks
 
 
 class NamedPass(NamedTuple):
@@ -50,6 +50,7 @@ NAMED_PASSES = {
     "input-norm": NamedPass(mxrcnn.read_input_norm, mxrcnn.write_input_norm, mxrcnn.input_norm_slots),
     "two-way-objectness": NamedPass(mxrcnn.read_two_way_objectness, mxrcnn.write_two_way_objectness),
     "folded-deltas": NamedPass(mxrcnn.read_folded_deltas, lambda checkpoint: checkpoint),
+    "mask-per-stage": NamedPass(stage_masks.merge_copies, stage_masks.copy_to_stages),
 }
 
 

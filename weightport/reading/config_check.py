@@ -94,7 +94,8 @@ def _structure(opened: Opened, config: Config) -> Iterator[Finding]:
     ):
         if concerned:
             subject = "another number of classes" if name == "class-count" else "another network"
-            lines = (config_line(config, config.framework, key, needed[key]) for key in concerned)
+            own = (pair for key in concerned for pair in framework.respell(config, key, needed[key]).items())
+            lines = (config_line(config, config.framework, *pair) for pair in own)
             remedy = "\n  ".join([f"In {config.origin}, set:", *lines])
             yield Finding.error(
                 name,

@@ -49,7 +49,7 @@ def _storage(entry: Entry) -> dict[str, Any]:
     storage: dict[str, Any] = {}
     for key, part in entry.entries([*_STORAGE_CHOICES, "background", "biased"]).items():
         if key == "background":
-            layers = [name.pattern for name in names.NAMES if "{" not in name.pattern]
+            layers = [name.pattern for name in names.NAMES if not name.pattern.endswith("}")]
             storage[key] = {name: at.text(("first", "last")) for name, at in part.entries(layers).items()}
         else:
             storage[key] = part.texts() if key == "biased" else part.text(_STORAGE_CHOICES[key])

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from weightport.model import names
 from weightport.model.architecture import Architecture, architecture_of
 from weightport.model.modules import Module, output_width, tensors_of
 from weightport.model.shapes import layer_of
@@ -59,9 +60,13 @@ def _slots_of(architecture: Architecture, modules: Modules) -> list[Slot]:
 
 def _background_of(slot: Slot, storage: Storage) -> str | None:
     """Where the layout has rows for the background, and the canonical layer has none."""
-    return (
-        storage.get("background", {}).get(slot.name) if slot.rows == "class" and not slot.background else None
-    )
+    return _background_place(slot.name, storage) if slot.rows == "class" and not slot.background else None
+
+
+def _background_place(name: str, storage: Storage) -> str | None:
+    """A table names the layer as its family declares it, such as box.stage{s}.scores."""
+    parsed = names.parse(name)
+    return storage.get("background", {}).get(parsed[0].pattern if parsed else name)
 
 
 def _by_depth(architecture: Architecture, modules: Modules) -> list[str]:
@@ -141,7 +146,7 @@ def _reorder(
             _permute_rows(modules, name, grid.swapaxes(1, 2).ravel(), inverse)
     if slot.gives_deltas and storage.get("deltas") == "yxhw" and rows and rows % 4 == 0:
         _permute_rows(modules, name, np.arange(rows) ^ 1, inverse)
-    if slot.background and storage.get("background", {}).get(name) == "first" and rows:
+    if slot.background and _background_place(name, storage) == "first" and rows:
         _permute_rows(modules, name, np.roll(np.arange(rows), -1), inverse)
     channels = slot.map_channels
     if channels and storage.get("flatten") == "HWC" and len(shape) == 2 and shape[1] % channels == 0:

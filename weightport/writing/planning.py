@@ -214,11 +214,11 @@ class _Planner:
                 continue
             if self._can_configure(name, value):
                 self._configured(name)
-            elif name == "box_weights":
+            elif name == "box_weights" and len(value) == len(stock):
                 self.checkpoint = change_box_weights(self.checkpoint, stock)
                 self._record(name, "converted", f"{as_text(value)} to {as_text(stock)}, in the box deltas")
             elif name in _ESSENTIAL or (
-                name.startswith("anchor") and isinstance(value, tuple) and len(value) != len(stock)
+                name.startswith(("anchor", "box")) and isinstance(value, tuple) and len(value) != len(stock)
             ):
                 raise Unrepresentable(
                     f"it computes with {name} {as_text(stock)}, and these weights need {as_text(value)}"

@@ -15,6 +15,7 @@ harmless:
     - MODEL.RPN.BOUNDARY_THRESH
     - MODEL.RPN.*_NMS_TOPK_TRAIN
     - MODEL.ROI_HEADS.PROPOSAL_APPEND_GT
+    - MODEL.ROI_BOX_CASCADE_HEAD.IOUS
     - MODEL.ROI_BOX_HEAD.TRAIN_ON_PRED_BOXES
     - MODEL.ROI_KEYPOINT_HEAD.MIN_KEYPOINTS_PER_IMAGE
   losses:
@@ -29,7 +30,6 @@ harmless:
     - MODEL.RESNETS.DEFORM_MODULATED
     - MODEL.RESNETS.DEFORM_NUM_GROUPS
     - MODEL.ANCHOR_GENERATOR.ANGLES
-    - MODEL.ROI_BOX_CASCADE_HEAD.*
     - MODEL.RETINANET.*
     - MODEL.SEM_SEG_HEAD.*
     - MODEL.PANOPTIC_FPN.*
@@ -79,8 +79,9 @@ when:
       MODEL.ROI_HEADS.NAME:
         is: StandardROIHeads
         default: Res5ROIHeads
-        for: [CascadeROIHeads, RROIHeads]
-        means: a cascade or rotated boxes
+        or: [CascadeROIHeads]
+        for: [RROIHeads]
+        means: rotated boxes
         refuses: heads
       MODEL.ROI_BOX_HEAD.NAME: {is: FastRCNNConvFCHead, default: ""}
   not-fpn:
@@ -94,6 +95,10 @@ when:
       MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION: {is: 14, means: a res5 head on another size than 14x14, refuses: heads}
   c4 mask:
     unused: [MODEL.ROI_MASK_HEAD.NORM]
+  cascade:
+    unused: [MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS]
+  not-cascade:
+    unused: [MODEL.ROI_BOX_CASCADE_HEAD.*]
   not-conv-head:
     unused: [MODEL.ROI_BOX_HEAD.CONV_DIM, MODEL.ROI_BOX_HEAD.NORM]
   not-mask:

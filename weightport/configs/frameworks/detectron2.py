@@ -10,6 +10,7 @@ from weightport.configs.frameworks.limits import one_width, rcnn_of, require
 from weightport.configs.settings import read_settings
 from weightport.configs.yaml_text import dump_yaml
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.families.cascade import Cascade
 from weightport.model.families.rcnn_branches import Keypoint, Mask
 from weightport.model.settings import Setting
 
@@ -38,7 +39,10 @@ _SOLVER = {
     "SOLVER.STEPS": [60000, 80000],
     "SOLVER.MAX_ITER": 90000,
 }
+_HEADS, _CASCADE = "MODEL.ROI_HEADS.NAME", "CascadeROIHeads"
+_TRAINED_PROPOSALS = "MODEL.RPN.POST_NMS_TOPK_TRAIN"
 CHECKED = {
+    _HEADS: "Res5ROIHeads",
     "MODEL.BACKBONE.NAME": "build_resnet_backbone",
     "MODEL.FPN.OUT_CHANNELS": 256,
     "MODEL.FPN.NORM": "",
@@ -79,7 +83,7 @@ POOLERS = {
 
 
 def structure(checkpoint: Checkpoint) -> dict[str, Any]:
-    if (head := rcnn_of(checkpoint)) is None:
+    if (head := rcnn_of(checkpoint, Cascade)) is None:
         return {}
     values: dict[str, Any] = {
         "MODEL.ROI_HEADS.NUM_CLASSES": head.classes,
@@ -103,6 +107,14 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
     else:
         require("keypoint" not in head.outputs, "its C4 model has no keypoint head")
         values |= {"MODEL.BACKBONE.NAME": "build_resnet_backbone", "MODEL.ROI_HEADS.NAME": "Res5ROIHeads"}
+    if isinstance(head, Cascade):
+        require(not head.neck.tail, "its C4 model has no cascade")
+        require(head.shared_deltas, "its cascade moves a box alike for all classes")
+        values |= {
+            _HEADS: _CASCADE,
+            "MODEL.ROI_BOX_CASCADE_HEAD.IOUS": head.overlaps,
+            _TRAINED_PROPOSALS: 2000,
+        }
     if mask := head.branch(Mask):
         values |= {
             "MODEL.ROI_MASK_HEAD.NUM_CONV": len(mask.convs),
@@ -169,7 +181,7 @@ def _facts(config: Config) -> dict[str, Any]:
 
 
 def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
-    if (head := rcnn_of(checkpoint)) is None:
+    if (head := rcnn_of(checkpoint, Cascade)) is None:
         return needed
     needed, box, mask = dict(needed), "MODEL.ROI_BOX_HEAD", "MODEL.ROI_MASK_HEAD"
     widths = config.get("MODEL.RPN.CONV_DIMS", [-1])  # -1 is the width of the input
@@ -181,6 +193,12 @@ def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> 
     idle = [] if head.box_convs else [f"{box}.CONV_DIM", f"{box}.NORM"]
     idle += [] if needed.get(f"{mask}.NUM_CONV") else [f"{mask}.NORM"]
     idle += [f"{box}.CLS_AGNOSTIC_BBOX_REG", f"{mask}.CLS_AGNOSTIC_MASK"] if head.classes == 1 else []
+    # Other classes than these are options that are not followed.
+    needed.setdefault(_HEADS, _PYRAMID[_HEADS])
+    idle += [] if _CASCADE in (needed[_HEADS], config.get(_HEADS)) else [_HEADS]
+    idle += (
+        [_HEADS] if config.get(_HEADS, _CASCADE) not in (_CASCADE, _PYRAMID[_HEADS], CHECKED[_HEADS]) else []
+    )
     # The LazyConfig baselines make their heads' batch norms in a function. The weights show the kind.
     idle += [key for key in needed if needed[key] == NORMS["batch"] and "<lambda>" in str(config.get(key))]
     return {key: value for key, value in needed.items() if key not in idle}

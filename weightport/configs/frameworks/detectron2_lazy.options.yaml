@@ -15,6 +15,7 @@ harmless:
     - dataloader.test.mapper.augmentations.0.sample_style
   sampling and losses:
     - model.*_matcher.*
+    - model.*_matchers.*
     - model.*.batch_size_per_image
     - model.*.positive_fraction
     - model.*.smooth_l1_beta
@@ -44,6 +45,8 @@ fixed:
   model.roi_heads.*.num_classes: {means: another number of classes than the box predictor's}
   model.roi_heads.num_classes: {means: another number of classes than the box predictor's}
 
+  uneven_stages.*: {means: a stage that differs from the first}
+
   model.backbone.bottom_up._target_: ResNet
   model.backbone*.stem._target_: BasicStem
   model.backbone*.stem.in_channels: 3
@@ -63,6 +66,9 @@ fixed:
   model.roi_heads.res5.num_blocks: 3
   model.roi_heads.res5.stride_per_block: {is: [2, 1, 1], means: a res5 head with other strides, refuses: heads}
 when:
+  detector:
+    # configs/stages.py has copied a cascade's stages to the keys of a single head.
+    unused: [model.roi_heads.box_heads.*, model.roi_heads.box_predictors.*, uneven_stages.*loss*, uneven_stages.*beta]
   backbone:
     unused:
       - model.proposal_generator*

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from weightport.configs.config import UNKNOWN, Config, Line
+from weightport.configs.stages import as_one_head
 from weightport.model.convention_values import same_value
 
 _RPN, _HEADS = "model.proposal_generator", "model.roi_heads"
@@ -22,12 +23,19 @@ def is_lazy(config: Config) -> bool:
 
 def translated(config: Config) -> Config:
     lines = {key: replace(line, value=_resolved(config.lines, key)) for key, line in config.lines.items()}
+    _join_stages(lines, config)
     copies = _Copies(lines, config)
     _body(copies)
     _resizing(copies)
     _rpn(copies)
     _heads(copies)
     return replace(config, lines=lines)
+
+
+def _join_stages(lines: dict[str, Line], config: Config) -> None:
+    resolved = replace(config, lines=dict(lines))
+    lines |= as_one_head(resolved, f"{_HEADS}.box_heads", f"{_HEADS}.box_head", {})
+    lines |= as_one_head(resolved, f"{_PREDICTOR}s", _PREDICTOR, {"box2box_transform.weights": UNKNOWN})
 
 
 def _resolved(lines: Mapping[str, Line], key: str) -> Any:
@@ -163,7 +171,12 @@ def _heads(copies: _Copies) -> None:
     copy("MODEL.ROI_HEADS.SCORE_THRESH_TEST", f"{_PREDICTOR}.test_score_thresh", default=least)
     copy("MODEL.ROI_HEADS.NMS_THRESH_TEST", f"{_PREDICTOR}.test_nms_thresh", default=0.5)
     copy("TEST.DETECTIONS_PER_IMAGE", f"{_PREDICTOR}.test_topk_per_image", default=100)
-    copy(f"{box}.BBOX_REG_WEIGHTS", f"{_PREDICTOR}.box2box_transform.weights")
+    if copies.has(f"{_PREDICTOR}s.0"):
+        usual = "MODEL.ROI_BOX_CASCADE_HEAD.BBOX_REG_WEIGHTS"
+        if (weights := copy(usual, f"{_PREDICTOR}.box2box_transform.weights")) is not UNKNOWN:
+            copies.derive(usual, usual, [weights[start : start + 4] for start in range(0, len(weights), 4)])
+    else:
+        copy(f"{box}.BBOX_REG_WEIGHTS", f"{_PREDICTOR}.box2box_transform.weights")
     copy(f"{box}.CLS_AGNOSTIC_BBOX_REG", f"{_PREDICTOR}.cls_agnostic_bbox_reg", default=False)
     copy(f"{box}.USE_SIGMOID_CE", f"{_PREDICTOR}.use_sigmoid_ce", default=None)
     classes = copy("MODEL.ROI_HEADS.NUM_CLASSES", f"{_PREDICTOR}.num_classes", f"{_HEADS}.num_classes")

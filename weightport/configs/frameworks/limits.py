@@ -5,10 +5,10 @@ from weightport.model.errors import Unrepresentable
 from weightport.model.families.rcnn import Rcnn
 
 
-def rcnn_of(checkpoint: Checkpoint) -> Rcnn | None:
-    """None for a bare backbone."""
+def rcnn_of(checkpoint: Checkpoint, *relatives: type[Rcnn]) -> Rcnn | None:
+    """None for a bare backbone. `relatives` are the other R-CNN families that the framework builds."""
     head = checkpoint.architecture.head
-    if head is None or isinstance(head, Rcnn):
+    if head is None or (isinstance(head, Rcnn) and type(head) in (Rcnn, *relatives)):
         return head
     raise Unrepresentable(f"it has no {head}")
 

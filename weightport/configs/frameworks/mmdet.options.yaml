@@ -82,7 +82,15 @@ when:
          test_step.Pack*]
       the steps within them count: [test_step.*Broadcaster.type]
   detector:
-    counts: [model.*, test_scale.*, test_proposals.*, uneven_anchors.*]
+    counts: [model.*, test_scale.*, test_proposals.*, uneven_anchors.*, uneven_stages.*]
+    # mmdet_cascade.py has copied a cascade's stages to the keys of a single head.
+    unused:
+      - model.roi_head.*_head.[0-9].*
+      - model.roi_head.*_extractor.[0-9].*
+      - uneven_stages.*.loss_bbox.*
+      - uneven_stages.*.loss_mask.*
+      - uneven_stages.*_weight
+      - uneven_stages.*.init_cfg*
     followed:
       model.rpn_head.anchor_generator.base_sizes: null
       model.rpn_head.anchor_generator.octave_base_scale: null
@@ -90,7 +98,8 @@ when:
       model.rpn_head.anchor_generator.centers: null
       model.rpn_head.anchor_generator.scale_major: true
     fixed:
-      model.type: {is: FasterRCNN, or: [MaskRCNN, TwoStageDetector], means: "the detector {}", refuses: heads}
+      model.type:
+        {is: FasterRCNN, or: [MaskRCNN, CascadeRCNN, TwoStageDetector], means: "the detector {}", refuses: heads}
       model.semi_test_cfg.predict_on: teacher
       model.tta_cfg.*: &tta {is: null, means: test-time augmentation}
       model.data_preprocessor.type: DetDataPreprocessor
@@ -119,7 +128,11 @@ when:
         {is: true, default: false, with: model.rpn_head.loss_cls., means: an RPN with a softmax, refuses: heads}
 
       model.roi_head.type:  # the other two differ only in training
-        {is: StandardRoIHead, or: [DynamicRoIHead, PISARoIHead], means: "the RoI head {}", refuses: heads}
+        is: StandardRoIHead
+        or: [DynamicRoIHead, PISARoIHead]
+        near: {CascadeRoIHead: a cascade}
+        means: "the RoI head {}"
+        refuses: heads
       model.roi_head.bbox_roi_extractor.type: &extractor
         {is: SingleRoIExtractor, means: "the RoI extractor {}", refuses: heads}
       model.roi_head.bbox_roi_extractor.roi_layer.type: &layer
@@ -134,7 +147,7 @@ when:
         or: [Shared4Conv1FCBBoxHead, ConvFCBBoxHead, BBoxHead]
         means: "the box head {}"
         refuses: heads
-      model.roi_head.bbox_head.[0-9].*: {is: null, means: a cascade of box heads, refuses: heads}
+      uneven_stages.*: {means: a stage that differs from the first}
       model.roi_head.bbox_head.with_cls: {is: true, means: a box head without scores, refuses: heads}
       model.roi_head.bbox_head.with_reg: {is: true, means: a box head without deltas, refuses: heads}
       model.roi_head.bbox_head.num_[cr][le][sg]_*:
@@ -188,6 +201,7 @@ when:
         - model.train_cfg
         - model.semi_train_cfg.*
         - model.train_cfg.*
+        - model.roi_head.stage_loss_weights
         - model.*.loss_bbox.*
         - model.*.reg_decoded_bbox
         - model.rpn_head.loss_cls.*
@@ -233,6 +247,10 @@ when:
     harmless:
       read only together with add_extra_convs:
         [model.neck.relu_before_extra_convs, model.neck.extra_convs_on_inputs]
+  cascade:
+    fixed:
+      model.roi_head.type:
+        {is: CascadeRoIHead, near: {StandardRoIHead: one box head}, means: "the RoI head {}", refuses: heads}
   c4:
     fixed:
       model.neck: null

@@ -17,6 +17,7 @@ from weightport.configs.frameworks.mmdet_spelling import (
 from weightport.configs.frameworks.mmdet_writing import render, structure, under
 from weightport.configs.python_text import python_literal
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.families.cascade import Cascade
 
 _TAIL = "model.roi_head.shared_head"
 _NORMED = {"fpn": "model.neck", "box": BOX_HEAD, "mask": MASK_HEAD}
@@ -38,6 +39,7 @@ _CHECKED = {
     **{f"{part}.out_channels": None for part in (BOX_POOLER, MASK_POOLER)},
     **{f"{part}.norm_cfg.type": None for part in _NORMED.values()},
     f"{_TAIL}.depth": None,
+    "model.roi_head.num_stages": None,
 }
 _POOLERS = {
     head: under(f"{pooler}.roi_layer", type="RoIAlign", aligned=True, sampling_ratio=0)
@@ -73,8 +75,9 @@ def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> 
     depths = config.get(f"{_TAIL}.depth"), needed.get(f"{_TAIL}.depth")
     idle = {
         f"{_TAIL}.depth": all(depth in _SAME_TAIL for depth in depths),
-        f"{BOX_HEAD}.conv_out_channels": "box.conv1" not in checkpoint.modules,
-        f"{BOX_HEAD}.fc_out_channels": "box.fc1" not in checkpoint.modules,
+        f"{BOX_HEAD}.conv_out_channels": not needed.get(f"{BOX_HEAD}.num_shared_convs"),
+        f"{BOX_HEAD}.fc_out_channels": not needed.get(f"{BOX_HEAD}.num_shared_fcs"),
+        f"{BOX_HEAD}.reg_class_agnostic": checkpoint.architecture.classes == 1,
         f"{MASK_HEAD}.num_classes": _mask_count_fits(config, needed),
         f"{MASK_POOLER}.out_channels": not config.has_section(f"{MASK_POOLER}.out_channels"),
     }
@@ -99,7 +102,7 @@ def _is_settled(config: Config, key: str) -> bool:
 
 def _repeated(checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
     """What one part of a detector must repeat from another."""
-    if (head := rcnn_of(checkpoint)) is None:
+    if (head := rcnn_of(checkpoint, Cascade)) is None:
         return {}
     values: dict[str, Any] = {f"{part}.out_channels": head.neck.width for part in (BOX_POOLER, MASK_POOLER)}
     for component, part in _NORMED.items():

@@ -12,6 +12,7 @@ from weightport.configs.frameworks.mmdet_anchors import (
     SIZE_OPTIONS,
     anchor_conventions,
 )
+from weightport.configs.frameworks.mmdet_cascade import for_each_stage, stage_lines
 from weightport.configs.frameworks.mmdet_pipelines import INPUT, NORMALIZE
 from weightport.model.conventions import Conventions
 
@@ -53,6 +54,7 @@ def tidy(config: Config) -> Config:
     lines = _Lines({key: replace(one, value=_plain(key, one.value)) for key, one in config.lines.items()})
     config = replace(config, lines=lines)  # each step sees what those before it did
     _unwrap(config, lines)
+    lines |= stage_lines(config)
     if not config.has_section(f"{INPUT}."):  # the runner hands it to a model that has none
         lines.rename(r"data_preprocessor\.(.+)", rf"{INPUT}.\1")
     if f"{_RPN}.max_per_img" in lines:  # releases that read max_per_img never read nms_post
@@ -152,6 +154,8 @@ def respell(config: Config, key: str, value: Any) -> dict[str, Any]:
             return {f"{step.key}.{option}": value for step in (*data.normalisers(found), *tested)}
         if key not in config.lines and data.is_version_2(config):
             return {f"Normalize.{option}": value}
+    if staged := for_each_stage(config, key, value):
+        return staged
     overruling = {f"{ANCHORS}.scales": SIZE_OPTIONS, f"{ANCHORS}.center_offset": ("centers",)}.get(key, ())
     cleared = {own: None for name in overruling if config.lines.get(own := f"{ANCHORS}.{name}")}
     spelling = config.lines[key].spelling if key in config.lines else ""

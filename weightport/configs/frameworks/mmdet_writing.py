@@ -4,11 +4,13 @@ from typing import Any
 
 from weightport.configs.config import nested
 from weightport.configs.framework import Delivery
-from weightport.configs.frameworks.limits import one_width, rcnn_of
+from weightport.configs.frameworks.limits import one_width, rcnn_of, require
+from weightport.configs.frameworks.mmdet_cascade import list_stages
 from weightport.configs.frameworks.mmdet_spelling import ABOVE_ZERO
 from weightport.configs.python_text import assignments
 from weightport.configs.settings import PYRAMID_STRIDES, SINGLE_STRIDE
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.families.cascade import Cascade
 from weightport.model.families.rcnn_branches import Mask
 
 _COCO_CLASSES = 80
@@ -20,11 +22,14 @@ def under(prefix: str, **values: Any) -> dict[str, Any]:
 
 
 def structure(checkpoint: Checkpoint) -> dict[str, Any]:
-    if (head := rcnn_of(checkpoint)) is None:
+    if (head := rcnn_of(checkpoint, Cascade)) is None:
         return {}
     box_head, mask, tail = "model.roi_head.bbox_head", head.branch(Mask), head.neck.tail
     values = under(box_head, num_classes=head.classes, reg_class_agnostic=head.shared_deltas)
     values["model.roi_head.bbox_roi_extractor.roi_layer.output_size"] = head.pooled_side
+    if isinstance(head, Cascade):
+        require(not tail, "its C4 model has no cascade")
+        values["model.roi_head.num_stages"] = head.stages
     if mask and not tail:
         values["model.roi_head.mask_roi_extractor.roi_layer.output_size"] = checkpoint.conventions.mask_side
     values |= under(
@@ -217,6 +222,8 @@ def render(delivery: Delivery) -> list[str]:
     tree = nested(_stock_model(checkpoint) | dict(delivery.values))
     model, scale = tree["model"], tree["test_scale"]
     _join_parts(model, checkpoint)
+    if isinstance(head := checkpoint.architecture.head, Cascade):
+        list_stages(model, head)
     least = tree.get("test_proposals", {}).get("min_size", ABOVE_ZERO)
     model["test_cfg"]["rpn"]["min_bbox_size"] = {ABOVE_ZERO: 0, 0: -1}.get(least, least)
     config = {"default_scope": "mmdet", "model": model}

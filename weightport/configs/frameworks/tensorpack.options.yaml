@@ -3,14 +3,13 @@ harmless:
   training: [TRAINER, TRAIN.*, BACKBONE.WEIGHTS, BACKBONE.FREEZE_*, PREPROC.TRAIN_SHORT_EDGE_SIZE]
   data, from which tensorpack also takes the classes: [DATA.*]
   sampling in training:
-    [RPN.*_ANCHOR_THRESH, RPN.FG_RATIO, RPN.BATCH_PER_IM, RPN.CROWD_OVERLAP_THRESH, RPN.TRAIN_*, FRCNN.BATCH_PER_IM, FRCNN.FG_*]
+    [RPN.*_ANCHOR_THRESH, RPN.FG_RATIO, RPN.BATCH_PER_IM, RPN.CROWD_OVERLAP_THRESH, RPN.TRAIN_*, FRCNN.BATCH_PER_IM, FRCNN.FG_*,
+     CASCADE.IOUS]
   drawing: [TEST.RESULT_SCORE_THRESH_VIS]
   computed from other options: [RPN.NUM_ANCHOR, FPN.RESOLUTION_REQUIREMENT]
-  read only under an option that is reported itself: [CASCADE.*]
 followed:
   RPN.MIN_SIZE: 0
 fixed:
-  FPN.CASCADE: {is: false, means: a Cascade R-CNN, refuses: heads}
   FPN.ANCHOR_STRIDES: {is: [4, 8, 16, 32, 64], means: anchors at other strides than their levels', refuses: heads}
   FPN.PROPOSAL_MODE: {is: Level, means: proposals chosen from all levels at once}
   RPN.ANCHOR_STRIDE: {is: 16, means: anchors at another stride than res4's, refuses: heads}
@@ -22,6 +21,10 @@ when:
     unused: [RPN.ANCHOR_STRIDE, RPN.HEAD_DIM, RPN.TEST_PRE_NMS_TOPK, RPN.TEST_POST_NMS_TOPK]
   not-fpn:
     unused: [FPN.*, RPN.TEST_PER_LEVEL_NMS_TOPK]
+  cascade:
+    unused: [FRCNN.BBOX_REG_WEIGHTS]
+  not-cascade:
+    unused: [CASCADE.*]
   not-conv-head:
     unused: [FPN.FRCNN_CONV_HEAD_DIM]
   not-mask:

@@ -9,6 +9,7 @@ from weightport.configs.framework import Delivery, Framework
 from weightport.configs.frameworks.limits import one_width, rcnn_of, require
 from weightport.configs.settings import PYRAMID_STRIDES, read_settings
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.families.cascade import Cascade
 from weightport.model.families.rcnn_branches import Mask
 from weightport.model.settings import Setting
 
@@ -27,6 +28,7 @@ _CHECKED = {
     "MODE_MASK": True,
     "RPN.HEAD_DIM": 1024,
     "MRCNN.HEAD_DIM": 256,
+    "FPN.CASCADE": False,
     "FPN.NUM_CHANNEL": 256,
     "FPN.NORM": "None",
     "FPN.FRCNN_HEAD_FUNC": "fastrcnn_2fc_head",
@@ -45,7 +47,7 @@ _FURTHER = {
 
 
 def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
-    has_pyramid, head = checkpoint.architecture.has_pyramid, rcnn_of(checkpoint)
+    has_pyramid, head = checkpoint.architecture.has_pyramid, rcnn_of(checkpoint, Cascade)
     values: dict[str, Any] = {"MODE_FPN": has_pyramid, "MODE_MASK": "mask" in checkpoint.architecture.heads}
     if head is None:
         return values
@@ -53,7 +55,13 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
     require("batch" not in norms.values(), "its FPN and heads have no batch norms")
     require(len(head.rpn_convs) == 1, "its RPN has one convolution")
     values["DATA.NUM_CATEGORY"] = head.classes
-    if mask := head.branch(Mask):
+    mask = head.branch(Mask)
+    if isinstance(head, Cascade):
+        require(has_pyramid and head.stages == 3, "its cascade has three stages, on an FPN")
+        require(head.shared_deltas, "its cascade moves a box alike for all classes")
+        require(not (mask and mask.shared), "its cascade has a mask for each class")
+        values["FPN.CASCADE"] = True
+    if mask:
         convs = 4 if has_pyramid else 0
         require(len(mask.convs) == convs, f"its mask head has {convs} convs")
         values["MRCNN.HEAD_DIM"] = one_width("mask", *mask.convs, mask.upsampled)
@@ -130,10 +138,11 @@ def _facts(config: Config) -> dict[str, Any]:
 
 def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
     """A bare backbone fits any detector, and layers that are not built need no settings."""
-    head = rcnn_of(checkpoint)
+    head = rcnn_of(checkpoint, Cascade)
     idle = [] if head else ["MODE_FPN", "MODE_MASK"]
     idle += [] if head and head.box_convs else ["FPN.FRCNN_CONV_HEAD_DIM"]
     idle += [] if head and head.branch(Mask) else ["FPN.MRCNN_HEAD_FUNC"]
+    needed = {"FPN.CASCADE": False} | needed if needed.get("FPN.NUM_CHANNEL") else needed
     return {key: value for key, value in needed.items() if key not in idle}
 
 

@@ -88,7 +88,7 @@ def _match(ours: Checkpoint, source: Checkpoint, name: str, found: Explanation) 
     scaling = Scaling.of(layer, ours.modules.get(norm_name), ours.conventions.norm_eps)
     kernel = np.ones((len(scaling.gain), 1), np.float32) if layer is None else kernel_of(layer)
     if _takes_box_weights(source, name):
-        scaling = scaling.times(_weight_ratios(source, ours, len(kernel)))
+        scaling = scaling.times(_weight_ratios(source, ours, name, len(kernel)))
     changes = [Mistake("", None)] if is_norm else _layer_changes(ours, source, name)
 
     def input_error(their_kernel: np.ndarray, theirs: Scaling) -> float:
@@ -129,7 +129,7 @@ def _layer_changes(ours: Checkpoint, source: Checkpoint, name: str) -> Iterator[
     yield from layer_mistakes(source, name)
     layer = source.modules[name]
     if _takes_box_weights(source, name) and layer.bias is not None:
-        ratios = _weight_ratios(source, ours, layer.weight.shape[0])
+        ratios = _weight_ratios(source, ours, name, layer.weight.shape[0])
         weight, bias = layer.weight.then(lambda w: w * ratios[:, None]), layer.bias.then(lambda b: b * ratios)
         yield Mistake(_UNSCALED_DELTAS, replace(layer, weight=weight, bias=bias))
 
@@ -139,9 +139,9 @@ def _takes_box_weights(checkpoint: Checkpoint, name: str) -> bool:
     return slot.gives_deltas and slot.rows == "class"
 
 
-def _weight_ratios(source: Checkpoint, ours: Checkpoint, rows: int) -> np.ndarray:
+def _weight_ratios(source: Checkpoint, ours: Checkpoint, name: str, rows: int) -> np.ndarray:
     """Multiplies our box deltas into the source's units."""
-    return np.resize(np.divide(source.conventions.box_weights, ours.conventions.box_weights), rows)
+    return np.resize(np.divide(source.box_weights_of(name), ours.box_weights_of(name)), rows)
 
 
 def _scaling_error(ours: Scaling, lengths: np.ndarray, theirs: Scaling) -> float:

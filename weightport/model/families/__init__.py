@@ -1,5 +1,6 @@
 """Each body, neck and head, described once. In each list, the first that knows a file's names takes it."""
 
+from weightport.model.families.cascade import Cascade
 from weightport.model.families.fpn import Fpn
 from weightport.model.families.preact_resnet import PreActResNet
 from weightport.model.families.rcnn import Rcnn
@@ -10,7 +11,7 @@ from weightport.model.family import Body, Head, Neck
 
 BODIES: list[type[Body]] = [Vgg, PreActResNet, ResNet]
 NECKS: list[type[Neck]] = [Fpn, SingleLevel]
-HEADS: list[type[Head]] = [Rcnn]
+HEADS: list[type[Head]] = [Cascade, Rcnn]
 
 
 def head_choices() -> dict[str, type[Head]]:

@@ -10,6 +10,7 @@ from weightport.model.families.rcnn_branches import Branch, Keypoint, Mask, clas
 from weightport.model.family import Body, Head, Name, Neck, Stated
 from weightport.model.shapes import Shapes
 from weightport.model.slots import Slot, conv, convs, last_width, linear, linears
+from weightport.model.words import counted
 
 _Branch = TypeVar("_Branch", bound=Branch)
 BRANCHES: tuple[type[Branch], ...] = (Mask, Keypoint, Depth, Voxel, MeshRefinement)
@@ -54,22 +55,26 @@ class Rcnn(Head):
 
     @classmethod
     def infer(cls, shapes: Shapes, stated: Stated, neck: Neck) -> Self | None:
-        classes = max(shapes.size("box.scores", 0) - 1, 0)
+        parts = ("rpn", "box", *(branch.NAME for branch in BRANCHES))
+        return cls.of_shapes(shapes, neck, "box") if any(shapes.has(f"{part}.") for part in parts) else None
+
+    @classmethod
+    def of_shapes(cls, shapes: Shapes, neck: Neck, box: str) -> Self:
+        """`box` starts the names of a box head's layers."""
+        classes = max(shapes.size(f"{box}.scores", 0) - 1, 0)
         branches = tuple(b.infer(shapes, neck, classes) for b in BRANCHES if shapes.has(f"{b.NAME}."))
-        if not (branches or shapes.has("rpn.") or shapes.has("box.")):
-            return None
-        box_convs = shapes.run("box.conv")
+        box_convs = shapes.run(f"{box}.conv")
         return cls(
             neck,
             classes,
             anchors=shapes.size("rpn.objectness", 0),
             rpn_convs=shapes.run("rpn.conv", 1),
-            box_fcs=shapes.run("box.fc", 0 if neck.tail else 1),
+            box_fcs=shapes.run(f"{box}.fc", 0 if neck.tail else 1),
             box_convs=box_convs,
-            box_side=shapes.side("box.fc1", last_width(_region_width(neck), box_convs)),
+            box_side=shapes.side(f"{box}.fc1", last_width(_region_width(neck), box_convs)),
             rpn_normed=shapes.has("rpn.", ".norm"),
             box_normed=shapes.has("box.", ".norm"),
-            shared_deltas=classes > 1 and shapes.size("box.deltas", 0) == 4,
+            shared_deltas=classes > 1 and shapes.size(f"{box}.deltas", 0) == 4,
             branches=branches,
         )
 
@@ -88,13 +93,14 @@ class Rcnn(Head):
         for name, per_row in (("rpn.objectness", 1), ("rpn.deltas", 4)):
             outputs = per_row * self.anchors
             yield conv(name, self.rpn_convs[-1], outputs, 1, rows="anchor", per_row=per_row, spread=0.01)
-        width = _region_width(self.neck)
-        yield from convs("box.conv", width, self.box_convs, self.box_normed, "fan-out")
-        width = last_width(width, self.box_convs)
-        yield from linears("box.fc", width, self.box_side, self.box_fcs)
-        width = last_width(width, self.box_fcs)
-        yield linear("box.scores", width, self.classes + 1, rows="class", background=True, spread=0.01)
-        yield linear("box.deltas", width, **class_rows(self.classes, self.shared_deltas, 4))
+        for box in self.box_heads:
+            width = _region_width(self.neck)
+            yield from convs(f"{box}.conv", width, self.box_convs, self.box_normed, "fan-out")
+            width = last_width(width, self.box_convs)
+            yield from linears(f"{box}.fc", width, self.box_side, self.box_fcs)
+            width = last_width(width, self.box_fcs)
+            yield linear(f"{box}.scores", width, self.classes + 1, rows="class", background=True, spread=0.01)
+            yield linear(f"{box}.deltas", width, **class_rows(self.classes, self.shared_deltas, 4))
         for branch in self.branches:
             yield from branch.slots(self.neck, self.classes)
 
@@ -104,6 +110,11 @@ class Rcnn(Head):
     @property
     def outputs(self) -> tuple[str, ...]:
         return ("box", *(branch.NAME for branch in self.branches))
+
+    @property
+    def box_heads(self) -> tuple[str, ...]:
+        """What the names of each one's layers start with."""
+        return ("box",)
 
     @property
     def pooled_side(self) -> int:
@@ -117,6 +128,7 @@ class Rcnn(Head):
     def conventions(self, values: Conventions) -> set[str]:
         matters = {
             "anchor_stride": False,  # the neck knows whether its strides can be other than nominal
+            "score_fusion": False,
             "pad_to": self.neck.size_multiple % values.pad_to != 0,
             "pooling_samples": values.pooling != "max",
             "head_order": self.box_normed or any(branch.normed for branch in self.branches),
@@ -166,9 +178,16 @@ class Rcnn(Head):
                 + " List the sizes level by level, or once if all levels have the same."
                 * (levels > 1),
             )
+        if (given := len(conventions.box_weights)) != 4 * (heads := len(self.box_heads)):
+            yield (
+                f"{self.box_heads[-1]}.deltas",
+                f"the last of {counted(heads, 'box head')}, but box_weights has {given} numbers",
+                "Give the model's own --config, or --set box_weights=... with four for each box head.",
+            )
 
     def short_runs(self) -> Iterator[tuple[str, int, int]]:
-        layers = [slot.name for slot in self.slots() if slot.kind != "norm"]
+        # Of a cascade, the first stage.
+        layers = [slot.name.replace(".stage1", "") for slot in self.slots() if slot.kind != "norm"]
         for run, usual in _USUAL_RUNS.items():
             length = sum(name.startswith(run) for name in layers)
             if length == usual - 1 and not (run == "box.fc" and self.box_convs):

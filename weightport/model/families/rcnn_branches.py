@@ -46,10 +46,10 @@ class Mask(Branch):
     shared: bool = field(default=False, compare=False)
 
     @classmethod
-    def infer(cls, shapes: Shapes, neck: Neck, classes: int) -> Self:
-        shared = classes > 1 and shapes.size("mask.logits", 0) == 1
+    def infer(cls, shapes: Shapes, neck: Neck, classes: int, head: str = "mask") -> Self:
+        shared = classes > 1 and shapes.size(f"{head}.logits", 0) == 1
         return cls(
-            shapes.run("mask.conv"), shapes.size("mask.deconv", 1), shapes.has("mask.", ".norm"), shared
+            shapes.run(f"{head}.conv"), shapes.size(f"{head}.deconv", 1), shapes.has("mask.", ".norm"), shared
         )
 
     @classmethod
@@ -63,9 +63,15 @@ class Mask(Branch):
 
     def slots(self, neck: Neck, classes: int) -> Iterator[Slot]:
         width = neck.tail.width if neck.tail and self.reads_tail(neck) else neck.width
-        yield from convs("mask.conv", width, self.convs, self.normed, "fan-out")
-        yield deconv("mask.deconv", last_width(width, self.convs), self.upsampled, 2)
-        yield conv("mask.logits", self.upsampled, kernel=1, **class_rows(classes, self.shared))
+        for head in self.heads:
+            yield from convs(f"{head}.conv", width, self.convs, self.normed, "fan-out")
+            yield deconv(f"{head}.deconv", last_width(width, self.convs), self.upsampled, 2)
+            yield conv(f"{head}.logits", self.upsampled, kernel=1, **class_rows(classes, self.shared))
+
+    @property
+    def heads(self) -> tuple[str, ...]:
+        """What the names of each one's layers start with."""
+        return ("mask",)
 
 
 @dataclass(frozen=True)
