@@ -73,10 +73,11 @@ def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> 
         if all(needed.get(key) == value for key, value in implied.items()):
             needed = {key: value for key, value in needed.items() if key not in implied}
     depths = config.get(f"{_TAIL}.depth"), needed.get(f"{_TAIL}.depth")
+    head = rcnn_of(checkpoint, Cascade)
     idle = {
         f"{_TAIL}.depth": all(depth in _SAME_TAIL for depth in depths),
-        f"{BOX_HEAD}.conv_out_channels": not needed.get(f"{BOX_HEAD}.num_shared_convs"),
-        f"{BOX_HEAD}.fc_out_channels": not needed.get(f"{BOX_HEAD}.num_shared_fcs"),
+        f"{BOX_HEAD}.conv_out_channels": not (head and head.box_convs),
+        f"{BOX_HEAD}.fc_out_channels": not (head and head.box_fcs),
         f"{BOX_HEAD}.reg_class_agnostic": checkpoint.architecture.classes == 1,
         f"{MASK_HEAD}.num_classes": _mask_count_fits(config, needed),
         f"{MASK_POOLER}.out_channels": not config.has_section(f"{MASK_POOLER}.out_channels"),
