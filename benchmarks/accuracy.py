@@ -1,6 +1,7 @@
 """Fine-tuning accuracy from timm's ResNet-18, beside Detectron2's from the same weights.
 
     python -m benchmarks.accuracy box DATA/bccd --with sgd --with adamw --seed 0 --seed 1
+    python -m benchmarks.accuracy box DATA/bccd --head cascade
     python -m benchmarks.accuracy keypoint DATA/glue_tubes
     python -m benchmarks.accuracy mask DATA/coco_person
 
@@ -22,6 +23,7 @@ from tests.support.places import RESNET18
 from weightport.cli.progress import ProgressDisplay
 from weightport.datasets.ground_truth import ground_truth
 from weightport.datasets.loading import evaluation_data
+from weightport.model.families import head_choices
 
 BATCH_SIZE, IMAGE_SIZE = 2, 240
 DETECTRON2_SCRIPT = Path(__file__).parent / "peers" / "detectron2_finetune.py"
@@ -46,7 +48,7 @@ TRIALS = {
 }
 
 
-def with_weightport(task: str, data: Path, recipe: str, seed: int, folder: Path) -> dict:
+def with_weightport(task: str, data: Path, head: str, recipe: str, seed: int, folder: Path) -> dict:
     trial = TRIALS[task]
     with ProgressDisplay() as progress:
         trained = weightport.finetune(
@@ -54,6 +56,7 @@ def with_weightport(task: str, data: Path, recipe: str, seed: int, folder: Path)
             data / (trial.train or ""),
             val=trial.test and data / trial.test,
             task=task,
+            head=head,
             recipe=recipe,
             steps=trial.steps,
             val_every=trial.steps,
@@ -69,11 +72,12 @@ def with_weightport(task: str, data: Path, recipe: str, seed: int, folder: Path)
         return weightport.evaluate(trained.last, data, split="test", output=folder / "test").metrics
 
 
-def with_detectron2(task: str, data: Path, seed: int, folder: Path) -> dict:
+def with_detectron2(task: str, data: Path, head: str, seed: int, folder: Path) -> dict:
     trial = TRIALS[task]
     folder.mkdir(parents=True)
     weights, config = weightport.convert(RESNET18, to="detectron2-pkl", output=folder / "r18.pkl").outputs
     job = {"task": task, "weights": str(weights), "config": str(config), "folder": str(folder), "seed": seed}
+    job |= {"head": head}
     job |= {"steps": trial.steps, "rois": trial.rois, "batch_size": BATCH_SIZE, "image_size": IMAGE_SIZE}
     for split, file in (("train", trial.train), ("test", trial.test)):
         dataset = evaluation_data(data / (file or ""), None if file else split, task=task).dataset
@@ -109,18 +113,21 @@ def cpu_minutes() -> float:
     multiple=True,
     default=["adamw", "detectron2"],
 )
+@click.option("--head", type=click.Choice(list(head_choices())), default="faster")
 @click.option("--seed", "seeds", type=int, multiple=True, default=[0])
 @click.option("--keep", type=click.Path(path_type=Path), help="Keep the runs in this folder.")
-def main(task: str, data: Path, trainers: tuple[str, ...], seeds: tuple[int, ...], keep: Path | None) -> None:
+def main(
+    task: str, data: Path, trainers: tuple[str, ...], head: str, seeds: tuple[int, ...], keep: Path | None
+) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for trainer in trainers:
             scores = []
             for seed in seeds:
-                folder, began = (keep or Path(scratch)) / f"{task}-{trainer}-{seed}", cpu_minutes()
+                folder, began = (keep or Path(scratch)) / f"{task}-{head}-{trainer}-{seed}", cpu_minutes()
                 if trainer == "detectron2":
-                    metrics = with_detectron2(task, data, seed, folder)
+                    metrics = with_detectron2(task, data, head, seed, folder)
                 else:
-                    metrics = with_weightport(task, data, trainer, seed, folder)
+                    metrics = with_weightport(task, data, head, trainer, seed, folder)
                 scores.append(metrics[task]["AP"])
                 figures = (f"{kind} AP {m['AP']:.1f} AP50 {m['AP50']:.1f}" for kind, m in metrics.items())
                 click.echo(

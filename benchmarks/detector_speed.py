@@ -1,6 +1,6 @@
 """A training step and a prediction, against Detectron2 and torchvision with the same weights and settings.
 
-The model is Faster and Mask R-CNN R50-FPN, with the random weights of one of the tests' recordings. The three
+Each model is on a ResNet-50 FPN, with the random weights of one of the tests' recordings. The three
 take turns; each ratio is the faster peer's time over ours within one round. Detectron2 is built for the CPU
 only, so on another device torchvision is the one peer.
 """
@@ -16,6 +16,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -33,8 +34,21 @@ from weightport.detector.training import Trainable
 from weightport.training.precision import autocast, choose_precision
 from weightport.writing.saving import save_checkpoint
 
-MODELS = {"Faster R-CNN": ("box",), "Mask R-CNN": ("box", "mask")}
-GOALS = {"train": 1.3, "predict": 1.15}
+
+class Model(NamedTuple):
+    recording: str
+    heads: tuple[str, ...]
+    goals: dict[str, float]
+    in_torchvision: bool = True
+
+
+GOALS, AS_FAST = {"train": 1.3, "predict": 1.15}, {"train": 1, "predict": 1}
+MODELS = {
+    "Faster R-CNN": Model("detectron2-mask-fpn", ("box",), GOALS),
+    "Mask R-CNN": Model("detectron2-mask-fpn", ("box", "mask"), GOALS),
+    "Cascade R-CNN": Model("detectron2-cascade-mask", ("box",), AS_FAST, in_torchvision=False),
+    "Cascade Mask R-CNN": Model("detectron2-cascade-mask", ("box", "mask"), AS_FAST, in_torchvision=False),
+}
 IMAGES, OBJECTS, ROIS = 2, 8, 512
 # A GPU needs full-sized images to be busy, and several rounds to choose its kernels and fill its memory pool.
 DEFAULTS = {
@@ -152,10 +166,10 @@ def compare(name, job, runners, arguments):
     medians = {who: statistics.median(times[who] for times in rounds) for who in runners}
     peers = [who for who in runners if who != "weightport"]
     ratios = [times[min(peers, key=medians.get)] / times["weightport"] for times in rounds]
-    ratio = statistics.median(ratios)
+    ratio, goal = statistics.median(ratios), MODELS[name].goals[job]
     seconds = ", ".join(f"{who} {median:.3g} s" for who, median in medians.items())
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    print(f"{name} {job}: {ratio:.2f}x ({spread}; goal {GOALS[job]}x); {seconds}", flush=True)
+    print(f"{name} {job}: {ratio:.2f}x ({spread}; goal {goal}x); {seconds}", flush=True)
     is_same = True
     for who in peers if job == "predict" else ():
         same = agreement([runners["weightport"].found], [runners[who].found])
@@ -164,7 +178,7 @@ def compare(name, job, runners, arguments):
             f"within {same.max_box_shift:.4f} px and {same.max_score_change:.1e} in score"
         )
         is_same &= same.share == 1 and same.max_box_shift <= 0.1 and same.max_score_change <= 1e-3
-    return ratio >= GOALS[job] and is_same
+    return ratio >= goal and is_same
 
 
 def main():
@@ -175,6 +189,7 @@ def main():
     parser.add_argument("--predict-size", type=int, help="the short side")
     parser.add_argument("--clock", choices=["wall", "cpu"], default="wall", help="cpu suits a busy machine")
     parser.add_argument("--jobs", nargs="+", choices=list(GOALS), default=list(GOALS))
+    parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
     device = choose_device(parser.parse_args().device)
     parser.set_defaults(**DEFAULTS["cpu" if device.type == "cpu" else "gpu"])
     arguments = parser.parse_args()
@@ -184,18 +199,20 @@ def main():
         f"{device}, training in {choose_precision(device)[0]}, "
         f"{work['threads']} thread(s), {arguments.clock} time, {arguments.rounds} rounds"
     )
-    for name, heads in MODELS.items():
+    for name in arguments.models:
+        recording, heads, _, in_torchvision = MODELS[name]
+        if not in_torchvision and device.type != "cpu":
+            continue
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            whole = Recording("detectron2-mask-fpn").checkpoint(folder)
+            whole = Recording(recording).checkpoint(folder)
             # Pooling as torchvision does it, which Detectron2 can do too.
             settings = {"pooling": "unaligned", "pooling_samples": 2, "max_detections": 100}
             checkpoint = whole.only("backbone", "fpn", "rpn", *heads)
             checkpoint = replace(checkpoint, conventions=whole.conventions.updated(settings, "flag"))
-            runners = {
-                "weightport": Weightport(checkpoint, work, device),
-                "torchvision": Torchvision(checkpoint, work, device, folder),
-            }
+            runners = {"weightport": Weightport(checkpoint, work, device)}
+            if in_torchvision:
+                runners["torchvision"] = Torchvision(checkpoint, work, device, folder)
             if device.type == "cpu":
                 runners["Detectron2"] = stack.enter_context(Detectron2(checkpoint, work, folder))
             reached += [compare(name, job, runners, arguments) for job in arguments.jobs]

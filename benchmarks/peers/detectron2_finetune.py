@@ -22,6 +22,15 @@ STOCK_CONFIGS = {
     "mask": "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.yaml",
     "keypoint": "COCO-Keypoints/keypoint_rcnn_R_50_FPN_1x.yaml",
 }
+# Where each head's stock config differs from Faster R-CNN's.
+HEADS = {
+    "faster": {},
+    "cascade": {
+        "MODEL.ROI_HEADS.NAME": "CascadeROIHeads",
+        "MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG": True,
+        "MODEL.RPN.POST_NMS_TOPK_TRAIN": 2000,
+    },
+}
 
 
 def configured(job):
@@ -30,6 +39,7 @@ def configured(job):
     config.merge_from_file(job["config"])
     steps, side = job["steps"], job["image_size"]
     settings = {
+        **HEADS[job["head"]],
         "MODEL.DEVICE": "cpu",
         "MODEL.WEIGHTS": job["weights"],
         "MODEL.MASK_ON": job["task"] == "mask",
