@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from weightport.detector.bodies.deformable import DeformableResNetBody
 from weightport.detector.bodies.resnet import PreActResNetBody, ResNetBody
 from weightport.detector.bodies.vgg import VggBody
 from weightport.detector.necks.fpn import FpnNeck
+from weightport.detector.necks.pafpn import PafpnNeck
 from weightport.detector.necks.single_level import SingleLevelNeck
 from weightport.detector.rcnn.cascade import CascadeHead
 from weightport.detector.rcnn.head import RcnnHead
@@ -14,9 +16,12 @@ from weightport.detector.rcnn.head import RcnnHead
 MODULES: dict[str, Callable[..., Any]] = {
     "resnet": ResNetBody,
     "preact": PreActResNetBody,
+    "deformable": DeformableResNetBody,
     "vgg": VggBody,
     "fpn": FpnNeck,
+    "pafpn": PafpnNeck,
     "c4": SingleLevelNeck,
+    "dc5": SingleLevelNeck,
     "rcnn": RcnnHead,
     "cascade": CascadeHead,
 }

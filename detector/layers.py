@@ -182,6 +182,7 @@ class Conv(Stored):
     def __init__(self, source: modules.Module, stride: int, padding: str, groups: int) -> None:
         super().__init__(source)
         self.stride, self.padding, self.groups = stride, padding, groups
+        self.dilation = 1  # only at stride 1
         self.prenorm: Norm | None = None
         self.norm: Norm | None = None
         self.fast = False
@@ -217,12 +218,16 @@ class Conv(Stored):
 
     def _convolve(self, x: Tensor, folded: BatchNorm | Affine | None) -> Tensor:
         keeps = self.fast and self._is_constant(folded)
-        by_tiles = self.fast and self.stride == 1 and winograd.pays(x, self.weight, kernels_kept=keeps)
+        by_tiles = (
+            self.fast
+            and self.stride == self.dilation == 1
+            and winograd.pays(x, self.weight, kernels_kept=keeps)
+        )
         weight, bias = (self._kept_kernel if keeps else self._kernel)(folded, by_tiles)
         if by_tiles:
             return winograd.convolve(x, weight, bias)
         x, margin = padded(x, self.padding, weight.shape[2], self.stride)
-        return F.conv2d(x, weight, bias, self.stride, margin, groups=self.groups)
+        return F.conv2d(x, weight, bias, self.stride, margin * self.dilation, self.dilation, self.groups)
 
     def _kernel(self, folded: BatchNorm | Affine | None, by_tiles: bool) -> _Kernel:
         """Folding is part of the graph, so the gradients are those of the separate layers."""

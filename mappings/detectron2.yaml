@@ -5,7 +5,7 @@ config: detectron2
 # Without an author, Detectron2 takes a pickle for one of Detectron's.
 container: {format: pickle-py3, root: model, dtype: float32, metadata: {__author__: weightport}}
 embedded: {mean: pixel_mean, std: pixel_std}
-accepts: {body: [resnet], heads: [box, mask, keypoint]}
+accepts: {body: [resnet, deformable], heads: [box, mask, keypoint]}
 drops: [classifier]
 leaves:
   conv: {weight: .weight, bias: .bias}
@@ -44,6 +44,15 @@ when:
     include: {detectron2-resnet: backbone.}
     res5.{b}.conv{i}: roi_heads.res5.{b}.conv{i}
     res5.{b}.shortcut: roi_heads.res5.{b}.shortcut
+  dc5:
+    include: {detectron2-resnet: backbone.}
+    cautions:
+      res5_dilation: >-
+        Its head reads res5, which is assumed to be dilated by 2, as in every stock DC5 model. No tensor shows
+        that. For a res5 that strides, add --set res5_dilation=1.
+    settings:
+      res5_dilation: {key: MODEL.RESNETS.RES5_DILATION, default: 1}
+  single-level:
     conventions: {proposals_before_nms: 6000}
     settings:
       anchor_sizes: {key: MODEL.ANCHOR_GENERATOR.SIZES, spelling: wrapped}
@@ -62,13 +71,24 @@ when:
       MODEL.RESNETS.STEM_OUT_CHANNELS: {is: $body.stem_widths.-1, default: 64}
       MODEL.RESNETS.RES2_OUT_CHANNELS: {is: $body.stage_widths.0, default: 256}
       MODEL.RESNETS.NORM: {is: $norm, values: {batch: FrozenBN, group: GN}, default: FrozenBN}
+  resnet detector:  # a bare backbone also fits a deformable model, whose offsets start at zero
+    build:
+      MODEL.RESNETS.DEFORM_ON_PER_STAGE: {is: &plain [false, false, false, false], default: *plain, omit: *plain}
+  resnet deformable bottleneck:
+    build:
+      MODEL.RESNETS.DEFORM_ON_PER_STAGE: {is: $body.deformed, default: *plain}
+      MODEL.RESNETS.DEFORM_MODULATED: {is: $body.modulated, default: false}
+      MODEL.RESNETS.DEFORM_NUM_GROUPS: {is: $body.offset_groups, default: 1}
+  deformable basic:
+    accepts: {block: [bottleneck]}
+  deformable-res5 c4:
+    accepts: {neck: [none, fpn, dc5]}
   resnet basic:
     builds_only: {widths: [stock], neck: [none, fpn]}
 ignore:
   batch counters: ["*.num_batches_tracked"]
   stored constants: [pixel_mean, pixel_std, "*anchor_generator.cell_anchors.*"]
 other_bodies:
-  deformable convolutions: ["*.conv2_offset.*"]
   a deep stem: ["*stem.conv[23].*", "*stem.conv1_[123].*"]
 other_heads:
   RetinaNet or FCOS: [head.cls_subnet.*]

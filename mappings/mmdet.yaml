@@ -8,14 +8,19 @@ signs: [meta.*, "config:mmdet"]
 embedded:
   classes: [meta.dataset_meta.classes, meta.dataset_meta.CLASSES, meta.CLASSES]
   config: [meta.cfg, meta.config]
-accepts: {body: [resnet], heads: [box, mask]}
+accepts: {body: [resnet, deformable], heads: [box, mask]}
 drops: [classifier]
 include: {mmdet-resnet: backbone.}
 modules:
+  res{s}.{b}.conv2.offsets: backbone.layer{s-1}.{b}.conv2.conv_offset | backbone.layer{s-1}.{b}.conv2_offset
   fpn.lateral{s}: neck.lateral_convs.{s-2}.conv
   fpn.lateral{s}.norm: neck.lateral_convs.{s-2}.bn
   fpn.output{s}: neck.fpn_convs.{s-2}.conv
   fpn.output{s}.norm: neck.fpn_convs.{s-2}.bn
+  fpn.down{s}: neck.downsample_convs.{s-3}.conv
+  fpn.down{s}.norm: neck.downsample_convs.{s-3}.bn
+  fpn.path{s}: neck.pafpn_convs.{s-3}.conv
+  fpn.path{s}.norm: neck.pafpn_convs.{s-3}.bn
   rpn.conv1: rpn_head.rpn_conv
   rpn.objectness: rpn_head.rpn_cls
   rpn.deltas: rpn_head.rpn_reg
@@ -44,6 +49,8 @@ when:
     res{s}.{b}.conv{i}.norm: backbone.layer{s-1}.{b}.gn{i}
     fpn.lateral{s}.norm: neck.lateral_convs.{s-2}.gn
     fpn.output{s}.norm: neck.fpn_convs.{s-2}.gn
+    fpn.down{s}.norm: neck.downsample_convs.{s-3}.gn
+    fpn.path{s}.norm: neck.pafpn_convs.{s-3}.gn
     box.conv{i}.norm: roi_head.bbox_head.shared_convs.{i-1}.gn
     mask.conv{i}.norm: roi_head.mask_head.convs.{i-1}.gn
     box.stage{s}.conv{i}.norm: roi_head.bbox_head.{s-1}.shared_convs.{i-1}.gn
@@ -60,10 +67,20 @@ when:
     res5.{b}.conv{i}.norm: roi_head.shared_head.layer4.{b}.bn{i}
     res5.{b}.shortcut: roi_head.shared_head.layer4.{b}.downsample.0
     res5.{b}.shortcut.norm: roi_head.shared_head.layer4.{b}.downsample.1
+  dc5:
+    cautions:
+      res5_dilation: >-
+        Its head reads res5, which is assumed to be dilated by 2, as in every stock DC5 model. No tensor shows
+        that. For a res5 that strides, add --set res5_dilation=1.
+    conventions: {pad_to: 32}
+  dc5 mask:
+    settings:
+      mask_side: model.roi_head.mask_roi_extractor.roi_layer.output_size
+  single-level:
     conventions: {proposals_before_nms: 6000}
     settings:
       anchor_sizes: {key: model.rpn_head.anchor_generator.scales, spelling: scales}
-      pad_to: model.data_preprocessor.pad_size_divisor
+      pad_to: {key: model.data_preprocessor.pad_size_divisor, default: 1}
   vgg:  # SSD's
     include: {torchvision-vgg: backbone.}
     vgg5.0: backbone.features.24
@@ -85,16 +102,29 @@ when:
       model.backbone.stem_channels: {is: $body.stem_widths.-1, default: 64, omit: 64}
       model.backbone.avg_down: {is: $body.pooled_shortcuts, default: false, omit: false}
       model.backbone.norm_cfg.type: {is: $norm, values: {batch: BN, group: GN}, default: BN}
+  resnet detector:  # a bare backbone also fits a deformable model, whose offsets start at zero
+    build:
+      model.backbone.stage_with_dcn: {is: &plain [false, false, false, false], default: *plain, omit: *plain}
+  resnet deformable bottleneck:
+    build:
+      model.backbone.stage_with_dcn: {is: $body.deformed, default: *plain}
+      model.backbone.dcn.type: {is: $body.modulated, values: {false: DCN, true: DCNv2}, default: absent}
+      model.backbone.dcn.deform_groups: {is: $body.offset_groups, default: 1}
+  deformable basic:
+    accepts: {block: [bottleneck]}
+  deformable-res5 c4:
+    accepts: {neck: [none, fpn, dc5]}
+  resnet grouped c4:
+    builds_only: {neck: [none, fpn, dc5]}
   resnet grouped:
-    builds_only: {neck: [none, fpn]}
     build:
       model.backbone.type: {is: ResNeXt, default: absent}
       model.backbone.groups: {is: $body.groups, default: 1}
       model.backbone.base_width: {is: $body.width_per_group, default: 4}
   resnet wide:
     builds_only: {width_per_group: [64]}
-  resnet pooled-shortcuts:
-    builds_only: {neck: [none, fpn]}
+  resnet pooled-shortcuts c4:
+    builds_only: {neck: [none, fpn, dc5]}
 # The first that fits names the file.
 other_heads:
   Sparse R-CNN or QueryInst: [rpn_head.init_proposal_bboxes.*]
@@ -115,7 +145,6 @@ other_heads:
   a detector with GRoIE: [roi_head.*_roi_extractor.pre_module.*, roi_head.*_roi_extractor.post_module.*]
   a detector with dpool's deformable RoI pooling: [roi_head.*_roi_extractor.*.offset_fc.*]
   a detector trained with the Seesaw loss: [roi_head.bbox_head.loss_cls.cum_samples]
-  a detector with a PAFPN neck: [neck.pafpn_convs.*]
   a detector with CARAFE upsampling: ["*.content_encoder.*"]
   a detector of another kind: [bbox_head.*.weight, mask_head.*.weight, panoptic_head.*.weight]
 storage:

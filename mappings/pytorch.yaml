@@ -9,7 +9,7 @@ other_bodies:
   a deep stem outside timm's and MMDetection's layouts: ["*stem.[012].conv.weight", "conv1.[036].weight", "*.body.conv1.[036].weight", "backbone.stem.[036].weight"]
   pooled shortcuts outside timm's and MMDetection's layouts: ["*layer?.0.downsample.2.*"]
   a convolution for its max-pool (ResNet-RS): ["maxpool.0.weight"]
-  deformable convolutions: ["*layer?.*.conv_offset.*"]
+  deformable convolutions outside Detectron2's and MMDetection's layouts: ["*layer?.*.conv_offset.*"]
   attention plug-ins: ["*layer?.*.context_block*", "*layer?.*.gen_attention_block*", "*layer?.*.nonlocal_block*"]
   Res2Net's blocks: ["*layer?.0.convs.0.weight"]
   split attention (ResNeSt): ["*layer?.0.conv2.fc1.weight"]

@@ -4,7 +4,8 @@ format: tensorpack-npz
 config: tensorpack
 container: {format: npz, dtype: float32}
 suffix: ":0"
-accepts: {body: [resnet], block: [bottleneck], groups: [1], width_per_group: [64], heads: [box, mask]}
+accepts:
+  {body: [resnet], neck: [none, fpn, c4], block: [bottleneck], groups: [1], width_per_group: [64], heads: [box, mask]}
 drops: [classifier]
 leaves:
   conv: {weight: /W, bias: /b}

@@ -13,11 +13,13 @@ class Block(nn.Module):
 
     def __init__(self, checkpoint: Checkpoint, name: str, stride: int, padding: str) -> None:
         super().__init__()
-        slots = checkpoint.architecture.slots
+        slots, neck = checkpoint.architecture.slots, checkpoint.architecture.neck
+        self.dilation = neck.dilation if neck and name.startswith("res5") else 1
+        stride = stride if self.dilation == 1 else 1
         length = 3 if f"{name}.conv3" in slots else 2
         strided = 2 if length == 3 and checkpoint.conventions.stride_in == "3x3" else 1
         self.convs: tuple[Conv, ...] = tuple(
-            build(checkpoint, f"{name}.conv{i}", stride if i == strided else 1, padding)
+            self._conv(checkpoint, f"{name}.conv{i}", stride if i == strided else 1, padding)
             for i in range(1, length + 1)
         )
         for i, conv in enumerate(self.convs, 1):
@@ -27,8 +29,14 @@ class Block(nn.Module):
         if f"{name}.shortcut" in slots:
             self.shortcut = build(checkpoint, f"{name}.shortcut", stride, padding)
         elif f"{name}.pooled_shortcut" in slots:
-            self.pool = Pool(2, "down" if padding == "leading" else "up", averages=True)
+            rounding = "down" if padding == "leading" else "up"
+            self.pool = Pool(2, rounding, averages=True) if stride > 1 else nn.Identity()
             self.pooled_shortcut = build(checkpoint, f"{name}.pooled_shortcut")
+
+    def _conv(self, checkpoint: Checkpoint, name: str, stride: int, padding: str) -> Conv:
+        conv: Conv = build(checkpoint, name, stride, padding)
+        conv.dilation = self.dilation if conv.weight.shape[2] > 1 else 1
+        return conv
 
     def forward(self, x: Tensor) -> Tensor:
         y = x

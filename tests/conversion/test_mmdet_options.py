@@ -243,7 +243,7 @@ def test_a_pipeline_that_code_changes_is_reported(tmp_path, code):
         ({f"{BOX}.cls_predictor_cfg.type": "NormedLinear"}, "NormedLinear"),
         ({f"{BOX}.loss_cls.use_sigmoid": True}, "sigmoid classifier"),
         ({f"{BOX}.loss_cls.type": "SeesawLoss"}, "SeesawLoss"),
-        ({"model.neck.type": "PAFPN"}, "PAFPN"),
+        ({"model.neck.type": "NASFPN"}, "NASFPN"),
         ({"model.neck.conv_cfg.type": "ConvWS"}, "ConvWS"),
         ({"model.neck.upsample_cfg.mode": "bilinear"}, "bilinear upsampling"),
         ({f"{BOX_LAYER}.type": "DeformRoIPoolPack"}, "DeformRoIPoolPack"),

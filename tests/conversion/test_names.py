@@ -13,6 +13,8 @@ LISTINGS = {
     "detectron-e2e_mask_rcnn_R-50-FPN": f"Mask R-CNN, {R50}",
     "detectron-e2e_mask_rcnn_R-50-FPN_gn": "Mask R-CNN, ResNet-50 GroupNorm FPN, 80 classes",
     "detectron-e2e_mask_rcnn_X-101-32x8d-FPN": "Mask R-CNN, ResNeXt-101 32x8d FPN, 80 classes",
+    "detectron2-cascade_mask_rcnn_R_50_FPN": f"Cascade Mask R-CNN, {R50}",
+    "detectron2-faster_rcnn_R_50_DC5": "Faster R-CNN, ResNet-50 DC5, 80 classes",
     "detectron2-faster_rcnn_R_50_C4": "Faster R-CNN, ResNet-50 C4, 80 classes",
     "detectron2-faster_rcnn_R_50_FPN": f"Faster R-CNN, {R50}",
     "detectron2-keypoint_rcnn_R_50_FPN": "Keypoint R-CNN, ResNet-50 FPN, 1 class",
@@ -58,7 +60,6 @@ def test_a_model_is_written_with_the_names_and_shapes_that_each_framework_saves(
         ("detectron-retinanet_R-50-FPN", "RetinaNet"),
         ("detectron2-retinanet_R_50_FPN", "RetinaNet"),
         ("mmdet-retinanet_r50_fpn", "RetinaNet"),
-        ("detectron2-faster_rcnn_R_50_DC5", "DC5"),
     ],
 )
 def test_unsupported_heads_are_refused_by_name_and_their_backbone_is_offered(name, called):

@@ -35,7 +35,6 @@ def assert_refused_with_its_backbone(arrays, called, body="ResNet-50"):
 @pytest.mark.parametrize(
     ("called", "layer"),
     [
-        ("PAFPN", "neck.pafpn_convs.0.conv"),
         ("GRoIE", "roi_head.bbox_roi_extractor.pre_module.conv"),
         ("dpool", "roi_head.bbox_roi_extractor.roi_layers.0.offset_fc.0"),
         ("PointRend", "roi_head.point_head.fcs.0.conv"),

@@ -17,13 +17,15 @@ FAST = [
     "detectron2-mask-fpn",
     "detectron2-keypoint-fpn",
     "detectron2-cascade-mask",
+    "detectron2-mask-dconv",
     "mmdet-mask-fpn",
     "mmdet-cascade-mask",
     "tensorpack-mask-fpn",
     "tensorpack-mask-c4",
     "mxrcnn-vgg16",
 ]
-SLOW = ["detectron-faster-c4", "detectron2-mask-c4", "mxrcnn-resnet50"]  # res5 runs on every proposal
+# res5 runs on every proposal of a C4 model, and DC5 has 165 million weights.
+SLOW = ["detectron-faster-c4", "detectron2-mask-c4", "mxrcnn-resnet50", "detectron2-faster-dc5"]
 
 
 def in_canonical_order(recording, name, detector):

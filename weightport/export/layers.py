@@ -13,7 +13,9 @@ from torch import nn
 
 from weightport.detector import layers
 from weightport.detector.backbone import Backbone
+from weightport.detector.bodies.deformable import DeformableConv
 from weightport.detector.layers import BatchNorm, Conv, Deconv, GroupNorm, Pool, margins
+from weightport.export.deformable import deformable_conv
 from weightport.export.graph import FLOAT, Value
 from weightport.model import modules
 
@@ -30,6 +32,7 @@ class Layers:
         """Inside, each of the network's layers adds its operators to a graph, and computes nothing."""
         writers: dict[type, Callable[[Any, Value], Value]] = {
             Conv: self.conv,
+            DeformableConv: lambda conv, x: deformable_conv(conv, x, self._tensors(conv, x)),
             Deconv: self.deconv,
             layers.Linear: self.linear,
             **dict.fromkeys((BatchNorm, GroupNorm, layers.Affine), self.norm),
@@ -60,6 +63,8 @@ class Layers:
         if conv.padding == "leading" and kernel == 1 and conv.stride > 1:  # ONNX has no negative margins
             x = x.cut(2, stop=-1).cut(3, stop=-1)
         window = _window(conv.padding, kernel, conv.stride)
+        if conv.dilation > 1:
+            window |= {"dilations": [conv.dilation] * 2, "pads": [kernel // 2 * conv.dilation] * 4}
         return x.op("Conv", *self._tensors(conv, x), group=conv.groups, **window)
 
     def deconv(self, deconv: Deconv, x: Value) -> Value:

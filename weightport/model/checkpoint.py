@@ -37,7 +37,9 @@ class Checkpoint:
 
     @cached_property
     def architecture(self) -> Architecture:
-        return architecture_of(self.modules, self.stated)
+        return architecture_of(
+            self.modules, (("neck.dilation", self.conventions.res5_dilation), *self.stated)
+        )
 
     @property
     def first_conv(self) -> str:

@@ -14,13 +14,14 @@ _POSITIVE = {
     "keypoint_side",
     "max_size",
     "pad_to",
+    "res5_dilation",
     "box_weights",
     "anchor_sizes",
     "anchor_ratios",
     "proposals_before_nms",
     "proposals_after_nms",
 }
-_MOST = {"min_score": 1, "mask_side": 256, "keypoint_side": 256, "pad_to": 1024}
+_MOST = {"min_score": 1, "mask_side": 256, "keypoint_side": 256, "pad_to": 1024, "res5_dilation": 2}
 
 
 def convention_value(name: str, value: Any) -> Any:

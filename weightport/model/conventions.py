@@ -97,6 +97,8 @@ class Conventions(BodyConventions):
     size_rounding: Literal["nearest", "down"] = "nearest"
     pad_to: int = 1  # the resized image is padded to a multiple of this, and of what the neck needs
 
+    res5_dilation: int = 2  # where the head reads res5 alone (DC5). With 1 the stage strides instead
+
     # Boxes. Inclusive ones have width x2 - x1 + 1.
     boxes: Literal["continuous", "inclusive"] = "continuous"
     box_weights: tuple[float, ...] = (10, 10, 5, 5)  # a cascade has four for each stage

@@ -126,11 +126,13 @@ class Neck(Family):
     Attributes:
         reads: the body's features that it takes. The body is run no further than the last.
         tail: the body's, if the head is to run it on each region.
+        dilation: of the body's last stage. Above 1, that stage does not stride.
         size_multiple: images are padded to it.
     """
 
     reads: tuple[Feature, ...]
     tail: Tail | None = None
+    dilation: int = 1
     size_multiple: ClassVar[int] = 1
 
     @classmethod

@@ -26,7 +26,7 @@ def config_lines(
     evidence: Evidence, config: Config | None, table: Table, current: Conventions, wanted: Conventions
 ) -> tuple[list[str], list[str]]:
     """The lines that turn `current` into `wanted`, and the conventions that no line can."""
-    settings, pyramid = table.facts(evidence.traits).settings, "c4" not in evidence.traits
+    settings, pyramid = table.facts(evidence.traits).settings, "single-level" not in evidence.traits
     lines, beyond, guide = [], [], config or evidence.inside
     for name in (name for name in vars(wanted) if name not in ("range", "sources", "norm")):
         value = value_of(wanted, name)

@@ -25,6 +25,7 @@ _TRAINED_WITH = {
     "config-mismatch": (
         "padding",
         "norm_groups",
+        "res5_dilation",
         "box_weights",
         "anchor_sizes",
         "anchor_ratios",
@@ -190,7 +191,7 @@ def _conventions(opened: Opened, config: Config) -> Iterator[Finding]:
 def _other_poolers(opened: Opened, config: Config) -> Iterator[Finding]:
     """One convention covers the pooling of every head, and it is read from the box head's keys."""
     poolers, architecture = framework_named(config.framework).poolers, opened.checkpoint.architecture
-    lines, pools_again = [], architecture.has_pyramid or framework_named(config.framework).pools_again
+    lines, pools_again = [], "c4" not in architecture.traits or framework_named(config.framework).pools_again
     for head in architecture.heads if poolers and pools_again else ():
         for (key, default), (box_key, box_default) in zip(
             poolers.get(head, {}).items(), poolers["box"].items(), strict=False

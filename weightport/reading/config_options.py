@@ -16,7 +16,7 @@ def option_account(evidence: Evidence) -> OptionAccount:
     """Of the strongest config, which overrules the others whole."""
     if not evidence.configs:
         return OptionAccount({}, (), ())
-    config, pyramid = evidence.configs[0], "c4" not in evidence.traits
+    config, pyramid = evidence.configs[0], "single-level" not in evidence.traits
     facts = evidence.table_of(config).facts(evidence.traits)
     followed: dict[str, Any] = checked_keys(config.framework) | dict(
         framework_named(config.framework).checked

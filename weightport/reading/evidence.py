@@ -111,7 +111,7 @@ class Evidence:
         """The conventions under which a config's framework would run the file."""
         facts = self.table_of(config).facts(self.traits)
         settings = {n: s for n, s in facts.settings.items() if "detector" in self.traits or n in BODY_FIELDS}
-        read = read_settings(config, settings, pyramid="c4" not in self.traits)
+        read = read_settings(config, settings, pyramid="single-level" not in self.traits)
         defaults = facts.defaults
         values: dict[str, Any] = {}
         if config.framework in USER_FRAMEWORKS:  # what such a config leaves out, its framework settles

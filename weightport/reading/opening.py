@@ -10,9 +10,10 @@ from weightport.configs.options import OptionAccount
 from weightport.containers.reading import read_tensors
 from weightport.documents import encoding_notes
 from weightport.model import names
-from weightport.model.architecture import from_names, infer
+from weightport.model.architecture import Architecture, from_names, infer
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError, stop_on_errors
+from weightport.model.family import Stated
 from weightport.model.findings import Finding
 from weightport.model.options import CheckpointArgument, ReadOptions
 from weightport.model.tensors import TensorFile
@@ -131,7 +132,7 @@ def _open(file: TensorFile, reading: ReadOptions, only_backbone: bool) -> Opened
 
     stated_norm = None if conventions.source_of("norm") == "assumed" else conventions.norm
     assembly = assemble(file, match, stated_norm)
-    expected = infer(tuple((name, ()) for name in sorted(kept)), stated, is_whole=False)
+    expected = _expected(kept, assembly, stated)
     kept = {name for name in kept if name in expected.slots or name.startswith(names.EXTRA)}
     assembly = assembly.only(kept)
     missing = missing_keys(evidence, assembly, expected)
@@ -198,6 +199,17 @@ def _networks(file: TensorFile, reading: ReadOptions) -> list[Network]:
         refuse_altered_file(file, None)
         raise unsupported.no_network(file, tables)
     return networks
+
+
+def _expected(kept: set[str], assembly: Assembly, stated: Stated) -> Architecture:
+    """The network that the file was meant to hold, by its names."""
+    by_names = infer(tuple((name, ()) for name in sorted(kept)), stated, is_whole=False)
+    if by_names.neck is None or any(by_names.neck.slots()):
+        return by_names
+    # Only widths tell a detector that has lost its neck from one that needs none.
+    shapes = tuple((name, module.weight.shape) for name, module in assembly.modules.items() if name in kept)
+    by_shapes = infer(shapes, stated, is_whole=False)
+    return by_shapes if by_shapes.neck and by_shapes.neck.NAME != by_names.neck.NAME else by_names
 
 
 def _wrapper(match: Match) -> str:

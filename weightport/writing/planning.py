@@ -25,7 +25,7 @@ from weightport.writing.layout_tensors import to_tensors
 
 Treatment = Literal["converted", "configured", "not expressible"]
 # Without these the target computes another network, not a slightly different result.
-_ESSENTIAL = ("head_order", "norm_groups")
+_ESSENTIAL = ("head_order", "norm_groups", "res5_dilation")
 
 
 @dataclass(frozen=True)

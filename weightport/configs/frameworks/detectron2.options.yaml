@@ -27,8 +27,6 @@ harmless:
   read only under an option that is reported itself:
     - TEST.AUG.M??_SIZE*
     - TEST.AUG.FLIP
-    - MODEL.RESNETS.DEFORM_MODULATED
-    - MODEL.RESNETS.DEFORM_NUM_GROUPS
     - MODEL.ANCHOR_GENERATOR.ANGLES
     - MODEL.RETINANET.*
     - MODEL.SEM_SEG_HEAD.*
@@ -37,9 +35,6 @@ harmless:
 followed:
   MODEL.PROPOSAL_GENERATOR.MIN_SIZE: 0
 fixed:
-  MODEL.RESNETS.RES5_DILATION: {is: 1, means: a dilated res5, refuses: dilation}
-  MODEL.RESNETS.DEFORM_ON_PER_STAGE:
-    {is: [false, false, false, false], means: deformable convolutions, refuses: body}
   MODEL.META_ARCHITECTURE:
     is: GeneralizedRCNN
     for: [ProposalNetwork, RetinaNet, FCOS, PanopticFPN, SemanticSegmentor]
@@ -76,14 +71,14 @@ when:
       MODEL.RPN.IN_FEATURES: {is: [p2, p3, p4, p5, p6], or: [[res4]], means: an RPN on other levels, refuses: heads}
       MODEL.ROI_HEADS.IN_FEATURES:
         {is: [p2, p3, p4, p5], or: [[res4]], means: pooling from other levels, refuses: heads}
-      MODEL.ROI_HEADS.NAME:
+      MODEL.ROI_HEADS.NAME: &heads
         is: StandardROIHeads
         default: Res5ROIHeads
         or: [CascadeROIHeads]
         for: [RROIHeads]
         means: rotated boxes
         refuses: heads
-      MODEL.ROI_BOX_HEAD.NAME: {is: FastRCNNConvFCHead, default: ""}
+      MODEL.ROI_BOX_HEAD.NAME: &box {is: FastRCNNConvFCHead, default: ""}
   not-fpn:
     unused: [MODEL.FPN.*]
   c4:
@@ -93,6 +88,17 @@ when:
       MODEL.ROI_HEADS.IN_FEATURES: {is: [res4], means: pooling from another stage than res4, refuses: heads}
       MODEL.ROI_HEADS.NAME: Res5ROIHeads
       MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION: {is: 14, means: a res5 head on another size than 14x14, refuses: heads}
+  dc5:
+    fixed:
+      MODEL.RPN.IN_FEATURES: &res5 {is: [res5], default: [res4], means: a head on another stage than res5}
+      MODEL.ROI_HEADS.IN_FEATURES: *res5
+      MODEL.ROI_HEADS.NAME: *heads
+      MODEL.ROI_BOX_HEAD.NAME: *box
+  not-dc5:
+    fixed:
+      MODEL.RESNETS.RES5_DILATION: {is: 1, means: a dilated res5 outside a DC5 detector, refuses: dilation}
+  not-deformable:
+    unused: [MODEL.RESNETS.DEFORM_MODULATED, MODEL.RESNETS.DEFORM_NUM_GROUPS]
   c4 mask:
     unused: [MODEL.ROI_MASK_HEAD.NORM]
   cascade:

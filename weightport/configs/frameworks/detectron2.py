@@ -32,6 +32,7 @@ _PYRAMID = {
     "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION": 7,
     "MODEL.ROI_MASK_HEAD.NUM_CONV": 4,
 }
+_SINGLE_LEVEL = ("MODEL.RESNETS.OUT_FEATURES", "MODEL.RPN.IN_FEATURES", "MODEL.ROI_HEADS.IN_FEATURES")
 # The 1x schedule. Detectron2's own defaults are no recipe at all.
 _SOLVER = {
     "SOLVER.IMS_PER_BATCH": 16,
@@ -98,6 +99,13 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
             "MODEL.BACKBONE.NAME": _PYRAMID["MODEL.BACKBONE.NAME"],
             "MODEL.FPN.OUT_CHANNELS": head.neck.width,
             "MODEL.FPN.NORM": NORMS[checkpoint.norm_of("fpn")],
+        }
+    else:
+        values["MODEL.BACKBONE.NAME"] = "build_resnet_backbone"
+        values |= {key: [head.neck.reads[0].name] for key in _SINGLE_LEVEL}
+    if not head.neck.tail:
+        values |= {
+            **{key: _PYRAMID[key] for key in (_HEADS, "MODEL.ROI_BOX_HEAD.NAME")},
             "MODEL.ROI_BOX_HEAD.NUM_FC": len(head.box_fcs),
             "MODEL.ROI_BOX_HEAD.FC_DIM": one_width("box.fc", *head.box_fcs),
             "MODEL.ROI_BOX_HEAD.NUM_CONV": len(head.box_convs),
@@ -106,7 +114,7 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
         }
     else:
         require("keypoint" not in head.outputs, "its C4 model has no keypoint head")
-        values |= {"MODEL.BACKBONE.NAME": "build_resnet_backbone", "MODEL.ROI_HEADS.NAME": "Res5ROIHeads"}
+        values[_HEADS] = "Res5ROIHeads"
     if isinstance(head, Cascade):
         require(not head.neck.tail, "its C4 model has no cascade")
         require(head.shared_deltas, "its cascade moves a box alike for all classes")
@@ -194,7 +202,6 @@ def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> 
     idle += [] if needed.get(f"{mask}.NUM_CONV") else [f"{mask}.NORM"]
     idle += [f"{box}.CLS_AGNOSTIC_BBOX_REG", f"{mask}.CLS_AGNOSTIC_MASK"] if head.classes == 1 else []
     # Other classes than these are options that are not followed.
-    needed.setdefault(_HEADS, _PYRAMID[_HEADS])
     idle += [] if _CASCADE in (needed[_HEADS], config.get(_HEADS)) else [_HEADS]
     idle += (
         [_HEADS] if config.get(_HEADS, _CASCADE) not in (_CASCADE, _PYRAMID[_HEADS], CHECKED[_HEADS]) else []

@@ -17,7 +17,8 @@ fixed:
   model.backbone.conv_cfg.type:
     {is: Conv, means: "weight-standardised or other special convolutions ({})", refuses: body}
   model.backbone.dcn: null
-  model.backbone.dcn.type: {is: null, means: "deformable convolutions ({})", refuses: body}
+  model.backbone.dcn.type: {is: DCN, or: [DCNv2], means: "deformable convolutions of the kind {}", refuses: body}
+  model.backbone.dcn.fallback_on_stride: {is: false, means: plain convolutions among deformable ones, refuses: body}
   model.backbone.plugins: {is: null, or: [[]]}
   model.backbone.plugins.*.cfg.type: {is: null, means: "the plugin {}", refuses: body}
   model.backbone.norm_cfg.type: &norm
@@ -40,7 +41,7 @@ harmless:
     - model*.norm_cfg.momentum
     - model.data_preprocessor.batch_augments*
   overruled by the outer model's: [model.detector.data_preprocessor.*]
-  read only together with dcn: [model.backbone.stage_with_dcn]
+  how many images share a buffer: [model.backbone.dcn.im2col_step]
   labels:
     - model.data_preprocessor.pad_mask
     - model.data_preprocessor.pad_seg
@@ -218,7 +219,7 @@ when:
     fixed:
       model.data_preprocessor.pad_size_divisor:
         {is: 32, default: 1, with: model.data_preprocessor.type, means: other padding around the image}
-      model.neck.type: {is: FPN, means: "the neck {}", refuses: heads}
+      model.neck.type: {is: FPN, or: [PAFPN], means: "the neck {}", refuses: heads}
       model.neck.[0-9].type*: {is: null, means: "a chain of necks, with {}", refuses: heads}
       model.neck.num_outs: {is: 5, means: "an FPN with {} levels", refuses: heads}
       model.neck.start_level: {is: 0, means: an FPN that leaves out res2, refuses: heads}
@@ -251,13 +252,15 @@ when:
     fixed:
       model.roi_head.type:
         {is: CascadeRoIHead, near: {StandardRoIHead: one box head}, means: "the RoI head {}", refuses: heads}
-  c4:
+  single-level:
     fixed:
       model.neck: null
       model.neck.type: {is: null, near: {FPN: &fpn an FPN model}, means: "the neck {}", refuses: heads}
       model.rpn_head.anchor_generator.strides:
         {is: [16], near: {"[4, 8, 16, 32, 64]": *fpn}, means: *spacing, refuses: heads}
       model.roi_head.*_roi_extractor.featmap_strides: {<<: *levels, is: [16], near: {"[4, 8, 16, 32]": *fpn}}
+  c4:
+    fixed:
       model.roi_head.shared_head.type: {is: ResLayer, means: "the shared head {}", refuses: heads}
       model.roi_head.shared_head.stage: {is: 3, means: another stage than res5 as the head, refuses: heads}
       model.roi_head.shared_head.stride: {is: 2, means: a res5 head with another stride, refuses: heads}
@@ -294,6 +297,15 @@ when:
   fpn mask:
     fixed:
       model.roi_head.mask_roi_extractor.featmap_strides: *levels
+  dc5:
+    fixed:
+      model.backbone.strides:
+        {is: [1, 2, 2, 1], default: [1, 2, 2, 2], means: other strides than a DC5 model's, refuses: dilation}
+      model.backbone.dilations:
+        {is: [1, 1, 1, 2], default: [1, 1, 1, 1], means: other dilations than a DC5 model's, refuses: dilation}
+      model.roi_head.shared_head: null
+  not-deformable:
+    unused: [model.backbone.dcn.deform_groups]
   c4 mask:
     fixed:
       model.roi_head.mask_roi_extractor.roi_layer.output_size:

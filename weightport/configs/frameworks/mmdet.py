@@ -31,7 +31,7 @@ _ALWAYS_CHECKED = {
 _CHECKED = {
     **_ALWAYS_CHECKED,
     **under("model.backbone", in_channels=3, base_channels=64, num_stages=4, out_indices=[0, 1, 2, 3]),
-    "model.neck.in_channels": None,
+    **under("model.neck", type=None, in_channels=None),
     **under("model.rpn_head", in_channels=None, feat_channels=256, num_convs=1),
     **under(BOX_HEAD, type=None, with_avg_pool=False, in_channels=256, roi_feat_size=7),
     **under(BOX_HEAD, num_shared_convs=0, num_shared_fcs=0, conv_out_channels=256, fc_out_channels=1024),
@@ -114,8 +114,10 @@ def _repeated(checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
     if head.neck.tail:
         depth = needed.get("model.backbone.depth")
         return values | under("model.backbone", num_stages=3, out_indices=[2]) | {f"{_TAIL}.depth": depth}
-    values["model.neck.in_channels"] = [one.width for one in checkpoint.architecture.body.features()]
     values |= under(BOX_HEAD, type="ConvFCBBoxHead", with_avg_pool=False)
+    if not checkpoint.architecture.has_pyramid:
+        return values | under("model.backbone", num_stages=4, out_indices=[3])
+    values["model.neck.in_channels"] = [one.width for one in checkpoint.architecture.body.features()]
     return values | under("model.backbone", num_stages=4, out_indices=[0, 1, 2, 3])
 
 

@@ -21,6 +21,7 @@ BOX_POOLER, MASK_POOLER = "model.roi_head.bbox_roi_extractor", "model.roi_head.m
 # MMDetection keeps proposals that are larger than min_bbox_size, so its 0 is this proposal_min_size.
 ABOVE_ZERO = Conventions.proposal_min_size
 _RPN, _RCNN = "model.test_cfg.rpn", "model.test_cfg.rcnn"
+_DEFORMED = "model.backbone.stage_with_dcn"
 _CLASS_ALIASES = {"GroupNorm": "GN", "BN2d": "BN", "Conv2d": "Conv"}
 # Earlier names. Where a config has the later name too, the earlier one is left to be reported.
 _EARLIER = (
@@ -30,6 +31,7 @@ _EARLIER = (
     (r"(model\.test_cfg\.\w+\.nms)\.iou_thr", r"\1.iou_threshold"),
     (r"(model\..+\.roi_layer)\.out_size", r"\1.output_size"),
     (r"(model\..+\.roi_layer)\.sample_num", r"\1.sampling_ratio"),
+    (r"(model\.backbone\.dcn)\.deformable_groups", r"\1.deform_groups"),
     (rf"{INPUT}\.to_rgb", f"{INPUT}.bgr_to_rgb"),
 )
 _CLASS_LISTS = (
@@ -111,6 +113,12 @@ def _add_defaults(config: Config, lines: _Lines) -> None:
         lines.setdefault(f"{ANCHORS}.scales", Line([8, 16, 32], config.where("model.rpn_head.type")))
     if config.get("model.backbone.stem_channels") is None:
         lines.pop("model.backbone.stem_channels", None)
+    if line := lines.get(_DEFORMED):  # read only together with dcn, and shorter where res5 is the box head
+        stages = line.value if config.get("model.backbone.dcn.type") else []
+        if isinstance(stages, list):
+            lines[_DEFORMED] = replace(
+                line, value=[bool(one) for one in stages] + [False] * (4 - len(stages))
+            )
     groups = [key for key in lines if re.fullmatch(r"model\..+\.norm_cfg\.num_groups", key)]
     if groups and config.get("model.backbone.norm_cfg.num_groups") is None:
         lines.move(groups[0], "model.backbone.norm_cfg.num_groups")

@@ -41,7 +41,9 @@ def structure(checkpoint: Checkpoint) -> dict[str, Any]:
     if tail:
         values |= under(box_head, type="BBoxHead", with_avg_pool=True, in_channels=tail.width)
     else:
-        values |= {"model.neck.out_channels": head.neck.width} | under(
+        if checkpoint.architecture.has_pyramid:
+            values |= under("model.neck", type=str(head.neck), out_channels=head.neck.width)
+        values |= under(
             box_head,
             in_channels=head.neck.width,
             roi_feat_size=head.pooled_side,
@@ -85,6 +87,7 @@ def _sampling(positive: float, negative: float, count: int, share: float, *, is_
 def _stock_model(checkpoint: Checkpoint) -> dict[str, Any]:
     """The usual model, on which the structure and the settings are then laid."""
     is_pyramid, has_masks = checkpoint.architecture.has_pyramid, "mask" in checkpoint.architecture.heads
+    is_c4 = "c4" in checkpoint.architecture.traits
     strides = list(PYRAMID_STRIDES) if is_pyramid else [SINGLE_STRIDE]
     proposals = {"nms.type": "nms", "nms.iou_threshold": 0.7, "min_bbox_size": 0, "max_per_img": 1000}
     values: dict[str, Any] = {
@@ -119,16 +122,18 @@ def _stock_model(checkpoint: Checkpoint) -> dict[str, Any]:
         "model.train_cfg.rpn": _sampling(0.7, 0.3, 256, 0.5, is_rpn=True) | {"allowed_border": -1},
         **under("model.train_cfg.rpn_proposal", nms_pre=2000 if is_pyramid else 12000, **proposals),
         "model.train_cfg.rcnn": _sampling(0.5, 0.5, 512, 0.25, is_rpn=False)
-        | {"mask_size": 2 * checkpoint.conventions.mask_side if is_pyramid else 14},
+        | {"mask_size": 2 * checkpoint.conventions.mask_side if not is_c4 else 14},
         **under("model.test_cfg.rpn", nms_pre=1000, **proposals),
         **under("model.test_cfg.rcnn", score_thr=0.05, max_per_img=100, mask_thr_binary=0.5),
         **under("model.test_cfg.rcnn.nms", type="nms", iou_threshold=0.5),
         **under("test_scale", short=800, long=1333),
     }
-    if not is_pyramid:
+    if is_c4:
         return values | under(
             "model.backbone", num_stages=3, strides=[1, 2, 2], dilations=[1, 1, 1], out_indices=[2]
         )
+    if not is_pyramid:
+        return values | under("model.backbone", strides=[1, 2, 2, 1], dilations=[1, 1, 1, 2], out_indices=[3])
     inputs = [feature.width for feature in checkpoint.architecture.body.features()]
     values["model.roi_head.bbox_head.num_shared_fcs"] = 2
     return values | under("model.neck", type="FPN", in_channels=inputs, out_channels=256, num_outs=5)
@@ -152,7 +157,8 @@ def _join_parts(model: dict[str, Any], checkpoint: Checkpoint) -> None:
         model["backbone"]["norm_cfg"]["requires_grad"] = False
     extractor = roi_head["bbox_roi_extractor"]
     extractor["out_channels"] = model["rpn_head"]["in_channels"]
-    if not checkpoint.architecture.has_pyramid:
+    if "c4" in checkpoint.architecture.traits:
+        del model["backbone"].get("stage_with_dcn", [])[3:]
         roi_head["shared_head"] = {
             "type": "ResLayer",
             "stage": 3,

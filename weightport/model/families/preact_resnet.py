@@ -12,6 +12,7 @@ from weightport.model.slots import Slot, norm, with_norm
 class PreActResNet(ResNet):
     NAME = "preact"
     NECK = "c4"  # as in mx-rcnn, the one detector framework that has this body
+    CLOSED: ClassVar = True
     WORDS: ClassVar = {"preact": "pre-activation ResNet"}
 
     @classmethod

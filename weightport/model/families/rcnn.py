@@ -128,6 +128,7 @@ class Rcnn(Head):
     def conventions(self, values: Conventions) -> set[str]:
         matters = {
             "anchor_stride": False,  # the neck knows whether its strides can be other than nominal
+            "res5_dilation": False,
             "score_fusion": False,
             "pad_to": self.neck.size_multiple % values.pad_to != 0,
             "pooling_samples": values.pooling != "max",
@@ -144,10 +145,8 @@ class Rcnn(Head):
         return bool(tail and tail.is_map and self.box_fcs and (self.box_fcs[1:] or self.box_convs))
 
     def unsupported(self, shapes: Shapes, body: Body) -> str:
-        if self.anchors and shapes.size("rpn.deltas", 0) == 5 * self.anchors:
-            return "a detector of rotated boxes"
-        reads_last_stage = shapes.size("rpn.conv1", 1) == body.features()[-1].width != self.neck.width
-        return "a detector on a dilated res5 (DC5)" if self.neck.tail and reads_last_stage else ""
+        is_rotated = self.anchors and shapes.size("rpn.deltas", 0) == 5 * self.anchors
+        return "a detector of rotated boxes" if is_rotated else ""
 
     def partial(self, shapes: Shapes) -> str:
         if any(shapes.has(f"{branch.NAME}.") for branch in BRANCHES) and not shapes.has("box."):

@@ -58,6 +58,8 @@ class ResNet(Body):
         "doubling": "other widths that double at each stage",
     }
 
+    CLOSED: ClassVar = False  # by a norm after the last block
+
     block: Literal["basic", "bottleneck"]
     blocks: tuple[int, ...]
     groups: int
@@ -114,7 +116,7 @@ class ResNet(Body):
                     yield from self._with_norms(
                         in_block(name, fed, width, 1, stride=step, adds_to=layer.name)
                     )
-        yield norm(FINAL_NORM, width, optional=self.NAME == ResNet.NAME)
+        yield norm(FINAL_NORM, width, optional=not self.CLOSED)
         if self.classifier is not None:
             yield linear("classifier", width, self.classifier, needs_bias=False)
 

@@ -14,13 +14,14 @@ STRIDE = 16
 @dataclass(frozen=True)
 class SingleLevel(Neck):
     NAME = "c4"
+    TRAITS = ("single-level",)
     WORDS: ClassVar = {"c4": "a single-level (C4) detector"}
 
     reads: tuple[Feature, ...] = field(default=(), compare=False)
     tail: Tail | None = field(default=None, compare=False)
 
     @classmethod
-    def infer(cls, shapes: Shapes, stated: Stated, body: Body) -> Self:
+    def infer(cls, shapes: Shapes, stated: Stated, body: Body) -> Self | None:
         """It has no layers, so it is what any head stands on that has no other neck."""
         return cls.new(body)
 
@@ -33,6 +34,9 @@ class SingleLevel(Neck):
 
     def levels(self) -> tuple[Feature, ...]:
         return self.reads
+
+    def traits(self) -> set[str]:
+        return {"single-level"}
 
     def __str__(self) -> str:
         return "C4" if self.tail and self.tail.is_map else ""
