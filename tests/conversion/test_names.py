@@ -14,7 +14,6 @@ LISTINGS = {
     "detectron-e2e_mask_rcnn_R-50-FPN_gn": "Mask R-CNN, ResNet-50 GroupNorm FPN, 80 classes",
     "detectron-e2e_mask_rcnn_X-101-32x8d-FPN": "Mask R-CNN, ResNeXt-101 32x8d FPN, 80 classes",
     "detectron2-cascade_mask_rcnn_R_50_FPN": f"Cascade Mask R-CNN, {R50}",
-    "detectron2-faster_rcnn_R_50_DC5": "Faster R-CNN, ResNet-50 DC5, 80 classes",
     "detectron2-faster_rcnn_R_50_C4": "Faster R-CNN, ResNet-50 C4, 80 classes",
     "detectron2-faster_rcnn_R_50_FPN": f"Faster R-CNN, {R50}",
     "detectron2-keypoint_rcnn_R_50_FPN": "Keypoint R-CNN, ResNet-50 FPN, 1 class",
