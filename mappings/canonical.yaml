@@ -3,6 +3,7 @@ version: 2
 title: weightport's own layout, which holds every network and all its conventions
 format: safetensors
 container: {format: safetensors}
+passes: [last-stage-mask]
 leaves:
   conv: {weight: .weight, bias: .bias}
   batchnorm: {weight: .weight, bias: .bias, mean: .running_mean, var: .running_var}

@@ -108,7 +108,7 @@ when:
   resnet deformable bottleneck:
     build:
       model.backbone.stage_with_dcn: {is: $body.deformed, default: *plain}
-      model.backbone.dcn.type: {is: $body.modulated, values: {false: DCN, true: DCNv2}, default: absent}
+      model.backbone.dcn.type: {is: $body.operator, default: absent}
       model.backbone.dcn.deform_groups: {is: $body.offset_groups, default: 1}
   deformable basic:
     accepts: {block: [bottleneck]}

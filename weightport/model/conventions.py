@@ -129,6 +129,7 @@ class Conventions(BodyConventions):
     max_detections: int = 100  # 0 for no limit
     mask_side: int = 14  # of the features that are pooled for the mask head
     keypoint_side: int = 14
+    stage_masks: Literal["mean", "last"] = "mean"  # "last" reads only the last of a cascade's mask heads
     mask_pasting: Literal["continuous", "integer"] = "continuous"
     keypoint_upsampling: Literal["bilinear", "zero-padded"] = "bilinear"
 

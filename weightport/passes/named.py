@@ -50,7 +50,8 @@ NAMED_PASSES = {
     "input-norm": NamedPass(mxrcnn.read_input_norm, mxrcnn.write_input_norm, mxrcnn.input_norm_slots),
     "two-way-objectness": NamedPass(mxrcnn.read_two_way_objectness, mxrcnn.write_two_way_objectness),
     "folded-deltas": NamedPass(mxrcnn.read_folded_deltas, lambda checkpoint: checkpoint),
-    "mask-per-stage": NamedPass(stage_masks.merge_copies, stage_masks.copy_to_stages),
+    "mask-per-stage": NamedPass(stage_masks.keep_last, stage_masks.copy_to_stages),
+    "last-stage-mask": NamedPass(stage_masks.keep_last, lambda checkpoint: checkpoint),
 }
 
 

@@ -9,13 +9,15 @@ from weightport.model.families.cascade import Cascade, stage_names
 from weightport.model.modules import Module, tensors_of
 
 
-def merge_copies(checkpoint: Checkpoint) -> Checkpoint:
-    """Copies average to any one of them, so the result is the same network, which every layout can hold."""
+def keep_last(checkpoint: Checkpoint) -> Checkpoint:
+    """With the last mask head alone, if the others are copies of it or the user has asked for that."""
     heads = [_under(checkpoint, name) for name in _stage_heads(checkpoint)]
-    if not heads or not heads[0] or not all(_are_equal(heads[0], other) for other in heads[1:]):
+    if not heads or not heads[-1]:
+        return checkpoint
+    if checkpoint.conventions.stage_masks == "mean" and not all(_are_equal(heads[-1], h) for h in heads[:-1]):
         return checkpoint
     rest = {name: module for name, module in checkpoint.modules.items() if not name.startswith("mask.")}
-    return replace(checkpoint, modules=rest | {f"mask.{name}": module for name, module in heads[0].items()})
+    return replace(checkpoint, modules=rest | {f"mask.{name}": module for name, module in heads[-1].items()})
 
 
 def copy_to_stages(checkpoint: Checkpoint) -> Checkpoint:

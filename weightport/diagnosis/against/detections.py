@@ -23,7 +23,9 @@ _DEFAULT_SIZE = 400  # at most; a detector's own 800 takes four times as long
 _GOOD_SHARE = 0.8
 _PROPOSALS_THROUGH_TAIL = 50  # on a CPU, where a thousand take most of a minute for each image
 # Box weights are undone in the weights, where they are compared.
-_RUNTIME_FIELDS = tuple(name for name in ALL_FIELDS if name not in (*BODY_FIELDS, "box_weights"))
+_RUNTIME_FIELDS = tuple(
+    name for name in ALL_FIELDS if name not in (*BODY_FIELDS, "box_weights", "stage_masks")
+)
 
 
 @dataclass(frozen=True)

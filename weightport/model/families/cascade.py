@@ -42,7 +42,11 @@ class Cascade(Rcnn):
             Name(f"{component}.stage{{s}}.{layer}", kind, s=_NUMBERS, part=part)
             for component, layers, part in (
                 ("box", _BOX_LAYERS, "cascade of box heads"),
-                ("mask", _MASK_LAYERS, "mask head for each stage, and these differ from one another"),
+                (
+                    "mask",
+                    _MASK_LAYERS,
+                    "mask head for each stage; --set stage_masks=last keeps only the last",
+                ),
             )
             for layer, kind in layers.items()
         ),

@@ -61,5 +61,9 @@ class DeformableResNet(ResNet):
     def traits(self) -> set[str]:
         return {ResNet.NAME, *super().traits(), *(["deformable-res5"] if self.deformed[-1] else [])}
 
+    @property
+    def operator(self) -> str:
+        return "DCNv2" if self.modulated else "DCN"
+
     def __str__(self) -> str:
-        return f"{super().__str__()} DCN{'v2' * self.modulated}"
+        return f"{super().__str__()} {self.operator}"

@@ -130,6 +130,7 @@ class Rcnn(Head):
             "anchor_stride": False,  # the neck knows whether its strides can be other than nominal
             "res5_dilation": False,
             "score_fusion": False,
+            "stage_masks": False,  # it acts on reading
             "pad_to": self.neck.size_multiple % values.pad_to != 0,
             "pooling_samples": values.pooling != "max",
             "head_order": self.box_normed or any(branch.normed for branch in self.branches),
