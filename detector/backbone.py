@@ -55,7 +55,7 @@ class Backbone(nn.Module):
     def prepare(self, images: Sequence[Tensor], size: ImageSize = None, canvas: Size | None = None) -> Batch:
         """
         Args:
-            images: each (3, H, W), RGB from 0 to 255.
+            images: each (bands, H, W) from 0 to 255, with three bands as RGB.
             canvas: pad to this size at least.
         """
         originals = tuple((image.shape[1], image.shape[2]) for image in images)

@@ -1,4 +1,4 @@
-"""From RGB pixels to what the first layer expects."""
+"""From pixels to what the first layer expects."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ SHORT_SIDES = range(32, 8193)
 
 
 def as_image(pixels: np.ndarray) -> Tensor:
-    """(H, W, 3) to (3, H, W)."""
+    """(H, W, bands) to (bands, H, W)."""
     return torch.from_numpy(np.array(pixels)).permute(2, 0, 1)
 
 
@@ -65,7 +65,7 @@ def input_shape(original: Size, size: ImageSize, conventions: Conventions) -> Si
 
 
 def resize(image: Tensor, shape: Size, method: str) -> Tensor:
-    """(3, H, W) of any dtype to float32 (3, *shape). Nothing is rounded."""
+    """(bands, H, W) of any dtype to float32 (bands, *shape). Nothing is rounded."""
     if tuple(image.shape[1:]) == shape:
         return image.float()
     antialias = method == "antialiased"
@@ -73,10 +73,10 @@ def resize(image: Tensor, shape: Size, method: str) -> Tensor:
 
 
 def normalised_batch(images: Sequence[Tensor], canvas: Size, conventions: Conventions) -> Tensor:
-    """RGB images of 0-255 to (N, 3, *canvas). The padding is zero after normalising."""
+    """Images of 0-255 to (N, bands, *canvas). The padding is zero after normalising."""
     mean = constant(conventions.input.pixel_mean, images[0])[:, None, None]
     std = constant(conventions.input.pixel_std, images[0])[:, None, None]
-    pixels = mean.new_zeros(len(images), 3, *canvas)
+    pixels = mean.new_zeros(len(images), conventions.bands, *canvas)
     for image, slot in zip(images, pixels, strict=True):
         ordered = image if conventions.order == "RGB" else image.flip(0)
         slot[:, : image.shape[1], : image.shape[2]] = (ordered - mean) / std

@@ -4,7 +4,7 @@ format: detectron-pkl
 config: detectron
 container: {format: pickle, root: blobs, dtype: float32}
 embedded: {config: cfg}
-accepts: {body: [resnet, vgg], block: [bottleneck, plain], heads: [box, mask, keypoint]}
+accepts: {body: [resnet, vgg], block: [bottleneck, plain], heads: [box, mask, keypoint], bands: [3]}
 drops: [classifier]
 passes: [keypoint-upsampler]
 leaves:

@@ -155,8 +155,8 @@ conventions:
 # The keys outside `model` stand for what a config says in other ways: see configs/frameworks/mmdet_spelling.py.
 settings:
   order: {key: model.data_preprocessor.bgr_to_rgb, values: {RGB: true, BGR: false}, default: false}
-  mean: {key: model.data_preprocessor.mean, default: [0, 0, 0]}
-  std: {key: model.data_preprocessor.std, default: [1, 1, 1]}
+  mean: {key: model.data_preprocessor.mean, spelling: one-or-three, default: [0, 0, 0]}
+  std: {key: model.data_preprocessor.std, spelling: one-or-three, default: [1, 1, 1]}
   stride_in: {key: model.backbone.style, values: {1x1: caffe, 3x3: pytorch}}
   norm_eps: model.backbone.norm_cfg.eps
   norm_groups: model.backbone.norm_cfg.num_groups

@@ -3,7 +3,7 @@ title: mx-rcnn's Faster R-CNN, and the VGG16 and pre-activation ResNets that it 
 format: mxrcnn-params
 config: mxrcnn
 container: {format: mxnet, dtype: float32}
-accepts: {body: [preact, vgg], block: [bottleneck, plain], groups: [1], neck: [none, c4], heads: [box]}
+accepts: {body: [preact, vgg], block: [bottleneck, plain], groups: [1], neck: [none, c4], heads: [box], bands: [3]}
 passes: [input-norm, two-way-objectness, folded-deltas]
 leaves:
   conv: {weight: "arg:*_weight", bias: "arg:*_bias"}

@@ -1,16 +1,20 @@
-"""Find image files, and open any of them as 8-bit RGB."""
+"""Find image files, and open any of them: with all its values, or as 8-bit RGB to look at."""
 
 import hashlib
 import os
+import struct
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from weightport.model.conventions import MOST_BANDS, UNSTATED_RANGE
 from weightport.model.errors import WeightportError
+from weightport.tiffs import Tiff, rich_tiff, turned
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
@@ -19,6 +23,13 @@ IMAGE_SUFFIXES = (
 MAX_PIXELS = 150_000_000
 # Pillow knows more, but reads some of them by starting other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM")
+_MOST_VALUES = 1_000_000_000
+# Pillow's decoders, tifffile and imagecodecs raise all of these.
+_DECODING_ERRORS = (
+    *(OSError, ValueError, SyntaxError, EOFError, TypeError),
+    *(RuntimeError, LookupError, ArithmeticError, struct.error),
+)
+_NO_DATA = 1e30  # GIS tools fill gaps with the largest float
 _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini", "lost+found")
 
 
@@ -29,6 +40,25 @@ class UnreadableImage(WeightportError):
         super().__init__(f"{path} {cause}.", "Replace or remove the file.", path)
         self.args = (path, cause)  # what pickling passes back to __init__
         self.cause = cause
+
+
+class Extent(NamedTuple):
+    """The least and the greatest value of an image that has more than 8 bits."""
+
+    low: float
+    high: float
+    is_float: bool
+
+
+class Bands(NamedTuple):
+    """`alpha` is set if the last band is marked as transparency."""
+
+    count: int = 3
+    alpha: Literal["", "constant", "varied"] = ""
+    extent: Extent | None = None
+
+
+_RGB = Bands()
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +73,7 @@ class ImageInfo:
     stored_size: tuple[int, int]
     orientation: int
     digest: bytes
+    bands: Bands = _RGB
 
     @property
     def upright_size(self) -> tuple[int, int]:
@@ -50,32 +81,75 @@ class ImageInfo:
         return (height, width) if self.orientation >= 5 else (width, height)
 
 
-def open_image(path: str | Path, *, upright: bool = True) -> Image.Image:
-    """Decode to 8-bit RGB without alpha, turned as its EXIF orientation says unless `upright` is false."""
+def read_values(path: str | Path, *, upright: bool = True) -> tuple[np.ndarray, bool]:
+    """(height, width, bands) as they are stored, and whether the last band is marked as transparency.
+
+    They are turned as the EXIF orientation says unless `upright` is false. A TIFF is always turned.
+    """
     with _opened(path) as image:
-        image.load()
-        orientation = _orientation(image) if upright else 1
-        rgb = _as_rgb(image)
-    rgb.info.clear()  # Pillow would write the metadata again, which fails where it is damaged
-    rgb.getexif()[ExifTags.Base.Orientation] = orientation
-    ImageOps.exif_transpose(rgb, in_place=True)
-    return rgb
+        values, has_alpha = _values(image, path)
+        return turned(values, _orientation(image) if upright else 1), has_alpha
+
+
+def open_image(
+    path: str | Path, *, upright: bool = True, intensity_range: tuple[float, float] = UNSTATED_RANGE
+) -> Image.Image:
+    """As 8-bit RGB, to look at."""
+    values, has_alpha = read_values(path, upright=upright)
+    return as_picture(scaled(values[..., : min(3, values.shape[2] - has_alpha)], intensity_range))
+
+
+def as_picture(pixels: np.ndarray) -> Image.Image:
+    """The first three bands of (height, width, bands) from 0 to 255."""
+    shown = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [0, -1, -1]]
+    return Image.fromarray(shown if shown.dtype == np.uint8 else np.rint(shown).clip(0, 255).astype(np.uint8))
+
+
+def scaled(values: np.ndarray, intensity_range: tuple[float, float]) -> np.ndarray:
+    """From 0 to 255; as float32 unless they have 8 bits. Without a range, the image's own `usual_range`."""
+    if values.dtype == np.uint8:
+        return values
+    black, white = usual_range(_extent(values)) if intensity_range == UNSTATED_RANGE else intensity_range
+    with np.errstate(over="ignore"):
+        pixels = np.subtract(values, black, dtype=np.result_type(values, np.float32))
+        pixels = pixels.astype(np.float32, copy=False)
+        pixels *= 255 / (white - black)
+    return np.nan_to_num(pixels.clip(0, 255, out=pixels), copy=False)
+
+
+def usual_range(extent: Extent) -> tuple[float, float]:
+    """Sensors store 10, 12 or 14 bits in 16, so white is the top of the narrowest range that holds the values."""
+    black, widths = min(extent.low, 0), [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+    if extent.is_float and extent.high < 4:  # reflectances go a little over 1
+        return black, max(extent.high, 1)
+    return black, next((black + width for width in widths if extent.high <= black + width), extent.high)
 
 
 def probe_image(path: str | Path) -> ImageInfo:
     """Prove that the whole file decodes, as cheaply as its format allows."""
     with _opened(path) as image, open(path, "rb") as file:
-        size = image.size
+        digest = hashlib.file_digest(file, "sha1").digest()
+        if isinstance(image, Tiff):
+            return ImageInfo(image.layout.size, 1, digest, _bands(image, path))
+        size, bands = image.size, _bands(image, path)
         image.draft("L", (1, 1))  # a JPEG is then decoded at an eighth of its size
         image.load()
         if image.format == "TIFF":  # Pillow turns these as it decodes them
             size = image.size
-        return ImageInfo(size, _orientation(image), hashlib.file_digest(file, "sha1").digest())
+        return ImageInfo(size, _orientation(image), digest, bands)
+
+
+def bands_of(path: str | Path) -> Bands:
+    """From the header alone, for an ordinary image."""
+    with _opened(path) as image:
+        return _bands(image, path)
 
 
 def upright_size(path: str | Path) -> tuple[int, int]:
     """(width, height) of what `open_image` gives, from the header alone where the format allows."""
     with _opened(path) as image:
+        if isinstance(image, Tiff):
+            return image.layout.size
         if image.format == "TIFF":
             image.load()
         return ImageInfo(image.size, _orientation(image), b"").upright_size
@@ -129,16 +203,26 @@ def _visible(names: list[str]) -> list[str]:
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
+def _opened(path: str | Path) -> Iterator[Image.Image | Tiff]:
     name = str(path)
     too_large = f"has more than {MAX_PIXELS // 10**6} megapixels, which is the limit"
     if not os.path.isfile(path):
         raise UnreadableImage(name, "is not a regular file" if os.path.exists(path) else "does not exist")
     Image.init()
     try:
-        with Image.open(path, formats=[known for known in _FORMATS if known in Image.OPEN]) as image:
-            if image.width * image.height > MAX_PIXELS:
+        with ExitStack() as stack:
+            image: Image.Image | Tiff | None = stack.enter_context(rich_tiff(path))
+            if image is None:
+                formats = [known for known in _FORMATS if known in Image.OPEN]
+                image = stack.enter_context(Image.open(path, formats=formats))
+            (width, height), bands = image.layout[:2] if isinstance(image, Tiff) else (image.size, 1)
+            if width * height > MAX_PIXELS:
                 raise UnreadableImage(name, too_large)
+            if bands > MOST_BANDS or width * height * bands > _MOST_VALUES:
+                limits = f"{MOST_BANDS} bands and {_MOST_VALUES // 10**6:,} million values"
+                raise UnreadableImage(
+                    name, f"has {bands:,} bands of {width}x{height}; the limits are {limits}"
+                )
             yield image
     except Image.DecompressionBombError as error:
         raise UnreadableImage(name, too_large) from error
@@ -146,7 +230,9 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
         raise UnreadableImage(name, _what_it_is(path)) from error
     except PermissionError as error:
         raise UnreadableImage(name, "may not be read (permission denied)") from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:  # Pillow's decoders raise all
+    except NotImplementedError as error:
+        raise UnreadableImage(name, f"is of a kind that is not supported ({error})") from error
+    except _DECODING_ERRORS as error:
         raise UnreadableImage(name, f"is damaged ({error})") from error
 
 
@@ -164,7 +250,9 @@ def _what_it_is(path: str | Path) -> str:
     return "is not an image of a known format"
 
 
-def _orientation(image: Image.Image) -> int:
+def _orientation(image: Image.Image | Tiff) -> int:
+    if isinstance(image, Tiff):
+        return 1
     if image.format == "PNG" and "exif" not in image.info:  # to look further would decode it
         return 1
     try:
@@ -174,24 +262,46 @@ def _orientation(image: Image.Image) -> int:
     return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        return Image.fromarray(_eight_bits(np.asarray(image))).convert("RGB")
-    if image.mode == "P" and "transparency" in image.info:
-        image = image.convert("RGBA")
-    return image.convert("RGB")
+def _values(image: Image.Image | Tiff, path: str | Path) -> tuple[np.ndarray, bool]:
+    if isinstance(image, Tiff):
+        return image.values(), image.layout.has_alpha
+    if _is_deep_colour(image):
+        import imagecodecs
+
+        values = imagecodecs.png_decode(Path(path).read_bytes())
+        return values, values.shape[2] in (2, 4)
+    image.load()
+    if image.mode == "P" and "transparency" in image.info:  # a palette's transparency is never data
+        image = image.convert("RGBA").convert("RGB")
+    elif not image.mode.startswith(("I", "F")) and image.mode not in ("L", "LA", "RGB", "RGBA"):
+        image = image.convert("L" if image.mode == "1" else "RGB")
+    return np.atleast_3d(np.asarray(image)), image.mode in ("LA", "RGBA")
 
 
-def _eight_bits(values: np.ndarray) -> np.ndarray:
-    """Pillow's own conversion clips at 255, which turns a 16-bit image white.
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Pillow keeps only the upper 8 bits of these. Ask before loading it."""
+    return (
+        image.format == "PNG" and not image.mode.startswith("I") and ";16" in str(getattr(image, "tile", ""))
+    )
 
-    Sensors store 10, 12 or 14 bits in 16, so white is the top of the narrowest range that holds the values.
-    """
-    whites = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-    if values.dtype.kind == "f":
-        whites.insert(0, 1)
-    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-    values -= min(values.min(), 0)
-    brightest = float(values.max())
-    white = next((white for white in whites if brightest <= white), brightest)
-    return np.rint(values * (255 / white)).astype(np.uint8)
+
+def _bands(image: Image.Image | Tiff, path: str | Path) -> Bands:
+    if not isinstance(image, Tiff) and not _is_deep_colour(image):
+        if image.mode in ("L", "1"):
+            return Bands(1)
+        if image.mode not in ("LA", "RGBA") and not image.mode.startswith(("I", "F")):
+            return _RGB
+    values, has_alpha = _values(image, path)
+    if has_alpha and np.ptp(values[..., -1]) == 0:
+        return Bands(
+            values.shape[2], "constant", None if values.dtype == np.uint8 else _extent(values[..., :-1])
+        )
+    extent = None if values.dtype == np.uint8 else _extent(values)
+    return Bands(values.shape[2], "varied" if has_alpha else "", extent)
+
+
+def _extent(values: np.ndarray) -> Extent:
+    is_float = values.dtype.kind == "f"
+    if is_float:
+        values = values[np.abs(values) < min(_NO_DATA, float(np.finfo(values.dtype).max))]
+    return Extent(float(values.min()), float(values.max()), is_float) if values.size else Extent(0, 0, True)

@@ -22,7 +22,7 @@ IMAGES_SHOWN = 8
 class Example:
     """
     Attributes:
-        image: (3, height, width) RGB, 0-255, of the pick's shape.
+        image: (bands, height, width), 0-255, of the pick's shape.
         target: in pixels of that image.
         rows: (G,) the row of each of its objects in `Dataset.objects`.
     """
@@ -51,7 +51,7 @@ def load_example(
     crowds = dataset.objects[own_rows[is_crowd]]
     rows = own_rows[~is_crowd] if rows is None else rows
     objects = dataset.objects[rows]
-    image = resize(as_image(np.asarray(record.open())), pick.shape, conventions.resize)
+    image = resize(as_image(record.pixels(conventions)), pick.shape, conventions.resize)
     target = Target(
         boxes=_boxes(objects, record, pick),
         classes=torch.from_numpy(objects.labels),
@@ -107,6 +107,6 @@ def first_examples(dataset: Dataset, task: str, conventions: Conventions, count:
     return [load_example(dataset, pick, task, conventions) for pick in picks]
 
 
-def sample_examples(dataset: Dataset, task: str = "box", *, image_size: int) -> list[Example]:
+def sample_examples(dataset: Dataset, task: str, conventions: Conventions) -> list[Example]:
     """A few different images, as a run would load them."""
-    return first_examples(dataset, task, Conventions(min_size=image_size), min(IMAGES_SHOWN, len(dataset)))
+    return first_examples(dataset, task, conventions, min(IMAGES_SHOWN, len(dataset)))

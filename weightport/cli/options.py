@@ -19,16 +19,16 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
     return decorate
 
 
-def _three_numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
+def _per_band(context: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
     if text is None:
         return None
     try:
         numbers = [float(part) for part in text.strip("[]() ").replace(",", " ").split()]
     except ValueError:
         numbers = []
-    if len(numbers) not in (1, 3):
-        raise click.BadParameter("give one number, or three with commas between, such as 0.485,0.456,0.406")
-    return numbers * (3 // len(numbers))
+    if not numbers:
+        raise click.BadParameter("give one number, or one for each band, such as 0.485,0.456,0.406")
+    return numbers * 3 if len(numbers) == 1 else numbers  # equal numbers stand for any count of bands
 
 
 def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -55,8 +55,8 @@ reading_options = _together(
         "--order", type=click.Choice(["RGB", "BGR"], case_sensitive=False), help="Their channel order."
     ),
     click.option("--range", type=float, metavar="1|255", help="The value of a white pixel, before the mean."),
-    click.option("--mean", callback=_three_numbers, metavar="A,B,C", help="In that order, on that range."),
-    click.option("--std", callback=_three_numbers, metavar="A,B,C", help="In that order, on that range."),
+    click.option("--mean", callback=_per_band, metavar="A,B,C", help="In that order, on that range."),
+    click.option("--std", callback=_per_band, metavar="A,B,C", help="In that order, on that range."),
     click.option(
         "--set",
         "conventions",
@@ -72,5 +72,11 @@ output_options = _together(
 )
 device_option = click.option(
     "--device", default="auto", show_default=True, help="auto, cpu, cuda[:N] or mps."
+)
+in_channels_option = click.option(
+    "--in-channels",
+    type=int,
+    metavar="N",
+    help="Adapt the first layer to N bands. --mean and --std then describe the result.",
 )
 force_option = click.option("--force", is_flag=True, help="Replace outputs that already exist.")

@@ -50,6 +50,7 @@ class Framework:
     Attributes:
         structure: the keys that build a checkpoint's neck and head; its table's `build` has the body's.
             Raises Unrepresentable if none do.
+        other_bands: the keys that build a model for this many bands, where they are not three.
         render: the text of each file to write beside the weights.
         files: those files' paths, from the weights' path; by default one, with `extension`.
         checked: the structure's keys that a user's config must agree on, with the framework's defaults.
@@ -84,6 +85,10 @@ class Framework:
     model_folder: bool = False
     is_ours_only: bool = False
     stock_model: str = ""
+    other_bands: Callable[[int], dict[str, Any]] = lambda bands: {}
+
+    def for_bands(self, bands: int) -> dict[str, Any]:
+        return {} if bands == 3 else self.other_bands(bands)
 
     def paths(self, weights: Path) -> list[Path]:
         return self.files(weights) if self.files else [weights.with_suffix(self.extension)]

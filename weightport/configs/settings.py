@@ -31,6 +31,10 @@ def spell(setting: Setting, value: Any, *, pyramid: bool) -> Any:
         if value not in setting.values:
             raise Inexpressible
         return setting.values[value]
+    if setting.spelling == "one-or-three" and len(value) != 3:
+        if not same_value(value, value[:1] * len(value)):
+            raise Inexpressible
+        return [value[0]]
     spelt = as_lists(_spell(setting.spelling, value, pyramid))
     if not same_value(_read(setting.spelling, spelt, pyramid), value):
         raise Inexpressible

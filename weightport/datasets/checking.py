@@ -14,8 +14,10 @@ from weightport.datasets.rules.faults import Fault
 from weightport.datasets.rules.image_scan import ImageInfos, scan_images
 from weightport.datasets.rules.mask_extents import measure_masks
 from weightport.datasets.rules.poses import pose_faults
+from weightport.images import Bands, ImageInfo
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
+from weightport.pixels import joint_extent
 
 DEFAULT_IMAGE_SIZE = 800
 _EXHIBITS = 3
@@ -64,6 +66,11 @@ class Checked:
     @property
     def findings(self) -> list[Finding]:
         return [outcome.finding for outcome in self.outcomes]
+
+    @property
+    def bands(self) -> dict[str, Bands]:
+        """Of each image that decodes, by its path."""
+        return {path: info.bands for path, info in self.image_infos.items() if isinstance(info, ImageInfo)}
 
     @property
     def inputs(self) -> Iterator[Path]:
@@ -130,6 +137,9 @@ def _check_images(checked: Checked, open_images: bool, progress: Progress) -> No
         checked.apply(image_sizes.exif_rotation(checked.dataset, checked.image_infos))
         checked.dataset = image_sizes.with_real_sizes(checked.dataset, checked.image_infos)
         checked.apply(image_sizes.image_size(checked.dataset, checked.image_infos))
+        if extent := joint_extent(checked.bands.values()):
+            shown = (replace(image, shown_range=extent[:2]) for image in checked.dataset.images)
+            checked.dataset = replace(checked.dataset, images=tuple(shown))
     else:
         reason = "no image was found" if open_images else "the images were not opened"
         checked.skip(["corrupt-image", "exif-rotation", "image-size", "copies of images"], reason)

@@ -18,6 +18,8 @@ from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.masks import decode_mask
 from weightport.datasets.notations import CORNERS, Notation
 from weightport.images import open_image
+from weightport.model.conventions import UNSTATED_RANGE, Conventions
+from weightport.pixels import read_pixels
 
 UNSPLIT = "all"  # the split of images that the dataset assigns to none
 
@@ -33,6 +35,7 @@ class ImageRecord:
         source: the annotation file that lists it, relative to the dataset.
         upright: whether the labels refer to the image after its EXIF rotation.
         notation: how the annotation file is meant to write a box.
+        shown_range: the values that are drawn as black and white, if it has more than 8 bits.
     """
 
     name: str
@@ -44,6 +47,7 @@ class ImageRecord:
     split: str = UNSPLIT
     upright: bool = True
     notation: Notation = CORNERS
+    shown_range: tuple[float, float] = UNSTATED_RANGE
 
     @property
     def size(self) -> tuple[int, int]:
@@ -55,8 +59,12 @@ class ImageRecord:
         return self.path or (self.name, self.split)
 
     def open(self) -> Image.Image:
-        """8-bit RGB, in the frame of the labels."""
-        return open_image(self.path, upright=self.upright)
+        """8-bit RGB to look at, in the frame of the labels."""
+        return open_image(self.path, upright=self.upright, intensity_range=self.shown_range)
+
+    def pixels(self, conventions: Conventions) -> np.ndarray:
+        """(height, width, bands) from 0 to 255 for a network, in the frame of the labels."""
+        return read_pixels(self.path, conventions, upright=self.upright)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ These raise only when nothing usable can be read. Callers stop on errors among t
 """
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from weightport.datasets.dataset import UNSPLIT, Dataset
 from weightport.datasets.hold_out import hold_out
 from weightport.datasets.parsing.annotation_set import AnnotationSet
 from weightport.datasets.parsing.splits import split_called, split_in
+from weightport.images import Bands
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
@@ -29,6 +31,7 @@ class TrainingData:
     val: Dataset | None
     findings: tuple[Finding, ...]
     not_checked: tuple[NotChecked, ...]
+    bands: Mapping[str, Bands]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class EvaluationData:
     split: str
     findings: tuple[Finding, ...]
     not_checked: tuple[NotChecked, ...]
+    bands: Mapping[str, Bands]
 
 
 def check_dataset(data: str | Path, *, image_size: int | None = None, progress: Progress = silent) -> Checked:
@@ -69,7 +73,11 @@ def training_data(
         train, validation, finding = hold_out(checked, seed)
         findings.append(finding)
     return TrainingData(
-        train, validation if len(validation) else None, tuple(findings), tuple(checked.not_checked)
+        train,
+        validation if len(validation) else None,
+        tuple(findings),
+        tuple(checked.not_checked),
+        checked.bands,
     )
 
 
@@ -103,11 +111,14 @@ def evaluation_data(
             raise WeightportError(
                 f"{data} is too small to hold out a validation split.", "Leave out --split."
             )
-        return EvaluationData(held.val, wanted, held.findings, held.not_checked)
+        bands = {image.path: held.bands[image.path] for image in held.val.images if image.path in held.bands}
+        return EvaluationData(held.val, wanted, held.findings, held.not_checked, bands)
     else:
         raise _no_split(whole, f"split {split!r}", f"Choose among: {', '.join(names)}.")
     checked = check(whole.only(parts), image_size=image_size, progress=progress)
-    return EvaluationData(checked.dataset, wanted, tuple(checked.findings), tuple(checked.not_checked))
+    return EvaluationData(
+        checked.dataset, wanted, tuple(checked.findings), tuple(checked.not_checked), checked.bands
+    )
 
 
 def _training_split(annotations: Annotations) -> str:

@@ -55,7 +55,9 @@ def first_step(
     labelled = np.unique(dataset.objects.image[~dataset.objects.crowd])
     chosen = np.random.default_rng(0).permutation(labelled)[:_IMAGES].tolist()
     with torch.no_grad():
-        batch = detector.prepare([as_image(np.asarray(dataset.images[i].open())) for i in chosen], size)
+        batch = detector.prepare(
+            [as_image(dataset.images[i].pixels(detector.conventions)) for i in chosen], size
+        )
         trial = detector.head_part.trial(detector.levels(detector.stages(batch.pixels)), batch, _REGIONS)
     proposals, covered = trial.boxes, []
     for index, boxes, shape, original in zip(

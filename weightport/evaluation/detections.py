@@ -48,7 +48,7 @@ def detect_each(
     """One image at a time, so that no result depends on padding for another image."""
     detector.eval()
     min_score = min(detector.conventions.min_score, Conventions.min_score)  # a higher cut-off only loses AP
-    images = prefetched(lambda index: as_image(np.asarray(dataset.images[index].open())), indices, LOADERS)
+    images = prefetched(lambda n: as_image(dataset.images[n].pixels(detector.conventions)), indices, LOADERS)
     with closing(images):
         for index, image in zip(indices, images, strict=True):
             found = detector.detect([image], min_score=min_score)[0].cpu()

@@ -51,11 +51,23 @@ class Layers:
             for module in leaves:
                 del module.forward
 
+    def scaled(self, image: Value) -> Value:
+        """From the values of an image's file to 0-255, as `images.scaled` does it."""
+        black, white = self.network.conventions.intensity_range
+        if black == white:
+            return image
+        pixels = (image - np.float32(black)) * np.float32(255 / (white - black))
+        return (
+            pixels.op("IsNaN").op("Where", np.float32(0), pixels).op("Clip", np.float32(0), np.float32(255))
+        )
+
     def normalised(self, image: Value) -> Value:
         convention = self.network.conventions.input
         if convention.order == "BGR":
             image = image.take([2, 1, 0], axis=1)
-        mean, std = np.array([convention.pixel_mean, convention.pixel_std], np.float32).reshape(2, 1, 3, 1, 1)
+        mean, std = np.array([convention.pixel_mean, convention.pixel_std], np.float32).reshape(
+            2, 1, -1, 1, 1
+        )
         return (image - mean) / std
 
     def conv(self, conv: Conv, x: Value) -> Value:

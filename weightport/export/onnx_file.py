@@ -21,6 +21,7 @@ from weightport.model.errors import WeightportError, stop_on_errors
 from weightport.model.families.mesh_rcnn import SHAPE_COMPONENTS
 from weightport.model.findings import Finding, rule
 from weightport.model.results import Progress, silent
+from weightport.model.words import counted
 
 FORMAT_VERSION = 1
 HEAD_GRAPHS: dict[str, Any] = {"rcnn": RcnnGraph, "cascade": CascadeGraph}  # by the family's name
@@ -67,7 +68,8 @@ def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = sile
 def _detector_graph(detector: Detector, layers: Layers) -> onnx.GraphProto:
     graph, head = GraphBuilder(), detector.architecture.head
     assert head is not None
-    image = image_graph(detector, layers, graph.input("image", FLOAT, [1, 3, "height", "width"]))
+    shape: Shape = [1, detector.conventions.bands, "height", "width"]
+    image = image_graph(detector, layers, graph.input("image", FLOAT, shape))
     return graph.finished(
         str(detector.architecture), HEAD_GRAPHS[head.NAME](detector.head_part, image).outputs()
     )
@@ -75,7 +77,8 @@ def _detector_graph(detector: Detector, layers: Layers) -> onnx.GraphProto:
 
 def _backbone_graph(backbone: Backbone, layers: Layers) -> onnx.GraphProto:
     graph, architecture = GraphBuilder(), backbone.architecture
-    pixels: Any = layers.normalised(graph.input("image", FLOAT, ["batch", 3, "height", "width"]))
+    image = graph.input("image", FLOAT, ["batch", backbone.conventions.bands, "height", "width"])
+    pixels: Any = layers.normalised(layers.scaled(image))
     stages: Any = backbone.stages(pixels)
     outputs: dict[str, tuple[Any, int, Shape]] = {
         name: (stages[name], FLOAT, ["batch", width, f"{name}_height", f"{name}_width"])
@@ -91,18 +94,22 @@ def _backbone_graph(backbone: Backbone, layers: Layers) -> onnx.GraphProto:
 
 
 def _metadata(checkpoint: Checkpoint) -> dict[str, str]:
+    bands, (black, white) = checkpoint.conventions.bands, checkpoint.conventions.intensity_range
+    values = (
+        "from 0 to 255" if black == white else f"as stored, of which {black:g} is black and {white:g} white"
+    )
     metadata = {
         "weightport_onnx_version": str(FORMAT_VERSION),
-        "input": "RGB from 0 to 255; preprocessing is inside",
+        "input": f"{'RGB' if bands == 3 else counted(bands, 'band')} {values}; preprocessing is inside",
     }
     if checkpoint.architecture.heads:
         metadata["boxes"] = checkpoint.conventions.boxes
-    for key, values in (
+    for key, listed in (
         ("class_names", checkpoint.class_names),
         ("keypoint_names", checkpoint.keypoint_names),
     ):
-        if values:
-            metadata[key] = json.dumps(values)
+        if listed:
+            metadata[key] = json.dumps(listed)
     return metadata
 
 

@@ -28,13 +28,13 @@ def backbone_trials(backbone: Backbone, path: Path, progress: Progress) -> Itera
     batches = [(1, (224, 224)), (2, (161, 290))]
     for done, (count, size) in enumerate(batches):
         progress(Step(_TASK, done, len(batches)))
-        images = [_picture(size, seed=done + 2 * i) for i in range(count)]
+        images = [_picture(size, backbone.conventions.bands, seed=done + 2 * i) for i in range(count)]
         with torch.no_grad():
             pixels = backbone.prepare(images, "native").pixels
             expected = backbone.stages(pixels)
             if backbone.architecture.classifier_outputs:
                 expected["logits"] = backbone.logits(pixels)
-        outputs = _run(path, torch.stack(images))
+        outputs = _run(path, _as_stored(torch.stack(images), backbone))
         error = float(
             torch.stack([_relative_error(outputs[name], expected[name]) for name in expected]).max()
         )
@@ -50,7 +50,7 @@ def detector_trials(detector: Detector, path: Path, progress: Progress) -> Itera
     own = detector.conventions.min_score
     for done, (size, min_score) in enumerate([((240, 320), own), ((1500, 433), 0.0)]):
         progress(Step(_TASK, done, 3))
-        image = _picture(size, seed=done)
+        image = _picture(size, detector.conventions.bands, seed=done)
         ours = detector.detect([image], min_score=min_score)[0]
         theirs = _detections(detector, path, image, min_score)
         agreeing, compared = _agreeing(ours, theirs)
@@ -60,21 +60,26 @@ def detector_trials(detector: Detector, path: Path, progress: Progress) -> Itera
         agreed = agreeing >= _SHARE * compared and not ours.overflowed
         yield agreed, f"{size[1]}x{size[0]}, scores above {min_score:g}: {measured}"
     progress(Step(_TASK, 2, 3))
-    blank = torch.full((3, 40, 400), 128.0)
+    blank = torch.full((detector.conventions.bands, 40, 400), 128.0)
     min_score = 1.0 if len(detector.detect([blank], min_score=0.9 * own)[0]) else own
     found = len(_detections(detector, path, blank, min_score))
     yield not found, f"a blank image, scores above {min_score:g}: {found} detections, and the detector has 0"
     progress(Step(_TASK, 3, 3))
 
 
-def _picture(size: Size, seed: int) -> torch.Tensor:
+def _picture(size: Size, bands: int, seed: int) -> torch.Tensor:
     """Rectangles under noise, so that no two places score alike."""
     rng = np.random.default_rng(seed)
-    image = np.full((3, *size), 110.0)
+    image = np.full((bands, *size), 110.0)
     for _ in range(24):
         (top, left), (height, width) = rng.integers(0, size), rng.integers(8, np.array(size) // 2)
-        image[:, top : top + height, left : left + width] = rng.uniform(20, 235, (3, 1, 1))
+        image[:, top : top + height, left : left + width] = rng.uniform(20, 235, (bands, 1, 1))
     return torch.from_numpy(image + rng.uniform(-20, 20, image.shape)).float()
+
+
+def _as_stored(pixels: torch.Tensor, network: Backbone) -> torch.Tensor:
+    black, white = network.conventions.intensity_range
+    return pixels if black == white else pixels * ((white - black) / 255) + black
 
 
 def _run(path: Path, images: torch.Tensor, min_score: float | None = None) -> dict[str, torch.Tensor]:
@@ -89,7 +94,8 @@ def _run(path: Path, images: torch.Tensor, min_score: float | None = None) -> di
 
 
 def _detections(detector: Detector, path: Path, image: torch.Tensor, min_score: float) -> Detections:
-    outputs = _run(path, image[None], None if min_score == detector.conventions.min_score else min_score)
+    cut_off = None if min_score == detector.conventions.min_score else min_score
+    outputs = _run(path, _as_stored(image[None], detector), cut_off)
     return Detections(
         outputs["boxes"] + torch.tensor(corner_shift(detector.conventions)),
         outputs["scores"],

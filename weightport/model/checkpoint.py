@@ -62,6 +62,7 @@ class Checkpoint:
         relevant |= {"norm_eps"} if kinds & {BatchNorm, GroupNorm} else set()
         relevant |= {"norm_groups"} if GroupNorm in kinds else set()
         relevant |= {"layer_norm_eps"} if LayerNorm in kinds else set()
+        relevant |= {"intensity_range"} if any(self.conventions.intensity_range) else set()
         return tuple(name for name in ALL_FIELDS if name in relevant)
 
     def norm_of(self, component: str) -> str:

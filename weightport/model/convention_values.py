@@ -48,7 +48,10 @@ def convention_value(name: str, value: Any) -> Any:
         raise ValueError(
             f"{name} must be a list of 4 numbers, or of 4 for each stage of a cascade, not {value}."
         )
-    return tuple(_number(name, part, get_args(kind)[0]) for part in parts)
+    numbers = tuple(_number(name, part, get_args(kind)[0]) for part in parts)
+    if name == "intensity_range" and any(numbers) and numbers[0] >= numbers[1]:
+        raise ValueError(f"{name} must be the value of black and then the greater one of white, not {value}.")
+    return numbers
 
 
 def _number(name: str, value: Any, kind: type) -> float:
@@ -60,7 +63,7 @@ def _number(name: str, value: Any, kind: type) -> float:
         raise ValueError(f"{name} takes {'whole' if kind is int else 'finite'} numbers, not {value}.")
     if number > _MOST.get(name, math.inf):
         raise ValueError(f"{name} must be at most {_MOST[name]}, not {value}.")
-    if (name in _POSITIVE and number <= 0) or (name != "mean" and number < 0):
+    if (name in _POSITIVE and number <= 0) or (name not in ("mean", "intensity_range") and number < 0):
         raise ValueError(f"{name} must be {'above 0' if name in _POSITIVE else '0 or more'}, not {value}.")
     return int(number) if number.is_integer() and abs(number) < 1e9 else number
 

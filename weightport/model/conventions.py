@@ -4,7 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
-Triple = tuple[float, float, float]
+from weightport.model.words import counted
+
+PerBand = tuple[float, ...]
+MOST_BANDS = 512
+UNSTATED_RANGE = (0, 0)
 Order = Literal["RGB", "BGR"]
 # Strongest first. "assumed" is a layout's default, and it stays assumed after a conversion.
 Origin = Literal["flag", "config", "embedded", "beside", "assumed"]
@@ -12,20 +16,27 @@ Origin = Literal["flag", "config", "embedded", "beside", "assumed"]
 
 @dataclass(frozen=True)
 class InputConvention:
-    """The network sees (pixel * range / 255 - mean) / std, with channels, mean and std all in `order`."""
+    """The network sees (pixel * range / 255 - mean) / std, with channels, mean and std all in `order`.
+
+    Only three bands can be in the order BGR. Any other number is taken as the file has them, which is "RGB".
+    """
 
     order: Order
     range: float
-    mean: Triple
-    std: Triple
+    mean: PerBand
+    std: PerBand
 
     @property
-    def pixel_mean(self) -> Triple:
+    def bands(self) -> int:
+        return len(self.mean)
+
+    @property
+    def pixel_mean(self) -> PerBand:
         """The mean on the 0-255 scale."""
         return _scaled(self.mean, 255 / self.range)
 
     @property
-    def pixel_std(self) -> Triple:
+    def pixel_std(self) -> PerBand:
         return _scaled(self.std, 255 / self.range)
 
     def flipped(self) -> "InputConvention":
@@ -34,14 +45,41 @@ class InputConvention:
             "BGR" if self.order == "RGB" else "RGB", self.range, self.mean[::-1], self.std[::-1]
         )
 
+    def on_range(self, white: float) -> "InputConvention":
+        factor = white / self.range
+        return InputConvention(self.order, white, _scaled(self.mean, factor), _scaled(self.std, factor))
+
+    def for_bands(self, bands: int) -> "InputConvention":
+        """Red, green and blue keep their values if they stay, and other bands get the average."""
+
+        def fitted(values: PerBand) -> PerBand:
+            if len(values) == bands:
+                return values
+            ordered = values[::-1] if self.order == "BGR" and len(values) == 3 else values
+            kept = ordered[:bands] if bands >= 3 else ()
+            return (*kept, *[_average(values)] * (bands - len(kept)))
+
+        return InputConvention(
+            self.order if bands == 3 else "RGB", self.range, fitted(self.mean), fitted(self.std)
+        )
+
+    def averaged(self) -> "InputConvention":
+        """With one mean and one std for all bands."""
+        mean, std = ((_average(values),) * len(values) for values in (self.mean, self.std))
+        return replace(self, mean=mean, std=std)
+
     def __str__(self) -> str:
+        order = self.order if self.bands == 3 else counted(self.bands, "band")
         mean, std = (", ".join(f"{v:.6g}" for v in values) for values in (self.mean, self.std))
-        return f"{self.order}, 0-{self.range:g}, mean ({mean}), std ({std})"
+        return f"{order}, 0-{self.range:g}, mean ({mean}), std ({std})"
 
 
-def _scaled(values: Triple, factor: float) -> Triple:
-    first, second, third = (round(value * factor, 10) for value in values)
-    return first, second, third
+def _scaled(values: PerBand, factor: float) -> PerBand:
+    return tuple(round(value * factor, 10) for value in values)
+
+
+def _average(values: PerBand) -> float:
+    return round(sum(values) / len(values), 10)
 
 
 INPUT_PRESETS = {
@@ -60,8 +98,10 @@ class BodyConventions:
 
     order: Order = "RGB"
     range: float = 1
-    mean: Triple = INPUT_PRESETS["imagenet"].mean
-    std: Triple = INPUT_PRESETS["imagenet"].std
+    mean: PerBand = INPUT_PRESETS["imagenet"].mean
+    std: PerBand = INPUT_PRESETS["imagenet"].std
+    # The values of a 16-bit or float image that become 0 and 255, before all of the above.
+    intensity_range: tuple[float, float] = UNSTATED_RANGE
     # Which convolution of a bottleneck carries the stride.
     stride_in: Literal["3x3", "1x1"] = "3x3"
     # Of strided layers. "leading": one cell less after than before. "same": one less before than after.
@@ -138,6 +178,25 @@ class Conventions(BodyConventions):
     @property
     def input(self) -> InputConvention:
         return InputConvention(self.order, self.range, self.mean, self.std)
+
+    @property
+    def bands(self) -> int:
+        return len(self.mean)
+
+    @property
+    def is_for_photos(self) -> bool:
+        """Only then does it tell anything to hold the weights against the statistics of natural photos."""
+        return self.bands == 3 and self.intensity_range == UNSTATED_RANGE
+
+    def for_bands(self, bands: int) -> "Conventions":
+        """One mean or std serves any number of bands. Those for another number are no more than a default."""
+        if len(self.mean) == len(self.std) == bands and (bands == 3 or self.order == "RGB"):
+            return self
+        given = self.input
+        unfit = [n for n in ("mean", "std") if len(v := getattr(self, n)) != bands and len(set(v)) > 1]
+        fitted = (given.averaged() if unfit else given).for_bands(bands)
+        own = {name: getattr(given.for_bands(bands), name) for name in INPUT_FIELDS if name not in unfit}
+        return self.updated(own).updated({name: getattr(fitted, name) for name in unfit}, "assumed")
 
     def source_of(self, name: str) -> Origin:
         return self.sources.get(name, "assumed")

@@ -15,6 +15,7 @@ SPELLINGS = (
     "wrapped",
     "scales",
     "fours",
+    "one-or-three",
 )
 
 

@@ -10,6 +10,7 @@ from weightport.model.convention_values import as_text, same_value
 from weightport.model.conventions import BODY_FIELDS, INPUT_FIELDS
 from weightport.model.errors import Unrepresentable
 from weightport.model.findings import Finding, Severity, rule
+from weightport.model.words import counted
 from weightport.reading.advice import config_line, config_lines
 from weightport.reading.mmdet_check import check_mmdet
 from weightport.reading.opening import Opened
@@ -58,7 +59,7 @@ def check_config(opened: Opened) -> list[Finding]:
         return []
     return [
         *_structure(opened, config),
-        *_conventions(opened, config),
+        *(list(_other_bands(opened, config)) or _conventions(opened, config)),
         *_other_poolers(opened, config),
         *_unknowns(opened, config),
         *check_mmdet(opened, config),
@@ -129,11 +130,29 @@ def _agrees(opened: Opened, found: Any, needed: Any) -> bool:
     return {found, needed} <= _BATCH_NORMS and stays_frozen
 
 
+def _other_bands(opened: Opened, config: Config) -> Iterator[Finding]:
+    """Detectron2 builds its first layer for as many bands as it has means."""
+    evidence, conventions = opened.evidence, opened.checkpoint.conventions
+    setting = evidence.table_of(config).facts(evidence.traits).settings.get("mean")
+    mean = evidence.values_of(config).get("mean")
+    if not setting or not mean or len(mean) == conventions.bands:
+        return
+    if setting.spelling != "one-or-three" or len(set(mean)) > 1:
+        yield Finding.error(
+            "config-mismatch",
+            where=config.where(setting.keys[0]),
+            message=f"{config.origin} has a pixel mean for {counted(len(mean), 'band')}, and "
+            f"{opened.file.source} takes {conventions.bands}.",
+            remedy="Give it a mean and a std for each band, or let `weightport convert` write the config.",
+        )
+
+
 def _conventions(opened: Opened, config: Config) -> Iterator[Finding]:
     evidence = opened.evidence
-    table, known = evidence.table_of(config), evidence.conventions(without=config)
+    bands = opened.checkpoint.conventions.bands
+    table, known = evidence.table_of(config), evidence.conventions(without=config).for_bands(bands)
     stated = evidence.values_of(config)
-    running = known.updated(stated)
+    running = known.updated(stated).for_bands(bands)
     settings = table.facts(evidence.traits).settings
     stamp = evidence.embedded_stamp if config is evidence.beside else evidence.stamp
 

@@ -9,7 +9,7 @@ from weightport.configs.framework import USER_FRAMEWORKS, framework_named
 from weightport.configs.settings import read_settings, value_of
 from weightport.model.architecture import Traits
 from weightport.model.convention_values import convention_value, same_value
-from weightport.model.conventions import BODY_FIELDS, Conventions, Origin
+from weightport.model.conventions import BODY_FIELDS, MOST_BANDS, Conventions, Origin
 from weightport.model.errors import WeightportError
 from weightport.model.family import Stated
 from weightport.model.stamps import Stamp
@@ -21,6 +21,7 @@ from weightport.tables.loading import builtin_table
 from weightport.tables.table import Table
 
 _SCALE = ("range", "mean", "std")
+_UNSETTLED = ("sources", "norm", "intensity_range")  # by a framework's defaults
 
 
 class Statement(NamedTuple):
@@ -98,7 +99,8 @@ class Evidence:
             return Statement(values, "beside")
         # The settings count only where someone has edited them since the stamp was written.
         stamped = Conventions().updated(self.beside_stamp.conventions)
-        read, settings = stamped.updated(values), self.table_of(config).facts(self.traits).settings
+        read = stamped.updated(values).for_bands(stamped.bands)
+        settings = self.table_of(config).facts(self.traits).settings
         shown = {*settings, *framework_named(config.framework).facts(config)} - {"norm"}
         edited = {name for name in shown if not same_value(value_of(read, name), value_of(stamped, name))}
         edited |= set(_SCALE) if edited & set(_SCALE) else set()
@@ -115,9 +117,7 @@ class Evidence:
         defaults = facts.defaults
         values: dict[str, Any] = {}
         if config.framework in USER_FRAMEWORKS:  # what such a config leaves out, its framework settles
-            values = {
-                name: value for name, value in vars(defaults).items() if name not in ("sources", "norm")
-            }
+            values = {name: value for name, value in vars(defaults).items() if name not in _UNSETTLED}
         values |= {name: value for name, value in read.items() if value is not None}
         if read.get("mean") or read.get("std"):
             white = 1 if any(setting.spelling == "unit" for setting in settings.values()) else 255
@@ -136,7 +136,7 @@ class Evidence:
         values = dict(self.file.conventions)
         paths = {key: path for path, key in self.match.relative.items()}
         keys = [next(iter(self.match.table.embedded.get(name, ())), "") for name in ("mean", "std")]
-        if all(key in paths and self.file.tensors[paths[key]].size == 3 for key in keys):
+        if all(key in paths and 1 <= self.file.tensors[paths[key]].size <= MOST_BANDS for key in keys):
             mean, std = (self.file.tensors[paths[key]].float64().ravel().round(4).tolist() for key in keys)
             values |= {"range": 255, "mean": mean, "std": std}
         try:

@@ -44,6 +44,21 @@ def with_flags(conventions: Conventions, stated: Mapping[str, Any]) -> Conventio
     return result
 
 
+def check_band_flags(stated: Mapping[str, Any], bands: int, reason: str) -> None:
+    """A value that is the same for all stands for any number of bands."""
+    for name in ("mean", "std"):
+        if len(values := stated.get(name, ())) != bands and len(set(values)) > 1:
+            raise WeightportError(
+                f"--{name} has {len(values)} numbers, but {reason}.",
+                "Give one number, or one for each band. --in-channels N adapts weights to N bands.",
+            )
+    if bands != 3 and stated.get("order") == "BGR":
+        raise WeightportError(
+            f"--order BGR is for three bands, but {reason}.",
+            "Leave it out. Bands are taken in the order of the image's file.",
+        )
+
+
 def _mixes_scales(given: InputConvention, *, complete: bool) -> bool:
     """With all three stated, any numbers are meant. Otherwise some are left over from the file's default."""
     mean, std = max(map(abs, given.pixel_mean)), max(given.pixel_std)

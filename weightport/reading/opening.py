@@ -17,6 +17,7 @@ from weightport.model.family import Stated
 from weightport.model.findings import Finding
 from weightport.model.options import CheckpointArgument, ReadOptions
 from weightport.model.tensors import TensorFile
+from weightport.model.words import counted
 from weightport.named_tensors.wrappers import unwrapped
 from weightport.passes.named import named_pass
 from weightport.reading import accounting as accounts
@@ -28,7 +29,7 @@ from weightport.reading.config_options import option_account, unread_options
 from weightport.reading.config_search import gather, given_config, signs_of
 from weightport.reading.evidence import Evidence
 from weightport.reading.file_warnings import changed_architecture, file_warnings
-from weightport.reading.flags import file_flags, stated_conventions
+from weightport.reading.flags import check_band_flags, file_flags, stated_conventions
 from weightport.reading.graph_files import prepared_for_tables, symbol_beside
 from weightport.reading.matching import Match
 from weightport.reading.missing_keys import missing_keys
@@ -139,6 +140,10 @@ def _open(file: TensorFile, reading: ReadOptions, only_backbone: bool) -> Opened
     arguments = " ".join([quote(file.source), *file_flags(reading)])
     checkpoint = Checkpoint({}, conventions, stated=stated, arguments=arguments)
     checkpoint = _with_modules(checkpoint, evidence, assembly, is_whole=not missing)
+    if checkpoint.first_conv in checkpoint.modules:
+        bands = checkpoint.conventions.bands
+        flagged = stated_conventions(reading | {"input": None})
+        check_band_flags(flagged, bands, f"{file.source} takes {counted(bands, 'band')}")
     others = [other for other in networks if other is not network]
     accounting = accounts.account(
         file, match, others, expected.slots, kept, missing, only_backbone=only_backbone
@@ -223,6 +228,8 @@ def _wrapper(match: Match) -> str:
 def _with_modules(empty: Checkpoint, evidence: Evidence, assembly: Assembly, *, is_whole: bool) -> Checkpoint:
     table, ratios = evidence.match.table, len(empty.conventions.anchor_ratios)
     checkpoint = empty.with_modules(to_canonical(assembly.modules, evidence.storage(), ratios))
+    bands = checkpoint.architecture.body.in_channels
+    checkpoint = replace(checkpoint, conventions=checkpoint.conventions.for_bands(bands))
     for name in table.passes if is_whole else ():
         checkpoint = named_pass(name, table.name).read(checkpoint)
     return checkpoint

@@ -100,7 +100,7 @@ def _fused_norms(expected: Architecture, checkpoint: Checkpoint) -> str:
 
 
 def _other_kernels(checkpoint: Checkpoint) -> str:
-    """A body for signals or volumes, or a first layer for other images."""
+    """A body for signals or volumes, or a first layer for smaller images."""
     slots = checkpoint.architecture.slots
     kernels = [
         (slots[name], module.weight)
@@ -112,11 +112,10 @@ def _other_kernels(checkpoint: Checkpoint) -> str:
         return f"{axes.pop() - 2}-D convolutions ({kernels[0][1].key})"
     for slot, weight in kernels:
         if slot.takes_pixels and len(weight.shape) == 4 and weight.size:
-            outputs, channels, height, width = weight.shape
+            outputs, _, height, width = weight.shape
             # Kernels whose axes are in the wrong order are not square, or do not fit their norm.
-            if outputs == slot.outputs and height == width <= 11 and (height, channels) != (slot.shape[2], 3):
-                side = f"{height}x{width} " * (height != slot.shape[2])
-                return f"a {side}stem{f' for {channels}-channel images' * (channels != 3)} ({weight.key})"
+            if outputs == slot.outputs and height == width <= 11 and height != slot.shape[2]:
+                return f"a {height}x{width} stem ({weight.key})"
     return ""
 
 

@@ -88,6 +88,9 @@ def _measure_input(
     checkpoint: Checkpoint, extents: list[Extent], untrained: list[str], own_images: PatchStatistics | None
 ) -> tuple[Measurement, Measurement]:
     name = checkpoint.first_conv
+    if not checkpoint.conventions.is_for_photos:
+        unknown = Measurement.unknown("it is told from photos, and these weights are for other images")
+        return unknown, unknown
     stem = [tensor for owner, tensor in checkpoint.tensors() if layer_of(owner) == name]
     if name not in checkpoint.modules or len(checkpoint.modules[name].weight.shape) != 4:
         unknown = Measurement.unknown("the first layer is missing")

@@ -21,6 +21,12 @@ def check_accepted(architecture: Architecture, accepts: Mapping[str, list[Any]])
         if aspect == "heads":
             for head in (head for head in architecture.heads if head not in allowed):
                 raise Unrepresentable(f"it has no {head} head")
+        elif aspect == "bands":
+            if (bands := architecture.body.in_channels) not in allowed:
+                counts = " or ".join(map(str, allowed))
+                raise Unrepresentable(
+                    f"its models take only images of {counts} bands, and this takes {bands}"
+                )
         elif aspect in own or aspect in architecture.body.ASPECTS:
             value = _plain(own.get(aspect) or getattr(architecture.body, aspect))
             if value not in allowed:

@@ -30,6 +30,7 @@ _ACCEPTS_CHOICES: dict[str, Collection[str] | None] = {
     "neck": ["none", *(neck.NAME for neck in NECKS)],
     "heads": names.COMPONENTS[2:],
     "norm": get_args(NormKind),
+    "bands": None,
     **{
         aspect: choices and [choice for other, more in _ASPECTS if other == aspect for choice in more or ()]
         for aspect, choices in _ASPECTS

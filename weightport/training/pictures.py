@@ -7,6 +7,7 @@ from PIL import Image
 from weightport.batches.examples import Example
 from weightport.datasets.dataset import Dataset
 from weightport.evaluation.pictures import SIDE
+from weightport.images import as_picture
 from weightport.report.drawing import contact_sheet, draw_objects
 
 
@@ -14,7 +15,7 @@ def batch_pictures(dataset: Dataset, examples: Sequence[Example]) -> list[Image.
     """Drawn from the very tensors that the network gets."""
     return [
         draw_objects(
-            Image.fromarray(example.image.round().byte().permute(1, 2, 0).numpy()),
+            as_picture(example.image.permute(1, 2, 0).numpy()),
             example.target.boxes.numpy(),
             labels=example.target.classes.numpy(),
             texts=[dataset.classes[label] for label in example.target.classes.tolist()],

@@ -85,7 +85,7 @@ class _Planner:
         self.dropped = () if self.table.name == CANONICAL else tuple(sorted(present & useless))
         self.checkpoint = checkpoint.only(*(present - set(self.dropped)))
         self.facts = self.table.facts(self.checkpoint.architecture.traits)
-        self.defaults = self.facts.defaults
+        self.defaults = self.facts.defaults.for_bands(checkpoint.conventions.bands)
         self.pyramid = checkpoint.architecture.has_pyramid or not checkpoint.architecture.neck
         self.differences: list[Difference] = []
 
@@ -110,6 +110,7 @@ class _Planner:
         values = structure | write_settings(
             self.facts.settings, self.checkpoint.conventions, wanted, pyramid=self.pyramid
         )
+        values |= framework_named(self.table.config).for_bands(self.checkpoint.conventions.bands)
         stored = self.checkpoint
         for name in reversed(self.table.passes):
             stored = named_pass(name, self.table.name).write(stored)
@@ -214,6 +215,9 @@ class _Planner:
                 continue
             if self._can_configure(name, value):
                 self._configured(name)
+            elif name == "intensity_range":  # it stays in the stamp, for our own commands
+                detail = f"scale images so that {value[0]:g} is 0 and {value[1]:g} is 255, and clip them"
+                self._record(name, "not expressible", detail, exact=False)
             elif name == "box_weights" and len(value) == len(stock):
                 self.checkpoint = change_box_weights(self.checkpoint, stock)
                 self._record(name, "converted", f"{as_text(value)} to {as_text(stock)}, in the box deltas")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import weightport
-from weightport.cli.options import force_option, output_options, reading_options
+from weightport.cli.options import force_option, in_channels_option, output_options, reading_options
 from weightport.cli.runner import run, without_blas_threads
 from weightport.cli.terminal import Terminal
 
@@ -31,6 +31,7 @@ def _complete_format(context: click.Context, option: click.Parameter, typed: str
 @click.option("--reverse", is_flag=True, help="Apply that table from its left side to its right.")
 @click.option("--dry-run", is_flag=True, help="Check and show the plan; write nothing.")
 @force_option
+@in_channels_option
 @reading_options
 @output_options
 def command(as_json: bool, **options: Any) -> None:

@@ -9,7 +9,7 @@ import click
 
 import weightport
 from weightport.cli.metrics import show_metrics
-from weightport.cli.options import device_option, output_options, reading_options
+from weightport.cli.options import device_option, in_channels_option, output_options, reading_options
 from weightport.cli.runner import run
 from weightport.cli.terminal import Terminal
 from weightport.model.errors import ChecksFailed, WeightportError
@@ -64,6 +64,7 @@ if TYPE_CHECKING:
     "--precision", type=click.Choice(["float32", "bfloat16", "float16"]), help="Default: from the hardware."
 )
 @click.option("--compile", is_flag=True, default=None, help="Run the body and FPN through torch.compile.")
+@in_channels_option
 @reading_options
 @output_options
 def command(as_json: bool, strict: bool, **options: Any) -> None:

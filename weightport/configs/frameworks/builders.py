@@ -5,6 +5,7 @@ from pathlib import Path
 
 from weightport.configs.framework import Delivery, Framework
 from weightport.configs.python_text import assignments
+from weightport.model.words import counted
 
 _ADVICE = "build_model() returns it, for RGB images from 0 to 255 that went through preprocess()."
 
@@ -13,6 +14,8 @@ def render_builder(template: str, delivery: Delivery, advice: str = _ADVICE) -> 
     """The template gets the `constants` as Python source, the same as `values`, and the `checkpoint`."""
     import jinja2
 
+    if "BANDS" in delivery.values:
+        advice = advice.replace("RGB images", f"images of {counted(delivery.values['BANDS'], 'band')}")
     values = {"WEIGHTS": delivery.weights.name, **delivery.values}
     source = Path(__file__).with_name(template).read_text(encoding="utf-8")
     body = jinja2.Template(source, trim_blocks=True, keep_trailing_newline=True).render(
@@ -37,5 +40,6 @@ def builder_framework(
         recognises=lambda config: config.stamp is not None and "WEIGHTS" in config.lines,
         line=lambda key, value: f"{key} = {value!r}",
         is_ours_only=True,
+        other_bands=lambda bands: {"BANDS": bands},
         stock_model=stock_model,
     )

@@ -66,6 +66,8 @@ CHECKED = {
     "MODEL.ROI_KEYPOINT_HEAD.CONV_DIMS": [512] * 8,
 }
 _MOST_DETECTIONS = "TEST.DETECTIONS_PER_IMAGE"  # no limit is -1 there, and 0 here
+_FORMAT = "INPUT.FORMAT"
+_MODES = {1: "L", 2: "LA", 4: "RGBA"}  # Pillow's, which keep the order of the file
 _LEAST_PROPOSAL = {"proposal_min_size": Setting(("MODEL.PROPOSAL_GENERATOR.MIN_SIZE",))}
 # The config system refuses a value whose type differs from its default's.
 _FLOATS = (
@@ -154,6 +156,8 @@ def render(delivery: Delivery) -> list[str]:
     if values.get(_MOST_DETECTIONS) == 0:
         values[_MOST_DETECTIONS] = -1
     advice = ["To train, add DATASETS, and scale SOLVER to your batch size."]
+    if architecture.body.in_channels not in (3, *_MODES):
+        advice.append("Detectron2 cannot read images with this many bands. Give it a mapper that does.")
     if architecture.neck is None:
         advice.insert(
             0, "It builds a Faster R-CNN with FPN on this backbone. Set MODEL.ROI_HEADS.NUM_CLASSES."
@@ -172,6 +176,8 @@ def _recognises(config: Config) -> bool:
 
 def _tidy(config: Config) -> Config:
     config = translated(config) if is_lazy(config) else config
+    if config.get(_FORMAT) in _MODES.values():
+        config = replace(config, lines={**config.lines, _FORMAT: replace(config.lines[_FORMAT], value="RGB")})
     if config.get(_MOST_DETECTIONS) != -1:
         return config
     return replace(
@@ -222,4 +228,5 @@ FRAMEWORK = Framework(
     tidy=_tidy,
     facts=_facts,
     restate=_restate,
+    other_bands=lambda bands: {_FORMAT: _MODES.get(bands, "RGB")},
 )

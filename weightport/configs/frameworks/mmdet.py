@@ -6,6 +6,7 @@ from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import Framework
 from weightport.configs.frameworks.limits import rcnn_of
 from weightport.configs.frameworks.mmdet_anchors import anchor_conventions, anchor_storage
+from weightport.configs.frameworks.mmdet_pipelines import INPUT
 from weightport.configs.frameworks.mmdet_spelling import (
     BOX_HEAD,
     BOX_POOLER,
@@ -67,7 +68,8 @@ def _facts(config: Config) -> dict[str, Any]:
 
 
 def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
-    needed = under("model.backbone", in_channels=3, base_channels=64) | _repeated(checkpoint, needed) | needed
+    stem = under("model.backbone", in_channels=checkpoint.conventions.bands, base_channels=64)
+    needed = stem | _repeated(checkpoint, needed) | needed
     for part in ("model.backbone", BOX_HEAD):
         implied = _IMPLIED.get(str(config.get(f"{part}.type")), {})
         if all(needed.get(key) == value for key, value in implied.items()):
@@ -140,6 +142,7 @@ FRAMEWORK = Framework(
     facts=_facts,
     restate=_restate,
     respell=respell,
+    other_bands=lambda bands: {"model.backbone.in_channels": bands, f"{INPUT}.bgr_to_rgb": False},
     storage=anchor_storage,
     line=lambda key, value: f"{key} = {python_literal(value)}",
 )

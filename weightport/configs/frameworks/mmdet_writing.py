@@ -14,6 +14,8 @@ from weightport.model.families.cascade import Cascade
 from weightport.model.families.rcnn_branches import Mask
 
 _COCO_CLASSES = 80
+_GREY = {"color_type": "grayscale"}
+_ALL_BANDS = {"color_type": "unchanged", "imdecode_backend": "tifffile"}
 _BODY_KEYS = ("depth", "style", "norm_cfg")
 
 
@@ -172,6 +174,8 @@ def _join_parts(model: dict[str, Any], checkpoint: Checkpoint) -> None:
 def _data(checkpoint: Checkpoint, scale: tuple[int, int]) -> dict[str, Any]:
     has_masks = "mask" in checkpoint.architecture.heads
     load, pack = {"type": "LoadImageFromFile"}, {"type": "PackDetInputs"}
+    if checkpoint.conventions.bands != 3:  # OpenCV, the usual backend, reorders bands and reads at most four
+        load |= _GREY if checkpoint.conventions.bands == 1 else _ALL_BANDS
     resize = {"type": "Resize", "scale": scale, "keep_ratio": True}
     labels = {"type": "LoadAnnotations", "with_bbox": True, "with_mask": has_masks}
     test_keys = {"meta_keys": ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")}

@@ -16,7 +16,10 @@ _LOOK_ALIKES = {
 
 
 def _render(delivery: Delivery) -> list[str]:
-    return [dump_json(nested(delivery.values) | {STAMP_KEY: delivery.stamp})]
+    values = dict(delivery.values)
+    if size := values.get("pretrained_cfg.input_size"):
+        values["pretrained_cfg.input_size"] = [delivery.checkpoint.conventions.bands, *size[1:]]
+    return [dump_json(nested(values) | {STAMP_KEY: delivery.stamp})]
 
 
 def _facts(config: Config) -> dict[str, Any]:
@@ -46,4 +49,5 @@ FRAMEWORK = Framework(
     facts=_facts,
     obstacles=_obstacles,
     model_folder=True,
+    other_bands=lambda bands: {"model_args.in_chans": bands},
 )

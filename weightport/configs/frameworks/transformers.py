@@ -56,4 +56,5 @@ FRAMEWORK = Framework(
     tidy=_tidy,
     obstacles=_obstacles,
     model_folder=True,
+    other_bands=lambda bands: {"num_channels": bands},
 )

@@ -1,0 +1,105 @@
+"""TIFFs that Pillow would lose values of: more than three bands, more than 8 bits, or several pages."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB = 0, 1, 2
+_ALPHAS = (1, 2)  # of the tag ExtraSamples; 0 is a band like any other
+_ORIENTATION, _NO_DATA = 274, 42113
+
+
+class Layout(NamedTuple):
+    """`size` is (width, height), once turned as the file says. `has_alpha`: the last band is so marked."""
+
+    size: tuple[int, int]
+    bands: int
+    has_alpha: bool
+
+
+class Tiff:
+    """The main image of an open `tifffile.TiffFile`. Overviews, thumbnails and GDAL's masks are not bands."""
+
+    def __init__(self, file: Any) -> None:
+        if not file.series:
+            raise ValueError("it holds no image")
+        first = file.series[0]
+        self._page = first.keyframe
+        self._series = [
+            one
+            for one in file.series
+            if one is first
+            or ((one.shape, one.dtype) == (first.shape, first.dtype) and not one.keyframe.subfiletype & 5)
+        ]
+        self._rows, self._columns = _plane_axes(first.axes, first.shape)
+        turn = self._page.tags.valueof(_ORIENTATION)
+        self._turn = int(turn) if turn in range(1, 9) else 1
+        height, width = first.shape[self._rows], first.shape[self._columns]
+        extras = self._page.extrasamples
+        bands = len(self._series) * math.prod(first.shape) // max(height * width, 1)
+        self.layout = Layout(
+            (height, width) if self._turn >= 5 else (width, height),
+            bands,
+            bands == self._page.samplesperpixel in (2, 4) and len(extras) == 1 and extras[0] in _ALPHAS,
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Pillow reads all of it. It also knows palettes, CMYK and the like."""
+        page, bands = self._page, self.layout.bands
+        if page.photometric not in (_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB):
+            return bands == page.samplesperpixel
+        is_usual = bands == page.samplesperpixel == (3 if page.photometric == _RGB else 1)
+        return is_usual and page.dtype in (np.uint8, np.bool_)
+
+    def values(self) -> np.ndarray:
+        """(height, width, bands). What a deep image marks as missing is NaN."""
+        page = self._page
+        if page.photometric not in (_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB):
+            raise NotImplementedError("has several pages in colour")
+        if page.dtype is None or page.dtype.kind not in "uifb":
+            raise NotImplementedError("holds values that are not real numbers")
+        parts = [np.moveaxis(one.asarray(), (self._rows, self._columns), (0, 1)) for one in self._series]
+        parts = [part.reshape(*part.shape[:2], -1) for part in parts]
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+        if values.dtype == np.bool_:
+            values = values * np.uint8(255)
+        if page.photometric == _MIN_IS_WHITE and values.dtype.kind == "u":
+            values = max(2**page.bitspersample - 1, 255) - values
+        if _NO_DATA in page.tags and values.dtype != np.uint8 and (missing := values == page.nodata).any():
+            values = np.where(missing, np.float32("nan"), values)
+        return turned(values, self._turn)
+
+
+@contextmanager
+def rich_tiff(path: str | Path) -> Iterator[Tiff | None]:
+    """None for any file that is better left to Pillow."""
+    with open(path, "rb") as file:
+        if file.read(4) not in _SIGNATURES:
+            yield None
+            return
+        import tifffile  # slow to import, and few datasets need it
+
+        file.seek(0)
+        with tifffile.TiffFile(file, _multifile=False) as opened:  # OME metadata can name other files
+            tiff = Tiff(opened)
+            yield None if tiff.is_plain else tiff
+
+
+def turned(values: np.ndarray, orientation: int) -> np.ndarray:
+    """(height, width, bands), upright according to an EXIF orientation."""
+    values = values.swapaxes(0, 1) if orientation >= 5 else values
+    rows, columns = (-1 if orientation in flipped else 1 for flipped in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return values[::rows, ::columns]
+
+
+def _plane_axes(axes: str, shape: tuple[int, ...]) -> tuple[int, int]:
+    """tifffile stores an array (height, width, bands) as `height` pages, unless it is told what the axes are."""
+    if axes == "QYX" and shape[2] < min(shape[:2]):
+        return 0, 1
+    return axes.index("Y"), axes.index("X")
