@@ -118,7 +118,7 @@ def scaled(values: np.ndarray, intensity_range: tuple[float, float]) -> np.ndarr
 
 
 def usual_range(extent: Extent) -> tuple[float, float]:
-    """Sensors store 10, 12 or 14 bits in 16, so white is the top of the narrowest range that holds the values."""
+    """Sensors store 10, 12 or 14 bits in 16, so this is the narrowest such range that holds the values."""
     black, widths = min(extent.low, 0), [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
     if extent.is_float and extent.high < 4:  # reflectances go a little over 1
         return black, max(extent.high, 1)

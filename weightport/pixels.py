@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from weightport.images import Bands, Extent, read_values, scaled, usual_range
+from weightport.images import Bands, Extent, UnreadableImage, bands_of, read_values, scaled, usual_range
 from weightport.model.conventions import UNSTATED_RANGE, Conventions
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
@@ -37,6 +38,15 @@ def read_pixels(path: str | Path, conventions: Conventions, *, upright: bool = T
         raise OtherBands(str(path), count, wanted)
     pixels = scaled(values, conventions.intensity_range)
     return pixels if pixels.shape[2] == wanted else pixels.repeat(wanted, axis=2)
+
+
+def readable_bands(paths: Iterable[Path]) -> dict[str, Bands]:
+    """Of those that can be opened. The others are reported when they are read."""
+    found = {}
+    for path in paths:
+        with suppress(UnreadableImage):
+            found[str(path)] = bands_of(path)
+    return found
 
 
 def fits(path: str, bands: Bands, conventions: Conventions) -> bool:
@@ -85,17 +95,18 @@ def band_count(images: Mapping[str, Bands], conventions: Conventions) -> Iterato
 
     Grey images suit weights for one band or for three, and a band that is marked as transparency can be left
     out. Anything else would lose bands or invent them. `finetune --in-channels N` adapts the first layer.
-    `check-data` has no weights: it says which flag the images need, and warns if no one number suits all.
+    `check-data` has no weights: it says which flag the images need, and it is an error if no number suits all.
     """
     misfits = {path: bands.count for path, bands in images.items() if not fits(path, bands, conventions)}
     if misfits:
         counts = Counter(misfits.values())
+        wanted = counted(conventions.bands, "band")
         is_mixed = len(misfits) < len(images) or len(counts) > 1
         yield Finding.error(
             "band-count",
             where=next(iter(misfits)),
-            message=f"{len(misfits):,} of {counted(len(images), 'image')} cannot be given to weights that take "
-            f"{counted(conventions.bands, 'band')}.",
+            message=f"{len(misfits):,} of {counted(len(images), 'image')} cannot be given to weights "
+            f"that take {wanted}.",
             items=tuple(f"{path} has {counted(count, 'band')}" for path, count in misfits.items()),
             remedy="Give every image the same bands." if is_mixed else _remedy(next(iter(counts))),
         )
@@ -113,7 +124,7 @@ def dropped_band(images: Mapping[str, Bands], wanted: int) -> Iterator[Finding]:
         yield Finding.warning(
             "dropped-band",
             where=paths[0],
-            message=f"Band {count} of {counted(len(paths), 'image')} is dropped: it is marked as transparency.",
+            message=f"Band {count} of {counted(len(paths), 'image')} is dropped, as transparency.",
             items=tuple(paths),
             remedy=f"If it holds data, train with --in-channels {count}.",
         )
@@ -155,4 +166,4 @@ def intensity_scale(images: Mapping[str, Bands], conventions: Conventions) -> It
 
 
 def _remedy(bands: int) -> str:
-    return f"Use weights for such images, or make some: weightport finetune CKPT --in-channels {bands} --data DATA"
+    return f"Use weights for such images. `finetune` and `convert` make some with --in-channels {bands}."

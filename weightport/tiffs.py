@@ -1,6 +1,9 @@
 """TIFFs that Pillow would lose values of: more than three bands, more than 8 bits, or several pages."""
 
+import logging
 import math
+import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +15,8 @@ _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MIN_IS_WHITE, _MIN_IS_BLACK, _RGB = 0, 1, 2
 _ALPHAS = (1, 2)  # of the tag ExtraSamples; 0 is a band like any other
 _ORIENTATION, _NO_DATA = 274, 42113
+_LOST_PAGES = re.compile("invalid page offset|corrupted (file|tag list)|series is missing")
+_FILTERS = threading.Lock()
 
 
 class Layout(NamedTuple):
@@ -86,9 +91,31 @@ def rich_tiff(path: str | Path) -> Iterator[Tiff | None]:
         import tifffile  # slow to import, and few datasets need it
 
         file.seek(0)
-        with tifffile.TiffFile(file, _multifile=False) as opened:  # OME metadata can name other files
+        # Just this file: OME metadata can name others.
+        with _complaints() as complaints, tifffile.TiffFile(file, _multifile=False) as opened:
             tiff = Tiff(opened)
+            if any(map(_LOST_PAGES.search, complaints)):
+                raise ValueError("some of its pages are missing")
             yield None if tiff.is_plain else tiff
+
+
+@contextmanager
+def _complaints() -> Iterator[list[str]]:
+    """tifffile logs damage and reads on. This takes the messages of this thread, so they are not printed."""
+    messages, thread, logger = list[str](), threading.get_ident(), logging.getLogger("tifffile")
+
+    def is_anothers(record: logging.LogRecord) -> bool:
+        if record.thread == thread:
+            messages.append(record.getMessage())
+        return record.thread != thread
+
+    with _FILTERS:  # the list is replaced, as another thread may be going through it
+        logger.filters = [*logger.filters, is_anothers]
+    try:
+        yield messages
+    finally:
+        with _FILTERS:
+            logger.filters = [one for one in logger.filters if one is not is_anothers]
 
 
 def turned(values: np.ndarray, orientation: int) -> np.ndarray:
@@ -99,7 +126,7 @@ def turned(values: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def _plane_axes(axes: str, shape: tuple[int, ...]) -> tuple[int, int]:
-    """tifffile stores an array (height, width, bands) as `height` pages, unless it is told what the axes are."""
+    """Unless it is told the axes, tifffile stores an array (height, width, bands) as `height` pages."""
     if axes == "QYX" and shape[2] < min(shape[:2]):
         return 0, 1
     return axes.index("Y"), axes.index("X")

@@ -27,9 +27,8 @@ def assert_refused(arrays, called):
 @pytest.mark.parametrize(
     ("shape", "called"),
     [
-        *(((64, channels, 7, 7), f"a stem for {channels}-channel") for channels in (1, 4, 13)),
         ((64, 3, 3, 3), "a 3x3 stem"),
-        ((64, 1, 3, 3), "a 3x3 stem for 1-channel"),
+        ((64, 1, 3, 3), "a 3x3 stem"),
     ],
 )
 def test_another_stem_is_refused_by_name(shape, called):
@@ -43,8 +42,9 @@ def test_another_stem_is_refused_by_name(shape, called):
         ("detectron2-mask_rcnn_R_50_FPN", "backbone.bottom_up.stem.conv1.weight", (64, 4, 7, 7)),
     ],
 )
-def test_another_stem_is_told_in_any_family_and_layout(name, key, shape):
-    assert_refused(hollow(listing(name)) | {key: np.ones(shape, "f")}, "4-channel")
+def test_other_bands_are_told_in_any_family_and_layout(name, key, shape):
+    opened = open_tensors(as_file(hollow(listing(name)) | {key: np.ones(shape, "f")}), {})
+    assert opened.complete and opened.checkpoint.conventions.bands == 4
 
 
 def test_a_resnet_for_volumes_is_refused_by_name():

@@ -94,7 +94,9 @@ def test_a_crowd_is_ignored_and_not_learnt(train):
 
 
 def test_a_sample_of_a_small_dataset_repeats_no_image(train):
-    assert sorted(example.pick.index for example in sample_examples(train, image_size=64)) == [0, 1, 2, 3, 4]
+    assert sorted(
+        example.pick.index for example in sample_examples(train, "box", Conventions(min_size=64))
+    ) == [0, 1, 2, 3, 4]
 
 
 def test_loaders_are_never_forked_so_none_can_inherit_cuda():

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 from weightport.datasets.checking import DEFAULT_IMAGE_SIZE, Checked, RuleResult
 from weightport.datasets.cleaned_coco import Change, renumberings, write_coco
 from weightport.datasets.loading import check_dataset
+from weightport.datasets.rules.bands import band_findings, conventions_for
 from weightport.datasets.summary import SplitSummary, split_summaries
 from weightport.files import check_outputs, write_text
+from weightport.model.convention_values import check_in_channels
 from weightport.model.errors import WeightportError, error_about
 from weightport.model.findings import Finding
 from weightport.model.results import Progress, Result, silent
@@ -59,6 +61,7 @@ def check_data(
     fix: bool = False,
     output: str | Path | None = None,
     image_size: int = DEFAULT_IMAGE_SIZE,
+    in_channels: int | None = None,
     force: bool = False,
     progress: Progress = silent,
 ) -> DataCheck:
@@ -69,12 +72,14 @@ def check_data(
         report: an HTML page to write.
         fix: write a cleaned COCO json to `output`. The errors that it repairs become warnings.
         image_size: the short side in training, which decides what is too small to learn.
+        in_channels: the bands that the weights will take; by default, those that suit the images.
         force: replace `output` and `report` if they exist.
     """
     if fix != (output is not None):
         raise WeightportError("--fix and -o go together.", "Give both: --fix -o cleaned.json")
     if not 32 <= image_size <= 8192:
         raise WeightportError(f"--image-size is {image_size}.", "Give a short side from 32 to 8192 pixels.")
+    check_in_channels(in_channels)
     targets = [Path(path) for path in (output, report) if path is not None]
     if len({path.resolve() for path in targets}) < len(targets):
         raise WeightportError(f"-o and --report both name {output}.", "Give each its own file.")
@@ -84,6 +89,7 @@ def check_data(
     checked = check_dataset(data, image_size=image_size, progress=progress)
     for path in targets:
         check_outputs([path], force=force, inputs=checked.inputs)
+    checked.outcomes += map(RuleResult, band_findings(checked.bands, in_channels))
     annotations = checked.annotations
     images, objects = annotations.counts()
     result = DataCheck(
@@ -103,7 +109,9 @@ def check_data(
         from weightport.report.data_report import data_report
 
         write_text(
-            Path(report), data_report(checked, _training_batch(checked, image_size), image_size), force=force
+            Path(report),
+            data_report(checked, _training_batch(checked, image_size, in_channels), image_size),
+            force=force,
         )
         result = replace(result, report=Path(report))
     return result
@@ -133,7 +141,7 @@ def _after_fix(outcome: RuleResult, output: Path) -> Finding:
     return replace(finding, severity=severity, remedy=f"In {shlex.quote(str(output))}: {outcome.change}.")
 
 
-def _training_batch(checked: Checked, image_size: int) -> "list[Image.Image]":
+def _training_batch(checked: Checked, image_size: int, bands: int | None) -> "list[Image.Image]":
     """Empty where training would not start."""
     if any(o.finding.severity == "error" and not o.repaired for o in checked.outcomes):
         return []
@@ -143,4 +151,5 @@ def _training_batch(checked: Checked, image_size: int) -> "list[Image.Image]":
     dataset = checked.dataset
     dataset = dataset.split("train") if "train" in dataset.split_names else dataset
     task = next(task for task in ("keypoint", "mask", "box") if task in dataset.tasks)
-    return batch_pictures(dataset, sample_examples(dataset, task, image_size=image_size))
+    conventions = replace(conventions_for(checked.bands, bands), min_size=image_size)
+    return batch_pictures(dataset, sample_examples(dataset, task, conventions))

@@ -18,6 +18,7 @@ from weightport.model.tensors import TensorFile
 from weightport.named_tensors.wrappers import TRAINING_STATE, own_tensors
 from weightport.reading.convert_checks import checked_structure, value_findings
 from weightport.reading.flags import against_flags
+from weightport.reading.in_channels import adapted_bands, assumed_bands, open_adapted
 from weightport.reading.opening import Opened, open_tensors
 from weightport.reading.unsupported import UnknownNetwork
 from weightport.rules.values import non_finite_weights
@@ -55,6 +56,7 @@ def convert(
     *,
     only: Literal["backbone"] | None = None,
     fold_input: bool = False,
+    in_channels: int | None = None,
     keep_names: bool = False,
     rename: PathArgument | None = None,
     reverse: bool = False,
@@ -75,7 +77,7 @@ def convert(
         raise WeightportError("--reverse turns a rename table round.", "Give the table with --rename.")
     if keep_names or rename is not None:
         table = None if rename is None else Path(rename)
-        if only or fold_input or any(reading.values()) or (keep_names and table):
+        if only or fold_input or in_channels is not None or any(reading.values()) or (keep_names and table):
             flag, does = (
                 ("--rename", "follows its table alone")
                 if table
@@ -92,8 +94,13 @@ def convert(
     mapping = reading.get("mapping")
     target = None if to == ONNX else find_target(to, available_layouts(mapping))
     own_table = target.table.path if target else None
-    opened, reading = _open(read_tensors(checkpoint), reading, only == "backbone", own_table)
-    findings, source = checked_structure(opened), opened.checkpoint
+    file = read_tensors(checkpoint)
+    adapted = open_adapted(lambda how: _open(file, how, only == "backbone", own_table), reading, in_channels)
+    opened, source = adapted.opened, adapted.checkpoint
+    findings = [*checked_structure(opened), *adapted_bands(adapted), *assumed_bands(opened.checkpoint)]
+    reading |= dict.fromkeys(adapted.stated)  # type: ignore[typeddict-item]
+    if opened.evidence.match.table.path is None and own_table:
+        reading["mapping"] = None
     plan = plan_conversion(source, target, fold_all_input=fold_input) if target else None
     outputs = conversion_outputs(output, opened.file.source, target)
     inputs = [*opened.inputs, *([Path(mapping)] if mapping else [])]
@@ -131,18 +138,16 @@ def convert(
     )
 
 
-def _open(
-    file: TensorFile, reading: ReadOptions, only_backbone: bool, own_table: Path | None
-) -> tuple[Opened, ReadOptions]:
+def _open(file: TensorFile, reading: ReadOptions, only_backbone: bool, own_table: Path | None) -> Opened:
     """The target's `own_table` reads too only if --from names it, or no built-in one finds a network."""
     if own_table and reading.get("layout") != own_table.stem:
         built_in = reading | {"mapping": None}
         try:
-            return open_tensors(file, built_in, only_backbone=only_backbone), built_in
+            return open_tensors(file, built_in, only_backbone=only_backbone)
         except UnknownNetwork as refusal:
             if refusal.closest or reading.get("layout"):
                 raise
-    return open_tensors(file, reading, only_backbone=only_backbone), reading
+    return open_tensors(file, reading, only_backbone=only_backbone)
 
 
 def _stop_if_failed(findings: list[Finding], strict: bool) -> None:

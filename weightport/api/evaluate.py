@@ -30,6 +30,7 @@ from weightport.model.errors import stop_on_errors
 from weightport.model.findings import NotChecked
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, Step, silent
+from weightport.pixels import band_count, image_findings, with_usual_range
 from weightport.reading.opening import open_checkpoint
 from weightport.training.run_folder import RUNS
 from weightport.training.settings import check_values, plain_value
@@ -100,6 +101,8 @@ def evaluate(
     loaded = evaluation_data(
         Path(data), split, task=richest, seed=seed, image_size=short_side, progress=progress
     )
+    detector.conventions = conventions = with_usual_range(weights.conventions, loaded.bands.values())
+    findings += [*band_count(loaded.bands, conventions), *image_findings(loaded.bands, conventions)]
     stop_on_errors([*findings, *loaded.findings])
     dataset, class_findings = in_detector_order(loaded.dataset, weights)
 

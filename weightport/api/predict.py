@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
 from PIL import Image
 
 from weightport.api.predicted_with import PredictedWith, predicted_with
@@ -24,11 +23,12 @@ from weightport.export.predictions import (
     write_predictions,
 )
 from weightport.files import check_outputs, check_writable, new_folder
-from weightport.images import find_images, open_image
+from weightport.images import as_picture, find_images
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, Step, silent
+from weightport.pixels import image_findings, read_pixels, readable_bands, with_usual_range
 from weightport.reading.opening import Opened, open_checkpoint
 from weightport.report.drawing import draw_objects
 from weightport.report.predicted_shapes import DEFAULT_FOCAL_MM, ShapeWriter
@@ -93,7 +93,11 @@ def predict(
 
     opened = open_checkpoint(source, reading)
     findings = weight_findings(opened)
-    checkpoint = opened.checkpoint
+    bands = readable_bands(paths)
+    checkpoint = replace(
+        opened.checkpoint, conventions=with_usual_range(opened.checkpoint.conventions, bands.values())
+    )
+    findings += image_findings(bands, checkpoint.conventions)
     detector = Detector(checkpoint, fast=True).to(place)
     for finding in findings:
         progress(finding)
@@ -138,9 +142,9 @@ def predict(
 def _detected(
     detector: Detector, path: Path, size: ImageSize, min_score: float
 ) -> tuple[Image.Image, Detections]:
-    photo = open_image(path)
+    pixels = read_pixels(path, detector.conventions)
     try:
-        return photo, detector.detect([as_image(np.asarray(photo))], size, min_score)[0].cpu()
+        return as_picture(pixels), detector.detect([as_image(pixels)], size, min_score)[0].cpu()
     except WeightportError as error:
         raise WeightportError(f"{path}: {error.message}", error.remedy, str(path)) from error
 
@@ -173,7 +177,7 @@ def _drawn(photo: Image.Image, detections: Sequence[Detection]) -> Image.Image:
 
 @rule("skipped-images")
 def _skipped_images(errors: Sequence[WeightportError]) -> Iterator[Finding]:
-    """`predict` could not read some images, or they are too large, so its results have no entry for them.
+    """`predict` could not read some images, or they are too large or have other bands, so they get no entry.
 
     The other images are processed as usual. Each file is listed with its cause.
     """

@@ -86,7 +86,7 @@ def repair(
     target = find_target(opened.format, available_layouts(mapping))
     outputs = output_paths(target, output)
     check_outputs(outputs, force=force, inputs=inputs, configs_of=outputs[0])
-    calibration = choose_calibration(paths, images)
+    calibration = choose_calibration(paths, images, opened.checkpoint.conventions)
     found = examine(opened, calibration.paths, device=place, progress=progress, count=4)
     stop_on_errors([finding for finding in found.findings if finding.rule in _OBSTACLES])
     if found.run is None:

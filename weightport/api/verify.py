@@ -26,6 +26,8 @@ from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, silent
+from weightport.passes.bands import with_bands
+from weightport.pixels import band_count, with_usual_range
 from weightport.reading.opening import Opened, open_checkpoint
 from weightport.rules.classes import class_count
 from weightport.rules.measurement import Measurement, origin_of
@@ -167,6 +169,9 @@ def _open_source(against: CheckpointArgument | None, reading: ReadOptions, opene
     if not original.complete:
         first = next(finding for finding in original.findings if finding.severity == "error")
         raise WeightportError(f"The source cannot be run. {first.message}", first.remedy, first.where)
+    ours = opened.checkpoint.conventions
+    if opened.complete and ours.bands != original.checkpoint.conventions.bands:  # as --in-channels does it
+        return replace(original, checkpoint=with_bands(original.checkpoint, ours.input))
     return original
 
 
@@ -176,6 +181,12 @@ def _facts(opened: Opened, original: Opened | None, calibration: Calibration) ->
     fresh = " (run with fresh heads)" if architecture.neck is None and opened.complete else ""
     yield "network", f"{architecture}, {opened.layout} layout{fresh}"
     yield "input", f"{conventions.input}; {origin_of(checkpoint, *vars(conventions.input))}"
+    if any(conventions.intensity_range):
+        yield (
+            "intensity",
+            "from {:g} to {:g}; ".format(*conventions.intensity_range)
+            + origin_of(checkpoint, "intensity_range"),
+        )
     if "stride_in" in checkpoint.relevant_conventions():
         yield "stride", f"in the {conventions.stride_in}; {origin_of(checkpoint, 'stride_in')}"
     yield "images", str(calibration) + ("" if calibration.paths else " (give --calib to use your own)")
@@ -202,7 +213,9 @@ def _with_data(
     result: Verification, opened: Opened, checked: Checked, name: str, size: ImageSize, device: torch.device
 ) -> Verification:
     dataset = checked.dataset
-    faults = tuple(finding for finding in checked.findings if finding.severity != "note")
+    conventions = with_usual_range(opened.checkpoint.conventions, checked.bands.values())
+    about_data = (*checked.findings, *band_count(checked.bands, conventions))
+    faults = tuple(finding for finding in about_data if finding.severity != "note")
     miscounts = class_count(opened.checkpoint, len(dataset.classes), name, dataset.classes)
     findings, skipped = (*result.findings, *miscounts, *faults), (*result.not_checked, *checked.not_checked)
     result = replace(result, findings=findings, not_checked=skipped, data_faults=faults)
@@ -212,7 +225,7 @@ def _with_data(
         return _skipping(result, "initial-loss", "the dataset cannot be trained on as it is")
     from weightport.training.first_losses import first_losses
 
-    checkpoint = opened.checkpoint
+    checkpoint = replace(opened.checkpoint, conventions=conventions)
     if size == "native":
         size = int(np.median(dataset.sizes.min(axis=1)))
     side = int(size or min(usual_side(checkpoint.conventions), _SIZE_FOR_LOSSES))

@@ -57,8 +57,12 @@ def examine(
 ) -> Examination:
     """Check the file, the user's config, the weights, and what they compute on `count` of `images`."""
     checkpoint = opened.checkpoint
-    calibration = choose_calibration(images, count)
-    own = calibration.squares[:_IMAGES_FOR_PATCHES] if calibration.paths else ()
+    calibration = choose_calibration(images, count, checkpoint.conventions)
+    own = (
+        calibration.squares[:_IMAGES_FOR_PATCHES]
+        if calibration.paths and calibration.conventions.is_for_photos
+        else ()
+    )
     patches = PatchStatistics.of(own, "your images") if own else None
     weights = check_weights(checkpoint, opened.advice, patches)
     if opened.complete:
@@ -135,7 +139,7 @@ def _telling_run(
     )
     if not calibration.paths or not (doubtful or run.typical_misfit > _OTHER_DOMAIN):
         return calibration, run
-    generated = generated_calibration()
+    generated = generated_calibration(checkpoint.conventions)
     other = probe(checkpoint.only("backbone"), generated.squares, device)
     return (generated, other) if doubtful or other.typical_misfit < run.typical_misfit else (calibration, run)
 

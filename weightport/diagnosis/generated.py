@@ -7,6 +7,7 @@ roughly the statistics of photos.
 import numpy as np
 from PIL import Image, ImageDraw
 
+from weightport.model.conventions import INPUT_PRESETS, Conventions
 from weightport.rules.patches import natural_photos
 
 _SIDE = 448
@@ -32,6 +33,26 @@ def generated_image(seed: int) -> Image.Image:
     shading = sum(_smooth_noise(rng, cells) * strength for cells, strength in ((4, 25), (24, 8), (160, 8)))
     pixels = np.asarray(picture) + np.asarray(shading)[..., None]
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def generated_pixels(seed: int, conventions: Conventions) -> np.ndarray:
+    return as_bands(np.asarray(generated_image(seed)), conventions)
+
+
+def as_bands(photo: np.ndarray, conventions: Conventions) -> np.ndarray:
+    """For weights that take other images: further bands are grey, and none varies more than its std."""
+    if conventions.is_for_photos:
+        return photo
+    given, usual = conventions.input, INPUT_PRESETS["imagenet"].for_bands(conventions.bands)
+    pixels = photo.mean(axis=2, keepdims=True).repeat(given.bands, axis=2)
+    if given.bands >= 3:
+        pixels[..., :3] = photo
+    # A std of 1 and a mean of 0 say only that the step is left out.
+    mean, std = np.array(given.pixel_mean), np.array(given.pixel_std)
+    gain = np.where(std == 1, 1, np.minimum(std / usual.pixel_std, 1))
+    return ((pixels - usual.pixel_mean) * gain + np.where(mean == 0, usual.pixel_mean, mean)).astype(
+        np.float32
+    )
 
 
 def _colour(values: np.ndarray) -> tuple[int, ...]:

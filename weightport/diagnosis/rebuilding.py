@@ -5,24 +5,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
+from operator import methodcaller
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor, nn
 
 from weightport.detector.network import Detector
-from weightport.diagnosis.calibration import SIDE, Calibration
+from weightport.diagnosis.calibration import SIDE, Calibration, reshaped
 from weightport.diagnosis.folded import folded_norms
 from weightport.diagnosis.running import build_network, run_body, run_heads
 from weightport.diagnosis.running_statistics import Moments
-from weightport.images import open_image
 from weightport.model import names, tensors
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding
 from weightport.model.modules import BatchNorm
 from weightport.model.results import Progress, Step
+from weightport.pixels import read_pixels
 from weightport.rules.norm_statistics import (
     has_measured_statistics,
     has_usable_statistics,
@@ -108,10 +109,12 @@ def _views(calibration: Calibration) -> Iterator[np.ndarray]:
     """Random crops of each image in turn, without end."""
     rng = np.random.default_rng(0)
     for path in cycle(calibration.paths):
-        image = open_image(path)
-        area = rng.uniform(_SMALLEST_AREA, 1) * image.width * image.height
+        pixels = read_pixels(path, calibration.conventions)
+        rows, columns = pixels.shape[:2]
+        area = rng.uniform(_SMALLEST_AREA, 1) * columns * rows
         aspect = (4 / 3) ** rng.uniform(-1, 1)
-        width, height = min((area * aspect) ** 0.5, image.width), min((area / aspect) ** 0.5, image.height)
-        left, top = rng.uniform(0, image.width - width), rng.uniform(0, image.height - height)
-        view = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, (left, top, left + width, top + height))
-        yield np.asarray(ImageOps.mirror(view) if rng.random() < 0.5 else view)
+        width, height = min((area * aspect) ** 0.5, columns), min((area / aspect) ** 0.5, rows)
+        left, top = rng.uniform(0, columns - width), rng.uniform(0, rows - height)
+        box = (left, top, left + width, top + height)
+        view = reshaped(pixels, methodcaller("resize", (SIDE, SIDE), Image.Resampling.BILINEAR, box))
+        yield view[:, ::-1] if rng.random() < 0.5 else view

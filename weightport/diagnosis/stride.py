@@ -44,7 +44,7 @@ def measure_stride(
     if measured.verdict != other:
         return measured
     # Blurred images favour the 1x1 and sharp ones the 3x3, so an accusation needs a second opinion.
-    squares = generated_calibration().squares[-BATCH:]
+    squares = generated_calibration(checkpoint.conventions).squares[-BATCH:]
     second = _compared(checkpoint, {place: fits_with(place, squares) for place in _PLACEMENTS})
     if second.scores[other] < _PROBABLE_SHARE:
         return Measurement.unknown("different images favour different placements")

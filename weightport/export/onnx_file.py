@@ -102,6 +102,8 @@ def _metadata(checkpoint: Checkpoint) -> dict[str, str]:
         "weightport_onnx_version": str(FORMAT_VERSION),
         "input": f"{'RGB' if bands == 3 else counted(bands, 'band')} {values}; preprocessing is inside",
     }
+    if black != white:
+        metadata["intensity_range"] = f"{black!r},{white!r}"
     if checkpoint.architecture.heads:
         metadata["boxes"] = checkpoint.conventions.boxes
     for key, listed in (

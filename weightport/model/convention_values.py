@@ -3,7 +3,8 @@
 import math
 from typing import Any, Literal, get_args, get_origin
 
-from weightport.model.conventions import ALL_FIELDS, Conventions
+from weightport.model.conventions import ALL_FIELDS, MOST_BANDS, Conventions
+from weightport.model.errors import WeightportError
 from weightport.model.words import did_you_mean
 
 _POSITIVE = {
@@ -66,6 +67,13 @@ def _number(name: str, value: Any, kind: type) -> float:
     if (name in _POSITIVE and number <= 0) or (name not in ("mean", "intensity_range") and number < 0):
         raise ValueError(f"{name} must be {'above 0' if name in _POSITIVE else '0 or more'}, not {value}.")
     return int(number) if number.is_integer() and abs(number) < 1e9 else number
+
+
+def check_in_channels(bands: object) -> None:
+    if bands is not None and not (isinstance(bands, int) and 1 <= bands <= MOST_BANDS):
+        raise WeightportError(
+            f"--in-channels cannot be {bands!r}.", f"Give a whole number from 1 to {MOST_BANDS}."
+        )
 
 
 def same_value(first: Any, second: Any) -> bool:

@@ -70,7 +70,8 @@ class InputConvention:
 
     def __str__(self) -> str:
         order = self.order if self.bands == 3 else counted(self.bands, "band")
-        mean, std = (", ".join(f"{v:.6g}" for v in values) for values in (self.mean, self.std))
+        shown = (v[:1] if self.bands != 3 and len(set(v)) == 1 else v for v in (self.mean, self.std))
+        mean, std = (", ".join(f"{v:.6g}" for v in values) for values in shown)
         return f"{order}, 0-{self.range:g}, mean ({mean}), std ({std})"
 
 

@@ -70,12 +70,18 @@ def input_conventions(file: TensorFile) -> dict[str, Any]:
     graph = StoredGraph(file)
     step = graph.first_conv()
     found: dict[str, Any] = {}
-    scale, shift = np.ones(3), np.zeros(3)  # the convolution sees scale * x + shift
+    is_ours = "weightport_onnx_version" in file.metadata
+    kernel = graph.stored(step, 1) if step else None
+    bands = kernel.shape[1] if kernel and len(kernel.shape) == 4 else 3
+    scale, shift = np.ones(bands), np.zeros(bands)  # the convolution sees scale * x + shift
     while step := step and graph.before(step):
         constant = graph.stored(step, 1)
+        if step.kind == "Clip" and is_ours:  # before it stands the intensity range, which the metadata has
+            found["intensity_range"] = str(file.metadata.get("intensity_range", "0,0"))
+            break
         if step.kind in ("Cast", "Pad", "Resize", "Transpose"):
             continue
-        if constant is None or constant.size not in (1, 3) or found:
+        if constant is None or constant.size not in (1, bands) or found:
             return {}
         values = constant.float64().ravel()
         with np.errstate(all="ignore"):
@@ -84,7 +90,9 @@ def input_conventions(file: TensorFile) -> dict[str, Any]:
             elif step.kind in ("Mul", "Div"):
                 scale = scale * (values if step.kind == "Mul" else 1 / values)
             elif step.kind == "BatchNormalization":
-                parts = [t.float64() for at in (2, 3, 4) if (t := graph.stored(step, at)) and t.shape == (3,)]
+                parts = [
+                    t.float64() for at in (2, 3, 4) if (t := graph.stored(step, at)) and t.shape == (bands,)
+                ]
                 if len(parts) < 3:
                     return {}
                 gain = values / np.sqrt(parts[2] + file.conventions.get("norm_eps", 0))
@@ -93,7 +101,6 @@ def input_conventions(file: TensorFile) -> dict[str, Any]:
                 found["order"] = "BGR"
             else:
                 return {}
-    is_ours = "weightport_onnx_version" in file.metadata
     if not (np.isfinite([scale, shift]).all() and (scale > 0).all()) or not (
         is_ours or shift.any() or (scale != 1).any()
     ):

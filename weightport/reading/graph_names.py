@@ -52,7 +52,7 @@ def with_graph_names(file: TensorFile, prefix: str) -> TensorFile:
     used = {tensor.key for tensor in walk.tensors.values()}
     for path, tensor in file.tensors.items():
         if tensor.key not in used:
-            is_plumbing = not tensor.is_float or tensor.size <= (3 if "mean" in file.conventions else 1)
+            is_plumbing = not tensor.is_float or tensor.size <= len(file.conventions.get("mean", [0]))
             tensors[f"{prefix}constant.{path}" if is_plumbing else f"{prefix}other.{path}"] = tensor
     return replace(file, tensors=tensors, conventions={**file.conventions, **walk.conventions})
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.conventions import MOST_BANDS, InputConvention
+from weightport.model.convention_values import check_in_channels
+from weightport.model.conventions import InputConvention
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.modules import Conv
@@ -33,13 +34,6 @@ class Adapted:
     @property
     def is_changed(self) -> bool:
         return self.checkpoint is not self.opened.checkpoint
-
-
-def check_in_channels(bands: object) -> None:
-    if bands is not None and not (isinstance(bands, int) and 1 <= bands <= MOST_BANDS):
-        raise WeightportError(
-            f"--in-channels cannot be {bands!r}.", f"Give a whole number from 1 to {MOST_BANDS}."
-        )
 
 
 def open_adapted(
@@ -116,7 +110,6 @@ def assumed_bands(checkpoint: Checkpoint) -> Iterator[Finding]:
         yield Finding.note(
             "assumed-bands",
             where=checkpoint.key_of(checkpoint.first_conv),
-            message=f"These weights take {counted(conventions.bands, 'band')}. Their input is assumed to be "
-            f"{conventions.input}.",
+            message=f"The input of these weights is assumed to be {conventions.input}.",
             remedy="If they were trained otherwise, give --mean and --std.",
         )

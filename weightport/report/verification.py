@@ -8,6 +8,7 @@ from itertools import groupby
 import numpy as np
 from PIL import Image
 
+from weightport.images import as_picture
 from weightport.model.activity import PERCENTILES, Activity
 from weightport.model.results import Result
 from weightport.model.words import number
@@ -53,7 +54,7 @@ def verification_page(
         result: what `verify` returns.
         stages: of the layers that belong to one. Others are grouped by the first part of their names.
         first_bad_layer: a key.
-        pictures: for each image its name, its (H, W, 3) pixels, and its (R, 4) proposals, best first.
+        pictures: for each image its name, its (H, W, bands) pixels, and its (R, 4) proposals, best first.
     """
     body = [layer for layer in layers if layer.dependence is not None]
     return render_page(
@@ -114,4 +115,4 @@ def _chart(
 
 def _drawn(pixels: np.ndarray, proposals: np.ndarray) -> Image.Image:
     boxes = proposals[:_PROPOSALS_DRAWN]
-    return draw_objects(Image.fromarray(pixels), boxes, labels=range(len(boxes)), longest_side=_PICTURE_SIDE)
+    return draw_objects(as_picture(pixels), boxes, labels=range(len(boxes)), longest_side=_PICTURE_SIDE)

@@ -101,7 +101,9 @@ def plan(
     settle("rois", *_rois(task, image_size))
     settle("norms", *_norms(checkpoint, batch // passes))
     _check_norms(values["norms"], checkpoint)
-    settle("frozen_stages", recipe.frozen_stages, "default; 1 is the stem, which never trains")
+    settle("frozen_stages", recipe.frozen_stages, "default; 1 is the stem")
+    if settle("in_channels", checkpoint.conventions.bands, "the weights' own") != 3:
+        settle("frozen_stages", 0, "the first layer has to learn the bands")
     settle("flip", *_flip(task, train))
     settle("smallest_scale", 1.0, "default: every step has the same size")
     check_precision(settle("precision", *choose_precision(device)), device)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -17,8 +18,10 @@ from weightport.model.errors import ChecksFailed, WeightportError, stop_on_error
 from weightport.model.findings import Finding, NotChecked, rule
 from weightport.model.options import CheckpointArgument, ReadOptions
 from weightport.model.results import Progress
+from weightport.reading.in_channels import open_adapted
 from weightport.reading.opening import Opened, open_checkpoint
 from weightport.training import defaults
+from weightport.training.band_statistics import fitted_to_images
 from weightport.training.initial_weights import initial_weights, new_layers
 from weightport.training.job import Job, in_memory
 from weightport.training.precision import check_precision
@@ -51,7 +54,9 @@ def new_run(
 ) -> Iterator[Prepared]:
     """Nothing is written unless the checks pass. The folder is held until the block ends."""
     check_unused(output)
-    opened = open_checkpoint(checkpoint, cast(ReadOptions, inputs.reading))
+    reading, bands = cast(ReadOptions, inputs.reading), requested.get("in_channels")
+    adapted = open_adapted(partial(open_checkpoint, checkpoint), reading, bands)
+    opened = adapted.opened
     defaults.check_head(requested, opened.checkpoint)
     data = training_data(
         inputs.data,
@@ -63,10 +68,15 @@ def new_run(
     )
     stop_on_errors([*data.findings, *(() if opened.complete else opened.findings)])
     val = _val_of(data)
-    settings = defaults.plan(requested, opened.checkpoint, data.train, len(val), device, devices)
-    weight_findings, not_checked = _check_weights(opened, data.train, device, verify, progress)
+    source, band_findings = fitted_to_images(adapted, data.train, data.bands, progress)
+    settings = defaults.plan(requested, source, data.train, len(val), device, devices)
+    # The source is checked as it is, on images that it can take.
+    is_same = source.conventions == opened.checkpoint.conventions
+    images = [Path(image.path) for image in data.train.images if is_same]
+    weight_findings, not_checked = _check_weights(opened, images, device, verify, progress)
     findings = [
-        *weight_findings,
+        *(finding for finding in weight_findings if finding.rule not in ("dropped-band", "intensity-scale")),
+        *band_findings,
         *data.findings,
         *defaults.learning_rate(settings),
         *defaults.long_warmup(settings),
@@ -75,7 +85,7 @@ def new_run(
     stop_on_errors(findings)
     if strict and any(finding.severity == "warning" for finding in findings):
         raise ChecksFailed(findings)
-    start = initial_weights(opened.checkpoint, data.train, settings, device)
+    start = initial_weights(source, data.train, settings, device)
     findings += new_layers(opened.checkpoint, start)
     folder = create_run(output, to_yaml(inputs.absolute(), settings))
     with folder.held():
@@ -108,9 +118,11 @@ def resumed_run(
             if is_object_name(inputs.checkpoint):
                 message = f"{folder.path} began from {inputs.checkpoint} in memory, and has saved nothing."
                 raise WeightportError(message, "Start a new run.", str(folder.path))
-            opened = open_checkpoint(inputs.checkpoint, cast(ReadOptions, inputs.reading))
-            stop_on_errors(() if opened.complete else opened.findings)
-            checkpoint = initial_weights(opened.checkpoint, data.train, settings, device).checkpoint
+            reading = cast(ReadOptions, inputs.reading)
+            adapted = open_adapted(partial(open_checkpoint, inputs.checkpoint), reading, settings.in_channels)
+            stop_on_errors(() if adapted.opened.complete else adapted.opened.findings)
+            source = fitted_to_images(adapted, data.train, data.bands, progress)[0]
+            checkpoint = initial_weights(source, data.train, settings, device).checkpoint
         job = Job(
             settings, folder, in_memory(checkpoint), data.train, _val_of(data), data.val is not None, state
         )
@@ -140,11 +152,10 @@ def inexact_resume(state: State, settings: Settings) -> Iterator[Finding]:
 
 
 def _check_weights(
-    opened: Opened, train: Dataset, device: torch.device, verify: bool, progress: Progress
+    opened: Opened, images: Sequence[Path], device: torch.device, verify: bool, progress: Progress
 ) -> tuple[Sequence[Finding], tuple[NotChecked, ...]]:
     if not verify:
         return opened.findings, (NotChecked("weights and conventions", "--no-verify was given"),)
-    images = [Path(image.path) for image in train.images]
     examination = examine(opened, images, device=device, progress=progress)
     if any(finding.severity == "error" for finding in examination.findings):
         progress("The weights failed their checks. To train on them regardless, add --no-verify.")
@@ -173,7 +184,7 @@ def _check_unchanged(folder: RunFolder, state: State, settings: Settings, train:
     remedy = f"Put it back as it was, or start a new run from {folder.last}."
     free = ("device", "devices", "save_every", "compile", "head")  # the saved weights settle the head
     for name, value in settings.values().items():
-        if name not in free and (before := state.settings.get(name)) != value:
+        if name not in free and (before := state.settings.get(name, getattr(Settings, name, None))) != value:
             message = f"{folder.settings} has {name} {value}, but the run so far had {before}."
             raise WeightportError(message, remedy, str(folder.settings))
     if fingerprint(train) != state.data:

@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypedDict, get_origin, get_type_hints
 
@@ -12,6 +12,7 @@ import numpy as np
 import yaml
 
 from weightport.detector.preprocessing import SHORT_SIDES
+from weightport.model.conventions import MOST_BANDS
 from weightport.model.errors import WeightportError
 from weightport.model.families import head_choices
 from weightport.training.precision import PRECISIONS
@@ -39,8 +40,9 @@ LIMITS = {
     "devices": (1, 2**10),
     "warmup": (0, 10**9),
     "image_size": (SHORT_SIDES[0], SHORT_SIDES[-1]),
+    "in_channels": (1, MOST_BANDS),
     "rois": (4, 2**14),
-    "frozen_stages": (1, 5),
+    "frozen_stages": (0, 5),
     "seed": (0, 2**63 - 1),
     "val_every": (1, 10**9),
     "save_every": (1, 10**9),
@@ -59,6 +61,7 @@ class GivenSettings(TypedDict, total=False):
     lr: float | None
     warmup: int | None
     image_size: int | None
+    in_channels: int | None
     rois: int | None
     norms: str | None
     frozen_stages: int | None
@@ -127,6 +130,7 @@ class Settings:
     device: str
     devices: int
     head: str = "faster"
+    in_channels: int = 3
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
@@ -199,7 +203,8 @@ def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
     if not isinstance(document, dict) or not isinstance(version := document.pop("version", None), int):
         raise damaged("it states no version")
     check_version(path, version, VERSION)
-    document.setdefault("head", Settings.head)  # the first release had no other
+    later = {item.name: item.default for item in fields(Settings) if item.default is not MISSING}
+    document = later | document  # the first release had no such settings
     kinds = get_type_hints(RunInputs) | get_type_hints(Settings)
     kinds |= {"lr": int | float, "smallest_scale": int | float, "norms": str}
     if odd := sorted(map(str, kinds.keys() ^ document.keys())):

@@ -60,7 +60,11 @@ def _show(terminal: Terminal, result: "Conversion") -> None:
     terminal.line(f"{result.source} ({what}) -> {result.format}", "bold")
     rows = tensor_summary(result.components, result.dropped) + [("", note) for note in result.notes]
     if result.conventions:
-        shown = [name for name in result.shown_conventions if name in ("order", "mean", "stride_in")]
+        shown = [
+            name
+            for name in result.shown_conventions
+            if name in ("order", "mean", "intensity_range", "stride_in")
+        ]
         rows += convention_rows(result.conventions, shown)
         rows += assumed_rows(result.conventions, result.shown_conventions)
     terminal.table(rows)

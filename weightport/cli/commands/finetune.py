@@ -48,7 +48,10 @@ if TYPE_CHECKING:
 @click.option("--rois", type=int, metavar="N", help="Regions sampled per image.")
 @click.option("--norms", type=click.Choice(["frozen", "affine", "trained"]), help="What batch norms learn.")
 @click.option(
-    "--frozen-stages", type=int, metavar="N", help="1 freezes the stem, 2 res2 too, 5 the whole body."
+    "--frozen-stages",
+    type=int,
+    metavar="N",
+    help="0 freezes nothing, 1 the stem, 2 res2 too, 5 the whole body.",
 )
 @click.option("--flip/--no-flip", default=None, help="Mirror half of the images.")
 @click.option(

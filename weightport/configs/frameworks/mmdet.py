@@ -1,5 +1,6 @@
 """MMDetection's Python configs: reading those of versions 2 and 3."""
 
+from dataclasses import replace
 from typing import Any
 
 from weightport.configs.config import UNKNOWN, Config
@@ -21,6 +22,7 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.cascade import Cascade
 
 _TAIL = "model.roi_head.shared_head"
+_COLOUR = "test_step.LoadImageFromFile.color_type"
 _NORMED = {"fpn": "model.neck", "box": BOX_HEAD, "mask": MASK_HEAD}
 # With the constructors' defaults; None where there is none.
 _ALWAYS_CHECKED = {
@@ -57,6 +59,14 @@ _IMPLIED = {
 }
 # The depths that have the same res5.
 _SAME_TAIL = (50, 101, 152)
+
+
+def _tidy(config: Config) -> Config:
+    """A model for other bands has to load its images otherwise, and the result is what weightport reads."""
+    config, bands = tidy(config), config.get("model.backbone.in_channels", 3)
+    if bands == 3 or config.get(_COLOUR) not in ("grayscale", "unchanged"):
+        return config
+    return replace(config, lines={**config.lines, _COLOUR: replace(config.lines[_COLOUR], value="color")})
 
 
 def _facts(config: Config) -> dict[str, Any]:
@@ -138,7 +148,7 @@ FRAMEWORK = Framework(
     recognises=_recognises,
     checked=_CHECKED,
     poolers=_POOLERS,
-    tidy=tidy,
+    tidy=_tidy,
     facts=_facts,
     restate=_restate,
     respell=respell,

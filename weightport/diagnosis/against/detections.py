@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 
 from weightport.detector.agreement import Agreement, agreement
@@ -79,7 +78,7 @@ def compare_detections(
     with full_precision():
         for done, image in enumerate(calibration.whole_images(count), 1):
             for detector, results in zip(detectors, found, strict=True):
-                results += detector.detect([as_image(np.asarray(image))], size)
+                results += detector.detect([as_image(image)], size)
             progress(Step("Comparing detections", done, count))
     return DetectionComparison(agreement(*found), count, size, settings)
 

@@ -88,7 +88,7 @@ def needed_input(
 ) -> InputConvention | None:
     """The input on which our first layer computes what theirs does on `their_input`, if there is one.
 
-    Each side is a kernel (out, 3, height, width) and its scaling. The result is on the range 0-255.
+    Each side is a kernel (out, bands, height, width) and its scaling. The result is on the range 0-255.
     """
     kernel, target = (weights * scaling.gain[:, None, None, None] for weights, scaling in (ours, theirs))
     if kernel.shape != target.shape or not np.isfinite([kernel, target]).all():
@@ -96,7 +96,9 @@ def needed_input(
     target = target / np.array(their_input.pixel_std)[:, None, None]
     level = theirs[1].shift - target.sum(axis=(2, 3)) @ their_input.pixel_mean
     orders: tuple[Order, Order] = their_input.order, their_input.flipped().order
-    for order, pixelwise in zip(orders, (target, target[:, ::-1]), strict=True):
+    for order, pixelwise in zip(
+        orders, (target, target[:, ::-1])[: 1 + (their_input.bands == 3)], strict=False
+    ):
         std = (kernel * pixelwise).sum(axis=(0, 2, 3)) / (pixelwise**2).sum(axis=(0, 2, 3))
         if not (std > 0).all() or not relative_error(pixelwise * std[:, None, None], kernel) <= tolerance:
             continue
@@ -114,10 +116,11 @@ def tidied(
     """The known convention or preset that this one is within rounding of; else itself, in fewer digits."""
     for candidate in (*known, *INPUT_PRESETS.values()):
         for variant in candidate, candidate.flipped():
-            if variant.order == convention.order and not input_differences(convention, variant, tolerance):
+            is_alike = (variant.order, variant.bands) == (convention.order, convention.bands)
+            if is_alike and not input_differences(convention, variant, tolerance):
                 return variant
     mean, std = np.round(convention.mean, 3) + 0.0, [float(f"{value:.6g}") for value in convention.std]
-    return InputConvention(convention.order, convention.range, tuple(mean.tolist()), (std[0], std[1], std[2]))
+    return InputConvention(convention.order, convention.range, tuple(mean.tolist()), tuple(std))
 
 
 def input_differences(given: InputConvention, needed: InputConvention, tolerance: float) -> list[str]:
