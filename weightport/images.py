@@ -29,6 +29,7 @@ _DECODING_ERRORS = (
     *(OSError, ValueError, SyntaxError, EOFError, TypeError),
     *(RuntimeError, LookupError, ArithmeticError, struct.error),
 )
+_CUT_OUT = 0.9  # the share of the pixels that are wholly opaque or wholly clear
 _NO_DATA = 1e30  # GIS tools fill gaps with the largest float
 _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini", "lost+found")
 
@@ -51,10 +52,10 @@ class Extent(NamedTuple):
 
 
 class Bands(NamedTuple):
-    """`alpha` is set if the last band is marked as transparency."""
+    """`alpha` is set if the last band is marked as transparency. A "cut-out" one also looks like it."""
 
     count: int = 3
-    alpha: Literal["", "constant", "varied"] = ""
+    alpha: Literal["", "constant", "cut-out", "varied"] = ""
     extent: Extent | None = None
 
 
@@ -297,6 +298,10 @@ def _bands(image: Image.Image | Tiff, path: str | Path) -> Bands:
             values.shape[2], "constant", None if values.dtype == np.uint8 else _extent(values[..., :-1])
         )
     extent = None if values.dtype == np.uint8 else _extent(values)
+    if has_alpha and not isinstance(image, Tiff):
+        alpha = values[..., -1]
+        if np.mean((alpha == 0) | (alpha == np.iinfo(alpha.dtype).max)) >= _CUT_OUT:
+            return Bands(values.shape[2], "cut-out", extent)
     return Bands(values.shape[2], "varied" if has_alpha else "", extent)
 
 

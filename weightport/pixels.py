@@ -95,7 +95,7 @@ def band_count(images: Mapping[str, Bands], conventions: Conventions) -> Iterato
 
     Grey images suit weights for one band or for three, and a band that is marked as transparency can be left
     out. Anything else would lose bands or invent them. `finetune --in-channels N` adapts the first layer.
-    `check-data` has no weights: it says which flag the images need, and it is an error if no number suits all.
+    `check-data` has no weights: it says which flag the images need, and fails if no number suits them all.
     """
     misfits = {path: bands.count for path, bands in images.items() if not fits(path, bands, conventions)}
     if misfits:
@@ -117,12 +117,15 @@ def dropped_band(images: Mapping[str, Bands], wanted: int) -> Iterator[Finding]:
     """The last band of some images is marked as transparency and is not used, although its values vary.
 
     Many tools mark any fourth band so, infrared and depth included. If it holds data, train with
-    `--in-channels 4`. If it is transparency, the network sees the colours that lie under it.
+    `--in-channels 4`. If it is transparency, the network sees the colours that lie under it. It is
+    only a note where the images are not TIFFs and nearly every pixel is wholly opaque or wholly clear.
     """
-    if paths := [path for path, bands in images.items() if bands.alpha == "varied" and bands.count > wanted]:
+    lost = {path: bands.alpha for path, bands in images.items() if bands.count > wanted}
+    if paths := [path for path, alpha in lost.items() if alpha in ("cut-out", "varied")]:
         count = images[paths[0]].count
-        yield Finding.warning(
+        yield Finding(
             "dropped-band",
+            "warning" if "varied" in lost.values() else "note",
             where=paths[0],
             message=f"Band {count} of {counted(len(paths), 'image')} is dropped, as transparency.",
             items=tuple(paths),

@@ -15,7 +15,7 @@ _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MIN_IS_WHITE, _MIN_IS_BLACK, _RGB = 0, 1, 2
 _ALPHAS = (1, 2)  # of the tag ExtraSamples; 0 is a band like any other
 _ORIENTATION, _NO_DATA = 274, 42113
-_LOST_PAGES = re.compile("invalid page offset|corrupted (file|tag list)|series is missing")
+_LOST_PAGES = re.compile("invalid page offset|corrupted (file|tag list)|Missing data are zeroed")
 _FILTERS = threading.Lock()
 
 

@@ -166,3 +166,11 @@ def test_flags_that_do_not_fit_are_refused(tmp_path, flags, cause):
     )
     assert result.exit_code and re.search(cause, " ".join(result.output.split()))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_target_is_told_the_intensity_range_and_the_file_keeps_it(tmp_path):
+    stated = {"intensity_range": (2990, 4200)}
+    converted = weightport.convert(RESNET18, "detectron2-pkl", tmp_path / "out.pkl", conventions=stated)
+    assert any("2990 is 0 and 4200 is 255" in item for f in converted.findings for item in f.items)
+    weightport.convert(tmp_path / "out.pkl", "onnx", tmp_path / "out.onnx", config=tmp_path / "out.yaml")
+    assert weightport.inspect(tmp_path / "out.onnx").conventions.intensity_range == (2990, 4200)

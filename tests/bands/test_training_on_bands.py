@@ -60,9 +60,6 @@ def test_a_thermal_dataset_has_one_scale_which_travels_with_the_weights(tmp_path
         assert "intensity-scale" in rules(
             weightport.predict(trained.best, tmp_path / name, output=tmp_path / name[:3])
         )
-    converted = weightport.convert(trained.best, "torchvision-pth", tmp_path / "out.pth")
-    assert any("2990 is 0 and 4200 is 255" in item for f in converted.findings for item in f.items)
-    assert open_checkpoint(tmp_path / "out.pth").checkpoint.conventions.intensity_range == (2990, 4200)
 
 
 def test_weights_without_a_scale_get_one_for_all_the_images(tmp_path, start):

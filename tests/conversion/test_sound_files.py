@@ -43,7 +43,7 @@ def test_another_stem_is_refused_by_name(shape, called):
     ],
 )
 def test_other_bands_are_told_in_any_family_and_layout(name, key, shape):
-    opened = open_tensors(as_file(hollow(listing(name)) | {key: np.ones(shape, "f")}), {})
+    opened = open_arrays(hollow(listing(name)) | {key: np.ones(shape, "f")})
     assert opened.complete and opened.checkpoint.conventions.bands == 4
 
 

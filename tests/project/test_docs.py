@@ -11,6 +11,7 @@ import click
 import pytest
 
 from tests.project.generated_pages import PAGES, current_text
+from tests.support.bands import last_band_only
 from tests.support.cli import run
 from tests.support.places import ROOT
 from tests.support.runs import torchrun, write_dataset, write_detector
@@ -94,6 +95,8 @@ def write_inputs(page, folder):
     if "my-shapes" in text:
         for seed, split in enumerate(("train", "val")):
             write_solids(folder / "my-shapes", split, 2, seed=seed, classes=("block", "cone"))
+    if "my-bands" in text:
+        last_band_only(folder / "my-bands", 13)
     if "broken.pkl" in text:
         lost = saved(without_statistics(trained_arrays()), folder / "lost.pth")
         run("convert", lost, "--keep-names", "--to", "pkl", "-o", "broken.pkl")

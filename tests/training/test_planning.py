@@ -165,7 +165,7 @@ def test_a_batch_too_small_to_share_is_refused(train):
 
 @pytest.mark.parametrize(
     "values",
-    [{"steps": 0}, {"lr": float("nan")}, {"lr": -1}, {"seed": -1}, {"frozen_stages": 0}, {"task": "pose"}],
+    [{"steps": 0}, {"lr": float("nan")}, {"lr": -1}, {"seed": -1}, {"frozen_stages": -1}, {"task": "pose"}],
 )
 def test_senseless_values_are_refused_by_their_flag(values):
     with pytest.raises(WeightportError, match="--" + next(iter(values)).replace("_", "-")):

@@ -131,6 +131,18 @@ class Evidence:
         values |= framework_named(config.framework).facts(config)
         return {name: value for name, value in values.items() if value is not UNKNOWN}
 
+    def check_bands(self, bands: int) -> None:
+        """A mean for three bands may be a framework's default. One for any other number is meant."""
+        for config in self.configs:
+            for name, values in self.values_of(config).items():
+                if name in ("mean", "std") and len(values) not in (1, 3, bands):
+                    raise WeightportError(
+                        f"{config.origin} has a {name} for {len(values)} bands, and {self.file.source} "
+                        f"takes {bands}.",
+                        "Correct the config, or give the one that belongs to these weights.",
+                        config.origin,
+                    )
+
     def _stored_values(self) -> dict[str, Any]:
         """What the container proves, and a pixel mean and std that were saved as tensors."""
         values = dict(self.file.conventions)

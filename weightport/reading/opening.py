@@ -143,6 +143,7 @@ def _open(file: TensorFile, reading: ReadOptions, only_backbone: bool) -> Opened
     if checkpoint.first_conv in checkpoint.modules:
         bands = checkpoint.conventions.bands
         flagged = stated_conventions(reading | {"input": None})
+        evidence.check_bands(bands)
         check_band_flags(flagged, bands, f"{file.source} takes {counted(bands, 'band')}")
     others = [other for other in networks if other is not network]
     accounting = accounts.account(
