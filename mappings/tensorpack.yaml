@@ -5,7 +5,8 @@ config: tensorpack
 container: {format: npz, dtype: float32}
 suffix: ":0"
 accepts:
-  {body: [resnet], neck: [none, fpn, c4], block: [bottleneck], groups: [1], width_per_group: [64], heads: [box, mask]}
+  {body: [resnet], neck: [none, fpn, c4], block: [bottleneck], groups: [1], width_per_group: [64], heads: [box, mask],
+   bands: [3]}
 drops: [classifier]
 leaves:
   conv: {weight: /W, bias: /b}

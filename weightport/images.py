@@ -29,7 +29,7 @@ _DECODING_ERRORS = (
     *(OSError, ValueError, SyntaxError, EOFError, TypeError),
     *(RuntimeError, LookupError, ArithmeticError, struct.error),
 )
-_CUT_OUT = 0.9  # the share of the pixels that are wholly opaque or wholly clear
+_CUT_OUT = 0.75  # the share of the pixels that are wholly opaque or wholly clear
 _NO_DATA = 1e30  # GIS tools fill gaps with the largest float
 _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini", "lost+found")
 

@@ -118,7 +118,7 @@ def dropped_band(images: Mapping[str, Bands], wanted: int) -> Iterator[Finding]:
 
     Many tools mark any fourth band so, infrared and depth included. If it holds data, train with
     `--in-channels 4`. If it is transparency, the network sees the colours that lie under it. It is
-    only a note where the images are not TIFFs and nearly every pixel is wholly opaque or wholly clear.
+    only a note where the images are not TIFFs and most pixels are wholly opaque or wholly clear.
     """
     lost = {path: bands.alpha for path, bands in images.items() if bands.count > wanted}
     if paths := [path for path, alpha in lost.items() if alpha in ("cut-out", "varied")]:
