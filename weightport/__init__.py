@@ -10,6 +10,7 @@ _HOMES = {
     "check_data": "api.check_data",
     "convert": "api.convert",
     "demo": "api.demo",
+    "diff": "api.diff",
     "evaluate": "api.evaluate",
     "explain": "api.explain",
     "finetune": "api.finetune",

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.pairs import convolutional, text, vision_transformers
+from benchmarks.pairs.diff_column import diff_column
 from benchmarks.pairs.pair import Case
 
 PAIRS = [*convolutional.PAIRS, *vision_transformers.PAIRS, *text.PAIRS]
 # Each gives its cells of a pair's line, under their headings.
-COLUMNS: dict[str, Callable[[Case], dict[str, object]]] = {}
+COLUMNS: dict[str, Callable[[Case], dict[str, object]]] = {"diff": diff_column}
 
 
 def main() -> None:

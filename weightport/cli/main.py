@@ -14,6 +14,7 @@ from weightport.cli.runner import report_lost_output, report_usage_error
 COMMANDS = (
     "inspect",
     "convert",
+    "diff",
     "verify",
     "repair",
     "check-data",

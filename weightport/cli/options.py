@@ -66,8 +66,11 @@ reading_options = _together(
         help="State any other convention, such as stride_in=1x1 or norm=group.",
     ),
 )
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object; progress goes to stderr."
+)
 output_options = _together(
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object; progress goes to stderr."),
+    json_option,
     click.option("--strict", is_flag=True, help="Count warnings as errors."),
 )
 device_option = click.option(

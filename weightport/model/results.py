@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from weightport.model.display import Section, as_html, field_sections
 from weightport.model.findings import Finding, NotChecked
 
 JSON_SCHEMA = 1
@@ -30,6 +31,17 @@ class Result:
             "not_checked": [{"check": skip.check, "reason": skip.reason} for skip in self.not_checked],
             **self.json_fields(),
         }
+
+    def _headline(self) -> str:
+        return f"{type(self).__name__}: {'no errors' if self.ok else 'errors found'}"
+
+    def _sections(self) -> list[Section]:
+        return field_sections(self.json_fields())
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        skipped = Section("Not checked", [(skip.check, skip.reason) for skip in self.not_checked])
+        return as_html(self._headline(), [*self._sections(), skipped], self.findings)
 
 
 @dataclass(frozen=True)

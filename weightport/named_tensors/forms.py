@@ -1,8 +1,11 @@
 """How a row's right-hand tensors become its left-hand one, and back. See docs/table-forms.md."""
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +14,22 @@ from weightport.model.tensors import Tensor
 from weightport.named_tensors.entries import Entry
 
 _Shape = tuple[int | str, ...]
+_Runs = tuple[tuple[int, int], ...]  # the first and last index of each
 # What the length must be a multiple of, and the right-hand index of each left-hand one.
 _ORDERS = {
     "unfold-order": (4, lambda n: np.arange(n).reshape(-1, 2, 2).T.ravel()),  # (C, y, x) to (x, y, C)
     "swapped-halves": (2, lambda n: np.roll(np.arange(n), n // 2)),
 }
 _KINDS = ("name", "join", "split")
-_KEYS = (*_KINDS, "part", "parts", "axis", "shape", "own_shape", "axes", "flip", "rows", "columns")
-_NEEDS = {"part": ("split",), "parts": ("join", "split"), "axis": ("join", "split"), "own_shape": ("shape",)}
+_LAYOUT_KEYS = ("shape", "own_shape", "axes", "flip", "final_shape")
+_KEYS = (*_KINDS, "part", "parts", "axis", *_LAYOUT_KEYS, "order", "rows", "columns")
+_NEEDS = {
+    "part": ("split",),
+    "parts": ("join", "split"),
+    "axis": ("join", "split"),
+    "own_shape": ("shape",),
+    "final_shape": ("own_shape",),
+}
 
 
 class Misfit(Exception):
@@ -37,6 +48,8 @@ class Form(NamedTuple):
     rows: str = ""
     columns: str = ""
     refusal: str = ""  # why no tensor fits
+    final_shape: _Shape | None = None
+    order: tuple[tuple[int, _Runs], ...] = ()  # by axis
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -50,7 +63,7 @@ class Form(NamedTuple):
         """The left-hand tensor, from all pieces of a join in order, or else from one tensor."""
         with _naming(theirs):
             pieces = [self._laid_out(tensor) for tensor in theirs]
-            ours = self._joined(pieces) if self.joins else pieces[0]
+            ours = self._ordered(self._joined(pieces) if self.joins else pieces[0])
             return self._reordered(ours if self.part is None else self._cut(ours, self.part))
 
     def spelt(self, names: Sequence[str]) -> dict[str, object]:
@@ -61,12 +74,31 @@ class Form(NamedTuple):
             keys = {"join": names, "parts": () if is_even else self.sizes}
         elif self.part is not None:
             keys = {"split": names[0], "part": self.part, "parts": self.count if is_even else self.sizes}
-        others = {name: getattr(self, name) for name in ("axis", "axes", "flip", "rows", "columns")}
-        keys = {key: value for key, value in (keys | others).items() if value or key == "part"}
+        keys = {key: value for key, value in (keys | {"axis": self.axis}).items() if value or key == "part"}
         if self.shapes:
             theirs, ours = self.shapes
-            keys |= {"shape": theirs} | ({} if ours == _without_ones(theirs) else {"own_shape": ours})
-        return keys
+            is_implied = ours == _without_ones(theirs) and self.final_shape is None
+            keys |= {"shape": theirs} | ({} if is_implied else {"own_shape": ours})
+        others = {name: getattr(self, name) for name in ("axes", "flip", "final_shape", "rows", "columns")}
+        others["order"] = {
+            axis: " ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+            for axis, runs in self.order
+        }
+        return keys | {key: value for key, value in others.items() if value}
+
+    def with_orders(self, orders: Mapping[int, np.ndarray]) -> "Form":
+        """`orders` give, for left-hand axes, the right-hand index of each left-hand one."""
+        form = self
+        for axis, order in orders.items():
+            fitting = (name for name, (multiple, _) in _ORDERS.items() if len(order) % multiple == 0)
+            name = next((name for name in fitting if np.array_equal(_ORDERS[name][1](len(order)), order)), "")
+            if name and axis < 2 and self.part is None:
+                form = form._replace(columns=name) if axis else form._replace(rows=name)
+            else:
+                starts = np.flatnonzero(np.diff(order, prepend=-2) != 1)
+                runs = zip(order[starts].tolist(), order[np.roll(starts, -1) - 1].tolist(), strict=True)
+                form = form._replace(order=(*form.order, (axis, tuple(runs))))
+        return form
 
     def of_vector(self) -> "Form":
         """The form of a bias or a norm's vector, if this is that of a weight with its outputs on axis 0.
@@ -74,6 +106,9 @@ class Form(NamedTuple):
         Where the row does not settle it, the result fits no tensor, so a layer without a bias still passes.
         """
         vector = Form(self.sizes, self.part, flip=(0,) if 0 in self.flip else (), rows=self.rows)
+        vector = vector._replace(order=tuple(order for order in self.order if order[0] == 0))
+        if self.final_shape is not None:
+            return vector._replace(refusal="has a final_shape, which a vector cannot follow")
         if min((self.axis, *self.flip)) < 0:
             return vector._replace(refusal="counts axes from the end, which leaves open which is a vector's")
         if self.axis:
@@ -85,6 +120,7 @@ class Form(NamedTuple):
             raise Misfit(self.refusal)
         if self.shapes and not back:
             tensor = _reshaped(tensor, *self.shapes)
+        tensor = self._finished(tensor, back=True) if back else tensor
         if self.axes and len(self.axes) != len(tensor.shape):
             raise Misfit(f"asks for the axes {list(self.axes)}")
         if flip := tuple(_axis(tensor, axis) for axis in self.flip):
@@ -94,7 +130,23 @@ class Form(NamedTuple):
             tensor = tensor.then(lambda values: np.flip(values, before).copy())  # torch refuses such views
         if axes := [self.axes.index(at) if back else axis for at, axis in enumerate(self.axes)]:
             tensor = tensor.then(lambda values: values.transpose(axes), tuple(tensor.shape[a] for a in axes))
-        return _reshaped(tensor, *self.shapes[::-1]) if self.shapes and back else tensor
+        if not back:
+            return self._finished(tensor)
+        return _reshaped(tensor, *self.shapes[::-1]) if self.shapes else tensor
+
+    def _finished(self, tensor: Tensor, back: bool = False) -> Tensor:
+        if self.final_shape is None or self.shapes is None:
+            return tensor
+        moved = tuple(self.shapes[1][axis] for axis in self.axes) or self.shapes[1]
+        return _reshaped(tensor, *((self.final_shape, moved) if back else (moved, self.final_shape)))
+
+    def _ordered(self, tensor: Tensor, back: bool = False) -> Tensor:
+        for axis, runs in self.order:
+            if (length := 1 + max(last for _, last in runs)) != tensor.shape[_axis(tensor, axis)]:
+                raise Misfit(f"orders {length} indices along axis {axis}")
+            order = np.concatenate([np.arange(first, last + 1) for first, last in runs])
+            tensor = tensor.then(partial(np.take, indices=np.argsort(order) if back else order, axis=axis))
+        return tensor
 
     def _joined(self, pieces: Sequence[Tensor]) -> Tensor:
         first, axis = pieces[0], _axis(pieces[0], self.axis)
@@ -142,10 +194,8 @@ def written(rows: Sequence[tuple[Form, Tensor]]) -> list[Tensor]:
         if form.refusal:
             raise Misfit(form.refusal)
         pieces = [form._reordered(tensor, back=True) for form, tensor in rows]
-        if form.joins:
-            pieces = [form._cut(pieces[0], part) for part in range(form.count)]
-        elif form.count > 1:
-            pieces = [form._joined(pieces)]
+        whole = form._ordered(form._joined(pieces) if len(pieces) > 1 else pieces[0], back=True)
+        pieces = [form._cut(whole, part) for part in range(form.count)] if form.joins else [whole]
         return [form._laid_out(piece, back=True) for piece in pieces]
 
 
@@ -210,7 +260,31 @@ def read_right_side(entry: Entry, *other_keys: str) -> tuple[list[list[str]], Fo
     sizes = (1,) if "name" in given else _sizes(given, named, len(names))
     part = given["part"].whole(0, len(sizes) - 1) if "part" in given else None
     axis = given["axis"].whole(-32, 31) if "axis" in given else 0
-    return names, Form(sizes, part, axis, _shapes(given), axes, flip, rows, columns)
+    form = Form(sizes, part, axis, _shapes(given), axes, flip, rows, columns)
+    if "final_shape" in given:
+        form = form._replace(final_shape=_final_shape(given["final_shape"], _shape(given["own_shape"]), axes))
+    return names, form._replace(order=_orders(given["order"])) if "order" in given else form
+
+
+def _final_shape(entry: Entry, own: _Shape, axes: tuple[int, ...]) -> _Shape:
+    shape = _shape(entry)
+    if unshared := sorted(name for name in set(shape) ^ set(own) if isinstance(name, str)):
+        entry.fail(f"{unshared[0]} must appear in both own_shape and final_shape.")
+    if axes and len(axes) != len(own):
+        entry.fail(f"own_shape has {len(own)} sizes, so axes needs as many numbers.")
+    return shape
+
+
+def _orders(entry: Entry) -> tuple[tuple[int, _Runs], ...]:
+    orders = {}
+    for axis, listed in entry.entries(tuple(map(str, range(32)))).items():
+        words = [re.fullmatch("([0-9]{1,10})(?:-([0-9]{1,10}))?", word) for word in listed.text().split()]
+        runs = tuple((int(word[1]), int(word[2] or word[1])) for word in words if word)
+        steps = pairwise([(-1, -1), *sorted(runs)])
+        if not (words and all(words) and all(before[1] + 1 == run[0] <= run[1] for before, run in steps)):
+            listed.fail('order must hold each index from 0 once, as in {0: "1-80 0"}.')
+        orders[int(axis)] = runs
+    return tuple(sorted(orders.items()))
 
 
 def _sizes(given: dict[str, Entry], named: Entry, names: int) -> tuple[int, ...]:

@@ -48,11 +48,11 @@ class RenameTable(NamedTuple):
     dtype: Entry | None
 
     def apply(self, tensors: Mapping[str, Tensor], reverse: bool = False) -> Renamed:
-        """Loads nothing, so an overflow or unequal alternatives raise only from a result's `load`."""
+        """Loads only tied weights, so an overflow or unequal alternatives raise from a result's `load`."""
         result, origins = Renamed({}, {}, {}, []), dict[str, tuple[_Row, str]]()
 
         def add(name: str, tensor: Tensor, row: _Row, source: str) -> None:
-            if name in origins:
+            if name in origins and not (reverse and _are_equal(tensor, result.tensors[name])):
                 row.entry.fail(f"{name} would come both from {source} and from {origins[name][1]}.")
             result.tensors[name], origins[name] = tensor, (row, f"{source} (line {row.entry.line})")
 
@@ -150,10 +150,17 @@ def _written(group: list[_Match]) -> list[Tensor]:
         group[0].row.entry.fail(f"{misfit}.")
 
 
+def _are_equal(one: Tensor, other: Tensor) -> bool:
+    return (one.shape, one.dtype) == (
+        other.shape,
+        other.dtype,
+    ) and one.load().tobytes() == other.load().tobytes()
+
+
 def _one_of(entry: Entry, first: Tensor, *others: Tensor) -> Tensor:
     def checked(values: np.ndarray) -> np.ndarray:
         for t in others:
-            if (t.shape, t.dtype, t.load().tobytes()) != (first.shape, first.dtype, values.tobytes()):
+            if not _are_equal(t, Tensor.of(values)):
                 entry.fail(f"{first.key} and {t.key} are alternatives, but they are not equal.")
         return values
 
