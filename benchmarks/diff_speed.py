@@ -113,9 +113,7 @@ def main() -> None:
                 ),
                 flush=True,
             )
-        print(
-            f"\n| Tensors of one shape | {COUNTS[1]:,} | {COUNTS[0]:,} | Ratio | Peak |\n|---|---|---|---|---|"
-        )
+        print(f"\n| Of one shape | {COUNTS[1]:,} | {COUNTS[0]:,} | Ratio | Peak |\n|---|---|---|---|---|")
         for name in names(COUNTS[0]):
             print(row(name, [(diff(COUNTS[1], name), diff(COUNTS[0], name)) for _ in rounds]), flush=True)
 

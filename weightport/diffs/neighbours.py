@@ -5,6 +5,7 @@ import re
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 
 from weightport.diffs.joins import add_parts
@@ -179,22 +180,19 @@ def _measured(pairing: Pairing, x: Item, y: Item) -> tuple[Form, Likeness]:
 
 def pair_other_twins(pairing: Pairing) -> None:
     """Twins that nothing nearby speaks for go in order, if their names do not contradict it."""
+    twins = [[item for item in side if item.twins] for side in pairing.free()]
+    twins = [sorted(side, key=lambda item: natural_order(item.key)) for side in twins]
     for keeps_role in (True, False):
-        a, b = (
-            grouped(
-                sorted((item for item in side if item.twins), key=lambda item: natural_order(item.key)),
-                lambda x: (
-                    x.twins,
-                    x.is_constant and (*sorted(squeezed(x.shape)), keeps_role and x.name.role),
-                ),
-            )
-            for side in pairing.free()
-        )
+        a, b = (grouped((x for x in side if x.is_free), partial(_kind_of_twin, keeps_role)) for side in twins)
         for x, y in (two for kind, own in a.items() for two in zip(own, b.get(kind, ()), strict=False)):
             if (keeps_role or not (x.name.role and y.name.role)) and _fit(x, y, True):
                 form, like = _measured(pairing, x, y)
                 if like.kind in ("equal", "cast"):
                     pairing.add([x], [y], [form], like, "order")
+
+
+def _kind_of_twin(keeps_role: bool, item: Item) -> object:
+    return item.twins, item.is_constant and (*sorted(squeezed(item.shape)), keeps_role and item.name.role)
 
 
 def pair_copies(pairing: Pairing) -> None:
