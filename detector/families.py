@@ -6,7 +6,9 @@ from typing import Any
 from weightport.detector.bodies.deformable import DeformableResNetBody
 from weightport.detector.bodies.resnet import PreActResNetBody, ResNetBody
 from weightport.detector.bodies.vgg import VggBody
+from weightport.detector.dense.retinanet import RetinaNetHead
 from weightport.detector.necks.fpn import FpnNeck
+from weightport.detector.necks.fpn_p7 import FpnP7Neck
 from weightport.detector.necks.pafpn import PafpnNeck
 from weightport.detector.necks.single_level import SingleLevelNeck
 from weightport.detector.rcnn.cascade import CascadeHead
@@ -20,8 +22,10 @@ MODULES: dict[str, Callable[..., Any]] = {
     "vgg": VggBody,
     "fpn": FpnNeck,
     "pafpn": PafpnNeck,
+    "fpn-p7": FpnP7Neck,
     "c4": SingleLevelNeck,
     "dc5": SingleLevelNeck,
     "rcnn": RcnnHead,
     "cascade": CascadeHead,
+    "retinanet": RetinaNetHead,
 }

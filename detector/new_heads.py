@@ -135,12 +135,17 @@ def _drawn(slot: Slot, seed: int) -> Module:
     else:
         std = math.sqrt(2 * shape[1] / math.prod(shape)) if isinstance(slot.spread, str) else slot.spread
         weight = rng.standard_normal(shape, np.float32) * std
-    return BY_KIND[slot.kind](Tensor.of(weight), Tensor.of(np.zeros(slot.outputs, np.float32)))
+    return BY_KIND[slot.kind](
+        Tensor.of(weight), Tensor.of(np.full(slot.outputs, slot.first_bias, np.float32))
+    )
 
 
 def _with_rows(slot: Slot, old: Module, carried: list[int], seed: int) -> Module:
     """With the rows that carry over, and fresh ones for the rest. `carried` is as `_old_rows` gives it."""
     rows = [slot.per_row * row + j if row >= 0 else -1 for row in carried for j in range(slot.per_row)]
+    if slot.repeats:
+        each = output_width(old) // slot.repeats
+        rows = [row + each * anchor if row >= 0 else -1 for anchor in range(slot.repeats) for row in rows]
     if slot.background:  # a trained background row would outvote classes that are all new
         rows.append(output_width(old) - 1 if max(carried) >= 0 else -1)
     if rows == list(range(output_width(old))):

@@ -22,6 +22,12 @@ modules:
   fpn.lateral5: fpn_inner_res5_{last_block}_sum
   fpn.lateral{s}: fpn_inner_res{s}_{last_block}_sum_lateral
   fpn.output{s}: fpn_res{s}_{last_block}_sum
+  fpn.p6: fpn_6
+  fpn.p7: fpn_7
+  dense.class_conv{i}: retnet_cls_conv_n{i-1}_fpn3
+  dense.box_conv{i}: retnet_bbox_conv_n{i-1}_fpn3
+  dense.scores: retnet_cls_pred_fpn3
+  dense.deltas: retnet_bbox_pred_fpn3
   rpn.conv1: conv_rpn_fpn2
   rpn.objectness: rpn_cls_logits_fpn2
   rpn.deltas: rpn_bbox_pred_fpn2
@@ -44,6 +50,29 @@ when:
     settings:
       anchor_sizes: {key: RPN.SIZES, default: [64, 128, 256, 512]}
       anchor_ratios: RPN.ASPECT_RATIOS
+  retinanet:
+    storage: {anchors: size-major}
+    conventions:
+      pad_to: 128
+      box_weights: [1, 1, 1, 1]
+      anchor_ratios: [1, 2, 0.5]
+      anchor_sizes:  # three for each octave
+        [32, 40.3174736, 50.79683366, 64, 80.63494719, 101.5936673, 128, 161.2698944, 203.1873347,
+         256, 322.5397888, 406.3746693, 512, 645.0795775, 812.7493386]
+    settings:
+      pad_to: {key: FPN.COARSEST_STRIDE, default: 32}
+      box_weights: none
+      anchor_sizes: {key: RETINANET.OCTAVES, spelling: octaves}  # ANCHOR_SCALE and SCALES_PER_OCTAVE
+      anchor_ratios: {key: RETINANET.ASPECT_RATIOS, default: [0.5, 1, 2]}
+      proposals_before_nms: RETINANET.PRE_NMS_TOP_N
+      min_score: RETINANET.INFERENCE_TH
+      max_detections: {key: TEST.DETECTIONS_PER_IM, takes_zero: false}
+    cautions:
+      anchor_ratios: >-
+        its anchors are taken in the order of Detectron's released configs. If it was trained with the default
+        ASPECT_RATIOS, add --set anchor_ratios=0.5,1,2.
+    build:
+      RETINANET.NUM_CONVS: {is: $head.depth, default: 4}
   vgg:
     top.fc{i}: fc{i+5}
     builds_only: {depth: [16]}
@@ -72,8 +101,6 @@ when:
 ignore:
   momentum: ["*_momentum"]
   body biases, which Detectron never applies: [conv1_b, "res?_*_branch2?_b", "res?_*_branch1_b"]
-other_heads:
-  RetinaNet: [retnet_*]
 storage:
   statistics: folded
   background: {box.scores: first, box.deltas: first, mask.logits: first}

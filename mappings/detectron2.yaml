@@ -13,10 +13,17 @@ leaves:
   groupnorm: {weight: .norm.weight, bias: .norm.bias}
   channelnorm: {weight: .norm.weight, bias: .norm.bias}
 group_norm_signs: [backbone.fpn_*, roi_heads.*_head.*]
+bare_group_norms: [head.*_subnet.*]
 modules:
   classifier: linear | stem.fc
   fpn.lateral{s}: backbone.fpn_lateral{s}
   fpn.output{s}: backbone.fpn_output{s}
+  fpn.p6: backbone.top_block.p6
+  fpn.p7: backbone.top_block.p7
+  dense.class_conv{i}: head.cls_subnet.{2*i-2}
+  dense.box_conv{i}: head.bbox_subnet.{2*i-2}
+  dense.scores: head.cls_score
+  dense.deltas: head.bbox_pred
   rpn.conv1: proposal_generator.rpn_head.conv
   rpn.objectness: proposal_generator.rpn_head.objectness_logits
   rpn.deltas: proposal_generator.rpn_head.anchor_deltas
@@ -60,6 +67,34 @@ when:
     conventions: {box_weights: [10, 10, 5, 5, 20, 20, 10, 10, 30, 30, 15, 15]}
     settings:
       box_weights: {key: MODEL.ROI_BOX_CASCADE_HEAD.BBOX_REG_WEIGHTS, spelling: fours}
+  dense:
+    storage: {biased: [dense.*]}
+    conventions: {clipping: after-nms}
+    settings:
+      proposals_before_nms: MODEL.RETINANET.TOPK_CANDIDATES_TEST
+      min_score: MODEL.RETINANET.SCORE_THRESH_TEST
+      detection_nms: MODEL.RETINANET.NMS_THRESH_TEST
+      max_detections: {key: TEST.DETECTIONS_PER_IMAGE, takes_zero: false}
+    build:
+      MODEL.RETINANET.NUM_CLASSES: {is: $head.classes, default: 80}
+      MODEL.RETINANET.NUM_CONVS: {is: $head.depth, default: 4}
+      MODEL.RETINANET.NORM: {is: null, default: ""}
+      MODEL.FPN.P6_READS: {is: null, default: res5}  # a LazyConfig's alone
+  normed-towers:
+    dense.class_conv{i}: head.cls_subnet.{3*i-3}
+    dense.class_conv{i}.norm: head.cls_subnet.{3*i-2}
+    dense.box_conv{i}: head.bbox_subnet.{3*i-3}
+    dense.box_conv{i}.norm: head.bbox_subnet.{3*i-2}
+  retinanet:
+    conventions:
+      box_weights: [1, 1, 1, 1]
+      anchor_sizes:  # three for each octave
+        [32, 40.3174736, 50.79683366, 64, 80.63494719, 101.5936673, 128, 161.2698944, 203.1873347,
+         256, 322.5397888, 406.3746693, 512, 645.0795775, 812.7493386]
+    settings:
+      box_weights: MODEL.RETINANET.BBOX_REG_WEIGHTS
+    build:
+      MODEL.META_ARCHITECTURE: RetinaNet
   deep-rpn:
     rpn.conv{i}: proposal_generator.rpn_head.conv.conv{i-1}
   resnet:
@@ -84,14 +119,14 @@ when:
   deformable-res5 c4:
     accepts: {neck: [none, fpn, dc5]}
   resnet basic:
-    builds_only: {widths: [stock], neck: [none, fpn]}
+    builds_only: {widths: [stock], neck: [none, fpn, fpn-p7]}
 ignore:
   batch counters: ["*.num_batches_tracked"]
   stored constants: [pixel_mean, pixel_std, "*anchor_generator.cell_anchors.*"]
 other_bodies:
   a deep stem: ["*stem.conv[23].*", "*stem.conv1_[123].*"]
 other_heads:
-  RetinaNet or FCOS: [head.cls_subnet.*]
+  a detector with batch norms in its towers: [head.*_subnet.*.running_mean]
   MaskFormer or Mask2Former: [sem_seg_head.pixel_decoder.*]
   CenterNet: [proposal_generator.centernet_head.*]
   Panoptic FPN or another semantic segmenter: [sem_seg_head.*]

@@ -21,6 +21,12 @@ modules:
   fpn.down{s}.norm: neck.downsample_convs.{s-3}.bn
   fpn.path{s}: neck.pafpn_convs.{s-3}.conv
   fpn.path{s}.norm: neck.pafpn_convs.{s-3}.bn
+  dense.class_conv{i}: bbox_head.cls_convs.{i-1}.conv
+  dense.class_conv{i}.norm: bbox_head.cls_convs.{i-1}.bn
+  dense.box_conv{i}: bbox_head.reg_convs.{i-1}.conv
+  dense.box_conv{i}.norm: bbox_head.reg_convs.{i-1}.bn
+  dense.scores: bbox_head.retina_cls
+  dense.deltas: bbox_head.retina_reg
   rpn.conv1: rpn_head.rpn_conv
   rpn.objectness: rpn_head.rpn_cls
   rpn.deltas: rpn_head.rpn_reg
@@ -55,6 +61,70 @@ when:
     mask.conv{i}.norm: roi_head.mask_head.convs.{i-1}.gn
     box.stage{s}.conv{i}.norm: roi_head.bbox_head.{s-1}.shared_convs.{i-1}.gn
     mask.stage{s}.conv{i}.norm: roi_head.mask_head.{s-1}.convs.{i-1}.gn
+    dense.class_conv{i}.norm: bbox_head.cls_convs.{i-1}.gn
+    dense.box_conv{i}.norm: bbox_head.reg_convs.{i-1}.gn
+  fpn-p7:
+    fpn.lateral{s}: neck.lateral_convs.{s-3}.conv
+    fpn.lateral{s}.norm: neck.lateral_convs.{s-3}.bn
+    fpn.output{s}: neck.fpn_convs.{s-3}.conv
+    fpn.output{s}.norm: neck.fpn_convs.{s-3}.bn
+    fpn.p6: neck.fpn_convs.3.conv
+    fpn.p6.norm: neck.fpn_convs.3.bn
+    fpn.p7: neck.fpn_convs.4.conv
+    fpn.p7.norm: neck.fpn_convs.4.bn
+    settings:
+      p7_reads: {key: model.neck.relu_before_extra_convs, values: {relu-p6: true, p6: false}, default: false}
+    build:
+      model.neck.start_level: {is: null, default: 0}
+      model.neck.add_extra_convs: {is: $neck.p6_reads, values: {body: on_input, p5: on_output}, default: false}
+  fpn-p7 group:
+    fpn.lateral{s}.norm: neck.lateral_convs.{s-3}.gn
+    fpn.output{s}.norm: neck.fpn_convs.{s-3}.gn
+    fpn.p6.norm: neck.fpn_convs.3.gn
+    fpn.p7.norm: neck.fpn_convs.4.gn
+  dense:
+    settings:
+      pad_to: model.data_preprocessor.pad_size_divisor
+      proposals_before_nms: {key: model.test_cfg.nms_pre, default: 1000000000}
+      min_score: {key: model.test_cfg.score_thr, default: 0}
+      detection_nms: model.test_cfg.nms.iou_threshold
+      max_detections: {key: model.test_cfg.max_per_img, takes_zero: false}
+    build:
+      model.bbox_head.num_classes: {is: $head.classes, default: absent}
+      model.bbox_head.in_channels: {is: $neck.width, default: absent}
+      model.bbox_head.feat_channels: {is: null, default: 256}
+      model.bbox_head.stacked_convs: {is: $head.depth, default: 4}
+      model.bbox_head.norm_cfg: {is: null, default: absent}
+  retinanet:
+    conventions:
+      p7_reads: p6
+      box_weights: [1, 1, 1, 1]
+      anchor_sizes:  # three for each octave
+        [32, 40.3174736, 50.79683366, 64, 80.63494719, 101.5936673, 128, 161.2698944, 203.1873347,
+         256, 322.5397888, 406.3746693, 512, 645.0795775, 812.7493386]
+    settings:
+      box_weights: {key: model.bbox_head.bbox_coder.target_stds, spelling: inverse}
+      anchor_sizes: {key: model.bbox_head.anchor_generator.scales, spelling: scales-from-p3}
+      anchor_ratios: model.bbox_head.anchor_generator.ratios
+      anchor_offset: model.bbox_head.anchor_generator.center_offset
+    cautions:
+      p7_reads: >-
+        its P7 is taken to read P6 with no ReLU between, as in MMDetection's RetinaNet. If its config has
+        relu_before_extra_convs=True, add --set p7_reads=relu-p6.
+    build:
+      model.type: RetinaNet
+      model.bbox_head.type: RetinaHead
+      model.bbox_head.norm_cfg.type: {is: null, default: none}
+      model.bbox_head.anchor_generator.type: AnchorGenerator
+      model.bbox_head.anchor_generator.strides: [8, 16, 32, 64, 128]
+      model.bbox_head.bbox_coder.type: DeltaXYWHBBoxCoder
+      model.bbox_head.loss_bbox.type: L1Loss
+      model.train_cfg:
+        is:
+          assigner: {type: MaxIoUAssigner, pos_iou_thr: 0.5, neg_iou_thr: 0.4, min_pos_iou: 0}
+          sampler: {type: PseudoSampler}
+          allowed_border: -1
+          pos_weight: -1
   cascade:
     conventions:
       # The last stage's stds are 0.033 and 0.067.
@@ -129,11 +199,10 @@ when:
 other_heads:
   Sparse R-CNN or QueryInst: [rpn_head.init_proposal_bboxes.*]
   Hybrid Task Cascade or SCNet: [roi_head.mask_head*.conv_res.*, roi_head.semantic_head.*, roi_head.glbctx_head.*]
-  RetinaNet: [bbox_head.retina_cls.*]
   SSD: [neck.l2_norm.*, neck.extra_layers.*]
   CenterNet: [bbox_head.heatmap_head.*]
   DETR or a relative: [decoder.layers.*.cross_attn.*, bbox_head.transformer.*]
-  a single-stage detector: [bbox_head.cls_convs.*, bbox_head.cls_branches.*]
+  a single-stage detector of another kind: [bbox_head.cls_convs.*, bbox_head.cls_branches.*, "bbox_head.[!f]*_cls.*", bbox_head.retina_*]
   MMDetection 1's R-CNNs: [bbox_head.fc_cls.*]
   a proposal network: [bbox_head.rpn_conv.*]
   MaskFormer or Mask2Former: ["*_head.pixel_decoder.*"]

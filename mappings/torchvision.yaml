@@ -1,16 +1,25 @@
 version: 2
-title: torchvision's ResNets, VGG16 and R-CNNs
+title: torchvision's ResNets, VGG16 and detectors
 format: torchvision-pth
 extends: pytorch
 config: torchvision
 container: {format: torch}
-accepts: {body: [resnet, vgg], neck: [none, fpn], heads: [box, mask, keypoint]}
+accepts: {body: [resnet, vgg], neck: [none, fpn, fpn-p7], heads: [box, mask, keypoint]}
+passes: [first-class]
 modules:
   # i counts from 0 at res2. The second spellings are those of older releases.
   fpn.lateral{s}: backbone.fpn.inner_blocks.{s-2}.0 | backbone.fpn.inner_blocks.{s-2}
   fpn.lateral{s}.norm: backbone.fpn.inner_blocks.{s-2}.1
   fpn.output{s}: backbone.fpn.layer_blocks.{s-2}.0 | backbone.fpn.layer_blocks.{s-2}
   fpn.output{s}.norm: backbone.fpn.layer_blocks.{s-2}.1
+  fpn.p6: backbone.fpn.extra_blocks.p6
+  fpn.p7: backbone.fpn.extra_blocks.p7
+  dense.class_conv{i}: head.classification_head.conv.{i-1}.0 | head.classification_head.conv.{2*i-2}
+  dense.class_conv{i}.norm: head.classification_head.conv.{i-1}.1
+  dense.box_conv{i}: head.regression_head.conv.{i-1}.0 | head.regression_head.conv.{2*i-2}
+  dense.box_conv{i}.norm: head.regression_head.conv.{i-1}.1
+  dense.scores: head.classification_head.cls_logits
+  dense.deltas: head.regression_head.bbox_reg
   rpn.conv1: rpn.head.conv.0.0 | rpn.head.conv
   rpn.conv{i}: rpn.head.conv.{i-1}.0
   rpn.objectness: rpn.head.cls_logits
@@ -34,6 +43,23 @@ when:
     include: {torchvision-resnet: backbone.body.}
     cautions:
       norm_eps: torchvision's COCO_V1 detectors were trained with eps 0. For those, add --set norm_eps=0.
+  fpn-p7:
+    fpn.lateral{s}: backbone.fpn.inner_blocks.{s-3}.0 | backbone.fpn.inner_blocks.{s-3}
+    fpn.lateral{s}.norm: backbone.fpn.inner_blocks.{s-3}.1
+    fpn.output{s}: backbone.fpn.layer_blocks.{s-3}.0 | backbone.fpn.layer_blocks.{s-3}
+    fpn.output{s}.norm: backbone.fpn.layer_blocks.{s-3}.1
+  dense:
+    settings: {pad_to: PAD_TO}
+    cautions:
+      first_class: >-
+        torchvision scores label 0 like any other, so it is read as a class. If the labels started at 1, as
+        COCO's do, add --set first_class=background.
+  retinanet:
+    storage: {biases_kept: [dense.*]}
+    conventions:
+      box_weights: [1, 1, 1, 1]
+      anchor_sizes: [32, 40, 50, 64, 80, 101, 128, 161, 203, 256, 322, 406, 512, 645, 812]
+      max_detections: 300
   conv-head:
     box.fc{i}: roi_heads.box_head.{2*i+3}  # after four convolutions and a flatten
   vgg:
@@ -59,8 +85,6 @@ other_bodies:
   VGG with batch norms: [features.41.running_mean, features.26.running_mean, features.32.running_mean]
   VGG19: [features.34.weight]
   VGG11 or VGG13: [features.18.weight, features.22.weight]
-other_heads:
-  RetinaNet or FCOS: [head.classification_head.*]
 storage:
   background: {box.scores: first, box.deltas: first, mask.logits: first}
   anchors: ratio-major

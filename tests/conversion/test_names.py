@@ -54,16 +54,9 @@ def test_a_model_is_written_with_the_names_and_shapes_that_each_framework_saves(
 
 
 @pytest.mark.parametrize(
-    ("name", "called"),
-    [
-        ("detectron-retinanet_R-50-FPN", "RetinaNet"),
-        ("detectron2-retinanet_R_50_FPN", "RetinaNet"),
-        ("mmdet-retinanet_r50_fpn", "RetinaNet"),
-    ],
+    "name", ["detectron-retinanet_R-50-FPN", "detectron2-retinanet_R_50_FPN", "mmdet-retinanet_r50_fpn"]
 )
-def test_unsupported_heads_are_refused_by_name_and_their_backbone_is_offered(name, called):
-    with pytest.raises(WeightportError, match=f"(?s){called}.*--only backbone"):
-        opened(name)
+def test_a_retinanet_gives_up_its_backbone(name):
     backbone = opened(name, only_backbone=True)
     assert (str(backbone.checkpoint.architecture), backbone.findings) == ("ResNet-50", ())
     assert len(backbone.accounting.mapped) + len(backbone.accounting.dropped) == len(listing(name))

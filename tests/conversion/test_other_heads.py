@@ -111,8 +111,8 @@ def test_the_backbone_of_ssd300_keeps_the_input_that_torchvision_gives_it():
 
 
 def test_a_backbone_that_cannot_be_taken_is_not_offered():
-    with pytest.raises(UnknownNetwork, match=r"(?s)RetinaNet.*layer2.0.conv1.weight is missing") as refusal:
-        open_arrays(stock("mmdet-retinanet_r50_fpn", "backbone.layer2.0.conv1"))
+    with pytest.raises(UnknownNetwork, match=r"(?s)PointRend.*layer2.0.conv1.weight is missing") as refusal:
+        open_arrays(stock(MMDET, "backbone.layer2.0.conv1") | layers({"roi_head.point_head.fcs.0": CONV}))
     assert "--only backbone" not in refusal.value.remedy
 
 

@@ -1,14 +1,15 @@
 """What weightport needs from each framework's config, beyond the settings in its table."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from weightport.configs.config import Config
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
+from weightport.model.family import Head
 
 _PACKAGE, _FOLDER = "weightport.configs.frameworks", Path(__file__).with_name("frameworks")
 STAMP_KEY = "weightport"
@@ -42,6 +43,15 @@ class Delivery:
     @property
     def footer(self) -> str:
         return f"\n{STAMP_COMMENT}{self.stamp}\n"
+
+
+class HeadConfig(NamedTuple):
+    """What stands in for those parts of a `Framework` when the head is of this family."""
+
+    family: type[Head]
+    structure: Callable[[Checkpoint], dict[str, Any]]
+    render: Callable[[Delivery], list[str]]
+    restate: Callable[[Config, Checkpoint, dict[str, Any]], dict[str, Any]] = lambda config, _, needed: needed
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,17 @@ class Framework:
 
     def for_bands(self, bands: int) -> dict[str, Any]:
         return {} if bands == 3 else self.other_bands(bands)
+
+    def with_head(self, other: HeadConfig) -> "Framework":
+        def owner(checkpoint: Checkpoint) -> "HeadConfig | Framework":
+            return other if isinstance(checkpoint.architecture.head, other.family) else self
+
+        return replace(
+            self,
+            structure=lambda checkpoint: owner(checkpoint).structure(checkpoint),
+            render=lambda delivery: owner(delivery.checkpoint).render(delivery),
+            restate=lambda config, checkpoint, needed: owner(checkpoint).restate(config, checkpoint, needed),
+        )
 
     def paths(self, weights: Path) -> list[Path]:
         return self.files(weights) if self.files else [weights.with_suffix(self.extension)]

@@ -10,7 +10,9 @@ from weightport.model.errors import WeightportError
 from weightport.model.settings import Setting
 
 PYRAMID_STRIDES = (4, 8, 16, 32, 64)
+P3_TO_P7_STRIDES = (8, 16, 32, 64, 128)
 SINGLE_STRIDE = 16
+_MOST_PER_OCTAVE = 64
 
 
 class Inexpressible(Exception):
@@ -70,6 +72,10 @@ def _spell(spelling: str, value: Any, pyramid: bool) -> Any:
             return [list(map(float, value[start : start + 4])) for start in range(0, len(value), 4)]
         case "doubling":
             return value[0]
+        case "scales-from-p3":
+            return [size / P3_TO_P7_STRIDES[0] for size in value[: len(value) // len(P3_TO_P7_STRIDES)]]
+        case "octaves":  # the first size in strides, and the sizes per octave
+            return [round(value[0] / P3_TO_P7_STRIDES[0]), len(value) // len(P3_TO_P7_STRIDES)]
         case "scales" if pyramid:
             return [size / PYRAMID_STRIDES[0] for size in value[: len(value) // len(PYRAMID_STRIDES)]]
         case "scales":
@@ -100,6 +106,11 @@ def _read(spelling: str, spelt: Any, pyramid: bool) -> Any:
             return [number for x, y, width, height in spelt for number in (x, y, width, height)]
         case "doubling":
             return [float(spelt) * 2**level for level in range(len(PYRAMID_STRIDES))]
+        case "scales-from-p3":
+            return [float(scale) * stride for stride in P3_TO_P7_STRIDES for scale in spelt]
+        case "octaves":
+            scales = [spelt[0] * 2 ** (step / spelt[1]) for step in range(min(spelt[1], _MOST_PER_OCTAVE))]
+            return _read("scales-from-p3", scales, pyramid)
         case "scales":
             return [
                 float(s) * stride

@@ -17,6 +17,7 @@ from weightport.diagnosis.calibration import (
 from weightport.diagnosis.causes import is_damaged, under_causes, without
 from weightport.diagnosis.folded import judge_folded
 from weightport.diagnosis.mismatch import other_spread, statistics_mismatch
+from weightport.diagnosis.prior import lost_prior
 from weightport.diagnosis.probes import Run, probe
 from weightport.diagnosis.stride import measure_stride, stride_placement
 from weightport.model.checkpoint import Checkpoint
@@ -121,6 +122,7 @@ def _examine_running(
         findings += stride_placement(checkpoint, stride, opened.advice)
         measurements["stride-placement"] = stride
 
+    findings += [] if seen else lost_prior(detector, given.layers)
     other_domain = _domain_evidence(given, run) if corrected is checkpoint else ""
     findings += calibration_images(calibration, other_domain)
     skipped = _unmade_checks(checkpoint, run)

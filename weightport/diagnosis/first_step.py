@@ -41,6 +41,13 @@ class FirstStep:
     rpn_deltas: float
     box_deltas: float
 
+    @property
+    def delta_places(self) -> tuple[str, str]:
+        """Where the two kinds of delta were measured, in words."""
+        return (
+            ("in the RPN", "in the head") if "rpn_box" in self.losses else ("at all anchors", "at the best")
+        )
+
 
 def first_step(
     checkpoint: Checkpoint,
@@ -82,8 +89,9 @@ def first_step(
 def initial_loss(step: FirstStep) -> Iterator[Finding]:
     """Before any update, a loss is far above its value at chance, or is not finite.
 
-    A fresh RPN starts at ln 2 = 0.69, and a fresh classifier of K classes at ln(K + 1). Ten times that is a
-    warning, and a hundred times an error. The cause is then in the weights or the input, and never in the
+    A fresh RPN starts at ln 2 = 0.69, and a fresh classifier of K classes at ln(K + 1). The focal loss of a
+    one-stage head starts at 1.13. Ten times that is a warning,
+    and a hundred times an error. The cause is then in the weights or the input, and never in the
     learning rate.
     """
     ratios = {

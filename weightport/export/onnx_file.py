@@ -10,6 +10,7 @@ from onnx import helper
 from weightport.detector.backbone import Backbone
 from weightport.detector.network import Detector
 from weightport.export.cascade import CascadeGraph
+from weightport.export.dense import DenseGraph
 from weightport.export.graph import FLOAT, GraphBuilder, Shape
 from weightport.export.image import image_graph
 from weightport.export.layers import Layers
@@ -24,7 +25,11 @@ from weightport.model.results import Progress, silent
 from weightport.model.words import counted
 
 FORMAT_VERSION = 1
-HEAD_GRAPHS: dict[str, Any] = {"rcnn": RcnnGraph, "cascade": CascadeGraph}  # by the family's name
+HEAD_GRAPHS: dict[str, Any] = {
+    "retinanet": DenseGraph,
+    "rcnn": RcnnGraph,
+    "cascade": CascadeGraph,
+}  # by the family's name
 _OPSET, _IR_VERSION = 18, 8  # the first with antialiased resizing
 
 

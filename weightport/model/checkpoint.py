@@ -78,7 +78,7 @@ class Checkpoint:
 
     def box_weights_of(self, name: str) -> tuple[float, ...]:
         """The four by which that layer's box deltas are divided."""
-        layers = [s.name for s in self.architecture.slots.values() if s.gives_deltas and s.rows == "class"]
+        layers = [s.name for s in self.architecture.slots.values() if s.takes_box_weights]
         return self.conventions.box_weights[4 * layers.index(name) :][:4]
 
     def batch_norms(self) -> Iterator[tuple[str, BatchNorm]]:

@@ -93,6 +93,9 @@ INPUT_PRESETS = {
 INPUT_FIELDS = ("order", "range", "mean", "std")
 
 
+_DENSE, _ESSENTIAL = {"dense": True}, {"essential": True}
+
+
 @dataclass(frozen=True)
 class BodyConventions:
     """Those that a bare backbone has too."""
@@ -174,6 +177,12 @@ class Conventions(BodyConventions):
     mask_pasting: Literal["continuous", "integer"] = "continuous"
     keypoint_upsampling: Literal["bilinear", "zero-padded"] = "bilinear"
 
+    # One-stage heads. Their candidates per level are `proposals_before_nms`.
+    clipping: Literal["before-nms", "after-nms"] = field(default="before-nms", metadata=_DENSE)
+    p7_reads: Literal["relu-p6", "p6"] = field(default="relu-p6", metadata=_DENSE | _ESSENTIAL)
+    # What row 0 of the scores is in torchvision's files. A background's row is dropped on reading.
+    first_class: Literal["object", "background"] = field(default="object", metadata=_DENSE)
+
     sources: Mapping[str, Origin] = field(default_factory=dict, compare=False)
 
     @property
@@ -216,3 +225,6 @@ class Conventions(BodyConventions):
 
 BODY_FIELDS = tuple(item.name for item in fields(BodyConventions))
 ALL_FIELDS = tuple(item.name for item in fields(Conventions) if item.name != "sources")
+DENSE_FIELDS = tuple(item.name for item in fields(Conventions) if "dense" in item.metadata)
+# With another value of one of these, the weights compute another network and not a slightly different result.
+ESSENTIAL_FIELDS = tuple(item.name for item in fields(Conventions) if "essential" in item.metadata)

@@ -21,6 +21,7 @@ class Name(NamedTuple):
 
     Attributes:
         part: what to call it when a layout has no place for it.
+        usual_norm: "group" if a norm after it is that wherever it has no statistics, whatever the body's are.
     """
 
     pattern: str
@@ -29,6 +30,7 @@ class Name(NamedTuple):
     b: range = range(256)
     i: range = range(1, 65)
     part: str = ""
+    usual_norm: str = ""
 
 
 class Tail(NamedTuple):
@@ -42,6 +44,14 @@ class Tail(NamedTuple):
     width: int
     side: int
     is_map: bool
+
+
+class Shift(NamedTuple):
+    """What to add to a layer's biases, so that boxes stay where they were when their anchors move."""
+
+    layer: str
+    biases: Sequence[float]
+    exact: bool = True
 
 
 class Family(ABC):
@@ -163,11 +173,13 @@ class Head(Family):
     Attributes:
         CHOICE: what `finetune --head` calls it, if not by its name.
         LEARNS: the outputs that it can be given.
+        SAMPLES_REGIONS: in training, so that `--rois` applies.
         classes: without the background.
     """
 
     CHOICE: ClassVar[str] = ""
     LEARNS: ClassVar[tuple[str, ...]] = ("box",)
+    SAMPLES_REGIONS: ClassVar[bool] = True
     classes: int
 
     @classmethod
@@ -229,6 +241,10 @@ class Head(Family):
     def in_full(self, conventions: Conventions) -> dict[str, Any]:
         """Conventions whose values fit the shapes only when taken as a short form, written out."""
         return {}
+
+    def shift_for(self, offset: float, conventions: Conventions) -> Shift | None:
+        """For anchors at another offset than the conventions'. None if no biases make up for it."""
+        return None
 
     def short_runs(self) -> Iterator[tuple[str, int, int]]:
         """Runs of layers that are one shorter than usual: the run, its length, and the usual length."""

@@ -14,6 +14,8 @@ SPELLINGS = (
     "doubling",
     "wrapped",
     "scales",
+    "scales-from-p3",
+    "octaves",
     "fours",
     "one-or-three",
 )

@@ -18,10 +18,13 @@ class Slot(NamedTuple):
         adds_to: for a shortcut, the layer to whose output it is added.
         reads: for a layer of the neck, the body's feature that it takes.
         rows: what the outputs count. Each class, anchor or keypoint has `per_row` of them; 4 are box deltas.
+        repeats: the rows of all classes stand once for each of this many anchors.
+        weighted: deltas for anchors that `box_weights` divides, as it does those for classes.
         background: one more row follows the classes.
         shared: one group of rows serves every class.
         map_channels: of the map that a linear layer reads flattened, in channel, row, column order.
         spread: of fresh weights: a standard deviation, "fan-in" or "fan-out".
+        first_bias: of a fresh layer.
     """
 
     name: str
@@ -40,10 +43,13 @@ class Slot(NamedTuple):
     reads: str = ""
     rows: Literal["", "class", "anchor", "keypoint"] = ""
     per_row: int = 1
+    repeats: int = 0
+    weighted: bool = False
     background: bool = False
     shared: bool = False
     map_channels: int = 0
     spread: float | str = "fan-in"
+    first_bias: float = 0
 
     @property
     def inputs(self) -> int:
@@ -56,6 +62,10 @@ class Slot(NamedTuple):
     @property
     def gives_deltas(self) -> bool:
         return self.per_row == 4
+
+    @property
+    def takes_box_weights(self) -> bool:
+        return self.weighted or (self.gives_deltas and self.rows == "class")
 
 
 class Feature(NamedTuple):

@@ -104,14 +104,19 @@ def _group_norms(
     bare = {
         name for name, tensors in found.items() if names.is_norm(name) and set(tensors) <= {"weight", "bias"}
     }
-    certain = {name for name in bare if kinds[name] == {"groupnorm"}}
     counted = {place.module for places in match.counters.values() for place in places}
-    doubtful = {name for name in bare - certain - counted if "groupnorm" in kinds[name]}
+    with_statistics = {names.component_of(name) for name in found if names.is_norm(name) and name not in bare}
+    # These tell nothing of the others.
+    usual = {name for name in bare if (parsed := names.parse(name)) and parsed[0].usual_norm == "group"}
+    usual = {
+        n for n in usual - counted if "groupnorm" in kinds[n] and names.component_of(n) not in with_statistics
+    }
+    certain = {name for name in bare - usual if kinds[name] == {"groupnorm"}}
+    doubtful = {name for name in bare - usual - certain - counted if "groupnorm" in kinds[name]}
     is_sign = glob_matcher(match.table.group_norm_signs)
     paths = {place.module: path for path, place in match.placed() if place.field == "weight"}
     signed = any(is_sign(match.relative[paths[name]]) for name in doubtful if name in paths)
     versioned = {name for name in doubtful if name in paths and _layer_version(file, paths[name]) == 1}
-    with_statistics = {names.component_of(name) for name in found if names.is_norm(name) and name not in bare}
 
     def is_grouped(name: str) -> bool:
         component = names.component_of(name)
@@ -120,7 +125,7 @@ def _group_norms(
         shown = signed or name in versioned or stated_norm == "group" or bool(certain)
         return shown and component not in with_statistics
 
-    return certain | set(filter(is_grouped, doubtful))
+    return usual | certain | set(filter(is_grouped, doubtful))
 
 
 def _layer_version(file: TensorFile, path: str) -> int | None:

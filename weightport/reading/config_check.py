@@ -7,7 +7,7 @@ from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import USER_FRAMEWORKS, framework_named
 from weightport.configs.settings import value_of
 from weightport.model.convention_values import as_text, same_value
-from weightport.model.conventions import BODY_FIELDS, INPUT_FIELDS
+from weightport.model.conventions import BODY_FIELDS, ESSENTIAL_FIELDS, INPUT_FIELDS
 from weightport.model.errors import Unrepresentable
 from weightport.model.findings import Finding, Severity, rule
 from weightport.model.words import counted
@@ -34,6 +34,7 @@ _TRAINED_WITH = {
         "pooling",
         "mask_side",
         "keypoint_side",
+        *ESSENTIAL_FIELDS,
     ),
 }
 # Spellings that load the same tensors and, at test time, compute the same.

@@ -9,7 +9,7 @@ import numpy as np
 from weightport.containers.reading import read_tensors
 from weightport.model.architecture import PARTS, Architecture
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.conventions import Conventions
+from weightport.model.conventions import BODY_FIELDS, Conventions
 from weightport.model.findings import Finding, rule
 from weightport.model.stamps import fingerprint
 from weightport.model.tensors import TensorFile
@@ -102,7 +102,8 @@ def _assumed_conventions(evidence: Evidence, conventions: Conventions) -> Iterat
     """Files of this layout differ in a convention that neither their names nor their values show."""
     source = evidence.file.source
     for name, text in evidence.match.table.facts(evidence.match.traits).cautions.items():
-        if conventions.source_of(name) == "assumed" and evidence.stamp is None:
+        matters = name in BODY_FIELDS or "detector" in evidence.traits
+        if matters and conventions.source_of(name) == "assumed" and evidence.stamp is None:
             yield Finding.note("assumed-convention", where=source, message=f"{source}: {text}")
 
 

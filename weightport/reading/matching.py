@@ -121,6 +121,7 @@ class _Candidate(NamedTuple):
 
 class _KeyReader:
     def __init__(self, table: Table) -> None:
+        self._table = table
         self._leaves: dict[tuple[str, str], list[Leaf]] = {}
         for leaf in table.leaves:
             self._leaves.setdefault((leaf.before, leaf.after), []).append(leaf)
@@ -139,9 +140,14 @@ class _KeyReader:
             for (before, after), leaves in self._leaves.items()
             if key.endswith(after) and key.startswith(before)
             for module, row, piece in self._modules(key[len(before) : len(key) - len(after)])
-            for leaf in leaves
+            for leaf in self._leaves_of(module, key, leaves)
             if (placed := self._place(module, leaf.kind))
         ]
+
+    def _leaves_of(self, module: str, key: str, leaves: list[Leaf]) -> list[Leaf]:
+        if names.is_norm(module) and self._table.is_bare_group_norm(key):
+            return [leaf._replace(kind="groupnorm") for leaf in leaves if leaf.kind == "conv"]
+        return leaves
 
     def _find_modules(self, theirs: str) -> list[tuple[str, Row, int]]:
         found = (

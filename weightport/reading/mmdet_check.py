@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from weightport.configs.config import Config, is_known
-from weightport.configs.frameworks.mmdet_anchors import ANCHORS, anchor_storage
+from weightport.configs.frameworks.mmdet_anchors import anchor_storage, anchors_of
 from weightport.configs.frameworks.mmdet_pipelines import Step, normalisers, pipelines, tested_pipelines
 from weightport.model.convention_values import same_value
 from weightport.model.findings import Finding, rule
@@ -145,7 +145,7 @@ def _is_this_file(opened: Opened, config: Config, name: Any) -> bool:
 
 def _anchor_order(opened: Opened, config: Config) -> Iterator[Finding]:
     evidence, architecture = opened.evidence, opened.checkpoint.architecture
-    conventions, key = opened.checkpoint.conventions, f"{ANCHORS}.scale_major"
+    conventions, key = opened.checkpoint.conventions, f"{anchors_of(config)}.scale_major"
     if not architecture.neck or evidence.match.table.config != "mmdet":
         return
     has_grid = (

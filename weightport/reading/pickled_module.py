@@ -26,9 +26,16 @@ _CONSTANTS = {
     "roi_heads.score_thresh": "MIN_SCORE",
     "roi_heads.nms_thresh": "DETECTION_NMS",
     "roi_heads.detections_per_img": "MAX_DETECTIONS",
+    "anchor_generator.sizes": "ANCHOR_SIZES",
+    "box_coder.weights": "BOX_WEIGHTS",
+    "topk_candidates": "PROPOSALS_BEFORE_NMS",
+    "score_thresh": "MIN_SCORE",
+    "nms_thresh": "DETECTION_NMS",
+    "detections_per_img": "MAX_DETECTIONS",
 }
 # Lists whose items must be equal, and are then one constant.
 _REPEATED = {
+    "anchor_generator.aspect_ratios": "ANCHOR_RATIOS",
     "rpn.anchor_generator.aspect_ratios": "ANCHOR_RATIOS",
     "roi_heads.box_roi_pool.output_size": "BOX_POOL",
     "roi_heads.mask_roi_pool.output_size": "MASK_POOL",

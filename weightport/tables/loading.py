@@ -30,7 +30,13 @@ _LEAF_FIELDS = {
 _PARAMETER = Leaf("parameter", "weight", "", "")  # a row under `tensors` names its whole key
 _FORM_KEYS = {"name", "join", "split"}
 _TEXTS = ("title", "format", "config", "suffix")
-_LISTS = {"signs": None, "group_norm_signs": None, "passes": None, "drops": names.COMPONENTS[1:]}
+_LISTS = {
+    "signs": None,
+    "group_norm_signs": None,
+    "bare_group_norms": None,
+    "passes": None,
+    "drops": names.COMPONENTS[1:],
+}
 _NAMED_LISTS = {"ignore": None, "other_bodies": None, "other_heads": None}
 _EMBEDDED = ("classes", "config", "mean", "std")
 _KEYS = (

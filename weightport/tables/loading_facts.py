@@ -48,12 +48,12 @@ def _container(entry: Entry) -> dict[str, Any]:
 
 def _storage(entry: Entry) -> dict[str, Any]:
     storage: dict[str, Any] = {}
-    for key, part in entry.entries([*_STORAGE_CHOICES, "background", "biased"]).items():
+    for key, part in entry.entries([*_STORAGE_CHOICES, "background", "biased", "biases_kept"]).items():
         if key == "background":
             layers = [name.pattern for name in names.NAMES if not name.pattern.endswith("}")]
             storage[key] = {name: at.text(("first", "last")) for name, at in part.entries(layers).items()}
         else:
-            storage[key] = part.texts() if key == "biased" else part.text(_STORAGE_CHOICES[key])
+            storage[key] = part.texts() if key.startswith("bias") else part.text(_STORAGE_CHOICES[key])
     return storage
 
 
@@ -77,10 +77,13 @@ def _conventions(entry: Entry) -> dict[str, Any]:
     return values
 
 
-def _settings(entry: Entry) -> dict[str, Setting]:
-    settings = {}
+def _settings(entry: Entry) -> dict[str, Setting | None]:
+    settings: dict[str, Setting | None] = {}
     for key, part in entry.entries([*ALL_FIELDS, *(f"input.{name}" for name in INPUT_FIELDS)]).items():
         name = key.removeprefix("input.")
+        if _is_withdrawn(part):
+            settings[name] = None
+            continue
         fields = (
             part.entries(("key", "values", "spelling", "default", "takes_zero"))
             if part.is_mapping
@@ -89,14 +92,14 @@ def _settings(entry: Entry) -> dict[str, Setting]:
         if "key" not in fields or not fields["key"].texts():
             part.fail(f"The setting {key} needs a `key`.")
         spellings = fields["values"].entries() if "values" in fields else {}
-        settings[name] = Setting(
+        setting = settings[name] = Setting(
             fields["key"].texts(),
             {_checked(spelt, name, value): spelt.value() for value, spelt in spellings.items()},
             fields["spelling"].text(SPELLINGS) if "spelling" in fields else "plain",
             fields["default"].value() if "default" in fields else None,
             fields["takes_zero"].value() if "takes_zero" in fields else name != "min_size",
         )
-        if settings[name].spelling != "plain" and not isinstance(getattr(Conventions, name), tuple):
+        if setting.spelling != "plain" and not isinstance(getattr(Conventions, name), tuple):
             part.fail(f"A spelling is for a list of numbers, and {name} is not one. Use `values`.")
     return settings
 
@@ -122,8 +125,15 @@ def _build(entry: Entry) -> dict[str, BuildKey]:
     return keys
 
 
-def _cautions(entry: Entry) -> dict[str, str]:
-    return {name: part.text() for name, part in entry.entries(ALL_FIELDS).items()}
+def _cautions(entry: Entry) -> dict[str, str | None]:
+    return {
+        name: None if _is_withdrawn(part) else part.text() for name, part in entry.entries(ALL_FIELDS).items()
+    }
+
+
+def _is_withdrawn(entry: Entry) -> bool:
+    """With `none`, a `when:` block takes away what holds for the layout's other networks."""
+    return not entry.is_mapping and entry.texts() == ("none",)
 
 
 READERS = {

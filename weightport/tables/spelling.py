@@ -33,7 +33,9 @@ class Speller(NamedTuple):
             return [], PLAIN
         row, parsed = found[0], names.parse(name)
         numbers = self.body.derived_numbers(parsed[1].get("s", 0) if parsed else 0) | found[1]
-        modules = (spellings[0].fill(numbers) for spellings in row.theirs)
+        modules = [spellings[0].fill(numbers) for spellings in row.theirs]
+        if names.is_norm(name) and self.table.is_bare_group_norm(modules[0]):
+            leaf = self.table.leaf("conv", field) or leaf
         keys = [leaf.before + module + leaf.after + self.table.suffix for module in modules]
         return keys, row.form_of(kind, field)
 

@@ -137,12 +137,13 @@ def _reorder(
 ) -> None:
     """Steps that only permute. They act on different axes or groups of rows, so they commute."""
     name, rows, shape = slot.name, _rows(modules, slot.name), modules[slot.name].weight.shape
-    if slot.rows == "anchor" and storage.get("anchors") == "ratio-major":
+    if (slot.rows == "anchor" or slot.repeats) and storage.get("anchors") == "ratio-major":
         # The deltas tell the count, as a layout may hold two whole sets of scores.
         deltas = architecture.slot_with(rows="anchor", per_row=4)
         anchors = _rows(modules, deltas.name) // 4 if deltas else 0
         if anchors > ratios and anchors % ratios == 0 and rows % (anchors * slot.per_row) == 0:
-            grid = np.arange(rows).reshape(-1, ratios, anchors // ratios, slot.per_row)
+            each = rows // anchors if slot.repeats else slot.per_row
+            grid = np.arange(rows).reshape(-1, ratios, anchors // ratios, each)
             _permute_rows(modules, name, grid.swapaxes(1, 2).ravel(), inverse)
     if slot.gives_deltas and storage.get("deltas") == "yxhw" and rows and rows % 4 == 0:
         _permute_rows(modules, name, np.arange(rows) ^ 1, inverse)

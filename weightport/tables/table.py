@@ -10,6 +10,7 @@ from weightport.model.conventions import Conventions
 from weightport.model.modules import BY_KIND
 from weightport.model.settings import Setting
 from weightport.named_tensors.forms import PLAIN, Form
+from weightport.named_tensors.globs import glob_matcher
 from weightport.named_tensors.patterns import Pattern
 
 CANONICAL = "canonical"  # the name of weightport's own layout
@@ -85,7 +86,11 @@ class Facts:
     builds_only: Mapping[str, list[Any]] = field(default_factory=dict)
 
     def overlaid(self, other: "Facts") -> "Facts":
-        return Facts(**{name: {**value, **getattr(other, name)} for name, value in vars(self).items()})
+        """A value of None takes an entry away."""
+        merged = {name: {**value, **getattr(other, name)} for name, value in vars(self).items()}
+        return Facts(
+            **{name: {k: v for k, v in one.items() if v is not None} for name, one in merged.items()}
+        )
 
     @property
     def defaults(self) -> Conventions:
@@ -110,6 +115,7 @@ class Table:
     embedded: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     signs: tuple[str, ...] = ()
     group_norm_signs: tuple[str, ...] = ()
+    bare_group_norms: tuple[str, ...] = ()
     drops: tuple[str, ...] = ()
     passes: tuple[str, ...] = ()
     path: Path | None = None  # of a user's own table
@@ -125,6 +131,10 @@ class Table:
     def leaf(self, kind: str, field_name: str) -> Leaf | None:
         """The spelling that is written."""
         return next((leaf for leaf in self.leaves if (leaf.kind, leaf.field) == (kind, field_name)), None)
+
+    def is_bare_group_norm(self, theirs: str) -> bool:
+        """Whether a norm of that name is a GroupNorm that stands alone, with a convolution's leaves."""
+        return bool(self.bare_group_norms and glob_matcher(self.bare_group_norms)(theirs))
 
     def has_kind(self, kind: str) -> bool:
         return self.leaf(kind, "weight") is not None

@@ -51,6 +51,10 @@ def check_head(requested: GivenSettings, checkpoint: Checkpoint) -> None:
         raise WeightportError(
             f"A {head} head cannot learn --task {task}.", f"Use --task {tasks}, or --head {able}.", "--task"
         )
+    if requested.get("rois") is not None and not head_choices()[head].SAMPLES_REGIONS:
+        raise WeightportError(
+            f"A {head} head samples no regions, so --rois does nothing.", "Leave it out.", "--rois"
+        )
 
 
 def _task(requested: str | None, dataset: Dataset, head: str) -> Choice:
@@ -99,6 +103,8 @@ def plan(
     settle("warmup", warmup, f"{recipe.warmup_share:.0%} of the steps, {LONGEST_WARMUP} at most")
     image_size = settle("image_size", *_image_size(checkpoint, train))
     settle("rois", *_rois(task, image_size))
+    if not head_choices()[head].SAMPLES_REGIONS:
+        del origins["rois"]  # so that it is not shown
     settle("norms", *_norms(checkpoint, batch // passes))
     _check_norms(values["norms"], checkpoint)
     settle("frozen_stages", recipe.frozen_stages, "default; 1 is the stem")

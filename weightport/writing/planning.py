@@ -10,12 +10,12 @@ from weightport.configs.settings import can_spell, spell, value_of, write_settin
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.convention_values import as_text, same_value
-from weightport.model.conventions import INPUT_FIELDS, InputConvention
+from weightport.model.conventions import ESSENTIAL_FIELDS, INPUT_FIELDS, InputConvention
 from weightport.model.errors import Unrepresentable, WeightportError
 from weightport.model.modules import Affine, GroupNorm
 from weightport.model.tensors import Tensor
 from weightport.passes import norms
-from weightport.passes.boxes import change_box_weights
+from weightport.passes.boxes import change_anchor_offset, change_box_weights, shift_for
 from weightport.passes.inputs import fold_input
 from weightport.passes.named import named_pass
 from weightport.tables.build import check_accepted, written_values
@@ -25,7 +25,7 @@ from weightport.writing.layout_tensors import to_tensors
 
 Treatment = Literal["converted", "configured", "not expressible"]
 # Without these the target computes another network, not a slightly different result.
-_ESSENTIAL = ("head_order", "norm_groups", "res5_dilation")
+_ESSENTIAL = ("head_order", "norm_groups", "res5_dilation", *ESSENTIAL_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class _Planner:
         wanted = [
             *self.checkpoint.relevant_conventions(),
             "norm_eps",
-            "pooling_samples" * bool(self.checkpoint.architecture.neck),
+            "pooling_samples" * ("pooling" in self.checkpoint.relevant_conventions()),
         ]
         values = structure | write_settings(
             self.facts.settings, self.checkpoint.conventions, wanted, pyramid=self.pyramid
@@ -137,6 +137,8 @@ class _Planner:
         before = self.checkpoint
 
         def wants_bias(name: str) -> bool:
+            if any(fnmatchcase(name, pattern) for pattern in self.facts.storage.get("biases_kept", ())):
+                return before.modules[name].bias is not None
             return any(fnmatchcase(name, pattern) for pattern in patterns)
 
         self.checkpoint, count = norms.place_biases(before, wants_bias)
@@ -221,6 +223,10 @@ class _Planner:
             elif name == "box_weights" and len(value) == len(stock):
                 self.checkpoint = change_box_weights(self.checkpoint, stock)
                 self._record(name, "converted", f"{as_text(value)} to {as_text(stock)}, in the box deltas")
+            elif name == "anchor_offset" and (shift := shift_for(self.checkpoint, stock)):
+                self.checkpoint = change_anchor_offset(self.checkpoint, stock)
+                detail = f"{as_text(value)} to {as_text(stock)}, in the biases of the boxes"
+                self._record(name, "converted", detail + "; inexact" * (not shift.exact), exact=shift.exact)
             elif name in _ESSENTIAL or (
                 name.startswith(("anchor", "box")) and isinstance(value, tuple) and len(value) != len(stock)
             ):

@@ -32,10 +32,12 @@ def _build(name: str, limits: Mapping[str, int]) -> Built:
         settings["proposals_after_nms"] = stock = network.rpn.post_nms_top_n()
         network.rpn._post_nms_top_n["testing"] = limits.get("proposals_after_nms", stock)
 
+    first = int(hasattr(network, "roi_heads"))  # a one-stage head has no background
+
     def detect(rgb: np.ndarray) -> Arrays:
         transform.min_size, transform.max_size = (min(rgb.shape[:2]),), max(rgb.shape[:2])
         (found,) = network([torch.tensor(rgb).permute(2, 0, 1) / 255])
-        fields = {"boxes": found["boxes"], "scores": found["scores"], "classes": found["labels"] - 1}
+        fields = {"boxes": found["boxes"], "scores": found["scores"], "classes": found["labels"] - first}
         if "masks" in found:
             fields["masks"] = found["masks"][:, 0] >= 0.5
         if "keypoints" in found:

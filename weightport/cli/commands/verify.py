@@ -111,4 +111,4 @@ def _show_first_step(terminal: Terminal, step: "FirstStep") -> None:
     terminal.line(
         f"  {step.proposals:.0f} proposals per image, which cover {step.covered:.0%} of the objects"
     )
-    terminal.line(f"  box deltas (RMS): {rpn} in the RPN, {head} in the head")
+    terminal.line(f"  box deltas (RMS): {rpn} {step.delta_places[0]}, {head} {step.delta_places[1]}")

@@ -17,8 +17,9 @@ def render_builder(template: str, delivery: Delivery, advice: str = _ADVICE) -> 
     if "BANDS" in delivery.values:
         advice = advice.replace("RGB images", f"images of {counted(delivery.values['BANDS'], 'band')}")
     values = {"WEIGHTS": delivery.weights.name, **delivery.values}
-    source = Path(__file__).with_name(template).read_text(encoding="utf-8")
-    body = jinja2.Template(source, trim_blocks=True, keep_trailing_newline=True).render(
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    templates = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
+    body = templates.get_template(template).render(
         constants=assignments(values),
         values=values,
         checkpoint=delivery.checkpoint,

@@ -14,7 +14,7 @@ harmless:
      EXPECTED_RESULTS*]
   settled by MODEL.FASTER_RCNN: [RPN.RPN_ON, TEST.PRECOMPUTED_PROPOSALS, TEST.PROPOSAL_*, DEDUP_BOXES]
   read only under an option that is reported itself:
-    [TEST.*_AUG.*, TEST.SOFT_NMS.*, TEST.BBOX_VOTE.*, RETINANET.*, RFCN.*, MODEL.PS_GRID_SIZE, KRCNN.DECONV_DIM,
+    [TEST.*_AUG.*, TEST.SOFT_NMS.*, TEST.BBOX_VOTE.*, RFCN.*, MODEL.PS_GRID_SIZE, KRCNN.DECONV_DIM,
      KRCNN.DILATION]
   deprecated, and ignored by Detectron:
     [FINAL_MSG, MODEL.DILATION, ROOT_GPU_ID, RPN.ON, USE_GPU_NMS, TEST.NUM_TEST_IMAGES]
@@ -28,9 +28,9 @@ fixed:
     or: [fast_rcnn, mask_rcnn, keypoint_rcnn, mask_and_keypoint_rcnn]   # its older names
     default: ""
     for: [retinanet, rfcn, rpn, fpn_rpn]
-    means: another kind of model than a Faster R-CNN
+    means: another kind of model than a Faster R-CNN on these weights
     refuses: heads
-  RETINANET.RETINANET_ON: {is: false, means: a RetinaNet, refuses: heads}
+  RETINANET.RETINANET_ON: {is: false, means: a RetinaNet on these weights, refuses: heads}
   MODEL.RPN_ONLY: {is: false, means: an RPN alone, refuses: heads}
   MODEL.FASTER_RCNN: {is: true, default: false, means: an RPN or a box head that runs without the other, refuses: heads}
   RPN.STRIDE: 16
@@ -91,3 +91,24 @@ when:
     unused: [MRCNN.*, TEST.MASK_AUG.*]
   not-keypoint:
     unused: [KRCNN.*, TEST.KPS_AUG.*]
+  not-retinanet:
+    unused: ["RETINANET.[!R]*"]
+  retinanet:
+    unused:
+      [MODEL.MASK_ON, MODEL.KEYPOINTS_ON, MODEL.RPN_ONLY, MODEL.FASTER_RCNN, MODEL.*BBOX_REG*, FAST_RCNN.*, TEST.RPN_*,
+       TEST.SCORE_THRESH, TEST.SOFT_NMS.*, TEST.BBOX_VOTE.*, TEST.BBOX_AUG.*, FPN.MULTILEVEL_ROIS, FPN.ROI_*,
+       FPN.RPN_A*, FPN.RPN_COLLECT*]
+    followed: {RETINANET.ANCHOR_SCALE: 4, RETINANET.SCALES_PER_OCTAVE: 3}
+    harmless:
+      training: [RETINANET.BBOX_REG_*, RETINANET.*_OVERLAP, RETINANET.LOSS_*, RETINANET.PRIOR_PROB]
+    fixed:
+      MODEL.TYPE:
+        {is: retinanet, default: "", means: another kind of model than a RetinaNet on these weights, refuses: heads}
+      RETINANET.RETINANET_ON: {is: true, default: false, means: another head on these weights, refuses: heads}
+      RETINANET.SHARE_CLS_BBOX_TOWER: {is: false, means: one tower for classes and boxes, refuses: heads}
+      RETINANET.CLASS_SPECIFIC_BBOX: {is: false, means: a box for each class, refuses: heads}
+      RETINANET.SOFTMAX: {is: false, means: class scores from a softmax, refuses: heads}
+      FPN.COARSEST_STRIDE: {is: 32, or: [64, 128], means: images padded to another multiple}
+      FPN.EXTRA_CONV_LEVELS: {is: true, default: false, means: no convolutions above P5, refuses: heads}
+      FPN.RPN_MIN_LEVEL: {is: 3, default: 2, means: a head on other levels, refuses: heads}
+      FPN.RPN_MAX_LEVEL: {is: 7, default: 6, means: a head on other levels, refuses: heads}

@@ -7,6 +7,7 @@ from typing import Any
 
 from weightport.configs.config import UNKNOWN, Config, Line
 from weightport.configs.framework import Delivery, Framework
+from weightport.configs.frameworks.detectron_dense import RETINANET, octave_lines, respell
 from weightport.configs.frameworks.limits import one_width, rcnn_of, require
 from weightport.configs.settings import read_settings
 from weightport.configs.yaml_text import dump_yaml
@@ -205,7 +206,7 @@ def _tidy(config: Config) -> Config:
     scales = config.get("TEST.SCALES")
     if isinstance(scales, list | tuple) and len(scales) == 1:
         lines["TEST.SCALE"] = Line(scales[0], config.where("TEST.SCALES"), "TEST.SCALES")
-    return replace(config, lines=lines | dict(config.lines))
+    return replace(config, lines=lines | octave_lines(config) | dict(config.lines))
 
 
 def _facts(config: Config) -> dict[str, Any]:
@@ -225,4 +226,5 @@ FRAMEWORK = Framework(
     tidy=_tidy,
     facts=_facts,
     restate=_restate,
-)
+    respell=respell,
+).with_head(RETINANET)

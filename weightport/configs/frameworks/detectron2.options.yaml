@@ -28,7 +28,6 @@ harmless:
     - TEST.AUG.M??_SIZE*
     - TEST.AUG.FLIP
     - MODEL.ANCHOR_GENERATOR.ANGLES
-    - MODEL.RETINANET.*
     - MODEL.SEM_SEG_HEAD.*
     - MODEL.PANOPTIC_FPN.*
   offers maps, among which each IN_FEATURES chooses: [MODEL.RESNETS.OUT_FEATURES]
@@ -38,7 +37,7 @@ fixed:
   MODEL.META_ARCHITECTURE:
     is: GeneralizedRCNN
     for: [ProposalNetwork, RetinaNet, FCOS, PanopticFPN, SemanticSegmentor]
-    means: another kind of model than a Faster R-CNN
+    means: another kind of model than a Faster R-CNN on these weights
     refuses: heads
   MODEL.PROPOSAL_GENERATOR.NAME:
     {is: RPN, for: [RRPN, PrecomputedProposals], means: rotated or precomputed proposals, refuses: heads}
@@ -111,3 +110,21 @@ when:
     unused: [MODEL.ROI_MASK_HEAD.*]
   not-keypoint:
     unused: [MODEL.ROI_KEYPOINT_HEAD.*]
+  not-dense:
+    unused: [MODEL.RETINANET.*, MODEL.FPN.P6_READS]
+  dense:
+    unused: [MODEL.*_ON, MODEL.PROPOSAL_GENERATOR.*, MODEL.RPN.*, MODEL.ROI_*]
+    harmless:
+      training: [MODEL.RETINANET.PRIOR_PROB, MODEL.RETINANET.*LOSS*]
+      the weights show it: [MODEL.RETINANET.CONV_DIM]
+    fixed:
+      MODEL.FPN.IN_FEATURES: {is: [res3, res4, res5], means: an FPN on other stages, refuses: heads}
+      MODEL.RETINANET.IN_FEATURES: {is: [p3, p4, p5, p6, p7], means: a head on other levels, refuses: heads}
+      MODEL.BACKBONE.NAME: {is: build_retinanet_resnet_fpn_backbone, or: [build_resnet_fpn_backbone]}
+  retinanet:
+    fixed:
+      MODEL.META_ARCHITECTURE:
+        is: RetinaNet
+        default: GeneralizedRCNN
+        means: another kind of model than a RetinaNet on these weights
+        refuses: heads

@@ -5,6 +5,7 @@ from typing import Any
 
 from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import Delivery, Framework
+from weightport.configs.frameworks.detectron2_dense import DENSE
 from weightport.configs.frameworks.detectron2_lazy import is_lazy, translated
 from weightport.configs.frameworks.limits import one_width, rcnn_of, require
 from weightport.configs.settings import read_settings
@@ -229,4 +230,4 @@ FRAMEWORK = Framework(
     facts=_facts,
     restate=_restate,
     other_bands=lambda bands: {_FORMAT: _MODES.get(bands, "RGB")},
-)
+).with_head(DENSE)

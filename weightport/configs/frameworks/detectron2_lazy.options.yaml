@@ -98,3 +98,17 @@ when:
       model.proposal_generator.anchor_generator.strides:
         {is: [16], means: anchors at another stride than res4's, refuses: heads}
       model.roi_heads.pooler.scales: {is: [0.0625], means: pooling at another scale than res4's, refuses: heads}
+  dense:
+    unused: [model.proposal_generator*]
+    harmless:
+      training: [model.focal_loss_*, model.smooth_l1_beta, model.box_reg_loss_type, model.anchor_matcher.*, model.head.prior_prob]
+      the weights show them: [model.head.num_anchors, model.backbone.top_block.*_channels]
+    fixed:
+      model.head.num_classes: {means: another number of classes than the model's}
+      model.backbone.top_block._target_: {is: LastLevelP6P7, means: other levels above P5, refuses: heads}
+      model.box2box_transform._target_: {is: Box2BoxTransform, means: another coding of boxes, refuses: heads}
+      model.anchor_generator.strides:
+        {is: [8, 16, 32, 64, 128], means: anchors at other strides than their levels', refuses: heads}
+  retinanet:
+    fixed:
+      model.head._target_: {is: RetinaNetHead, means: "the head {}", refuses: heads}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from weightport.configs.config import UNKNOWN, Config, Line
+from weightport.configs.frameworks.detectron2_dense import LAZY_ARGUMENTS
 from weightport.configs.stages import as_one_head
 from weightport.model.convention_values import same_value
 
@@ -27,8 +28,11 @@ def translated(config: Config) -> Config:
     copies = _Copies(lines, config)
     _body(copies)
     _resizing(copies)
-    _rpn(copies)
-    _heads(copies)
+    if copies.has("model.head"):
+        _dense(copies)
+    else:
+        _rpn(copies)
+        _heads(copies)
     return replace(config, lines=lines)
 
 
@@ -138,6 +142,21 @@ def _resizing(copies: _Copies) -> None:
     copies.copy(
         "INPUT.MAX_SIZE_TEST", f"{_RESIZE}.0.max_size", default=side if side is UNKNOWN else _NO_LIMIT
     )
+
+
+def _dense(copies: _Copies) -> None:
+    copy, head = copies.copy, "MODEL.RETINANET"
+    copy(f"{head}.IN_FEATURES", "model.head_in_features", default=None)
+    copy("MODEL.ANCHOR_GENERATOR.NAME", "model.anchor_generator._target_", default=None)
+    copy("MODEL.FPN.P6_READS", "model.backbone.top_block.in_feature", default="res5")
+    for own, usual in LAZY_ARGUMENTS.items():
+        copy(
+            usual,
+            own,
+            default=0.5 if own.endswith("offset") and copies.has("model.anchor_generator") else None,
+        )
+    copy(f"{head}.NUM_CLASSES", "model.num_classes", "model.head.num_classes")
+    copies.layers(f"{head}.NUM_CONVS", f"{head}.CONV_DIM", "model.head.conv_dims")
 
 
 def _rpn(copies: _Copies) -> None:

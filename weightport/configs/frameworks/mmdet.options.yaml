@@ -100,7 +100,7 @@ when:
       model.rpn_head.anchor_generator.scale_major: true
     fixed:
       model.type:
-        {is: FasterRCNN, or: [MaskRCNN, CascadeRCNN, TwoStageDetector], means: "the detector {}", refuses: heads}
+        {is: FasterRCNN, or: [MaskRCNN, CascadeRCNN, TwoStageDetector], means: "the detector {} on these weights", refuses: heads}
       model.semi_test_cfg.predict_on: teacher
       model.tta_cfg.*: &tta {is: null, means: test-time augmentation}
       model.data_preprocessor.type: DetDataPreprocessor
@@ -108,7 +108,7 @@ when:
 
       model.rpn_head.type: {is: RPNHead, means: "the proposal head {}", refuses: heads}
       model.rpn_head.num_classes: 1
-      model.rpn_head.anchor_generator.type:
+      model.rpn_head.anchor_generator.type: &anchors
         is: AnchorGenerator
         near: {LegacyAnchorGenerator: "MMDetection 1's anchors, in whole pixels and a pixel smaller"}
         means: "the anchors of {}"
@@ -319,3 +319,53 @@ when:
   not-mask:
     harmless:
       the weights have no mask head: [model.roi_head.mask_*]
+  dense:
+    unused: [model.rpn_head.*, model.roi_head.*]
+    harmless:
+      training: [model.bbox_head.loss_cls.*, model.bbox_head.train_cfg*]
+    fixed:
+      model.data_preprocessor.pad_size_divisor:
+        {is: 32, or: [64, 128], default: 1, with: model.data_preprocessor.type, means: other padding around the image}
+      model.neck.start_level: {is: 1, or: [0], means: an FPN on other stages, refuses: heads}
+      model.neck.end_level: {is: -1, or: [2, 3], means: an FPN that leaves out res5, refuses: heads}
+      model.neck.add_extra_convs:
+        {is: on_input, or: [on_output, false], means: a P6 that reads the lateral convolution, refuses: heads}
+      model.bbox_head.conv_cfg: null
+      model.bbox_head.conv_cfg.type:
+        {is: Conv, means: "weight-standardised or other special convolutions ({})", refuses: heads}
+      model.bbox_head.norm_cfg.type: {<<: *norm, refuses: heads}
+      model.bbox_head.norm_cfg.num_groups: {is: 32, as: model.backbone.norm_cfg.num_groups, with: model.bbox_head.norm_cfg.}
+      model.bbox_head.norm_cfg.eps: {is: 1.0e-5, as: model.backbone.norm_cfg.eps, with: model.bbox_head.norm_cfg.}
+      model.bbox_head.norm_cfg.affine: true
+      model.bbox_head.loss_cls.type:
+        is: FocalLoss
+        or: [CrossEntropyLoss, GHMC, QualityFocalLoss, VarifocalLoss]
+        means: "class scores as {} computes them"
+        refuses: heads
+      model.bbox_head.loss_cls.use_sigmoid:
+        {is: true, default: false, with: model.bbox_head.loss_cls., means: class scores from a softmax, refuses: heads}
+      model.bbox_head.bbox_coder.clip_border: *clip
+      model.bbox_head.bbox_coder.use_box_type: false
+      model.test_cfg.min_bbox_size: {is: 0, or: [-1], means: dropping small detections}
+      model.test_cfg.nms.type: {is: nms, near: {soft_nms: soft-NMS}}
+      model.test_cfg.nms.class_agnostic: {is: false, means: suppression across classes}
+      model.test_cfg.nms.offset: 0
+  retinanet:
+    followed:
+      model.bbox_head.anchor_generator.base_sizes: null
+      model.bbox_head.anchor_generator.octave_base_scale: null
+      model.bbox_head.anchor_generator.scales_per_octave: null
+      model.bbox_head.anchor_generator.centers: null
+      model.bbox_head.anchor_generator.scale_major: true
+    fixed:
+      model.type: {is: RetinaNet, or: [SingleStageDetector], means: "the detector {} on these weights", refuses: heads}
+      model.bbox_head.type:  # the other two differ only in training
+        {is: RetinaHead, or: [FreeAnchorRetinaHead, PISARetinaHead], means: "the head {}", refuses: heads}
+      model.bbox_head.anchor_generator.type: *anchors
+      model.bbox_head.anchor_generator.strides: {is: [8, 16, 32, 64, 128], means: *spacing, refuses: heads}
+      model.bbox_head.anchor_generator.use_box_type: false
+      model.bbox_head.bbox_coder.type: *coder
+      model.bbox_head.bbox_coder.target_means: *means
+      model.bbox_head.bbox_coder.add_ctr_clamp: *clamp
+    harmless:
+      FreeAnchor's training: [model.bbox_head.pre_anchor_topk, model.bbox_head.bbox_thr, model.bbox_head.gamma, model.bbox_head.alpha]

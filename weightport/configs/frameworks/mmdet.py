@@ -7,6 +7,7 @@ from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import Framework
 from weightport.configs.frameworks.limits import rcnn_of
 from weightport.configs.frameworks.mmdet_anchors import anchor_conventions, anchor_storage
+from weightport.configs.frameworks.mmdet_dense import DENSE
 from weightport.configs.frameworks.mmdet_pipelines import INPUT
 from weightport.configs.frameworks.mmdet_spelling import (
     BOX_HEAD,
@@ -155,4 +156,4 @@ FRAMEWORK = Framework(
     other_bands=lambda bands: {"model.backbone.in_channels": bands, f"{INPUT}.bgr_to_rgb": False},
     storage=anchor_storage,
     line=lambda key, value: f"{key} = {python_literal(value)}",
-)
+).with_head(DENSE)

@@ -11,6 +11,7 @@ from weightport.configs.frameworks.mmdet_anchors import (
     RARE_OPTIONS,
     SIZE_OPTIONS,
     anchor_conventions,
+    anchors_of,
 )
 from weightport.configs.frameworks.mmdet_cascade import for_each_stage, stage_lines
 from weightport.configs.frameworks.mmdet_pipelines import INPUT, NORMALIZE
@@ -22,13 +23,15 @@ BOX_POOLER, MASK_POOLER = "model.roi_head.bbox_roi_extractor", "model.roi_head.m
 ABOVE_ZERO = Conventions.proposal_min_size
 _RPN, _RCNN = "model.test_cfg.rpn", "model.test_cfg.rcnn"
 _DEFORMED = "model.backbone.stage_with_dcn"
+_ALL_CANDIDATES = 10**9
 _CLASS_ALIASES = {"GroupNorm": "GN", "BN2d": "BN", "Conv2d": "Conv"}
 # Earlier names. Where a config has the later name too, the earlier one is left to be reported.
 _EARLIER = (
     (r"test_cfg\.(rpn|rcnn)\.(.+)", r"model.test_cfg.\1.\2"),
+    (r"test_cfg\.(nms.+|min_bbox_size|score_thr|max_per_img)", r"model.test_cfg.\1"),
     (rf"{_RPN}\.nms_thr", f"{_RPN}.nms.iou_threshold"),
     (rf"{_RPN}\.(max_num|nms_post)", f"{_RPN}.max_per_img"),
-    (r"(model\.test_cfg\.\w+\.nms)\.iou_thr", r"\1.iou_threshold"),
+    (r"(model\.test_cfg(?:\.\w+)?\.nms)\.iou_thr", r"\1.iou_threshold"),
     (r"(model\..+\.roi_layer)\.out_size", r"\1.output_size"),
     (r"(model\..+\.roi_layer)\.sample_num", r"\1.sampling_ratio"),
     (r"(model\.backbone\.dcn)\.deformable_groups", r"\1.deform_groups"),
@@ -69,7 +72,7 @@ def tidy(config: Config) -> Config:
     _add_defaults(config, lines)
     _add_least_proposal(config, lines)
     _add_class_names(config, lines)
-    rare = [key for name in RARE_OPTIONS if (key := f"{ANCHORS}.{name}") in lines]
+    rare = [key for name in RARE_OPTIONS if (key := f"{anchors_of(config)}.{name}") in lines]
     for key in (key for key in rare if lines[key].value is not None):
         if config.get(key) is UNKNOWN or anchor_conventions(config) is None:
             lines[f"uneven_anchors.{key}"] = replace(lines[key], spelling=lines[key].spelling or key)
@@ -98,6 +101,8 @@ def _plain(key: str, value: Any) -> Any:
             return [pair[0] for pair in value]
         case "sampling_ratio" | "sample_num", int():
             return max(value, 0)
+        case "nms_pre", int() if value < 0 and key.endswith("test_cfg.nms_pre"):
+            return _ALL_CANDIDATES
         case "max_per_img", int() if ".rcnn." in key:
             return max(value, 0)
     return value
@@ -111,6 +116,9 @@ def _add_defaults(config: Config, lines: _Lines) -> None:
         )
     if config.get(f"{ANCHORS}.type") is None and "model.rpn_head.type" in lines:
         lines.setdefault(f"{ANCHORS}.scales", Line([8, 16, 32], config.where("model.rpn_head.type")))
+    if config.get(top := "model.neck.add_extra_convs") is True:  # version 2 then has a second switch
+        is_on_output = config.get("model.neck.extra_convs_on_inputs") is False
+        lines[top] = replace(lines[top], value="on_output" if is_on_output else "on_input")
     if config.get("model.backbone.stem_channels") is None:
         lines.pop("model.backbone.stem_channels", None)
     if line := lines.get(_DEFORMED):  # read only together with dcn, and shorter where res5 is the box head
@@ -149,7 +157,7 @@ def _add_class_names(config: Config, lines: _Lines) -> None:
         if all(isinstance(name, str) for name in line.value)
     ]
     if found:
-        count = config.get(f"{BOX_HEAD}.num_classes")
+        count = config.get(f"{BOX_HEAD}.num_classes") or config.get("model.bbox_head.num_classes")
         lines["metainfo.classes"] = min(found, key=lambda line: len(line.value) != count)
 
 
@@ -164,8 +172,9 @@ def respell(config: Config, key: str, value: Any) -> dict[str, Any]:
             return {f"Normalize.{option}": value}
     if staged := for_each_stage(config, key, value):
         return staged
-    overruling = {f"{ANCHORS}.scales": SIZE_OPTIONS, f"{ANCHORS}.center_offset": ("centers",)}.get(key, ())
-    cleared = {own: None for name in overruling if config.lines.get(own := f"{ANCHORS}.{name}")}
+    anchors = anchors_of(config)
+    overruling = {f"{anchors}.scales": SIZE_OPTIONS, f"{anchors}.center_offset": ("centers",)}.get(key, ())
+    cleared = {own: None for name in overruling if config.lines.get(own := f"{anchors}.{name}")}
     spelling = config.lines[key].spelling if key in config.lines else ""
     is_renamed = spelling and spelling != MASK_POOLER and key.startswith("model.")
     return {spelling if is_renamed else key: value} | cleared

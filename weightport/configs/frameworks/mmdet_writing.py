@@ -86,6 +86,21 @@ def _sampling(positive: float, negative: float, count: int, share: float, *, is_
     }
 
 
+def stock_body(checkpoint: Checkpoint) -> dict[str, Any]:
+    """What comes before the neck, under any head."""
+    architecture = checkpoint.architecture
+    return {
+        **under(
+            "model.data_preprocessor",
+            type="DetDataPreprocessor",
+            pad_size_divisor=32 if architecture.has_pyramid else 1,
+            pad_mask="mask" in architecture.heads,
+        ),
+        **under("model.backbone", frozen_stages=1, norm_eval=True),
+        **under("test_scale", short=800, long=1333),
+    }
+
+
 def _stock_model(checkpoint: Checkpoint) -> dict[str, Any]:
     """The usual model, on which the structure and the settings are then laid."""
     is_pyramid, has_masks = checkpoint.architecture.has_pyramid, "mask" in checkpoint.architecture.heads
@@ -94,13 +109,7 @@ def _stock_model(checkpoint: Checkpoint) -> dict[str, Any]:
     proposals = {"nms.type": "nms", "nms.iou_threshold": 0.7, "min_bbox_size": 0, "max_per_img": 1000}
     values: dict[str, Any] = {
         "model.type": "MaskRCNN" if has_masks else "FasterRCNN",
-        **under(
-            "model.data_preprocessor",
-            type="DetDataPreprocessor",
-            pad_size_divisor=32 if is_pyramid else 1,
-            pad_mask=has_masks,
-        ),
-        **under("model.backbone", frozen_stages=1, norm_eval=True),
+        **stock_body(checkpoint),
         **under("model.rpn_head", type="RPNHead", in_channels=256),
         **under(
             "model.rpn_head.anchor_generator",
@@ -128,7 +137,6 @@ def _stock_model(checkpoint: Checkpoint) -> dict[str, Any]:
         **under("model.test_cfg.rpn", nms_pre=1000, **proposals),
         **under("model.test_cfg.rcnn", score_thr=0.05, max_per_img=100, mask_thr_binary=0.5),
         **under("model.test_cfg.rcnn.nms", type="nms", iou_threshold=0.5),
-        **under("test_scale", short=800, long=1333),
     }
     if is_c4:
         return values | under(
@@ -141,22 +149,23 @@ def _stock_model(checkpoint: Checkpoint) -> dict[str, Any]:
     return values | under("model.neck", type="FPN", in_channels=inputs, out_channels=256, num_outs=5)
 
 
-def _join_parts(model: dict[str, Any], checkpoint: Checkpoint) -> None:
-    """Fill in what one part of the model repeats from another."""
-    roi_head, body_norm = model["roi_head"], model["backbone"]["norm_cfg"]
+def join_norms(checkpoint: Checkpoint, body: dict[str, Any], **parts: Any) -> None:
+    """Give each part, named as its component, the norm that it has, with the body's options."""
+    body_norm = body["norm_cfg"]
     groups = {"num_groups": body_norm.pop("num_groups", checkpoint.conventions.norm_groups)}
     norms = {"batch": body_norm | {"type": "BN"}, "group": body_norm | {"type": "GN"} | groups}
-    parts = {
-        "backbone": model["backbone"],
-        "fpn": model.get("neck"),
-        "box": roi_head["bbox_head"],
-        "mask": roi_head.get("mask_head"),
-    }
-    for component, part in parts.items():
+    for component, part in {"backbone": body, **parts}.items():
         if kind := checkpoint.norm_of(component):
             part["norm_cfg"] = dict(norms[kind])
     if checkpoint.has_folded_norms:
-        model["backbone"]["norm_cfg"]["requires_grad"] = False
+        body["norm_cfg"]["requires_grad"] = False
+
+
+def _join_parts(model: dict[str, Any], checkpoint: Checkpoint) -> None:
+    """Fill in what one part of the model repeats from another."""
+    roi_head = model["roi_head"]
+    heads = {"box": roi_head["bbox_head"], "mask": roi_head.get("mask_head")}
+    join_norms(checkpoint, model["backbone"], fpn=model.get("neck"), **heads)
     extractor = roi_head["bbox_roi_extractor"]
     extractor["out_channels"] = model["rpn_head"]["in_channels"]
     if "c4" in checkpoint.architecture.traits:
@@ -218,7 +227,6 @@ _SCHEDULE = {
     "train_cfg": {"type": "EpochBasedTrainLoop", "max_epochs": 12},
     "val_cfg": {"type": "ValLoop"},
     "test_cfg": {"type": "TestLoop"},
-    "optim_wrapper": {"optimizer": {"type": "SGD", "lr": 0.02, "momentum": 0.9, "weight_decay": 0.0001}},
     "param_scheduler": [
         {"type": "LinearLR", "start_factor": 0.001, "by_epoch": False, "end": 500},
         {"type": "MultiStepLR", "milestones": [8, 11], "gamma": 0.1},
@@ -228,14 +236,21 @@ _SCHEDULE = {
 
 
 def render(delivery: Delivery) -> list[str]:
-    checkpoint, weights = delivery.checkpoint, str(delivery.weights.absolute())
+    checkpoint = delivery.checkpoint
     tree = nested(_stock_model(checkpoint) | dict(delivery.values))
-    model, scale = tree["model"], tree["test_scale"]
+    model = tree["model"]
     _join_parts(model, checkpoint)
     if isinstance(head := checkpoint.architecture.head, Cascade):
         list_stages(model, head)
     least = tree.get("test_proposals", {}).get("min_size", ABOVE_ZERO)
     model["test_cfg"]["rpn"]["min_bbox_size"] = {ABOVE_ZERO: 0, 0: -1}.get(least, least)
+    return finished(delivery, tree, learning_rate=0.02)
+
+
+def finished(delivery: Delivery, tree: dict[str, Any], learning_rate: float) -> list[str]:
+    """The whole config around a model."""
+    checkpoint, weights = delivery.checkpoint, str(delivery.weights.absolute())
+    model, scale = tree["model"], tree["test_scale"]
     config = {"default_scope": "mmdet", "model": model}
     advice = ["For MMDetection 3. To train or score, point the data loaders at your dataset."]
     if checkpoint.architecture.neck:
@@ -244,4 +259,6 @@ def render(delivery: Delivery) -> list[str]:
         model["backbone"]["init_cfg"] = {"type": "Pretrained", "checkpoint": weights, "prefix": "backbone."}
         advice.append("It builds a Faster R-CNN with FPN on this backbone. Set num_classes.")
     config |= _data(checkpoint, (scale["long"], scale["short"])) | _SCHEDULE
+    optimizer = {"type": "SGD", "lr": learning_rate, "momentum": 0.9, "weight_decay": 0.0001}
+    config["optim_wrapper"] = {"optimizer": optimizer}
     return [delivery.header(*advice) + assignments(config) + delivery.footer]

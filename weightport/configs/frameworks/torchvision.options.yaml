@@ -13,7 +13,8 @@ fixed:
          Conv2dNormActivation, IntermediateLayerGetter, BackboneWithFPN, FeaturePyramidNetwork, LastLevelMaxPool,
          FasterRCNN, MaskRCNN, KeypointRCNN, GeneralizedRCNNTransform, RegionProposalNetwork, AnchorGenerator,
          RPNHead, RoIHeads, MultiScaleRoIAlign, TwoMLPHead, FastRCNNConvFCHead, FastRCNNPredictor, MaskRCNNHeads,
-         MaskRCNNPredictor, KeypointRCNNHeads, KeypointRCNNPredictor]
+         MaskRCNNPredictor, KeypointRCNNHeads, KeypointRCNNPredictor, LastLevelP6P7, RetinaNet, RetinaNetHead,
+         RetinaNetClassificationHead, RetinaNetRegressionHead]
   dilation-body.*: {is: [1, 1], means: a dilated stage, refuses: dilation}
   dilation-head.*: {is: [1, 1], means: a dilated head, refuses: heads}
   stride-1.*: {is: [1, 1], means: another stride, refuses: dilation}
@@ -64,3 +65,8 @@ when:
       roi_heads.keypoint_predictor.up_scale: 2
       roi_heads.*_predictor.*.dilation: [1, 1]
       roi_heads.*_predictor.*.output_padding: [0, 0]
+  fpn-p7:
+    fixed:
+      backbone.body.return_layers.layer2: "0"
+      backbone.body.return_layers.layer3: "1"
+      backbone.body.return_layers.layer4: "2"

@@ -7,6 +7,7 @@ from weightport.configs.config import Config
 from weightport.configs.framework import Delivery
 from weightport.configs.frameworks.builders import builder_framework, render_builder
 from weightport.configs.frameworks.limits import one_width, rcnn_of, require
+from weightport.configs.frameworks.torchvision_dense import DENSE
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.rcnn_branches import Keypoint, Mask
 
@@ -57,4 +58,4 @@ FRAMEWORK = replace(
     builder_framework("torchvision", _render, stock_model="torchvision.models"),
     facts=_facts,
     structure=_structure,
-)
+).with_head(DENSE)

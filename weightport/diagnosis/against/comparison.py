@@ -17,6 +17,7 @@ from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.shapes import layer_of
+from weightport.passes.boxes import change_anchor_offset, change_box_weights
 from weightport.reading.flags import flags_for
 from weightport.reading.opening import Opened
 from weightport.rules.input_scale import scale_fault
@@ -79,7 +80,7 @@ def compare(
         return Comparison(source, unlike, not_checked=skipped)
 
     source, about_source = _with_measured_input(ours, source)
-    squares = squares[:_IMAGES]
+    source, squares = _in_units_of(ours, source), squares[:_IMAGES]
     differences = output_differences(ours, source, squares, device)
     explanation = explain(ours, source)
     causes = tuple(_causes(opened, ours, source, explanation))
@@ -93,6 +94,14 @@ def compare(
     has_other_reasons = explanation.unexplained or set(explanation.reasons) - {DROPPED_STATISTICS}
     is_settled = bool(causes) and not has_other_reasons
     return Comparison(source, found, differences, causes, is_settled, about_source, skipped)
+
+
+def _in_units_of(ours: Checkpoint, source: Checkpoint) -> Checkpoint:
+    """A one-stage head's box outputs are compared, and a conversion may rightly scale and shift them."""
+    weights = ours.conventions.box_weights
+    if source.architecture.slot_with(weighted=True) and ours.architecture.slot_with(weighted=True):
+        source = change_box_weights(source, weights)
+    return change_anchor_offset(source, ours.conventions.anchor_offset)
 
 
 def _with_measured_input(ours: Checkpoint, source: Checkpoint) -> tuple[Checkpoint, tuple[Finding, ...]]:

@@ -13,7 +13,7 @@ from weightport.diagnosis.against.difference import setting_differences
 from weightport.diagnosis.calibration import Calibration
 from weightport.diagnosis.running import for_boxes, full_precision
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS
+from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, DENSE_FIELDS
 from weightport.model.findings import Finding
 from weightport.model.results import Progress, Step
 from weightport.model.words import counted
@@ -94,5 +94,7 @@ def _quickened(checkpoint: Checkpoint, device: torch.device) -> Checkpoint:
 
 
 def _matters(setting: str, checkpoint: Checkpoint) -> bool:
+    if setting in DENSE_FIELDS or "dense" in checkpoint.architecture.traits:
+        return setting in checkpoint.relevant_conventions()
     head = setting.partition("_")[0]
     return head not in ("mask", "keypoint") or head in checkpoint.architecture.heads

@@ -86,13 +86,12 @@ def differs_from_source(
 def other_architecture(ours: Checkpoint, source: Checkpoint) -> Iterator[Finding]:
     """differs-from-source, for networks that cannot be compared layer by layer."""
     here, there = ours.architecture, source.architecture
-    has_other_neck = (
-        here.neck
-        and there.neck
-        and (here.neck.NAME, here.neck.dilation) != (there.neck.NAME, there.neck.dilation)
+    pairs = zip(here.parts[1:], there.parts[1:], strict=False)
+    has_other_part = any(one.NAME != other.NAME for one, other in pairs) or (
+        here.neck and there.neck and here.neck.dilation != there.neck.dilation
     )
-    if has_other_neck or (here.body_name, here.body.blocks) != (there.body_name, there.body.blocks):
-        kinds = (here, there) if has_other_neck else (here.body_name, there.body_name)
+    if has_other_part or (here.body_name, here.body.blocks) != (there.body_name, there.body.blocks):
+        kinds = (here, there) if has_other_part else (here.body_name, there.body_name)
         yield Finding.error(
             "differs-from-source",
             where=ours.key_of(ours.first_conv),

@@ -130,13 +130,12 @@ def _layer_changes(ours: Checkpoint, source: Checkpoint, name: str) -> Iterator[
     layer = source.modules[name]
     if _takes_box_weights(source, name) and layer.bias is not None:
         ratios = _weight_ratios(source, ours, name, layer.weight.shape[0])
-        weight, bias = layer.weight.then(lambda w: w * ratios[:, None]), layer.bias.then(lambda b: b * ratios)
+        weight, bias = layer.weight.then(lambda w: (w.T * ratios).T), layer.bias.then(lambda b: b * ratios)
         yield Mistake(_UNSCALED_DELTAS, replace(layer, weight=weight, bias=bias))
 
 
 def _takes_box_weights(checkpoint: Checkpoint, name: str) -> bool:
-    slot = checkpoint.architecture.slots[name]
-    return slot.gives_deltas and slot.rows == "class"
+    return checkpoint.architecture.slots[name].takes_box_weights
 
 
 def _weight_ratios(source: Checkpoint, ours: Checkpoint, name: str, rows: int) -> np.ndarray:

@@ -4,17 +4,19 @@ from weightport.model.families.cascade import Cascade
 from weightport.model.families.dc5 import Dc5
 from weightport.model.families.deformable_resnet import DeformableResNet
 from weightport.model.families.fpn import Fpn
+from weightport.model.families.fpn_p7 import FpnP7
 from weightport.model.families.pafpn import Pafpn
 from weightport.model.families.preact_resnet import PreActResNet
 from weightport.model.families.rcnn import Rcnn
 from weightport.model.families.resnet import ResNet
+from weightport.model.families.retinanet import RetinaNet
 from weightport.model.families.single_level import SingleLevel
 from weightport.model.families.vgg import Vgg
 from weightport.model.family import Body, Head, Neck
 
 BODIES: list[type[Body]] = [Vgg, PreActResNet, DeformableResNet, ResNet]
-NECKS: list[type[Neck]] = [Pafpn, Fpn, Dc5, SingleLevel]
-HEADS: list[type[Head]] = [Cascade, Rcnn]
+NECKS: list[type[Neck]] = [FpnP7, Pafpn, Fpn, Dc5, SingleLevel]
+HEADS: list[type[Head]] = [Cascade, Rcnn, RetinaNet]
 
 
 def head_choices() -> dict[str, type[Head]]:

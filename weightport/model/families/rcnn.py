@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
-from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, Conventions
+from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, DENSE_FIELDS, Conventions
+from weightport.model.families.anchors import anchor_misfit, anchors_per_cell, sizes_in_full
+from weightport.model.families.fpn_p7 import FpnP7
 from weightport.model.families.mesh_rcnn import Depth, MeshRefinement, Voxel
 from weightport.model.families.rcnn_branches import Branch, Keypoint, Mask, class_rows
 from weightport.model.family import Body, Head, Name, Neck, Stated
@@ -81,7 +83,7 @@ class Rcnn(Head):
     @classmethod
     def new(cls, neck: Neck, conventions: Conventions) -> Self:
         fcs = () if neck.tail else (1024, 1024)
-        return cls(neck, 1, _anchors_per_cell(neck, conventions), (min(neck.width, 512),), fcs)
+        return cls(neck, 1, anchors_per_cell(neck, conventions), (min(neck.width, 512),), fcs)
 
     def for_task(self, outputs: Sequence[str], classes: int, keypoints: int) -> Self:
         wanted = (self.branch(kind) or kind.new(self.neck) for kind in BRANCHES if kind.NAME in outputs)
@@ -126,7 +128,7 @@ class Rcnn(Head):
         return {*self.outputs[1:], *(trait for trait, holds in holding.items() if holds)}
 
     def conventions(self, values: Conventions) -> set[str]:
-        matters = {
+        matters = dict.fromkeys(DENSE_FIELDS, False) | {
             "anchor_stride": False,  # the neck knows whether its strides can be other than nominal
             "res5_dilation": False,
             "score_fusion": False,
@@ -146,6 +148,8 @@ class Rcnn(Head):
         return bool(tail and tail.is_map and self.box_fcs and (self.box_fcs[1:] or self.box_convs))
 
     def unsupported(self, shapes: Shapes, body: Body) -> str:
+        if isinstance(self.neck, FpnP7):
+            return "an R-CNN on the levels P3 to P7"
         is_rotated = self.anchors and shapes.size("rpn.deltas", 0) == 5 * self.anchors
         return "a detector of rotated boxes" if is_rotated else ""
 
@@ -159,25 +163,10 @@ class Rcnn(Head):
         }.get((shapes.has("rpn."), shapes.has("box.")), "")
 
     def in_full(self, conventions: Conventions) -> dict[str, Any]:
-        """Sizes that alone make up a cell's anchors are those of every level."""
-        sizes = conventions.anchor_sizes
-        is_shared = self.anchors == len(sizes) * len(conventions.anchor_ratios)
-        return {"anchor_sizes": sizes * len(self.neck.levels())} if is_shared else {}
+        return sizes_in_full(self.anchors, self.neck, conventions)
 
     def misfits(self, conventions: Conventions) -> Iterator[tuple[str, str, str]]:
-        sizes, ratios = len(conventions.anchor_sizes), len(conventions.anchor_ratios)
-        levels, expected = len(self.neck.levels()), _anchors_per_cell(self.neck, conventions)
-        if self.anchors != expected or sizes % levels:
-            made = "do not share out evenly" if sizes % levels else f"make {expected}"
-            spread = f" over {levels} levels" * (levels > 1)
-            yield (
-                "rpn.objectness",
-                f"{self.anchors} anchors per cell, but {sizes} sizes{spread} and {ratios} ratios {made}",
-                "Give the model's --config, or --set anchor_sizes=... and --set anchor_ratios=..., so that "
-                f"a level's sizes times the ratios make {self.anchors}."
-                + " List the sizes level by level, or once if all levels have the same."
-                * (levels > 1),
-            )
+        yield from anchor_misfit("rpn.objectness", self.anchors, self.neck, conventions)
         if (given := len(conventions.box_weights)) != 4 * (heads := len(self.box_heads)):
             yield (
                 f"{self.box_heads[-1]}.deltas",
@@ -200,7 +189,3 @@ class Rcnn(Head):
 
 def _region_width(neck: Neck) -> int:
     return neck.tail.width if neck.tail else neck.width
-
-
-def _anchors_per_cell(neck: Neck, conventions: Conventions) -> int:
-    return len(conventions.anchor_ratios) * (len(conventions.anchor_sizes) // len(neck.levels()))

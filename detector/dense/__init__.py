@@ -1,0 +1,1 @@
+"""One-stage heads, which score and regress at every cell of every level."""
