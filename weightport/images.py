@@ -1,6 +1,9 @@
 """Find image files, and open any of them: with all its values, or as 8-bit RGB to look at."""
 
+import base64
 import hashlib
+import io
+import json
 import os
 import struct
 from collections.abc import Iterable, Iterator
@@ -128,7 +131,7 @@ def usual_range(extent: Extent) -> tuple[float, float]:
 
 def probe_image(path: str | Path) -> ImageInfo:
     """Prove that the whole file decodes, as cheaply as its format allows."""
-    with _opened(path) as image, open(path, "rb") as file:
+    with _opened(path) as image, _content(path) as file:
         digest = hashlib.file_digest(file, "sha1").digest()
         if isinstance(image, Tiff):
             return ImageInfo(image.layout.size, 1, digest, _bands(image, path))
@@ -212,10 +215,11 @@ def _opened(path: str | Path) -> Iterator[Image.Image | Tiff]:
     Image.init()
     try:
         with ExitStack() as stack:
-            image: Image.Image | Tiff | None = stack.enter_context(rich_tiff(path))
+            file = stack.enter_context(_content(path))
+            image: Image.Image | Tiff | None = stack.enter_context(rich_tiff(file))
             if image is None:
                 formats = [known for known in _FORMATS if known in Image.OPEN]
-                image = stack.enter_context(Image.open(path, formats=formats))
+                image = stack.enter_context(Image.open(file, formats=formats))
             (width, height), bands = image.layout[:2] if isinstance(image, Tiff) else (image.size, 1)
             if width * height > MAX_PIXELS:
                 raise UnreadableImage(name, too_large)
@@ -235,6 +239,17 @@ def _opened(path: str | Path) -> Iterator[Image.Image | Tiff]:
         raise UnreadableImage(name, f"is of a kind that is not supported ({error})") from error
     except _DECODING_ERRORS as error:
         raise UnreadableImage(name, f"is damaged ({error})") from error
+
+
+def _content(path: str | Path) -> io.BufferedIOBase:
+    """A LabelMe file stands for the image that it holds."""
+    if str(path).lower().endswith(".json"):
+        text = Path(path).read_bytes()  # only its base64 matters, which any code page leaves alone
+        document = json.loads(text.decode(json.detect_encoding(text), "replace"))
+        if not isinstance(document, dict) or not document.get("imageData"):
+            raise UnidentifiedImageError
+        return io.BytesIO(base64.b64decode(document["imageData"]))
+    return open(path, "rb")
 
 
 def _what_it_is(path: str | Path) -> str:
@@ -269,7 +284,8 @@ def _values(image: Image.Image | Tiff, path: str | Path) -> tuple[np.ndarray, bo
     if _is_deep_colour(image):
         import imagecodecs
 
-        values = imagecodecs.png_decode(Path(path).read_bytes())
+        with _content(path) as file:
+            values = imagecodecs.png_decode(file.read())
         return values, values.shape[2] in (2, 4)
     image.load()
     if image.mode == "P" and "transparency" in image.info:  # a palette's transparency is never data

@@ -6,7 +6,6 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,21 +81,20 @@ class Tiff:
 
 
 @contextmanager
-def rich_tiff(path: str | Path) -> Iterator[Tiff | None]:
-    """None for any file that is better left to Pillow."""
-    with open(path, "rb") as file:
-        if file.read(4) not in _SIGNATURES:
-            yield None
-            return
-        import tifffile  # slow to import, and few datasets need it
+def rich_tiff(file: Any) -> Iterator[Tiff | None]:
+    """None for an open file that is better left to Pillow."""
+    if file.read(4) not in _SIGNATURES:
+        yield None
+        return
+    import tifffile  # slow to import, and few datasets need it
 
-        file.seek(0)
-        # Just this file: OME metadata can name others.
-        with _complaints() as complaints, tifffile.TiffFile(file, _multifile=False) as opened:
-            tiff = Tiff(opened)
-            if any(map(_LOST_PAGES.search, complaints)):
-                raise ValueError("some of its pages are missing")
-            yield None if tiff.is_plain else tiff
+    file.seek(0)
+    # Just this file: OME metadata can name others.
+    with _complaints() as complaints, tifffile.TiffFile(file, _multifile=False) as opened:
+        tiff = Tiff(opened)
+        if any(map(_LOST_PAGES.search, complaints)):
+            raise ValueError("some of its pages are missing")
+        yield None if tiff.is_plain else tiff
 
 
 @contextmanager

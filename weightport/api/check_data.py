@@ -99,7 +99,7 @@ def check_data(
         images=images,
         objects=objects,
         classes=annotations.dataset.classes,
-        class_counts=tuple(annotations.dataset.class_counts.tolist()),
+        class_counts=tuple(annotations.dataset.distinct().class_counts.tolist()),
         splits=split_summaries(annotations),
         tasks=checked.dataset.tasks if not checked.halted and len(checked.dataset.objects) else (),
     )

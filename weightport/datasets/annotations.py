@@ -17,13 +17,14 @@ from weightport.datasets.parsing.annotation_set import AnnotationSet, Issue, Iss
 from weightport.datasets.parsing.folder import Folder
 from weightport.datasets.parsing.splits import SPLIT_ORDER
 from weightport.datasets.precedence import choose
+from weightport.datasets.stated_splits import with_listed_splits
 from weightport.images import is_image_name
 from weightport.model.errors import WeightportError
 from weightport.model.meshes import Pose
 from weightport.model.results import Progress, silent
 from weightport.model.words import counted
 
-_LISTS = (".txt", ".names", ".labels", ".yaml", ".yml")
+_LISTS = (".txt", ".names", ".labels", ".yaml", ".yml", ".lst")
 _UNREAD = ("unreadable-object", "no-area", "unknown-image", "unknown-class")
 
 
@@ -49,6 +50,7 @@ class Annotations:
     issues: tuple[Issue, ...]
     classes: tuple[str, ...]
     code_pages: dict[str, str]
+    split_lists: tuple[str, ...] = ()
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -65,12 +67,9 @@ class Annotations:
 
     def counts(self) -> tuple[int, int]:
         """Images and objects. An image that two splits list counts once, and an unreadable object counts."""
-        first_split: dict[object, str] = {}
-        own = np.array(
-            [first_split.setdefault(i.identity, i.split) == i.split for i in self.dataset.images], bool
-        )
-        unread = sum(issue.kind in _UNREAD for issue in self.issues)
-        return len(first_split), int(own[self.dataset.objects.image].sum()) + unread
+        dataset = self.dataset.distinct()
+        unread = {issue.item for issue in self.issues if issue.kind in _UNREAD}
+        return len({image.identity for image in dataset.images}), len(dataset.objects) + len(unread)
 
     def issue_items(self, kind: IssueKind) -> tuple[str, ...]:
         return tuple(issue.item for issue in self.issues if issue.kind == kind)
@@ -86,7 +85,7 @@ class Annotations:
             for pose in objects.poses:
                 if isinstance(pose, Pose):
                     yield from filter(None, (pose.model, pose.voxels))
-        yield from (Path(root, name) for name in self.unreadable)
+        yield from (Path(root, name) for name in (*self.unreadable, *self.split_lists))
         for place, listed in self.folder.files.items():
             yield from (Path(place, name) for name in listed if name.lower().endswith(_LISTS))
 
@@ -119,6 +118,8 @@ def read_annotations(
     if not sources:
         raise found.damaged[0] if found.damaged else _nothing_found(path, found, folder)
     taken, passed_over = choose(sources, task)
+    taken, lists = with_listed_splits(taken, folder, {source.name for source in sources})
+    found.unrecognised = {file: kind for file, kind in found.unrecognised.items() if file not in lists}
     issues = (*found.issues(), *dict.fromkeys(issue for source in taken for issue in source.issues))
     unrecognised = {folder.relative(file): kind for file, kind in found.unrecognised.items()}
     code_pages = {
@@ -136,6 +137,7 @@ def read_annotations(
         issues,
         _classes(taken),
         code_pages,
+        tuple(sorted(lists)),
     )
 
 
@@ -168,7 +170,9 @@ def _classes(sources: Sequence[AnnotationSet]) -> tuple[str, ...]:
 
 
 def _nothing_found(path: Path, found: Discovery, folder: Folder) -> WeightportError:
-    remedy = "Export the labels as COCO json, Pascal VOC, YOLO, a CSV of boxes, CVAT XML, LabelMe or VIA."
+    remedy = (
+        "Export the labels as COCO json, Pascal VOC, YOLO, a CSV of boxes, CVAT XML, LabelMe, VIA or masks."
+    )
     if not folder.whole:
         kind = next(iter(found.unrecognised.values()), "a file that lists no images")
         return WeightportError(f"{path} is {kind}.", remedy, str(path))

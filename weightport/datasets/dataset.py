@@ -181,6 +181,13 @@ class Dataset:
     def split(self, *names: str) -> "Dataset":
         return self.with_images([i for i, image in enumerate(self.images) if image.split in names])
 
+    def distinct(self) -> "Dataset":
+        """An image that two splits list is only in the first."""
+        first: dict[object, str] = {}
+        return self.with_images(
+            [n for n, i in enumerate(self.images) if first.setdefault(i.identity, i.split) == i.split]
+        )
+
     def with_images(self, chosen: Sequence[int] | np.ndarray) -> "Dataset":
         """Only these images, in the dataset's order, with their objects."""
         keep = np.zeros(len(self), bool)

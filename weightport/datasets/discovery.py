@@ -10,7 +10,9 @@ from typing import Any
 from weightport.datasets.formats.box_table import EXPECTED_COLUMNS, is_box_header, is_box_row, read_box_table
 from weightport.datasets.formats.coco import is_coco, read_coco
 from weightport.datasets.formats.cvat import is_cvat, read_cvat
+from weightport.datasets.formats.dataset_dicts import dicts_as_coco, is_dataset_dicts
 from weightport.datasets.formats.labelme import is_labelme, read_labelme
+from weightport.datasets.formats.mask_folders import read_mask_folders
 from weightport.datasets.formats.pix3d import as_coco, is_pix3d
 from weightport.datasets.formats.via import is_via_header, read_via, via_entries, via_entries_of_sheet
 from weightport.datasets.formats.voc import is_voc, read_voc
@@ -82,6 +84,8 @@ class Discovery:
             texts = _ending(names, ".txt")
             if described.isdisjoint(self._folder.relative(os.path.join(place, name)) for name in texts):
                 self._read_texts(place, texts, config)
+        if not self.sources and not self.damaged:  # beside other annotations, masks are often just pictures
+            self.sources += read_mask_folders(self._folder, self._progress)
 
     def issues(self) -> Iterator[Issue]:
         for error in self.damaged:
@@ -140,6 +144,8 @@ class Discovery:
             self.sources.append(read_coco(document, path, self._folder))
         elif entries := via_entries(document):
             self.sources.append(read_via(entries, path, self._folder))
+        elif is_dataset_dicts(document):
+            self.sources.append(read_coco(dicts_as_coco(document), path, self._folder))
         elif is_pix3d(document):
             self.sources.append(read_coco(as_coco(document, path), path, self._folder, "Pix3D"))
         else:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from pycocotools import mask as coco_mask
@@ -34,6 +34,43 @@ class BrokenMask:
 Polygons: TypeAlias = tuple[np.ndarray, ...]
 # A Path is an image of the whole frame, in which the object is not black.
 Mask: TypeAlias = Polygons | RunLengths | Path | BrokenMask
+
+
+class Patch(NamedTuple):
+    """The part of a mask around its object, which is all that is worth holding of a large image's.
+
+    Attributes:
+        pixels: (height, width) bool, from the column `left` and the row `top`.
+    """
+
+    left: int
+    top: int
+    pixels: np.ndarray
+
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        return self.left, self.top, self.left + self.pixels.shape[1], self.top + self.pixels.shape[0]
+
+
+def decode_patch(mask: Mask, width: int, height: int) -> Patch:
+    """Without a plane of the whole image, unless the mask is a file of one."""
+    runs = (mask if isinstance(mask, RunLengths) else _from_coco(coco_rle(mask, width, height))).runs()
+    box = run_length_box(runs, height)
+    if np.isnan(box[0]):
+        return Patch(0, 0, np.zeros((0, 0), bool))
+    left, top, right, bottom = map(int, box)
+    lengths = np.diff(np.cumsum(runs).clip(left * height, right * height), prepend=left * height)
+    columns = np.repeat(np.arange(len(runs)) % 2 == 1, lengths).reshape(right - left, height)
+    return Patch(left, top, columns[:, top:bottom].T.copy())
+
+
+def encode_patch(patch: Patch, width: int, height: int) -> RunLengths:
+    """The patch lies inside an image of that size."""
+    columns, rows = np.nonzero(np.diff(patch.pixels.T, axis=1, prepend=False, append=False))
+    edges, times = np.unique((columns + patch.left) * height + rows + patch.top, return_counts=True)
+    # Where one column ends inside the mask and the next starts inside it, the run goes on.
+    runs = np.diff(edges[(times == 1) & (edges < width * height)], prepend=0, append=width * height)
+    return _from_coco(coco_rle(RunLengths(height, width, runs.tolist()), width, height))
 
 
 def decode_mask(mask: Mask, width: int, height: int) -> np.ndarray:

@@ -14,9 +14,10 @@ from weightport.datasets.dataset import UNSPLIT, ImageRecord
 from weightport.datasets.parsing.annotation_set import AnnotationSet
 from weightport.datasets.parsing.folder import base_name, stem
 from weightport.datasets.parsing.splits import SPLIT_ORDER
+from weightport.datasets.stated_splits import with_splits
 
 # Where several describe the same images equally fully, the first is taken.
-_FORMATS = ("COCO", "Pix3D", "CVAT XML", "Pascal VOC", "YOLO", "LabelMe", "VIA", "CSV")
+_FORMATS = ("COCO", "Pix3D", "CVAT XML", "Pascal VOC", "YOLO", "LabelMe", "VIA", "CSV", "instance masks")
 _USUAL_NAMES = ("instances", "_annotations", "annotations", "via_region_data.json", "data.yaml")
 _BROAD = ("trainval", UNSPLIT)
 
@@ -47,6 +48,11 @@ def choose(sources: list[AnnotationSet], task: str | None) -> tuple[list[Annotat
             source.name,
         )
 
+    stated: dict[object, set[str]] = {}
+    for source in sources:
+        for key, image in zip(keys[id(source)], source.dataset.images, strict=True):
+            stated.setdefault(key, set()).add(image.split)
+
     taken: list[AnnotationSet] = []
     passed_over: list[AnnotationSet] = []
     claims: dict[object, tuple[str, str]] = {}
@@ -67,7 +73,9 @@ def choose(sources: list[AnnotationSet], task: str | None) -> tuple[list[Annotat
             passed_over.append(replace(source, dataset=source.dataset.with_images(repeated)))
         for n in fresh:
             claims.setdefault(own[n], (source.format, images[n].split))
-        taken.append(replace(source, dataset=source.dataset.with_images(fresh)))
+        # Annotations that are passed over may be the only ones that state the split.
+        part = replace(source, dataset=source.dataset.with_images(fresh))
+        taken.append(with_splits(part, [stated[own[n]] for n in fresh]))
     taken.sort(key=lambda source: min(map(SPLIT_ORDER.index, source.dataset.split_names)))
     return taken, passed_over
 

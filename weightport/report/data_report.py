@@ -90,7 +90,7 @@ def _class_bars(dataset: Dataset, splits: Sequence[str]) -> list[_Bar]:
     by_split = np.array([dataset.split(split).class_counts for split in splits])
     bars = [
         replace(bar, by_split=by_split[:, label].tolist(), colour=hex_colour(label))
-        for label, bar in enumerate(_bars(dataset.classes, by_split.sum(axis=0)))
+        for label, bar in enumerate(_bars(dataset.classes, dataset.distinct().class_counts))
     ]
     return sorted(bars, key=lambda bar: -bar.count)[:_CLASSES_SHOWN]
 

@@ -33,7 +33,7 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
     """Find what would break or weaken training on a dataset.
 
     DATASET is a folder, with all its splits, or one annotation file: COCO json, Pascal VOC, YOLO, a CSV of
-    boxes, CVAT XML, LabelMe, VIA or Pix3D. The format, the splits and the images are found for you.
+    boxes, CVAT XML, LabelMe, VIA, Pix3D or mask images. The format, splits and images are found for you.
 
     \b
     Examples:
@@ -56,6 +56,10 @@ def _show(terminal: Terminal, result: "DataCheck") -> None:
     commonest = Counter(dict(zip(result.classes, result.class_counts, strict=True))).most_common()
     if classes := [f"{name} ({count:,})" for name, count in commonest]:
         terminal.line(f"Classes: {_few(classes, _CLASSES_SHOWN)}")
+    if unread := result.objects - sum(result.class_counts):
+        terminal.line(f"{unread:,} of the objects could not be read, and are in no class or split above.")
+    if repeats := max(sum(split.images for split in result.splits) - result.images, 0):
+        terminal.line(f"The splits list {counted(repeats, 'image')} again. The totals count each once.")
     if result.findings:
         terminal.line()
     terminal.findings(result.findings)

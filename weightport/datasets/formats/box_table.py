@@ -32,8 +32,8 @@ _SPELLINGS = {
     "bbox": "bbox box",
     "width": "imagewidth imgwidth imgw width w",
     "height": "imageheight imgheight imgh height h",
-    "crowd": "iscrowd crowd isgroupof",
-    "split": "split subset set",
+    "crowd": "iscrowd crowd isgroupof ignore",
+    "split": "split subset set partition",
 }
 _BOXES = (
     (("x1", "y1", "x2", "y2"), CORNERS),
@@ -41,6 +41,7 @@ _BOXES = (
     (("cx", "cy", "w", "h"), Notation("cxcywh")),
     (("bbox",), CORNER_AND_SIZE),
 )
+_ANGLES = ("angle", "rotation", "theta")  # whose unit and pivot no table states
 _WITHOUT_HEADER = ["filename", "xmin", "ymin", "xmax", "ymax", "class"]
 _NUMERIC = re.compile(r"-?[\d.,]+([eE][-+]?\d+)?")
 EXPECTED_COLUMNS = "filename, class, and either xmin, ymin, xmax, ymax or x, y, width, height"
@@ -81,6 +82,10 @@ def read_box_table(sheet: Sheet, folder: Folder) -> AnnotationSet:
     unread = ", ".join(name for column, name in enumerate(header) if name and column not in used)
     if unread and "class" not in columns.others:
         collector.issues.append(Issue("no-class-column", f"{collector.name}: {unread}"))
+    for column in (column for column, name in enumerate(header) if name in _ANGLES):
+        if any(cells[column].strip("0.,-") for _, cells in sheet.rows if column < len(cells)):
+            item = f"{collector.name}: the column `{header[column]}`; the boxes are taken as upright"
+            collector.issues.append(Issue("unread-field", item))
     images: dict[tuple[str, str], int] = {}
     for line, cells in sheet.rows:
         padded = cells + [""] * (len(header) - len(cells))

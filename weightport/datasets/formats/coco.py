@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from weightport.datasets.dataset import Dataset, ImageRecord, Objects, Place, object_column
+from weightport.datasets.formats.drawn_shapes import enclosed
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.masks import BrokenMask, Mask, RunLengths
 from weightport.datasets.meshes.pose_fields import read_pose
-from weightport.datasets.notations import CORNER_AND_SIZE
+from weightport.datasets.notations import CORNER_AND_SIZE, CORNERS, Notation
 from weightport.datasets.parsing.annotation_set import (
     NO_BOX,
     AnnotationSet,
@@ -26,6 +27,15 @@ from weightport.datasets.parsing.splits import stated_split
 from weightport.datasets.parsing.text import UnreadableFile, is_true, number, pixel_count, plain_name, quoted
 
 CLEANED_VERSION = 1  # of what `check-data --fix` adds under info.weightport
+
+# Detectron2's, in the order of their numbers.
+_BOX_MODES = {
+    "XYXY_ABS": CORNERS,
+    "XYWH_ABS": CORNER_AND_SIZE,
+    "XYXY_REL": Notation("xyxy", normalised=True),
+    "XYWH_REL": Notation("xywh", normalised=True),
+    "XYWHA_ABS": Notation("cxcywh"),
+}
 
 Entry = dict[str, Any]
 
@@ -70,10 +80,12 @@ class _Reader:
         self._leave_out_unknown("unknown-class", "category_id", labels)
 
         skeleton, keypoints = self._keypoints(categories)
+        boxes = self._corners()
+        self._report_partial_labels()
         objects = Objects(
             image=self.image,
             labels=labels,
-            boxes=CORNER_AND_SIZE.boxes(self._boxes(), np.empty(0)),
+            boxes=boxes,
             crowd=self._crowd(),
             areas=self._areas(),
             ids=self._ids(),
@@ -111,7 +123,7 @@ class _Reader:
                 self.issues.append(Issue("repeated-image-id", item, self.split))
         if not listed:
             raise UnreadableFile(self.path, "looks like COCO json, but lists no `images`")
-        splits = [stated_split(entry.get("split"), self.split) for entry in listed]
+        splits = [stated_split(entry.get("split") or entry.get("subset"), self.split) for entry in listed]
         found = self.folder.find_by_split(names, splits, self.path, self._stated_image_folder())
         images = tuple(
             ImageRecord(
@@ -209,6 +221,35 @@ class _Reader:
             return np.full(len(self.entries), None)
         return object_column(read_pose(entry, self.base) for entry in self.entries)
 
+    def _corners(self) -> np.ndarray:
+        """Detectron2 states a box's notation in `bbox_mode`, and CVAT its angle among the attributes."""
+        modes = np.ones(len(self.entries), np.int64)
+        degrees = np.zeros(len(self.entries))
+        for row, entry in enumerate(self.entries if self.fields & {"bbox_mode", "attributes"} else ()):
+            try:
+                modes[row], degrees[row] = _mode_and_angle(entry)
+            except ValueError as error:
+                self._leave_out("unreadable-object", row, str(error))
+        numbers = self._boxes()
+        boxes = CORNER_AND_SIZE.boxes(numbers, np.empty(0))
+        for mode, notation in enumerate(_BOX_MODES.values()):
+            if notation != CORNER_AND_SIZE and (rows := (modes == mode) & (self.image >= 0)).any():
+                sizes = np.array([image.size for image in self.images], np.float64)[self.image[rows]]
+                boxes[rows] = notation.boxes(numbers[rows], sizes)
+                if rows.all():
+                    self.images = tuple(replace(image, notation=notation) for image in self.images)
+        for row in np.flatnonzero(degrees).tolist():
+            boxes[row] = enclosed(boxes[row].tolist(), np.radians(degrees[row]))
+            self._add_issue("rotated-box", row, "enclosed")
+        return boxes
+
+    def _report_partial_labels(self) -> None:
+        """In LVIS, an image is labelled for only some of the classes."""
+        fields = ("neg_category_ids", "not_exhaustive_category_ids")
+        if any(image.get(name) for image in self._list("images") for name in fields):
+            item = f"{self.name}: {' and '.join(fields)}; objects that were not labelled count as background"
+            self.issues.append(Issue("unread-field", item, self.split))
+
     def _boxes(self) -> np.ndarray:
         written = [box or NO_BOX for box in self._column("bbox")]
         try:
@@ -226,11 +267,12 @@ class _Reader:
 
     def _crowd(self) -> np.ndarray:
         crowd = np.zeros(len(self.entries), bool)
-        for row in self._rows_with("iscrowd"):
-            try:
-                crowd[row] = is_true(self.entries[row]["iscrowd"])
-            except ValueError as error:
-                self._leave_out("unreadable-object", row, f"iscrowd {error}")
+        for field in ("iscrowd", "ignore"):
+            for row in self._rows_with(field):
+                try:
+                    crowd[row] |= is_true(self.entries[row][field])
+                except ValueError as error:
+                    self._leave_out("unreadable-object", row, f"{field} {error}")
         return crowd
 
     def _areas(self) -> np.ndarray:
@@ -315,6 +357,21 @@ class _Reader:
             image = self.images[self.image[row]]
             place, split = f"{image.name}, {place}", image.split
         self.issues.append(Issue(kind, f"{place} in {self.name}: {cause}", split))
+
+
+def _mode_and_angle(entry: Entry) -> tuple[int, float]:
+    """The number of its `bbox_mode`, and degrees. An angle that stands in `bbox` is taken out of it."""
+    written, names = entry.get("bbox_mode"), list(_BOX_MODES)
+    mode = 1 if written is None else _key(str(written).removeprefix("BoxMode."))
+    if mode not in (*names, *range(len(names))):
+        raise ValueError(f"its bbox_mode is {quoted(written)}, which Detectron2 does not have")
+    mode = names.index(mode) if isinstance(mode, str) else mode
+    box, attributes = entry.get("bbox"), entry.get("attributes")
+    if names[mode] == "XYWHA_ABS" and isinstance(box, list) and len(box) == 5:
+        return mode, number(box.pop())
+    # With a mask, CVAT has already turned the shape, and the box is the mask's.
+    is_turned = isinstance(attributes, dict) and not entry.get("segmentation")
+    return mode, number(entry["attributes"].get("rotation") or 0) if is_turned else 0
 
 
 def _key(value: Any) -> int | str:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -12,15 +13,15 @@ from weightport.datasets.formats.drawn_shapes import (
     add_shapes,
     box_around,
     ellipse,
+    enclosed,
     pasted,
     point_array,
-    turned,
 )
 from weightport.datasets.masks import Mask
-from weightport.datasets.parsing.annotation_set import AnnotationSet, Collector, Shape
+from weightport.datasets.parsing.annotation_set import CROWD_FLAGS, AnnotationSet, Collector, Shape
 from weightport.datasets.parsing.folder import Folder
 from weightport.datasets.parsing.splits import stated_split
-from weightport.datasets.parsing.text import UnreadableFile, number, pixel_count
+from weightport.datasets.parsing.text import UnreadableFile, is_true, number, pixel_count
 from weightport.images import MAX_PIXELS
 
 
@@ -35,9 +36,10 @@ def read_cvat(root: Element, path: str, folder: Folder) -> AnnotationSet:
         declared = collector.keypoint_names if label.findtext("parent") else collector.classes
         if name and name not in declared and label.findtext("type") != "tag":
             declared.append(name)
-    if root.find(".//skeleton") is None:
+    entries = [*root.iterfind("image"), *_frames(root, path)]
+    if all(entry.find("skeleton") is None for entry in entries):
         collector.keypoint_names.clear()
-    for entry in (*root.iterfind("image"), *_frames(root, path)):
+    for entry in entries:
         if not entry.get("name"):
             raise UnreadableFile(path, f"has an <image> without a name (id {entry.get('id')})")
         own = entry.get("id", "")
@@ -54,7 +56,7 @@ def read_cvat(root: Element, path: str, folder: Folder) -> AnnotationSet:
         for n, element in enumerate(entry, 1):
             if element.tag in ("polyline", "cuboid"):
                 collector.add_issue("no-area", image, f"shape {n}", f"a {element.tag}")
-            elif element.tag != "tag":
+            elif element.tag != "tag" and not _is_outside(element):
                 with collector.parsing(image, f"shape {n}"):
                     shapes.append(_shape(element, f"shape {n}", record))
         add_shapes(collector, image, shapes)
@@ -63,20 +65,42 @@ def read_cvat(root: Element, path: str, folder: Folder) -> AnnotationSet:
 
 
 def _frames(root: Element, path: str) -> Iterator[Element]:
-    """A video's tracks, regrouped as the images that CVAT exports with them."""
+    """Videos' tracks, regrouped as the images that CVAT exports with them. A project has a task for each."""
+    tasks = {task.findtext("id", "").strip(): task for task in root.iterfind("meta/project/tasks/task")}
     shapes = defaultdict(list)
     for track in root.iterfind("track"):
-        for element in track:
+        own = track.get("task_id", "")
+        task = tasks.get(own, root.find("meta/*"))
+        subset = track.get("subset") or ("" if task is None else task.findtext("subset", ""))
+        for element in _track_shapes(track):
             if not element.get("frame", "").isdecimal():
                 raise UnreadableFile(path, f"has a shape without a frame number in track {track.get('id')}")
-            if element.get("outside") != "1":
+            if not _is_outside(element):
                 element.attrib |= {key: track.get(key, "") for key in ("label", "group_id")}
-                shapes[int(element.attrib["frame"])].append(element)
-    size = {side: root.findtext(f"meta//original_size/{side}", "") for side in ("width", "height")}
-    for frame in sorted(shapes):
-        image = Element("image", {"id": str(frame), "name": f"frame_{frame:06d}", **size})
-        image.extend(shapes[frame])
+                shapes[int(element.attrib["frame"]), own, subset].append(element)
+    for (frame, own, subset), elements in sorted(shapes.items(), key=itemgetter(0)):
+        sizes = tasks.get(own, root).findall(".//original_size")
+        size = {side: sizes[0].findtext(side, "") for side in ("width", "height") if len(sizes) == 1}
+        image = Element("image", {"id": str(frame), "name": f"frame_{frame:06d}", "subset": subset, **size})
+        image.extend(elements)
         yield image
+
+
+def _track_shapes(track: Element) -> list[Element]:
+    """Some versions write a skeleton as a track that holds a track for each of its points."""
+    skeletons: dict[str, Element] = {}
+    for part in track.iterfind("track"):
+        for point in part:
+            frame = point.get("frame", "")
+            point.set("label", part.get("label", ""))
+            skeletons.setdefault(frame, Element("skeleton", frame=frame)).append(point)
+    return [*skeletons.values(), *(element for element in track if element.tag != "track")]
+
+
+def _is_outside(element: Element) -> bool:
+    """A skeleton has left the picture when all its points have."""
+    points = element.findall("points")
+    return element.get("outside") == "1" or (bool(points) and all(map(_is_outside, points)))
 
 
 def _shape(element: Element, place: str, image: ImageRecord) -> Shape:
@@ -84,13 +108,13 @@ def _shape(element: Element, place: str, image: ImageRecord) -> Shape:
     shape = Shape(element.attrib["label"], place, group=None if group == "0" else group)
     if not shape.label.strip():
         raise KeyError("label")
+    flags = (own for own in element.iterfind("attribute") if own.get("name", "").lower() in CROWD_FLAGS)
+    shape.crowd = any(is_true(flag.text) for flag in flags)
     rotation = math.radians(number(element.get("rotation", 0)))
     match element.tag:
         case "box":
-            x1, y1, x2, y2 = shape.box = _numbers(element, "xtl", "ytl", "xbr", "ybr")
-            if rotation:
-                corners = np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])
-                shape.box = box_around(turned(corners, corners.mean(axis=0), rotation))
+            box = _numbers(element, "xtl", "ytl", "xbr", "ybr")
+            shape.box, shape.is_rotated = enclosed(box, rotation) if rotation else box, bool(rotation)
         case "polygon":
             shape.mask = (_points(element).ravel(),)
         case "ellipse":

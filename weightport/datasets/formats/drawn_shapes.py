@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from weightport.datasets.masks import BrokenMask, Mask, RunLengths, encode_mask
+from weightport.datasets.masks import BrokenMask, Mask, Patch, RunLengths, encode_patch
 from weightport.datasets.parsing.annotation_set import Collector, Shape
 from weightport.datasets.parsing.text import number
 from weightport.images import MAX_PIXELS
@@ -52,6 +52,13 @@ def turned(points: np.ndarray, centre: Sequence[float], radians: float) -> np.nd
     return (points - centre) @ np.array([[cos, sin], [-sin, cos]]) + centre
 
 
+def enclosed(box: Sequence[float], radians: float) -> tuple[float, ...]:
+    """The upright box around x1, y1, x2, y2 once that is turned about its centre."""
+    x1, y1, x2, y2 = box
+    corners = np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])
+    return box_around(turned(corners, corners.mean(axis=0), radians).round(9))
+
+
 def ellipse(cx: float, cy: float, rx: float, ry: float, radians: float = 0) -> Mask:
     angles = np.linspace(0, 2 * np.pi, _ELLIPSE_CORNERS, endpoint=False)
     points = np.stack([cx + rx * np.cos(angles), cy + ry * np.sin(angles)], axis=1)
@@ -64,10 +71,7 @@ def pasted(patch: np.ndarray, left: int, top: int, width: int, height: int) -> R
         return BrokenMask("is a bitmap on an image whose size is not stated")
     if not (0 <= left < width and 0 <= top < height):
         return BrokenMask("is a bitmap that starts outside the image")
-    plane = np.zeros((height, width), bool)
-    window = plane[top : top + patch.shape[0], left : left + patch.shape[1]]
-    window[:] = patch[: window.shape[0], : window.shape[1]]
-    return encode_mask(plane)
+    return encode_patch(Patch(left, top, patch[: height - top, : width - left]), width, height)
 
 
 def _has_area(shape: Shape) -> bool:

@@ -10,6 +10,7 @@ from weightport.datasets.formats.drawn_shapes import add_shapes, ellipse, point_
 from weightport.datasets.parsing.annotation_set import UNNAMED_CLASS, AnnotationSet, Collector, Issue, Shape
 from weightport.datasets.parsing.folder import Folder
 from weightport.datasets.parsing.sheet import Sheet
+from weightport.datasets.parsing.splits import stated_split
 from weightport.datasets.parsing.text import UnreadableFile, number
 
 _CLASS_ATTRIBUTES = ("class", "classes", "label", "category", "name", "names", "type", "object")
@@ -32,6 +33,7 @@ def is_via_header(cells: list[str]) -> bool:
 
 def via_entries_of_sheet(sheet: Sheet) -> list[dict[str, Any]]:
     regions: dict[str, list[Any]] = {}
+    about: dict[str, Any] = {}
     for line, cells in sheet.rows:
         if len(cells) > len(sheet.header):
             raise UnreadableFile(sheet.path, f"has more cells in line {line} than in its header")
@@ -39,21 +41,25 @@ def via_entries_of_sheet(sheet: Sheet) -> list[dict[str, Any]]:
         try:
             name, shape = row["filename"], _embedded_json(row["regionshapeattributes"])
             attributes = _embedded_json(row.get("regionattributes", ""))
+            about[name] = _embedded_json(row.get("fileattributes", ""))
         except (KeyError, ValueError, RecursionError) as error:
             raise UnreadableFile(sheet.path, f"has no valid VIA region in line {line}") from error
         own = regions.setdefault(name, [])
         if shape:
             own.append({"shape_attributes": shape, "region_attributes": attributes})
-    return [{"filename": name, "regions": own} for name, own in regions.items()]
+    return [
+        {"filename": name, "regions": own, "file_attributes": about[name]} for name, own in regions.items()
+    ]
 
 
 def read_via(entries: list[dict[str, Any]], path: str, folder: Folder) -> AnnotationSet:
     collector = Collector("VIA", path, folder)
     regions = [_regions(entry, path) for entry in entries]
     attribute = _class_attribute([region for own in regions for region in own], collector)
-    source, split = collector.name, collector.split
     for entry, own in zip(entries, regions, strict=True):
-        image = collector.add_image(ImageRecord(str(entry["filename"]), source=source, split=split))
+        about = entry["file_attributes"] if isinstance(entry.get("file_attributes"), dict) else {}
+        split = stated_split(about.get("split") or about.get("subset"), collector.split)
+        image = collector.add_image(ImageRecord(str(entry["filename"]), source=collector.name, split=split))
         shapes = []
         for n, region in enumerate(own, 1):
             with collector.parsing(image, f"region {n}"):

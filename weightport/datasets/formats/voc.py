@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file for each image, and lists of names for the splits."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,13 +8,14 @@ from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 from weightport.datasets.dataset import UNSPLIT, ImageRecord
-from weightport.datasets.formats.drawn_shapes import point_array
+from weightport.datasets.formats.drawn_shapes import enclosed, point_array
 from weightport.datasets.masks import Mask
-from weightport.datasets.parsing.annotation_set import AnnotationSet, Collector, Issue, Shape
+from weightport.datasets.parsing.annotation_set import CROWD_FLAGS, AnnotationSet, Collector, Issue, Shape
 from weightport.datasets.parsing.folder import Folder, base_name, file_stem, stem
 from weightport.datasets.parsing.splits import split_called
-from weightport.datasets.parsing.text import number, pixel_count
+from weightport.datasets.parsing.text import is_true, number, pixel_count
 
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LIST_FOLDERS = ("ImageSets/Main", "ImageSets", "")
 
 
@@ -54,17 +56,37 @@ def _add_objects(collector: Collector, image: int, root: Element) -> None:
             name, box, mask = element.findtext("name", ""), element.find("bndbox"), _polygon(element)
             if not name.strip():
                 raise KeyError("<name>")
-            if box is None and mask is None:
+            shape = Shape(name, f"object {n}", None if box is None else _corners(box), mask)
+            attributes = {
+                own.findtext("name", "").strip().lower(): own.findtext("value", "")
+                for own in element.iterfind("attributes/attribute")
+            }
+            if rotated := _rotated(element, attributes):
+                shape.box, shape.is_rotated = rotated, True
+            if shape.box is None and mask is None:
                 raise KeyError("<bndbox>")
-            collector.add_object(
-                image, Shape(name, f"object {n}", None if box is None else _corners(box), mask)
-            )
+            shape.crowd = any(is_true(attributes.get(flag, "")) for flag in CROWD_FLAGS)
+            collector.add_object(image, shape)
+            if element.findtext("difficult", "").strip() == "1":
+                collector.add_issue("difficult", image, shape.place, "marked difficult")
+
+
+def _rotated(element: Element, attributes: dict[str, str]) -> tuple[float, ...] | None:
+    """The box around one that roLabelImg turned by radians, or CVAT by degrees."""
+    if (box := element.find("robndbox")) is not None:
+        x, y, width, height, radians = (number(box.findtext(tag)) for tag in ("cx", "cy", "w", "h", "angle"))
+        return enclosed((x - width / 2, y - height / 2, x + width / 2, y + height / 2), radians)
+    box, degrees = element.find("bndbox"), number(attributes.get("rotation") or 0)
+    if box is None or not degrees:
+        return None
+    # CVAT writes its own continuous corners, and does not count from 1.
+    return enclosed([number(box.findtext(tag)) for tag in _CORNERS], math.radians(degrees))
 
 
 def _corners(box: Element) -> tuple[float, ...]:
     """VOC counts pixels from 1 and includes both ends. Equal corners are a click, and stay without area."""
     values = []
-    for tag in ("xmin", "ymin", "xmax", "ymax"):
+    for tag in _CORNERS:
         if (text := box.findtext(tag)) is None:
             raise KeyError(f"<{tag}>")
         values.append(number(text))

@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from weightport.datasets.dataset import ImageRecord
+from weightport.datasets.formats.drawn_shapes import box_around
 from weightport.datasets.formats.yolo_config import MAX_CLASSES, YoloConfig, config_near, is_name_list
 from weightport.datasets.keypoints import Skeleton
 from weightport.datasets.notations import NORMALISED_CENTRE
@@ -22,6 +23,7 @@ _LABEL_LINE = re.compile(r"\d+(\.0*(e\+00)?)?([\s,;]+[-+]?[\d.]+(e[-+]?\d+)?){4,
 _IMAGE_FOLDERS = ("images", "JPEGImages", "imgs", "img")
 _LABEL_FOLDERS = ("labels", "annotations")
 _FILES_SNIFFED = 200
+_SKEW = 0.05  # of a box's extent: what rounding does to its corners
 
 
 @dataclass(frozen=True)
@@ -189,7 +191,9 @@ def _read(pairs: list[_Pair], config: YoloConfig, path: str, folder: Folder) -> 
                 lines.append((image, place, _numbers(text)))
 
     skeleton, point_size = config.skeleton, config.point_size
-    if skeleton is None:
+    if not config.task and skeleton is None and _are_rotated_boxes([numbers for _, _, numbers in lines]):
+        config = replace(config, task="obb")
+    if skeleton is None and config.task != "obb":
         skeleton, point_size = _implied_skeleton([numbers for _, _, numbers in lines])
     collector.keypoint_names = list(skeleton.names) if skeleton else []
     for image, place, numbers in lines:
@@ -217,6 +221,18 @@ def _numbers(text: str) -> list[float]:
     if not (0 <= numbers[0] < MAX_CLASSES and numbers[0].is_integer()):
         raise ValueError(f"it starts with {words[0]}, which is not a class number")
     return numbers
+
+
+def _are_rotated_boxes(lines: list[list[float]]) -> bool:
+    """They are written as polygons are. Normalised, a rectangle's diagonals still halve each other."""
+    if not lines or any(len(numbers) != 9 for numbers in lines):
+        return False
+    corners = np.array(lines)[:, 1:].reshape(-1, 4, 2)
+    slack = _SKEW * np.ptp(corners, axis=1)
+    is_box = (np.abs(corners[:, 0] + corners[:, 2] - corners[:, 1] - corners[:, 3]) <= slack).all(axis=1)
+    is_clipped = ((corners <= 0) | (corners >= 1)).any(axis=(1, 2))
+    is_turned = (np.abs(corners[:, 1] - corners[:, 0]) > slack).all(axis=1)
+    return bool((is_box | is_clipped).mean() >= 0.9 and (is_box & is_turned).any())
 
 
 def _implied_skeleton(lines: list[list[float]]) -> tuple[Skeleton | None, int]:
@@ -259,6 +275,9 @@ def _add_object(
     elif len(rest) % 2:
         hint = " (the last may be a prediction's score)" if len(rest) == 1 else ""
         raise ValueError(f"it has {len(numbers)} numbers, which make neither a box nor a polygon{hint}")
+    elif len(rest) == 4 and config.task == "obb":
+        low, high = np.reshape(box_around(np.reshape(numbers[1:], (4, 2))), (2, 2))
+        shape.box, shape.is_rotated = [*(low + high) / 2, *(high - low)], True
     elif rest:
         shape.box, shape.mask = None, (np.array(numbers[1:]),)
     collector.add_object(image, shape)

@@ -1,6 +1,7 @@
 """Read a YOLO dataset's data.yaml, or its plain list of class names."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,7 @@ class YoloConfig:
         names: None where nothing names the classes. One that was left out is empty.
         places: each split's image folders or lists of images.
         point_size: 2 or 3 numbers to a keypoint.
+        task: as the file states it, such as "obb" or "segment".
     """
 
     path: str = ""
@@ -32,6 +34,7 @@ class YoloConfig:
     skeleton: Skeleton | None = None
     point_size: int = 3
     issues: list[Issue] = field(default_factory=list)
+    task: str = ""
 
 
 def read_data_yaml(path: str, read: TextReader) -> YoloConfig | None:
@@ -46,7 +49,7 @@ def read_data_yaml(path: str, read: TextReader) -> YoloConfig | None:
         raise UnreadableFile(path, f"is not valid YAML ({' '.join(str(error).split())})") from error
     if not isinstance(document, dict) or not ("names" in document or {"nc", "train"} <= document.keys()):
         return None
-    issues: list[Issue] = []
+    issues = list(_duplicate_keys(yaml.compose(text, yaml.BaseLoader), os.path.basename(path)))
     places: dict[str, list[str]] = {}
     for key, value in document.items():
         if (split := split_called(key)) and value not in ("", "null", "~"):
@@ -57,7 +60,22 @@ def read_data_yaml(path: str, read: TextReader) -> YoloConfig | None:
                     item = f"{key}: {written} in {os.path.basename(path)}"
                     issues.append(Issue("absent-split", item, split))
     skeleton, point_size = _skeleton(document, path, issues)
-    return YoloConfig(path, _names(document, path), places, skeleton, point_size, issues)
+    return YoloConfig(
+        path, _names(document, path), places, skeleton, point_size, issues, str(document.get("task", ""))
+    )
+
+
+def _duplicate_keys(root: yaml.MappingNode, file: str) -> Iterator[Issue]:
+    """Those of the document, and of `names` and the like."""
+    for mapping in (root, *(value for _, value in root.value if isinstance(value, yaml.MappingNode))):
+        lines: dict[str, int] = {}
+        for key, _ in mapping.value:
+            line = key.start_mark.line + 1
+            if key.value in lines:
+                yield Issue(
+                    "duplicate-key", f"`{key.value}` in lines {lines[key.value]} and {line} of {file}"
+                )
+            lines[key.value] = line
 
 
 def config_near(labels: str, top: str, read: TextReader) -> YoloConfig:

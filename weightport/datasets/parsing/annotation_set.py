@@ -18,6 +18,8 @@ from weightport.datasets.parsing.text import plain_name
 from weightport.images import UnreadableImage, upright_size
 
 NO_BOX = (math.nan,) * 4
+# Flags and attributes by which tools mark a region that is neither learnt nor scored.
+CROWD_FLAGS = ("iscrowd", "is_crowd", "crowd", "ignore")
 UNNAMED_CLASS = "object"
 _NOMINAL_SIZE = (1000, 1000)
 
@@ -39,6 +41,11 @@ IssueKind = Literal[
     "two-images",
     "class-attribute",
     "no-class-column",
+    "rotated-box",
+    "duplicate-key",
+    "difficult",
+    "unread-field",
+    "mask-meaning",
 ]
 
 
@@ -68,6 +75,7 @@ class Shape:
         place: in the file, such as "line 3".
         box: x1, y1, x2, y2; None to take it from the mask.
         group: shapes of one label and group are parts of one object.
+        is_rotated: `box` is the upright one around the box that was drawn.
     """
 
     label: str
@@ -77,6 +85,7 @@ class Shape:
     keypoints: dict[str, tuple[float, float, float]] = field(default_factory=dict)
     crowd: bool = False
     group: Hashable = None
+    is_rotated: bool = False
 
 
 class Collector:
@@ -105,6 +114,8 @@ class Collector:
             raise KeyError("class")
         shape.keypoints = {plain_name(name): point for name, point in shape.keypoints.items()}
         self._objects.append((image, shape))
+        if shape.is_rotated:
+            self.add_issue("rotated-box", image, shape.place, "enclosed")
 
     def add_issue(self, kind: IssueKind, image: int, place: str, cause: str) -> None:
         record = self.images[image]

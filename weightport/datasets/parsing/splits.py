@@ -8,8 +8,10 @@ from weightport.datasets.dataset import UNSPLIT
 SPLIT_ORDER = ("train", "val", "test", "trainval", UNSPLIT)
 _SPELLINGS = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "minival", "eval", "dev"), "val"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
+    **dict.fromkeys(
+        ("val", "valid", "validation", "validate", "valset", "minival", "eval", "evaluation", "dev"), "val"
+    ),
+    **dict.fromkeys(("test", "testing", "testset", "holdout", "heldout"), "test"),
     "trainval": "trainval",
 }
 _FILLERS = {"set", "data", "images", "imgs", "labels", "annotations", "split"}

@@ -114,6 +114,54 @@ def annotation_source(annotations: Annotations) -> Iterator[Fault]:
         yield report("warning", message, remedy, items)
 
 
+@rule("rotated-box")
+def rotated_box(annotations: Annotations) -> Iterator[Fault]:
+    """Some boxes are rotated. The detectors here give upright ones, so each becomes the box around it.
+
+    They are not taken as masks. YOLO writes a rotated box as it writes a polygon of four corners, so a
+    dataset counts as rotated boxes if all its lines are such, nearly all are rectangles, and one is turned.
+    `task: obb` or `task: segment` in data.yaml settles it.
+    """
+    if items := annotations.issue_items("rotated-box"):
+        message = f"{counted(len(items), 'rotated box', 'is/are')} replaced by the upright box around it."
+        yield Fault("rotated-box", "note", message, items=items)
+
+
+@rule("duplicate-key")
+def duplicate_key(annotations: Annotations) -> Iterator[Fault]:
+    """A key stands twice in data.yaml. The last is taken, as Ultralytics takes it.
+
+    With two `train` lines, the images of the first are not used. To use both, write `train: [a, b]`.
+    """
+    if items := annotations.issue_items("duplicate-key"):
+        message = f"{counted(len(items), 'key', 'stands/stand')} twice, and only the last value counts."
+        yield Fault("duplicate-key", "warning", message, "Keep one of each, or join them in a list.", items)
+
+
+@rule("label-meaning")
+def label_meaning(annotations: Annotations) -> Iterator[Fault]:
+    """The annotations say something that changes what a label means, and it is not followed.
+
+    Such are LVIS's partly labelled images, LabelMe's `__ignore__` regions and a table's column of angles.
+    Mask images are reported when they do not seem to have one value for each object. VOC's `difficult`
+    objects get a note: they are learnt and scored like any other, while VOC's own scoring leaves them out.
+    """
+    if items := annotations.issue_items("unread-field"):
+        message = "Some of what the annotations say is not followed, so labels may not mean what they should."
+        yield Fault("label-meaning", "warning", message, "Export them without it, if it matters.", items)
+    if items := annotations.issue_items("mask-meaning"):
+        message = f"{counted(len(items), 'mask image')} may not tell the objects apart."
+        remedy = (
+            "Give each object its own value or its own file. Objects that touch cannot be told otherwise."
+        )
+        yield Fault("label-meaning", "warning", message, remedy, items)
+    if items := annotations.issue_items("difficult"):
+        message = (
+            f"{counted(len(items), 'object', 'is/are')} marked difficult, and will count like any other."
+        )
+        yield Fault("label-meaning", "note", message, items=items)
+
+
 @rule("text-encoding")
 def text_encoding(annotations: Annotations) -> Iterator[Finding]:
     """An annotation file, a mapping table or a config is not Unicode. The note names the encoding taken.

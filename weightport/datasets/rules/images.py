@@ -30,7 +30,9 @@ def missing_image(dataset: Dataset) -> Iterator[Fault]:
     renamed = {
         n: f"found as {os.path.basename(image.path)}"
         for n, image in enumerate(dataset.images)
-        if image.path and not image.path.endswith(name := base_name(image.name)) and is_image_name(name)
+        if is_image_name(image.path)
+        and not image.path.endswith(name := base_name(image.name))
+        and is_image_name(name)
     }
     if renamed:
         message = f"{counted(len(renamed), 'image', 'was/were')} found under another extension or spelling."
