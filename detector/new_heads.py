@@ -13,7 +13,7 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, Conventions
 from weightport.model.families import head_choices
 from weightport.model.family import Head, Stated
-from weightport.model.modules import BY_KIND, Module, output_width
+from weightport.model.modules import BY_KIND, GroupNorm, Module, output_width
 from weightport.model.slots import Slot
 from weightport.model.tensors import Tensor
 
@@ -129,6 +129,8 @@ def plain_name(name: str) -> str:
 
 def _drawn(slot: Slot, seed: int) -> Module:
     """Each layer has its own random stream, so that adding a head changes no other."""
+    if slot.kind == "norm" and (parsed := names.parse(slot.name)) and parsed[0].usual_norm == "group":
+        return GroupNorm(*(Tensor.of(np.full(slot.shape, value, np.float32)) for value in (1, 0)))
     rng, shape = np.random.default_rng([seed % 2**64, zlib.crc32(slot.name.encode())]), slot.shape
     if slot.spread == "fan-in":
         weight = (rng.random(shape, np.float32) * 2 - 1) * math.sqrt(3 / math.prod(shape[1:]))

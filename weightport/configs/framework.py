@@ -104,11 +104,16 @@ class Framework:
         def owner(checkpoint: Checkpoint) -> "HeadConfig | Framework":
             return other if isinstance(checkpoint.architecture.head, other.family) else self
 
+        def restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
+            if owner(checkpoint) is other:  # the body is still the framework's own matter
+                needed, checkpoint = other.restate(config, checkpoint, needed), checkpoint.only("backbone")
+            return self.restate(config, checkpoint, needed)
+
         return replace(
             self,
             structure=lambda checkpoint: owner(checkpoint).structure(checkpoint),
             render=lambda delivery: owner(delivery.checkpoint).render(delivery),
-            restate=lambda config, checkpoint, needed: owner(checkpoint).restate(config, checkpoint, needed),
+            restate=restate,
         )
 
     def paths(self, weights: Path) -> list[Path]:

@@ -9,6 +9,7 @@ import numpy as np
 from weightport.containers.reading import read_tensors
 from weightport.model.architecture import PARTS, Architecture
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.convention_values import as_text
 from weightport.model.conventions import BODY_FIELDS, Conventions
 from weightport.model.findings import Finding, rule
 from weightport.model.stamps import fingerprint
@@ -104,7 +105,8 @@ def _assumed_conventions(evidence: Evidence, conventions: Conventions) -> Iterat
     for name, text in evidence.match.table.facts(evidence.match.traits).cautions.items():
         matters = name in BODY_FIELDS or "detector" in evidence.traits
         if matters and conventions.source_of(name) == "assumed" and evidence.stamp is None:
-            yield Finding.note("assumed-convention", where=source, message=f"{source}: {text}")
+            message = f"{source}: {text.replace('{}', as_text(getattr(conventions, name)))}"
+            yield Finding.note("assumed-convention", where=source, message=message)
 
 
 @rule("ignored-statistics")

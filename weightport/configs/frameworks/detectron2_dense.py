@@ -53,7 +53,11 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
     require(norm in ("", "group"), "its towers share no batch norms among the levels")
     if _is_lazy(checkpoint):
         body: Any = checkpoint.architecture.body
-        is_plain = body.NAME == "resnet" and (body.widths, body.groups, body.width_per_group) == (
+        is_plain = (body.NAME, body.in_channels) == ("resnet", 3) and (
+            body.widths,
+            body.groups,
+            body.width_per_group,
+        ) == (
             "stock",
             1,
             64,
