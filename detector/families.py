@@ -6,6 +6,7 @@ from typing import Any
 from weightport.detector.bodies.deformable import DeformableResNetBody
 from weightport.detector.bodies.resnet import PreActResNetBody, ResNetBody
 from weightport.detector.bodies.vgg import VggBody
+from weightport.detector.dense.fcos import FcosHead
 from weightport.detector.dense.retinanet import RetinaNetHead
 from weightport.detector.necks.fpn import FpnNeck
 from weightport.detector.necks.fpn_p7 import FpnP7Neck
@@ -28,4 +29,5 @@ MODULES: dict[str, Callable[..., Any]] = {
     "rcnn": RcnnHead,
     "cascade": CascadeHead,
     "retinanet": RetinaNetHead,
+    "fcos": FcosHead,
 }

@@ -24,6 +24,7 @@ modules:
   dense.box_conv{i}: head.bbox_subnet.{2*i-2}
   dense.scores: head.cls_score
   dense.deltas: head.bbox_pred
+  dense.centerness: head.ctrness
   rpn.conv1: proposal_generator.rpn_head.conv
   rpn.objectness: proposal_generator.rpn_head.objectness_logits
   rpn.deltas: proposal_generator.rpn_head.anchor_deltas
@@ -95,6 +96,12 @@ when:
       box_weights: MODEL.RETINANET.BBOX_REG_WEIGHTS
     build:
       MODEL.META_ARCHITECTURE: RetinaNet
+  fcos:
+    dense.distances: head.bbox_pred
+    conventions: {anchor_sizes: [8, 16, 32, 64, 128], anchor_offset: 0.5, min_score: 0.2, detection_nms: 0.6}
+    settings: {anchor_sizes: none, anchor_offset: none}
+    build:
+      MODEL.META_ARCHITECTURE: FCOS
   deep-rpn:
     rpn.conv{i}: proposal_generator.rpn_head.conv.conv{i-1}
   resnet:

@@ -27,6 +27,8 @@ modules:
   dense.box_conv{i}.norm: bbox_head.reg_convs.{i-1}.bn
   dense.scores: bbox_head.retina_cls
   dense.deltas: bbox_head.retina_reg
+  dense.distances: bbox_head.conv_reg
+  dense.centerness: bbox_head.conv_centerness
   rpn.conv1: rpn_head.rpn_conv
   rpn.objectness: rpn_head.rpn_cls
   rpn.deltas: rpn_head.rpn_reg
@@ -48,7 +50,7 @@ modules:
   mask.stage{s}.conv{i}.norm: roi_head.mask_head.{s-1}.convs.{i-1}.bn
   mask.stage{s}.deconv: roi_head.mask_head.{s-1}.upsample
   mask.stage{s}.logits: roi_head.mask_head.{s-1}.conv_logits
-passes: [mask-per-stage]
+passes: [mmdet-fcos, mask-per-stage]
 when:
   group:
     stem.norm: backbone.gn1
@@ -125,6 +127,35 @@ when:
           sampler: {type: PseudoSampler}
           allowed_border: -1
           pos_weight: -1
+  fcos:
+    dense.scores: bbox_head.conv_cls
+    tensors:
+      dense.scale{s}: {name: "bbox_head.scales.{s-1}.scale", shape: [], own_shape: [1]}
+    storage: {biases_kept: [dense.*]}
+    conventions:
+      anchor_sizes: [8, 16, 32, 64, 128]
+      anchor_offset: 0.5
+      distances: exp
+      centerness_reads: class
+      centerness_score: product
+    settings:
+      anchor_sizes: none
+      anchor_offset: none
+      distances: {key: model.bbox_head.norm_on_bbox, values: {relu: true, exp: false}}
+      centerness_reads: {key: model.bbox_head.centerness_on_reg, values: {box: true, class: false}}
+    cautions:
+      distances: >-
+        no tensor shows norm_on_bbox, so distances={} is assumed, as in the stock configs with such towers. Give
+        its --config, or --set distances=relu if norm_on_bbox was True and --set distances=exp if not.
+      centerness_reads: >-
+        no tensor shows centerness_on_reg, so the centerness is taken to read the {} tower. Give its --config,
+        or --set centerness_reads=box if that was True and --set centerness_reads=class if not.
+    build:
+      model.type: FCOS
+      model.bbox_head.type: FCOSHead
+      model.bbox_head.strides: [8, 16, 32, 64, 128]
+      model.bbox_head.norm_cfg.type: {is: null, default: GN}
+      model.bbox_head.conv_bias: {is: null, default: auto}
   cascade:
     conventions:
       # The last stage's stds are 0.033 and 0.067.
@@ -199,6 +230,7 @@ when:
 other_heads:
   Sparse R-CNN or QueryInst: [rpn_head.init_proposal_bboxes.*]
   Hybrid Task Cascade or SCNet: [roi_head.mask_head*.conv_res.*, roi_head.semantic_head.*, roi_head.glbctx_head.*]
+  AutoAssign: [bbox_head.center_prior.*]
   SSD: [neck.l2_norm.*, neck.extra_layers.*]
   CenterNet: [bbox_head.heatmap_head.*]
   DETR or a relative: [decoder.layers.*.cross_attn.*, bbox_head.transformer.*]

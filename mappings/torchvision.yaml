@@ -20,6 +20,7 @@ modules:
   dense.box_conv{i}.norm: head.regression_head.conv.{i-1}.1
   dense.scores: head.classification_head.cls_logits
   dense.deltas: head.regression_head.bbox_reg
+  dense.centerness: head.regression_head.bbox_ctrness
   rpn.conv1: rpn.head.conv.0.0 | rpn.head.conv
   rpn.conv{i}: rpn.head.conv.{i-1}.0
   rpn.objectness: rpn.head.cls_logits
@@ -60,6 +61,15 @@ when:
       box_weights: [1, 1, 1, 1]
       anchor_sizes: [32, 40, 50, 64, 80, 101, 128, 161, 203, 256, 322, 406, 512, 645, 812]
       max_detections: 300
+  fcos:
+    dense.class_conv{i}: head.classification_head.conv.{3*i-3}
+    dense.class_conv{i}.norm: head.classification_head.conv.{3*i-2}
+    dense.box_conv{i}: head.regression_head.conv.{3*i-3}
+    dense.box_conv{i}.norm: head.regression_head.conv.{3*i-2}
+    dense.distances: head.regression_head.bbox_reg
+    storage: {biased: [dense.*]}
+    conventions: {anchor_sizes: [8, 16, 32, 64, 128], min_score: 0.2, detection_nms: 0.6}
+    cautions: {norm_eps: none}
   conv-head:
     box.fc{i}: roi_heads.box_head.{2*i+3}  # after four convolutions and a flatten
   vgg:

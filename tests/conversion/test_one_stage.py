@@ -20,7 +20,7 @@ from tests.support.listings import (
 )
 from tests.support.one_stage import found_by, tiny_one_stage, torchvision_detector
 from tests.support.places import RESNET18
-from tests.support.recordings import as_arrays, assert_same_detections, probe
+from tests.support.recordings import FOLDER, as_arrays, assert_same_detections, probe
 from weightport.configs.framework import Delivery, framework_named
 from weightport.detector.network import Detector
 from weightport.detector.new_heads import with_heads
@@ -54,6 +54,14 @@ def of_torchvision(name):
     return hollow(torch_shapes(lambda: torchvision.models.get_model(name, weights_backbone=None)))
 
 
+def mmdet_fcos(biased=False, scale=1, without=()):
+    rows = (line.split("\t") for line in (FOLDER / "mmdet-fcos" / "weights.tsv").read_text().splitlines())
+    arrays = hollow({key: (tuple(int(n) for n in shape.split("x") if n), "f") for key, shape, *_ in rows})
+    towers = (key for key in arrays if key.startswith("bbox_head.") and key.endswith(".conv.weight"))
+    arrays |= {key.replace("weight", "bias"): np.ones(256, "f") for key in towers if biased}
+    return under("", arrays | {"bbox_head.scales.2.scale": np.float32(scale)}, without)
+
+
 def detections(checkpoint):
     return as_arrays(Detector(checkpoint).detect([probe()], "native")[0], checkpoint.conventions)
 
@@ -70,7 +78,7 @@ def test_a_retinanet_gets_the_names_and_shapes_that_each_framework_saves(target)
     assert shapes_of(planned(opened.checkpoint, target).tensors) == shapes_of(stock(target))
 
 
-@pytest.mark.parametrize("name", ["retinanet_resnet50_fpn", "retinanet_resnet50_fpn_v2"])
+@pytest.mark.parametrize("name", ["retinanet_resnet50_fpn", "retinanet_resnet50_fpn_v2", "fcos_resnet50_fpn"])
 def test_torchvisions_names_are_written_as_they_were_read(name):
     arrays = of_torchvision(name)
     assert shapes_of(planned(open_arrays(arrays).checkpoint, "torchvision-pth").tensors) == shapes_of(arrays)
@@ -136,6 +144,9 @@ def test_a_relative_is_refused_and_its_backbone_offered(format, added, called):
         (lambda: stock("mmdet-pth"), "detectron2-pkl", "p7_reads"),
         (lambda: stock("mmdet-pth"), "torchvision-pth", "p7_reads"),
         (lambda: of_torchvision("retinanet_resnet50_fpn"), "detectron-pkl", "P6 reads res5"),
+        (lambda: of_torchvision("fcos_resnet50_fpn"), "detectron-pkl", "no FCOS"),
+        (mmdet_fcos, "torchvision-pth", "distances"),
+        (lambda: mmdet_fcos(biased=True, scale=1.1), "detectron2-pkl", "scale for each level"),
         (lambda: stock("detectron2-pkl"), "tensorpack-npz", "one-stage"),
     ],
 )
@@ -148,6 +159,44 @@ def test_what_no_tensor_shows_is_stated_with_its_flag():
     (note,) = open_arrays(stock("mmdet-pth")).findings
     assert note.rule == "assumed-convention" and "--set p7_reads=relu-p6" in note.message
     assert open_arrays(stock("mmdet-pth"), conventions={"p7_reads": "relu-p6"}).findings == ()
+
+
+@pytest.mark.parametrize(("biased", "form"), [(False, ("exp", "class")), (True, ("relu", "box"))])
+def test_the_form_of_mmdetections_fcos_is_assumed_from_its_biases_and_said(biased, form):
+    opened = open_arrays(mmdet_fcos(biased))
+    conventions, (distances, centerness) = opened.checkpoint.conventions, opened.findings
+    assert (conventions.distances, conventions.centerness_reads) == form
+    assert (
+        f"distances={form[0]} is assumed" in distances.message
+        and f"the {form[1]} tower" in centerness.message
+    )
+    saved = shapes_of(planned(opened.checkpoint, "mmdet-pth").tensors)
+    assert {key: shape for key, shape in saved.items() if "tracked" not in key} == shapes_of(
+        mmdet_fcos(biased)
+    )
+    configured = open_arrays(mmdet_fcos(biased), config=FOLDER / "mmdet-fcos" / "config.py")
+    assert (configured.checkpoint.conventions.distances, configured.findings) == ("exp", ())
+    assert [finding.rule for finding in check_config(configured)] == ["config-mismatch"] * biased
+
+
+@pytest.mark.parametrize(
+    "lost", ["bbox_head.scales", "bbox_head.scales.4", "bbox_head.reg_convs.1.conv.bias"]
+)
+def test_what_an_fcos_has_lost_is_named(lost):
+    missing = open_arrays(mmdet_fcos(biased=True, without=lost)).accounting.missing
+    assert list(missing) == [key for key in mmdet_fcos(biased=True) if key.startswith(lost)]
+
+
+def test_foveabox_is_not_taken_for_a_damaged_fcos():
+    with pytest.raises(WeightportError, match=r"(?s)anchor-free.*--only backbone"):
+        open_arrays(mmdet_fcos(without=("bbox_head.scales", "bbox_head.conv_centerness")))
+
+
+def test_fcos_points_are_moved_within_their_cell_by_the_biases():
+    before = tiny_one_stage("fcos")
+    layer = before.modules["dense.distances"]
+    before = before.with_modules({"dense.distances": replace(layer, bias=Tensor.of(np.full(4, 3, "f")))})
+    assert_same_detections(detections(change_anchor_offset(before, 0)), detections(before))
 
 
 def test_detectrons_config_gives_the_anchors_and_is_accounted_for(tmp_path):
@@ -169,8 +218,8 @@ def test_anchor_offsets_and_box_weights_fold_into_the_deltas_exactly(change):
     assert_same_detections(detections(after), detections(before))
 
 
-@pytest.fixture(scope="module")
-def small():
+@pytest.fixture(params=["retinanet_resnet50_fpn_v2", "fcos_resnet50_fpn"])
+def small(request):
     """A checkpoint with no convention at its default that some target can be given."""
     settings = {"min_size": 192, "max_detections": 30, "min_score": 0.1, "proposals_before_nms": 50}
     settings |= {
@@ -179,7 +228,7 @@ def small():
         "anchor_offset": 0.25,
         "pad_to": 128,
     }
-    model = torchvision_detector("retinanet_resnet50_fpn_v2")
+    model = torchvision_detector(request.param)
     return open_checkpoint(model.state_dict(), {"conventions": settings}).checkpoint
 
 
@@ -197,6 +246,8 @@ def test_the_written_torchvision_model_computes_what_we_do(small, tmp_path):
         ("retinanet_resnet50_fpn", "detectron2-pkl"),
         ("retinanet_resnet50_fpn_v2", "detectron2-pkl"),
         ("retinanet_resnet50_fpn_v2", "mmdet-pth"),
+        ("fcos_resnet50_fpn", "detectron2-pkl"),
+        ("fcos_resnet50_fpn", "mmdet-pth"),
     ],
 )
 def test_a_written_config_says_all_that_the_stamp_does(source, target, tmp_path):

@@ -8,7 +8,14 @@ import torch
 
 from tests.support.networks import scene, tiny_backbone, tiny_detector
 from tests.support.one_stage import found_by, tiny_one_stage, torchvision_detector
-from tests.support.recordings import Recording, as_arrays, assert_same_detections, probe, relative_error
+from tests.support.recordings import (
+    FOLDER,
+    Recording,
+    as_arrays,
+    assert_same_detections,
+    probe,
+    relative_error,
+)
 from weightport.detector.network import Detector
 from weightport.detector.new_heads import with_heads
 from weightport.detector.sampling import BACKGROUND, FOREGROUND
@@ -17,9 +24,9 @@ from weightport.detector.training import Trainable
 from weightport.export.onnx_file import export_onnx
 from weightport.reading.opening import open_checkpoint
 
-HEADS = ["retinanet"]
-RECORDINGS = ["detectron2-retinanet", "mmdet-retinanet"]
-LIVE = ["retinanet_resnet50_fpn", "retinanet_resnet50_fpn_v2"]
+HEADS = ["retinanet", "fcos"]
+RECORDINGS = ["detectron2-retinanet", "mmdet-retinanet", "mmdet-fcos"]
+LIVE = ["retinanet_resnet50_fpn", "retinanet_resnet50_fpn_v2", "fcos_resnet50_fpn"]
 
 
 @pytest.fixture(scope="module", params=RECORDINGS)
@@ -27,7 +34,8 @@ def recorded(request, tmp_path_factory):
     """The recording, its detector, and the batch and levels of the probe."""
     recording = Recording(request.param)
     path = recording.save(tmp_path_factory.mktemp("recorded"))
-    opened = open_checkpoint(path, {"conventions": {"max_detections": 100}})
+    config = next((FOLDER / request.param).glob("config.*"), None)
+    opened = open_checkpoint(path, {"config": config, "conventions": {"max_detections": 100}})
     assert [finding for finding in opened.findings if finding.severity != "note"] == []
     detector = Detector(opened.checkpoint, fast=True)
     with torch.no_grad():
@@ -49,7 +57,8 @@ def test_a_head_matches_its_recording(recorded):
     theirs, head = recording.outputs, detector.head_part
     errors = {name: relative_error(level[0, :4], theirs[name]) for name, level in levels.items()}
     for number, level in enumerate(levels.values()):
-        for kind, output in zip(("logits", "deltas"), head.on_level(level, number), strict=False):
+        maps = dict(zip(("logits", "deltas", "centerness"), head.on_level(level, number), strict=False))
+        for kind, output in {**maps, "distances": maps["deltas"].exp()}.items():
             if (key := f"{kind}{number + 3}") in theirs:
                 errors[key] = relative_error(output[0], by_size(recording, theirs[key], 0))
     assert len(errors) > 9 and max(errors.values()) <= 1e-4, errors
@@ -172,6 +181,8 @@ def test_another_head_takes_the_body_alone_from_an_rcnn_and_back(head):
             "retinanet",
             {"boxes": "inclusive", "anchor_offset": 0.5, "box_weights": (2, 2, 1, 1), "pad_to": 128},
         ),
+        ("fcos", {"clipping": "after-nms"}),
+        ("fcos", {"distances": "exp", "centerness_reads": "class", "centerness_score": "product"}),
     ],
 )
 def test_onnxruntime_finds_what_the_detector_does(head, conventions, tmp_path):

@@ -36,6 +36,7 @@ def torchvision_detector(name, body="resnet18", **options):
     for layer in (module for module in model.modules() if isinstance(module, torch.nn.Conv2d)):
         layer.register_forward_pre_hook(scale)
     model.head.classification_head.cls_logits.bias -= 2
+    model.head.regression_head.bbox_reg.bias += 2 * name.startswith("fcos")  # so that its boxes have an area
     model.eval()([probe() / 255])
     return model
 

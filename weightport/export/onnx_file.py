@@ -11,6 +11,7 @@ from weightport.detector.backbone import Backbone
 from weightport.detector.network import Detector
 from weightport.export.cascade import CascadeGraph
 from weightport.export.dense import DenseGraph
+from weightport.export.fcos import FcosGraph
 from weightport.export.graph import FLOAT, GraphBuilder, Shape
 from weightport.export.image import image_graph
 from weightport.export.layers import Layers
@@ -27,6 +28,7 @@ from weightport.model.words import counted
 FORMAT_VERSION = 1
 HEAD_GRAPHS: dict[str, Any] = {
     "retinanet": DenseGraph,
+    "fcos": FcosGraph,
     "rcnn": RcnnGraph,
     "cascade": CascadeGraph,
 }  # by the family's name

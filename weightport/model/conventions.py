@@ -180,6 +180,10 @@ class Conventions(BodyConventions):
     # One-stage heads. Their candidates per level are `proposals_before_nms`.
     clipping: Literal["before-nms", "after-nms"] = field(default="before-nms", metadata=_DENSE)
     p7_reads: Literal["relu-p6", "p6"] = field(default="relu-p6", metadata=_DENSE | _ESSENTIAL)
+    # FCOS. "exp" gives pixels, and "relu" anchor sizes. With "product", `min_score` tests the class alone.
+    distances: Literal["relu", "exp"] = field(default="relu", metadata=_DENSE | _ESSENTIAL)
+    centerness_reads: Literal["box", "class"] = field(default="box", metadata=_DENSE | _ESSENTIAL)
+    centerness_score: Literal["root", "product"] = field(default="root", metadata=_DENSE)
     # What row 0 of the scores is in torchvision's files. A background's row is dropped on reading.
     first_class: Literal["object", "background"] = field(default="object", metadata=_DENSE)
 

@@ -12,7 +12,7 @@ from weightport.model.errors import WeightportError
 from weightport.model.modules import Conv, output_width
 from weightport.model.slots import Slot
 from weightport.model.tensors import Tensor
-from weightport.passes import first_class, mxrcnn, stage_masks
+from weightport.passes import first_class, mmdet_fcos, mxrcnn, stage_masks
 
 
 class NamedPass(NamedTuple):
@@ -48,6 +48,7 @@ def _add_upsampler(checkpoint: Checkpoint) -> Checkpoint:
 NAMED_PASSES = {
     "keypoint-upsampler": NamedPass(_drop_upsampler, _add_upsampler),
     "first-class": NamedPass(first_class.drop_unused_class, lambda checkpoint: checkpoint),
+    "mmdet-fcos": NamedPass(mmdet_fcos.read, mmdet_fcos.write, mmdet_fcos.scale_slots),
     "input-norm": NamedPass(mxrcnn.read_input_norm, mxrcnn.write_input_norm, mxrcnn.input_norm_slots),
     "two-way-objectness": NamedPass(mxrcnn.read_two_way_objectness, mxrcnn.write_two_way_objectness),
     "folded-deltas": NamedPass(mxrcnn.read_folded_deltas, lambda checkpoint: checkpoint),

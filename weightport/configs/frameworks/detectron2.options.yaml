@@ -128,3 +128,7 @@ when:
         default: GeneralizedRCNN
         means: another kind of model than a RetinaNet on these weights
         refuses: heads
+  fcos:
+    fixed:
+      MODEL.META_ARCHITECTURE:
+        {is: FCOS, default: GeneralizedRCNN, means: another kind of model than FCOS on these weights, refuses: heads}

@@ -112,3 +112,10 @@ when:
   retinanet:
     fixed:
       model.head._target_: {is: RetinaNetHead, means: "the head {}", refuses: heads}
+  fcos:
+    harmless:
+      FCOS's training: [model.center_sampling_radius]
+    fixed:
+      model.head._target_: {is: FCOSHead, means: "the head {}", refuses: heads}
+      model.box2box_transform._target_: {is: Box2BoxTransformLinear, means: another coding of boxes, refuses: heads}
+      model.box2box_transform.normalize_by_size: {is: true, means: distances in pixels, refuses: heads}

@@ -369,3 +369,19 @@ when:
       model.bbox_head.bbox_coder.add_ctr_clamp: *clamp
     harmless:
       FreeAnchor's training: [model.bbox_head.pre_anchor_topk, model.bbox_head.bbox_thr, model.bbox_head.gamma, model.bbox_head.alpha]
+  fcos:
+    fixed:
+      model.type: {is: FCOS, or: [SingleStageDetector], means: "the detector {} on these weights", refuses: heads}
+      model.bbox_head.type: {is: FCOSHead, means: "the head {}", refuses: heads}
+      model.bbox_head.strides:
+        is: [8, 16, 32, 64, 128]
+        default: [4, 8, 16, 32, 64]
+        with: model.bbox_head.type
+        means: points that are spaced otherwise than the features
+        refuses: heads
+      model.bbox_head.bbox_coder.type: {is: DistancePointBBoxCoder, means: "the box coder {}", refuses: heads}
+      model.bbox_head.dcn_on_last_conv: {is: false, means: deformable towers, refuses: heads}
+      model.bbox_head.cls_predictor_cfg: null
+      model.bbox_head.cls_predictor_cfg.type: {is: null, means: "the predictor {}", refuses: heads}
+    harmless:
+      FCOS's training: [model.bbox_head.regress_ranges, model.bbox_head.center_sampl*, model.bbox_head.loss_centerness.*]

@@ -20,7 +20,20 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
     return {
         **under(_NECK, in_channels=widths, out_channels=neck.width, start_level=len(widths) - _READS),
         f"{_HEAD}.feat_channels": one_width("tower", *head.tower) if head.tower else neck.width,
+        **(_fcos(checkpoint) if head.NAME == "fcos" else {}),
     }
+
+
+def _fcos(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Its towers' biases, and the way of training that goes with its form."""
+    first, is_later = checkpoint.modules.get("dense.box_conv1"), checkpoint.conventions.distances == "relu"
+    has_bias = bool(first and first.bias)
+    return under(
+        _HEAD,
+        conv_bias="auto" if has_bias != bool(checkpoint.norm_of("dense")) else has_bias,
+        center_sampling=is_later,
+        loss_bbox={"type": "GIoULoss" if is_later else "IoULoss"},
+    )
 
 
 def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:
@@ -30,6 +43,10 @@ def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> 
         needed = needed | under(_NECK, in_channels=widths[first:], start_level=0)
     else:
         needed = needed | {_STAGES: [*range(len(widths))]}
+    if needed.get(key := f"{_HEAD}.conv_bias") == "auto" and config.get(key) is not bool(
+        checkpoint.norm_of("dense")
+    ):
+        del needed[key]  # it may also say outright what "auto" means
     for component, part in (("fpn", _NECK), ("dense", _HEAD)):
         norm, is_off = _NORMS.get(checkpoint.norm_of(component)), config.get(f"{part}.norm_cfg", "") is None
         if not is_off:

@@ -14,7 +14,8 @@ fixed:
          FasterRCNN, MaskRCNN, KeypointRCNN, GeneralizedRCNNTransform, RegionProposalNetwork, AnchorGenerator,
          RPNHead, RoIHeads, MultiScaleRoIAlign, TwoMLPHead, FastRCNNConvFCHead, FastRCNNPredictor, MaskRCNNHeads,
          MaskRCNNPredictor, KeypointRCNNHeads, KeypointRCNNPredictor, LastLevelP6P7, RetinaNet, RetinaNetHead,
-         RetinaNetClassificationHead, RetinaNetRegressionHead]
+         RetinaNetClassificationHead, RetinaNetRegressionHead, FCOS, FCOSHead, FCOSClassificationHead,
+         FCOSRegressionHead]
   dilation-body.*: {is: [1, 1], means: a dilated stage, refuses: dilation}
   dilation-head.*: {is: [1, 1], means: a dilated head, refuses: heads}
   stride-1.*: {is: [1, 1], means: another stride, refuses: dilation}
@@ -70,3 +71,6 @@ when:
       backbone.body.return_layers.layer2: "0"
       backbone.body.return_layers.layer3: "1"
       backbone.body.return_layers.layer4: "2"
+  fcos:
+    fixed:
+      box_coder.normalize_by_size: {is: true, means: distances in pixels, refuses: heads}

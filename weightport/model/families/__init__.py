@@ -3,6 +3,7 @@
 from weightport.model.families.cascade import Cascade
 from weightport.model.families.dc5 import Dc5
 from weightport.model.families.deformable_resnet import DeformableResNet
+from weightport.model.families.fcos import Fcos
 from weightport.model.families.fpn import Fpn
 from weightport.model.families.fpn_p7 import FpnP7
 from weightport.model.families.pafpn import Pafpn
@@ -16,7 +17,7 @@ from weightport.model.family import Body, Head, Neck
 
 BODIES: list[type[Body]] = [Vgg, PreActResNet, DeformableResNet, ResNet]
 NECKS: list[type[Neck]] = [FpnP7, Pafpn, Fpn, Dc5, SingleLevel]
-HEADS: list[type[Head]] = [Cascade, Rcnn, RetinaNet]
+HEADS: list[type[Head]] = [Cascade, Rcnn, Fcos, RetinaNet]
 
 
 def head_choices() -> dict[str, type[Head]]:
