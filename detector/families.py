@@ -5,6 +5,7 @@ from typing import Any
 
 from weightport.detector.bodies.deformable import DeformableResNetBody
 from weightport.detector.bodies.resnet import PreActResNetBody, ResNetBody
+from weightport.detector.bodies.timm_body import TimmModel
 from weightport.detector.bodies.vgg import VggBody
 from weightport.detector.dense.fcos import FcosHead
 from weightport.detector.dense.retinanet import RetinaNetHead
@@ -21,6 +22,7 @@ MODULES: dict[str, Callable[..., Any]] = {
     "preact": PreActResNetBody,
     "deformable": DeformableResNetBody,
     "vgg": VggBody,
+    "timm": TimmModel,
     "fpn": FpnNeck,
     "pafpn": PafpnNeck,
     "fpn-p7": FpnP7Neck,

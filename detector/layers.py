@@ -41,7 +41,9 @@ class Stored(nn.Module):
                 setattr(self, item.name, value)
                 continue
             self._keys[item.name] = value.key
-            copy = torch.from_numpy(np.array(value.load(), np.float32, order="C"))
+            copy = torch.empty(value.shape)
+            if not copy.is_meta:  # under `torch.device("meta")`, nothing is read
+                copy = torch.from_numpy(np.array(value.load(), np.float32, order="C"))
             if item.name in _STATISTICS:
                 self.register_buffer(item.name, copy)
             else:

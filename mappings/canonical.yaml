@@ -4,6 +4,7 @@ title: weightport's own layout, which holds every network and all its convention
 format: safetensors
 container: {format: safetensors}
 passes: [last-stage-mask]
+timm_keys: body.
 leaves:
   conv: {weight: .weight, bias: .bias}
   batchnorm: {weight: .weight, bias: .bias, mean: .running_mean, var: .running_var}

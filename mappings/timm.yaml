@@ -5,7 +5,8 @@ extends: pytorch
 config: timm
 container: {format: safetensors, metadata: {format: pt}}
 signs: ["config:timm"]
-accepts: {body: [resnet], neck: [none]}
+timm_keys: ""
+accepts: {body: [resnet, timm], neck: [none]}
 include: {torchvision-resnet: "", pooled-shortcuts: ""}
 modules:
   classifier: fc
@@ -13,6 +14,16 @@ settings:
   mean: {key: pretrained_cfg.mean, spelling: unit}
   std: {key: pretrained_cfg.std, spelling: unit}
 when:
+  timm:
+    build:
+      architecture: $body.name
+      num_classes: $body.classes
+      model_args: {is: $body.config_args, omit: {}}
+      pretrained_cfg.num_classes: $body.classes
+      pretrained_cfg.input_size: $body.input_shape
+      pretrained_cfg.fixed_input_size: $body.description.is_built_for_size
+      pretrained_cfg.first_conv: $body.first_layer
+      pretrained_cfg.classifier: $body.description.classifier
   resnet:
     builds_only: {widths: [stock], stem: [7x7, deep, deep_tiered]}
     build:

@@ -41,6 +41,7 @@ def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...
 reading_options = _together(
     click.option("--from", "layout", metavar="LAYOUT", help="Read the file as this layout (see `formats`)."),
     click.option("--network", metavar="NAME", help="The network to take, where the file holds several."),
+    click.option("--body", metavar="NAME", help="timm's architecture, where nothing else settles it."),
     click.option("--mapping", type=click.Path(), metavar="TABLE", help="Your own mapping table."),
     click.option(
         "--config",

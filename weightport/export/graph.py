@@ -6,10 +6,11 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, compose, helper, numpy_helper
 
 FLOAT, DOUBLE, INT64, BOOL = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
 Shape = Sequence[int | str]  # a name is a dynamic axis
+OPSET = 18  # the first with antialiased resizing
 _END = 2**62
 
 
@@ -96,6 +97,14 @@ class GraphBuilder:
         names = [f"{kind}_{next(self._numbers)}" for _ in range(outputs)]
         self._nodes.append(helper.make_node(kind, given, names, names[0], **attributes))
         return [Value(self, name) for name in names]
+
+    def inline(self, other: GraphProto, *inputs: Value) -> list[Value]:
+        """The outputs of a whole graph, whose operators and constants become this one's."""
+        other = compose.add_prefix_graph(other, f"graph_{next(self._numbers)}/", inplace=True)
+        pairs = zip(inputs, other.input, strict=True)
+        self._nodes += [*(helper.make_node("Identity", [a.name], [b.name]) for a, b in pairs), *other.node]
+        self._constants |= {tensor.name: tensor for tensor in other.initializer}
+        return [Value(self, output.name) for output in other.output]
 
     def concat(self, values: Sequence[Any], axis: int = 0) -> Value:
         return self.op("Concat", *values, axis=axis)

@@ -1,6 +1,7 @@
 """A backbone or a whole detector as one ONNX file, checked before it is delivered."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,13 @@ import onnx
 from onnx import helper
 
 from weightport.detector.backbone import Backbone
+from weightport.detector.bodies.timm_body import TimmModel
 from weightport.detector.network import Detector
+from weightport.export import timm_graph
 from weightport.export.cascade import CascadeGraph
 from weightport.export.dense import DenseGraph
 from weightport.export.fcos import FcosGraph
-from weightport.export.graph import FLOAT, GraphBuilder, Shape
+from weightport.export.graph import FLOAT, OPSET, GraphBuilder, Shape
 from weightport.export.image import image_graph
 from weightport.export.layers import Layers
 from weightport.export.rcnn import RcnnGraph
@@ -32,7 +35,7 @@ HEAD_GRAPHS: dict[str, Any] = {
     "rcnn": RcnnGraph,
     "cascade": CascadeGraph,
 }  # by the family's name
-_OPSET, _IR_VERSION = 18, 8  # the first with antialiased resizing
+_IR_VERSION = 8
 
 
 def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = silent) -> list[Finding]:
@@ -44,10 +47,14 @@ def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = sile
     head = checkpoint.architecture.head
     if head and head.NAME not in HEAD_GRAPHS:
         raise WeightportError(f"A {head} cannot be written as ONNX.", "Convert with --only backbone.")
-    exported = checkpoint.without("classifier", *SHAPE_COMPONENTS) if head else checkpoint
+    absent = set(map(names.component_of, checkpoint.architecture.slots.keys() - checkpoint.modules.keys()))
+    exported = (
+        checkpoint.without("classifier", *SHAPE_COMPONENTS) if head or "classifier" in absent else checkpoint
+    )
     network = Detector(exported) if head else Backbone(exported)
     layers = Layers(network)
-    with layers.writing():
+    is_traced = isinstance(network.body_part, TimmModel)
+    with timm_graph.writing(network.body_part) if is_traced else nullcontext(), layers.writing():  # type: ignore[arg-type]
         graph = (
             _detector_graph(network, layers)
             if isinstance(network, Detector)
@@ -55,7 +62,7 @@ def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = sile
         )
     model = helper.make_model(
         graph,
-        opset_imports=[helper.make_opsetid("", _OPSET)],
+        opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="weightport",
     )

@@ -110,6 +110,11 @@ class Body(Family):
     def infer(cls, shapes: Shapes, stated: Stated) -> Self | None:
         """None if the names are another family's."""
 
+    @classmethod
+    def declares(cls, name: str) -> Name | None:
+        """For a family whose names are too many to list in `NAMES`."""
+        return None
+
     @abstractmethod
     def features(self) -> tuple[Feature, ...]:
         """Each stage's output."""

@@ -23,6 +23,8 @@ COMPONENTS = ("backbone", *dict.fromkeys(name.pattern.partition(".")[0] for name
 @cache
 def parse(name: str) -> tuple[Name, dict[str, int]] | None:
     """A module's declaration and numbers; for a layer's norm, the layer's. None if it is not canonical."""
+    if unlisted := next(filter(None, (body.declares(name) for body in BODIES)), None):
+        return unlisted, {}
     for text in dict.fromkeys((name, layer_of(name))):
         for declared in NAMES:
             if text.startswith(declared.pattern.partition("{")[0]) and (

@@ -20,6 +20,7 @@ class ReadOptions(TypedDict, total=False):
 
     layout: str | None
     network: str | None
+    body: str | None
     mapping: PathArgument | None
     config: PathArgument | None
     input: str | None

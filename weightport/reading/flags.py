@@ -67,7 +67,9 @@ def _mixes_scales(given: InputConvention, *, complete: bool) -> bool:
 
 def file_flags(reading: ReadOptions, prefix: str = "--") -> list[str]:
     """Those that decide which tensors are read and how, for a suggested command that opens the file again."""
-    given = {"from": reading.get("layout")} | {n: reading.get(n) for n in ("network", "mapping", "config")}
+    given = {"from": reading.get("layout")} | {
+        n: reading.get(n) for n in ("network", "body", "mapping", "config")
+    }
     return [f"{prefix}{flag} {quote(str(value))}" for flag, value in given.items() if value]
 
 

@@ -73,7 +73,7 @@ def find_prefixes(table: Table, keys: Collection[str]) -> Counter[str]:
     endings = tuple(
         dict.fromkeys(
             leaf.before + theirs.fill({"last_block": 0} | numbers) + leaf.after
-            for name in dict.fromkeys(name for body in BODIES for name in body.LANDMARKS)
+            for name in table.landmarks or dict.fromkeys(name for body in BODIES for name in body.LANDMARKS)
             for row, numbers in rows_for(table, name)
             for theirs in row.theirs[0]
             if not theirs.text.isdecimal()  # any nn.Sequential has such a layer

@@ -21,7 +21,7 @@ from weightport.model.words import counted
 from weightport.named_tensors.wrappers import unwrapped
 from weightport.passes.named import named_pass
 from weightport.reading import accounting as accounts
-from weightport.reading import unsupported
+from weightport.reading import timm_bodies, unsupported
 from weightport.reading.advice import advice
 from weightport.reading.altered_weights import refuse_altered_file, refuse_altered_layers
 from weightport.reading.assembling import Assembly, assemble
@@ -36,6 +36,7 @@ from weightport.reading.missing_keys import missing_keys
 from weightport.reading.networks import Network, choose_network, find_networks
 from weightport.reading.other_networks import refuse_other_networks
 from weightport.reading.shape_check import convention_remedy, misshapen
+from weightport.reading.timm_bodies import Choice
 from weightport.tables.layouts import available_layouts, layout_named, own_format
 from weightport.tables.storage import to_canonical
 
@@ -98,7 +99,7 @@ def open_tensors(file: TensorFile, reading: ReadOptions, *, only_backbone: bool 
     if unknown := set(reading) - set(ReadOptions.__annotations__):
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     try:
-        return _open(file, reading, only_backbone)
+        return _open_any_body(file, reading, only_backbone)
     except unsupported.UnknownNetwork as refusal:
         if refusal.spares_backbone:
             refusal.advise_first(_backbone_offer(file, reading))
@@ -108,7 +109,7 @@ def open_tensors(file: TensorFile, reading: ReadOptions, *, only_backbone: bool 
 def _backbone_offer(file: TensorFile, reading: ReadOptions) -> str:
     """The backbone is tried first, so that the advice does not lead to a second refusal."""
     try:
-        opened = _open(file, reading, only_backbone=True)
+        opened = _open_any_body(file, reading, only_backbone=True)
         stop_on_errors(opened.findings)
     except WeightportError as error:
         return f"Its backbone cannot be taken either: {error.message}"
@@ -116,13 +117,54 @@ def _backbone_offer(file: TensorFile, reading: ReadOptions) -> str:
     return f"Its backbone can be taken: {command}"
 
 
-def _open(file: TensorFile, reading: ReadOptions, only_backbone: bool) -> Opened:
+def _open_any_body(file: TensorFile, reading: ReadOptions, only_backbone: bool) -> Opened:
+    """Our own families come first, unless something names an architecture that only timm builds."""
+    named = timm_bodies.named_body(file, reading)
+    if named and timm_bodies.needs_timm(named):
+        return _open_named(file, reading, only_backbone, named)
+    if named and named.origin == "--body":
+        timm_bodies.refuse_other_own(file, named)
+    try:
+        opened = _open(file, reading, only_backbone)
+    except unsupported.UnknownNetwork as refusal:
+        if not refusal.spares_backbone and named and not timm_bodies.misfit(file, named):
+            return _open(file, reading, only_backbone, named)
+        if choice := timm_bodies.by_shapes(file, reading, may_be_damaged=refusal.closest is None):
+            return _open(file, reading, only_backbone, choice)
+        raise
+    is_settled = named or opened.evidence.stamp or (opened.complete and not opened.accounting.unread)
+    if not is_settled and (choice := timm_bodies.by_shapes(file, reading, may_be_damaged=False)):
+        return _open(file, reading, only_backbone, choice)
+    return opened
+
+
+def _open_named(file: TensorFile, reading: ReadOptions, only_backbone: bool, named: Choice) -> Opened:
+    """Whatever goes wrong, the likeliest cause is that the name is not the file's."""
+    try:
+        opened = _open(file, reading, only_backbone, named)
+    except unsupported.UnknownNetwork as refusal:
+        is_under_timm_keys = refusal.closest is None or refusal.closest.table.timm_keys is not None
+        if is_under_timm_keys and not refusal.spares_backbone and (error := timm_bodies.misfit(file, named)):
+            raise error from None
+        raise
+    is_doubtful = (not opened.complete or opened.accounting.unread) and opened.layout == "timm"
+    if is_doubtful and (error := timm_bodies.misfit(file, named)):
+        raise error
+    return opened
+
+
+def _open(
+    file: TensorFile, reading: ReadOptions, only_backbone: bool, choice: Choice | None = None
+) -> Opened:
     flags = stated_conventions(reading)
     given = given_config(Path(path)) if (path := reading.get("config")) else None
     file, findings = prepared_for_tables(file, reading)
-    networks = _networks(file, reading)
+    networks = _networks(file, reading, choice)
     network = choose_network(networks, reading.get("network"), file.source)
     match = network.match
+    if choice := choice or timm_bodies.twin_in(file, match):
+        timm_bodies.refuse_without_maps(file, choice.body)
+        flags = timm_bodies.tag_input(choice) | flags
     refuse_altered_layers(file, match, only_backbone)
     unsupported.refuse_by_keys(file, match, only_backbone)
     kept = {name for name in match.modules() if not only_backbone or accounts.is_backbone(name)}
@@ -130,6 +172,9 @@ def _open(file: TensorFile, reading: ReadOptions, only_backbone: bool) -> Opened
     options = option_account(evidence)
     unsupported.refuse_by_config(evidence, options, only_backbone)
     conventions, stated = evidence.conventions(), evidence.stated_architecture()
+    if choice:
+        stated = (*choice.body.stated, *stated)
+        findings = [*findings, *timm_bodies.notes_on(evidence, choice, conventions)]
 
     stated_norm = None if conventions.source_of("norm") == "assumed" else conventions.norm
     assembly = assemble(file, match, stated_norm)
@@ -193,13 +238,14 @@ def _open(file: TensorFile, reading: ReadOptions, only_backbone: bool) -> Opened
     )
 
 
-def _networks(file: TensorFile, reading: ReadOptions) -> list[Network]:
+def _networks(file: TensorFile, reading: ReadOptions, choice: Choice | None) -> list[Network]:
     layouts = available_layouts(reading.get("mapping"))
     tables = list(layouts.values())
     if name := reading.get("layout"):
         tables = [layout_named(name, layouts)]
     elif reading.get("mapping"):
         tables = tables[:1]
+    tables = timm_bodies.tables_for(file, tables, choice.body) if choice else tables
     networks = find_networks(file, tables, signs_of(file, tables))
     if not networks:
         refuse_altered_file(file, None)

@@ -82,7 +82,12 @@ def refuse_by_config(evidence: Evidence, options: OptionAccount, only_backbone: 
     """Dilation changes where kernels are applied and not what they hold, so the backbone stays usable."""
     stops = {"body": True, "dilation": not only_backbone, "heads": "detector" in evidence.traits}
     asked = [(one.where, one.key, one.means, one.refuses) for one in options.unread]
-    for config in evidence.configs[:1]:
+    # The obstacles are to our own families. timm builds its own models as their configs say.
+    for config in (
+        evidence.configs[:1]
+        if evidence.match.table.timm_keys is None or "timm" not in evidence.traits
+        else ()
+    ):
         asked += [(config.where(one[0]), *one) for one in framework_named(config.framework).obstacles(config)]
     for where, key, reason, part in asked:
         if stops.get(part):

@@ -12,7 +12,7 @@ from weightport.model.words import did_you_mean
 from weightport.named_tensors.entries import Entry, read_document
 from weightport.tables.loading_facts import READERS, load_facts
 from weightport.tables.rows import names_parameter, own_name_rows, read_row, refuse_unreadable
-from weightport.tables.table import CANONICAL, TRAITS, Leaf, Row, Table
+from weightport.tables.table import CANONICAL, PARAMETER, TRAITS, Leaf, Row, Table
 
 VERSIONS = (1, 2)
 FOLDER = Path(mappings.__file__).parent
@@ -27,9 +27,8 @@ _LEAF_FIELDS = {
     "channelnorm": _LAYER_FIELDS,
     "layernorm": _LAYER_FIELDS,
 }
-_PARAMETER = Leaf("parameter", "weight", "", "")  # a row under `tensors` names its whole key
 _FORM_KEYS = {"name", "join", "split"}
-_TEXTS = ("title", "format", "config", "suffix")
+_TEXTS = ("title", "format", "config", "suffix", "timm_keys")
 _LISTS = {
     "signs": None,
     "group_norm_signs": None,
@@ -115,8 +114,8 @@ def _table(name: str, document: Entry, *, is_builtin: bool) -> Table:
         if key in parts:
             stated[key] = {**getattr(base, key), **_named_lists(parts[key], known)}
     leaves = _leaves(parts["leaves"]) if "leaves" in parts else base.leaves
-    if _PARAMETER not in leaves and any(map(names_parameter, rows)):
-        leaves += (_PARAMETER,)
+    if PARAMETER not in leaves and any(map(names_parameter, rows)):
+        leaves += (PARAMETER,)
     anonymous = replace(base, name=name, title="", format="", signs=())
     return replace(anonymous, rows=tuple(rows), leaves=leaves, blocks=tuple(blocks), **stated)
 

@@ -72,6 +72,9 @@ class Leaf(NamedTuple):
     after: str
 
 
+PARAMETER = Leaf("parameter", "weight", "", "")  # a row under `tensors` names its whole key
+
+
 @dataclass(frozen=True)
 class Facts:
     """What a table says besides its rows. Each can differ by `when:` block."""
@@ -118,6 +121,8 @@ class Table:
     bare_group_norms: tuple[str, ...] = ()
     drops: tuple[str, ...] = ()
     passes: tuple[str, ...] = ()
+    timm_keys: str | None = None
+    landmarks: tuple[str, ...] = ()  # in place of the families', where the rows are made for one body
     path: Path | None = None  # of a user's own table
 
     def facts(self, traits: Traits) -> Facts:

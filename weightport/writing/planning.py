@@ -21,6 +21,7 @@ from weightport.passes.named import named_pass
 from weightport.tables.build import check_accepted, written_values
 from weightport.tables.layouts import OutputFormat
 from weightport.tables.table import CANONICAL
+from weightport.tables.timm_rows import table_for
 from weightport.writing.layout_tensors import to_tensors
 
 Treatment = Literal["converted", "configured", "not expressible"]
@@ -79,7 +80,7 @@ def _holds_its_backbone(checkpoint: Checkpoint, target: OutputFormat) -> bool:
 
 class _Planner:
     def __init__(self, checkpoint: Checkpoint, target: OutputFormat) -> None:
-        self.target, self.table = target, target.table
+        self.target, self.table = target, table_for(target.table, checkpoint.architecture.body)
         present = {names.component_of(name) for name in checkpoint.modules}
         useless = {*self.table.drops, *(["classifier"] if checkpoint.architecture.neck else [])}
         self.dropped = () if self.table.name == CANONICAL else tuple(sorted(present & useless))

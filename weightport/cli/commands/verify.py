@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from weightport.api.verify import Verification
     from weightport.diagnosis.first_step import FirstStep
 
-_SOURCE_OPTIONS = ("layout", "network", "mapping", "config", "input", "conventions")
+_SOURCE_OPTIONS = ("layout", "network", "body", "mapping", "config", "input", "conventions")
 
 
 def _for_source(flag: str, name: str, **settings: Any) -> Any:
@@ -38,6 +38,7 @@ def _for_source(flag: str, name: str, **settings: Any) -> Any:
 @reading_options
 @_for_source("from", "layout", metavar="LAYOUT")
 @_for_source("network", "network", metavar="NAME")
+@_for_source("body", "body", metavar="NAME")
 @_for_source("mapping", "mapping", metavar="TABLE", type=click.Path())
 @_for_source("config", "config", metavar="FILE", type=click.Path())
 @_for_source("input", "input", metavar="PRESET", type=click.Choice(list(INPUT_PRESETS)))

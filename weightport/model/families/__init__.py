@@ -12,10 +12,11 @@ from weightport.model.families.rcnn import Rcnn
 from weightport.model.families.resnet import ResNet
 from weightport.model.families.retinanet import RetinaNet
 from weightport.model.families.single_level import SingleLevel
+from weightport.model.families.timm_body import TimmBody
 from weightport.model.families.vgg import Vgg
 from weightport.model.family import Body, Head, Neck
 
-BODIES: list[type[Body]] = [Vgg, PreActResNet, DeformableResNet, ResNet]
+BODIES: list[type[Body]] = [TimmBody, Vgg, PreActResNet, DeformableResNet, ResNet]
 NECKS: list[type[Neck]] = [FpnP7, Pafpn, Fpn, Dc5, SingleLevel]
 HEADS: list[type[Head]] = [Cascade, Rcnn, Fcos, RetinaNet]
 

@@ -1,0 +1,236 @@
+"""Take the census of timm, write docs/census-timm.md, and exit with 1 if anything went wrong."""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+
+from tests.support.runs import CPU, settings_for, write_dataset
+from weightport.batches.examples import first_examples
+from weightport.containers.reading import read_tensors
+from weightport.datasets.loading import training_data
+from weightport.detector.backbone import Backbone
+from weightport.detector.bodies.timm_models import create_model
+from weightport.model.tensors import Tensor, TensorFile
+from weightport.reading.opening import open_tensors
+from weightport.reading.unsupported import UnknownNetwork
+from weightport.training.initial_weights import initial_weights
+from weightport.training.learner import Learner, LocalBatch
+from weightport.training.ranks import Ranks
+
+PAGE = Path(__file__).parents[1] / "docs" / "census-timm.md"
+MARK = "<!-- Below this line is written by `make census-timm`. -->\n"
+LEAST_USABLE = 0.9
+BY_SHAPES, ASKS, AS_OWN = (
+    "Told by its shapes",
+    "Listed, and told by --body",
+    "Read as one of our own families",
+)
+
+
+@dataclass
+class Case:
+    """One architecture. `unusable` has a reason for each tag of its published weights that is refused."""
+
+    name: str
+    tags: list[str]
+    file: str
+    size: int = 0
+    family: str = ""
+    sizes: str = ""
+    bare: str = ""
+    unusable: dict[str, str] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+
+
+def hollow_file(model, folder=None):
+    """The model's names and shapes, with no values behind them. With a folder, its config is there."""
+    tensors = {}
+    for key, value in model.state_dict().items():
+        zeros = np.broadcast_to(
+            np.zeros((), np.float32 if value.is_floating_point() else np.int64), value.shape
+        )
+        tensors[key] = Tensor.of(zeros, key)
+    if folder is None:
+        return TensorFile("model.pth", None, "torch", tensors)
+    config = {key: model.pretrained_cfg[key] for key in ("input_size", "mean", "std")}
+    text = json.dumps({"architecture": model.pretrained_cfg["architecture"], "pretrained_cfg": config})
+    (folder / "config.json").write_text(text)
+    path = folder / "model.safetensors"
+    return TensorFile(str(path), path, "safetensors", tensors, beside=(folder / "config.json",))
+
+
+def sound(file, **reading):
+    opened = open_tensors(file, reading)
+    faults = [finding.message for finding in opened.findings if finding.severity != "note"]
+    assert opened.complete and not faults, faults
+    return opened.checkpoint
+
+
+def identify(case, folder):
+    """Each shape among its published weights as a model folder, and the first as a bare state dict too."""
+    variants = defaultdict(list)
+    for tag in case.tags:
+        config = timm.models.get_pretrained_cfg(f"{case.name}.{tag}")
+        variants[config.fixed_input_size and config.input_size].append(tag)
+    for tags in variants.values():
+        config = timm.models.get_pretrained_cfg(f"{case.name}.{tags[0]}")
+        model = create_model(case.name, {"pretrained_cfg": config}, "meta")
+        model.pretrained_cfg["architecture"] = case.name
+        try:
+            checkpoint = sound(hollow_file(model, folder))
+        except UnknownNetwork as refusal:
+            assert "cannot be a detector's body" in refusal.message, refusal.message
+            case.unusable |= dict.fromkeys(tags, refusal.message.partition("body: ")[2])
+            continue
+        body = checkpoint.architecture.body
+        with torch.device("meta"):
+            built = Backbone(checkpoint)
+        if body.NAME == "timm":
+            shapes = {key: value.shape for key, value in built.body_part.model.named_parameters()}
+            theirs = dict(model.named_parameters())
+            assert all(shape == theirs[key].shape for key, shape in shapes.items() if key in theirs)
+        checkpoint.architecture.for_task(checkpoint.conventions, ["box"], 1, 0)
+        if not case.family:
+            case.size, case.family = sum(p.numel() for p in model.parameters()), body.NAME
+            case.sizes = sizes_taken(body)
+            case.bare = without_config(case, hollow_file(model), body)
+
+
+def sizes_taken(body):
+    if body.NAME != "timm":
+        return "One of our own families"
+    how = {0: "in tiles", 1: "at any size"}.get(body.description.multiple, "padded")
+    return f"timm's module with {'an FPN' if body.has_pyramid else 'a simple pyramid'}, {how}"
+
+
+def without_config(case, file, body):
+    try:
+        found = sound(file).architecture.body
+    except UnknownNetwork as refusal:
+        listed = refusal.message.rstrip(".").rpartition(": ")[2].split(", ")
+        assert case.name in listed, refusal.message
+        assert sound(file, body=case.name).architecture.body == body
+        return ASKS
+    if found.NAME != "timm":
+        return AS_OWN
+    assert body.NAME == "timm" and found.description.recipe == body.description.recipe, f"read as {found}"
+    return BY_SHAPES
+
+
+def train_once(name, dataset):
+    """A step as `finetune` takes it, on two images of 96x144, from timm's own initial weights."""
+    torch.manual_seed(0)
+    checkpoint = sound(read_tensors(timm.create_model(name).state_dict()), body=name)
+    settings = settings_for(dataset, checkpoint, task="box", image_size=96, rois=8, batch_size=2)
+    start = initial_weights(checkpoint, dataset, settings, CPU).checkpoint
+    learner = Learner(start, settings, Ranks(CPU))
+    examples = first_examples(dataset, "box", start.conventions, 2)
+    step = learner.compute_gradient(LocalBatch([examples], [1.0], (96, 144)))
+    assert step.is_finite, step
+    trained = learner.optimizer.parameters
+    assert not (idle := [key for key, value in trained.items() if value.grad is None]), (
+        f"no gradient: {idle[:3]}"
+    )
+    assert any(
+        value.grad.any() for key, value in trained.items() if not key.startswith(("fpn", "rpn", "box"))
+    )
+    learner.update(step, settings.lr)
+
+
+def attempt(case, job, *arguments):
+    try:
+        job(*arguments)
+    except Exception as error:  # noqa: BLE001 - every kind of failure is counted
+        case.faults.append(f"{job.__name__}: {type(error).__name__}: {str(error)[:300]}")
+
+
+def take(words, folder):
+    tags = defaultdict(list)
+    for name, _, tag in (full.partition(".") for full in timm.list_pretrained()):
+        tags[name].append(tag)
+    cases = [
+        Case(name, own, timm.models.model_entrypoint(name).__module__.rpartition(".")[2])
+        for name, own in tags.items()
+        if any(word in name for word in words or [""])
+    ]
+    for case in cases:
+        attempt(case, identify, case, folder)
+        print(
+            case.name, case.sizes, case.bare, *set(case.unusable.values()), *case.faults, sep="\t", flush=True
+        )
+    dataset = training_data(write_dataset(folder / "data", {"train": 2, "val": 1})).train
+    smallest = {}
+    for case in sorted((c for c in cases if c.family), key=lambda c: (c.family != "timm", c.size)):
+        smallest.setdefault(case.file, case)
+    for case in smallest.values():
+        attempt(case, train_once, case.name, dataset)
+        print("trained", case.name, *case.faults, sep="\t", flush=True)
+    return cases, list(smallest.values())
+
+
+def usable(cases):
+    return sum(len(case.tags) - len(case.unusable) for case in cases if not case.faults)
+
+
+def tables(cases, trained):
+    def table(heads, rows):
+        return "".join(f"| {' | '.join(map(str, row))} |\n" for row in (heads, ["---"] * len(heads), *rows))
+
+    def counts(attribute):
+        groups = defaultdict(list)
+        for case in (case for case in cases if case.family):
+            groups[getattr(case, attribute)].append(case)
+        return [(name, len(some), usable(some)) for name, some in sorted(groups.items())]
+
+    reasons = defaultdict(list)
+    for case in cases:
+        for tag, reason in case.unusable.items():
+            reasons[reason].append(f"`{case.name}.{tag}`")
+    total, files = sum(len(case.tags) for case in cases), {case.file for case in cases}
+    return (
+        f"\n## Counts\n\ntimm {timm.__version__} has {total} sets of pretrained weights, for {len(cases)} "
+        f"architectures in {len(files)} model files.\n**{usable(cases)} of the weights "
+        f"({usable(cases) / total:.1%}) are usable as a body.** {sum(not c.faults for c in trained)} of the "
+        f"{len(trained)} files that have a usable model passed the training step.\n\n"
+        + table(["How it runs", "Architectures", "Weights"], counts("sizes"))
+        + "\n"
+        + table(["A bare state dict is", "Architectures", "Weights"], counts("bare"))
+        + "\n## Not usable\n\n"
+        + table(
+            ["Reason", "Count", "Weights"], [(r, len(some), ", ".join(some)) for r, some in reasons.items()]
+        )
+        + f"\n## Trained\n\n{', '.join(sorted(f'`{case.name}`' for case in trained))}\n"
+    )
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.timm_census", description=__doc__)
+    parser.add_argument(
+        "words", nargs="*", help="take only architectures with one in their name; write no page"
+    )
+    words = parser.parse_args(arguments).words
+    with tempfile.TemporaryDirectory() as folder:
+        cases, trained = take(words, Path(folder))
+    if not cases:
+        print("timm has no pretrained model with such a name")
+        return 0
+    problems = [f"{case.name}: {fault}" for case in cases for fault in case.faults]
+    if not words:
+        head = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
+        PAGE.write_text(head + MARK + tables(cases, trained), encoding="utf-8")
+        if usable(cases) < LEAST_USABLE * sum(len(case.tags) for case in cases):
+            problems.append(f"under {LEAST_USABLE:.0%} of the weights are usable")
+    print(*(f"Failed: {problem}" for problem in problems), sep="\n")
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

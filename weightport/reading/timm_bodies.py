@@ -1,0 +1,328 @@
+"""Which of timm's architectures a file holds: as --body, a stamp or a config names it, or by its shapes."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+from weightport.configs.config import nested
+from weightport.model.conventions import Conventions
+from weightport.model.errors import WeightportError
+from weightport.model.families.timm_body import TimmBody
+from weightport.model.findings import Finding, rule
+from weightport.model.options import ReadOptions
+from weightport.model.tensors import Tensor, TensorFile
+from weightport.model.timm_index import Description, catalogue, description_of
+from weightport.model.words import counted, printable
+from weightport.named_tensors.wrappers import unwrapped, wrapper_rule
+from weightport.reading.config_search import config_beside, embedded_stamp
+from weightport.reading.evidence import Evidence
+from weightport.reading.matching import Match
+from weightport.reading.unsupported import KEEP_NAMES, UnknownNetwork
+from weightport.tables.loading import builtin_table
+from weightport.tables.table import Table
+from weightport.tables.timm_rows import holds_timm_models, table_for
+
+# With more of a body's layers amiss than this, a file is some other network and not a damaged one.
+_MOST_AMISS = 0.1
+# The architectures that our own families compute exactly, and that can therefore go to other frameworks.
+_OWN_FAMILIES = re.compile(r"(resnet\d+[cdst]?|resnet50_gn|resnext\d+d?_\d+x\d+d|wide_resnet\d+_2)")
+_OTHER_LEAVES = ("bias", "running_mean", "running_var", "num_batches_tracked")
+
+
+class Choice(NamedTuple):
+    """
+    Attributes:
+        origin: what names it, for messages: "--body", a config, the file itself, or "" for its shapes.
+        tag: of the published weights, where --body gives one.
+        alike: other names for the same network, if its shapes alone tell it.
+    """
+
+    body: TimmBody
+    origin: str
+    tag: str = ""
+    alike: tuple[str, ...] = ()
+    is_stamped: bool = False
+
+
+class Fit(NamedTuple):
+    """How well an architecture describes the tensors under one prefix.
+
+    Attributes:
+        explained: the number of tensors that it has a place for.
+        amiss: a clause for each layer of its body that is absent or has another shape.
+        extra: the keys, among those of its body, that it has no place for.
+    """
+
+    body: TimmBody
+    explained: int
+    amiss: list[str]
+    extra: list[str]
+
+    @property
+    def is_exact(self) -> bool:
+        return not self.amiss and not self.extra
+
+    @property
+    def is_close(self) -> bool:
+        return not self.extra and len(self.amiss) <= _MOST_AMISS * len(self.body.layers)
+
+
+def named_body(file: TensorFile, reading: ReadOptions) -> Choice | None:
+    """The flag overrules the file's stamp, and that the config beside it."""
+    if flag := reading.get("body"):
+        name, _, tag = flag.removeprefix("timm/").partition(".")
+        if (description := description_of(name)) is None:
+            raise WeightportError(printable(f"timm has no architecture named {name}."), _near_names(name))
+        tags = [one for *_, some in description.inputs for one in some if one]
+        if tag and tag not in tags:
+            remedy = f"Give --body {name}" + f", or add one of its tags: {', '.join(tags)}" * bool(tags)
+            raise WeightportError(printable(f"timm has no weights of {name} that are tagged {tag}."), remedy)
+        stated = _stated_body(file)
+        choice = stated if stated and stated.body.name == name else Choice(TimmBody.named(name), "")
+        return choice._replace(origin="--body", tag=tag)
+    return _stated_body(file)
+
+
+def _stated_body(file: TensorFile) -> Choice | None:
+    if stamp := embedded_stamp(file):
+        fields = [str(stamp.architecture.get(f"body.{field}")) for field in ("name", "arguments", "version")]
+        is_timm = stamp.architecture.get("body") == TimmBody.NAME
+        return Choice(TimmBody.named(*fields), file.source, is_stamped=True) if is_timm else None
+    try:
+        config = config_beside(file, builtin_table("timm"))
+    except WeightportError:
+        return None  # reported later, if this turns out to be the layout
+    if config is None:
+        return None
+    name = str(config.get("architecture"))
+    given = nested({key: line.value for key, line in config.lines.items() if key.startswith("model_args.")})
+    if (usual := description_of(name)) is None:
+        return None
+    arguments = _of_the_body(given.get("model_args", {}), config.get("pretrained_cfg.input_size"), usual)
+    return Choice(TimmBody.named(name, json.dumps(arguments, sort_keys=True, default=str)), config.origin)
+
+
+def _of_the_body(arguments: Mapping[str, Any], input_size: Any, usual: Description) -> dict[str, Any]:
+    """Without those that the shapes give, or that only training uses: any that is left costs a build."""
+    kept = {k: v for k, v in arguments.items() if k not in ("num_classes", "in_chans") and "drop" not in k}
+    size = list(input_size[1:]) if isinstance(input_size, list | tuple) else usual.size
+    return {"img_size": size} | kept if usual.is_built_for_size and size != usual.size else kept
+
+
+def _near_names(name: str) -> str:
+    known = catalogue()["architectures"]
+    plain = name.lower().replace("-", "_")
+    near = get_close_matches(plain, known, n=3) or [one for one in known if plain in one][:3]
+    listing = "`timm.list_models()` gives all the names."
+    return f"Did you mean {' or '.join(near)}? {listing}" if near else listing
+
+
+class Shelf:
+    """A file's tensors, arranged for trying architectures on them."""
+
+    def __init__(self, file: TensorFile) -> None:
+        self._tensors = {unwrapped(p): t for p, t in file.tensors.items() if not wrapper_rule(p, t)}
+        self._prefixes: dict[tuple[str, int], list[str]] = defaultdict(list)
+        for key, tensor in self._tensors.items():
+            if len(tensor.shape) > 1:
+                starts = [0, *(at + 1 for at, letter in enumerate(key) if letter == ".")]
+                for start in starts:
+                    self._prefixes[key[start:], tensor.shape[0]].append(key[:start])
+
+    def fits(self) -> list[Fit]:
+        """The architectures that describe it best: exactly if any does, else but for a few layers."""
+        found = [
+            self._fit(TimmBody.named(name), prefix)
+            for name, (_, landmarks) in catalogue()["architectures"].items()
+            for prefix, count in self._places(landmarks).most_common(1)
+            if count > 1
+        ]
+        close = [fit for fit in found if fit.is_exact] or [fit for fit in found if fit.is_close]
+        merits = [(fit.explained, -len(fit.amiss)) for fit in close]
+        return [fit for fit, merit in zip(close, merits, strict=True) if merit == max(merits)]
+
+    def fit_of(self, body: TimmBody) -> Fit:
+        marks = [(layer.key, layer.shape[0]) for layer in body.layers.values() if len(layer.shape) > 1]
+        return self._fit(body, next((prefix for prefix, _ in self._places(marks).most_common(1)), ""))
+
+    def _places(self, landmarks: Sequence[Sequence[Any]]) -> Counter[str]:
+        return Counter(prefix for key, size in landmarks for prefix in self._prefixes.get((key, size), ()))
+
+    def _fit(self, body: TimmBody, prefix: str) -> Fit:
+        left = {key[len(prefix) :]: t for key, t in self._tensors.items() if key.startswith(prefix)}
+        count, amiss, tops = len(left), [], set()
+        first = next((layer for layer in body.layers.values() if layer.path == body.first_layer), None)
+        for name, layer in body.layers.items():
+            weight = left.pop(layer.key, None)
+            others = _OTHER_LEAVES[: 4 if "batchnorm" in layer.kind else layer.has_bias]
+            bias, *_ = [left.pop(f"{layer.path}.{leaf}", None) for leaf in others] or [None]
+            if name.startswith("classifier"):
+                continue
+            tops.add(layer.path.partition(".")[0])
+            if weight is None or (layer.has_bias and bias is None):
+                amiss.append(f"{prefix}{f'{layer.path}.bias' if weight else layer.key} is missing")
+            elif not _has_shape(
+                weight,
+                layer.shape,
+                any_inputs=first is not None and layer.shape[1:2] == first.shape[1:2] and layer.level == 0,
+            ):
+                amiss.append(f"{weight.key} has shape {weight.shape}, where it has {layer.shape}")
+        known = {*body.description.buffers, "num_batches_tracked"}
+        extra = [
+            tensor.key
+            for key, tensor in left.items()
+            if tensor.is_float and key.partition(".")[0] in tops and key.rpartition(".")[2] not in known
+        ]
+        return Fit(body, count - len(left), amiss, extra)
+
+
+def _has_shape(tensor: Tensor, shape: tuple[int, ...], *, any_inputs: bool) -> bool:
+    if any_inputs and shape[1:2] == (3,):
+        return (tensor.shape[:1], tensor.shape[2:]) == (shape[:1], shape[2:])
+    return tensor.shape == shape
+
+
+def needs_timm(choice: Choice) -> bool:
+    """Whether none of our own families describes it."""
+    return not _OWN_FAMILIES.fullmatch(choice.body.name) or choice.is_stamped
+
+
+def refuse_other_own(file: TensorFile, choice: Choice) -> None:
+    """Our own families read such a network from any layout, so only timm's keys can contradict the name."""
+    if any(fit.is_exact for fit in Shelf(file).fits()) and (error := misfit(file, choice)):
+        raise error
+
+
+def by_shapes(file: TensorFile, reading: ReadOptions, *, may_be_damaged: bool) -> Choice | None:
+    """None if it is none of timm's, or one that our own families describe."""
+    if reading.get("mapping") or reading.get("layout") not in (None, "timm", "timm-safetensors"):
+        return None
+    fits = [fit for fit in Shelf(file).fits() if fit.is_exact or may_be_damaged]
+    if not fits or any(_OWN_FAMILIES.fullmatch(fit.body.name) for fit in fits):
+        return None
+    return _chosen(file, [fit.body for fit in fits])
+
+
+def twin_in(file: TensorFile, match: Match) -> Choice | None:
+    """For a table with rows for a timm model: the one among the names that it accepts that fits best."""
+    if TimmBody.NAME not in match.traits:
+        return None
+    shapes = {
+        place.module: file.tensors[path].shape for path, place in match.placed() if place.field == "weight"
+    }
+    own = {pair for pair in shapes.items() if pair[0].startswith("timm.")}
+
+    def differences(body: TimmBody) -> int:
+        return len(own ^ {(name, one.shape) for name, one in body.layers.items() if name.startswith("timm.")})
+
+    if not (accepted := match.table.facts(match.traits).accepts.get("name")):
+        message = f"The {match.table.name} table reads a timm model from {file.source}, and does not name it."
+        raise WeightportError(message, "Give --body NAME.", file.source)
+    return Choice(min(map(TimmBody.named, accepted), key=differences), f"the {match.table.name} table")
+
+
+def tables_for(file: TensorFile, tables: Sequence[Table], body: TimmBody) -> list[Table]:
+    """Those that may hold the body. Under timm's keys, only a stamp tells our layout from timm's."""
+    stamp = embedded_stamp(file)
+    layouts = {"timm", *([stamp.layout] if stamp else [])} if tables[1:] else {tables[0].name}
+    able = (table for table in tables if holds_timm_models(table))
+    return [table_for(t, body) for t in able if t.timm_keys is None or t.name in layouts] or list(tables)
+
+
+def _chosen(file: TensorFile, bodies: list[TimmBody]) -> Choice:
+    """Raises UnknownNetwork if they do not all compute the same. timm's training script records its own."""
+    bodies.sort(key=lambda body: (len(body.name), body.name))
+    if own := [body for body in bodies if body.name == str(file.metadata.get("arch")).partition(".")[0]]:
+        return Choice(own[0], file.source)
+    if len({body.description.recipe for body in bodies if not body.description.problem}) > 1:
+        names = [body.name for body in bodies]
+        raise UnknownNetwork(
+            f"The shapes in {file.source} fit {len(names)} of timm's architectures, which compute "
+            f"differently: {', '.join(names)}.",
+            f"Say which it is, as in --body {names[0]}, or put its config.json beside it.",
+            file.source,
+        )
+    return Choice(bodies[0], "", alike=tuple(body.name for body in bodies[1:]))
+
+
+def misfit(file: TensorFile, choice: Choice) -> WeightportError | None:
+    """The error for tensors that are not those of the named architecture, nor a damaged copy of them."""
+    shelf = Shelf(file)
+    if (fit := shelf.fit_of(choice.body)).is_exact:
+        return None
+    others = [other.body.name for other in shelf.fits() if other.is_exact]
+    if fit.is_close and not others:
+        return None
+    faults = [*fit.amiss, *(f"it has no place for {key}" for key in fit.extra)]
+    more = f", and {counted(len(faults) - 1, 'more tensor')} {'do' if faults[2:] else 'does'} not fit"
+    is_flag = choice.origin == "--body"
+    return (WeightportError if is_flag else UnknownNetwork)(
+        f"{file.source} is not the {choice.body.name} that {choice.origin} names: "
+        f"{faults[0]}{more * bool(faults[1:])}.",
+        f"Its tensors fit {' and '.join(others)}. Give --body {'one of those' if others[1:] else others[0]}."
+        if others
+        else f"They fit none of timm's architectures. {KEEP_NAMES}",
+        file.source,
+    )
+
+
+def refuse_without_maps(file: TensorFile, body: TimmBody) -> None:
+    if problem := body.description.problem:
+        claim = f"{file.source} is {body}, which cannot be a detector's body: {problem}."
+        raise UnknownNetwork(claim, KEEP_NAMES, file.source)
+
+
+def tag_input(choice: Choice) -> dict[str, Any]:
+    """The input of the weights that --body names by their tag."""
+    inputs = choice.body.description.inputs if choice.tag else ()
+    return next(
+        ({"range": 1, "mean": tuple(m), "std": tuple(s)} for m, s, t in inputs if choice.tag in t), {}
+    )
+
+
+def notes_on(evidence: Evidence, choice: Choice, conventions: Conventions) -> Iterator[Finding]:
+    if (
+        conventions.source_of("mean") == "assumed"
+        and evidence.stamp is None
+        and evidence.match.table.landmarks
+    ):
+        yield from _assumed_input(evidence.file.source, choice)
+    yield from _fixed_size(evidence.file.source, choice.body)
+
+
+def _assumed_input(source: str, choice: Choice) -> Iterator[Finding]:
+    """assumed-convention, where the published weights of a network differ in their input."""
+    bodies = [choice.body, *map(TimmBody.named, choice.alike)]
+    inputs: dict[str, str] = {}
+    for body in bodies:
+        for mean, std, tags in body.description.inputs:
+            inputs.setdefault(f"mean {tuple(mean)}, std {tuple(std)}", f"{body.name}.{tags[0]}".rstrip("."))
+    if len(inputs) > 1:
+        yield Finding.note(
+            "assumed-convention",
+            where=source,
+            message=f"{source}: the published weights of this network differ in their input. "
+            f"That of {next(iter(inputs.values()))} was assumed.",
+            items=tuple(f"{name}: {text}" for text, name in inputs.items()),
+            remedy="Name the weights that these come from, as in --body NAME.TAG, or give --mean and --std.",
+        )
+
+
+@rule("fixed-size-body")
+def _fixed_size(source: str, body: TimmBody) -> Iterator[Finding]:
+    """The body is bound to one image size, as BEiT and MLP-Mixer are by their tables and layers.
+
+    A smaller image is padded to that size. A larger one is cut into tiles of it, whose feature maps are put
+    together again, so the body sees nothing across a tile's edge. The neck and the head do.
+    """
+    if not body.description.multiple:
+        height, width = body.description.size
+        yield Finding.note(
+            "fixed-size-body",
+            where=source,
+            message=f"{body.name} takes only {width}x{height} pixels. Smaller images are padded to that, and "
+            "larger ones go through it in tiles.",
+        )
