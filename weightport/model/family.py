@@ -92,6 +92,7 @@ class Body(Family):
         LANDMARKS: convolutions by which a file is searched for it. Several, so that a hole does not hide it.
         NECK: the name of the neck that a new detector on it gets.
         IN_DETECTORS: the adaptations, from `passes.adaptations`, that make a classifier's body a detector's.
+        MAY_LOOK_RANDOM: some of its trained layers cannot be told from noise by their weights alone.
         ASPECTS: the attributes that a table's `accepts:` may limit, with their choices if they are few.
         blocks: per stage.
         in_channels: the bands of the images that it takes.
@@ -101,6 +102,7 @@ class Body(Family):
     LANDMARKS: ClassVar[tuple[str, ...]]
     NECK: ClassVar[str] = "fpn"
     IN_DETECTORS: ClassVar[tuple[str, ...]] = ()
+    MAY_LOOK_RANDOM: ClassVar[bool] = False
     ASPECTS: ClassVar[Mapping[str, tuple[str, ...] | None]] = {}
     blocks: tuple[int, ...]
     in_channels: int

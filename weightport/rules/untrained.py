@@ -1,5 +1,6 @@
 """Telling trained weights from freshly drawn ones."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from weightport.model.findings import Finding, rule
 from weightport.model.modules import Layer
 
 _ROWS, _COLUMNS = 64, 1152  # of a weight matrix: enough to tell, and quick
+_FEWEST_FILTERS, _NARROWEST = 12, 16
 _STANDARD_ERRORS = 5
 
 
@@ -37,7 +39,7 @@ class Texture(NamedTuple):
         lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
         rows = (rows[lengths > 0] / lengths[lengths > 0, None]).astype(np.float32)
         count, width = rows.shape
-        if count < 12 or width < 16:
+        if count < _FEWEST_FILTERS or width < _NARROWEST:
             return None
         cosines, squares = rows @ rows.T, rows * rows
         likeness = (np.vdot(cosines, cosines) - count) / (count * (count - 1)) * width
@@ -60,12 +62,16 @@ def untrained_weights(checkpoint: Checkpoint, noise: Sequence[str], zero: Sequen
 
     A backbone that is noise throughout, although its norms have seen data, gets a warning: a short training
     from scratch looks the same. A head is reported, as a warning, only if its bias is still exactly zero too,
-    because brief fine-tuning hardly moves a head's weights.
+    because brief fine-tuning hardly moves a head's weights. In timm's other models some trained layers look
+    like noise too, so there a layer is reported only if its bias, or its norm's, is still zero.
     """
     layers = [name for name, m in checkpoint.only("backbone").modules.items() if isinstance(m, Layer)]
+    heads = [name for name in noise if name not in layers and _has_zero_bias(checkpoint, name)]
+    layers = [name for name in layers if name in zero or _can_be_told(checkpoint.modules[name].weight.shape)]
     suspects = [name for name in layers if name in noise or name in zero]
     whole = len(suspects) >= 0.9 * len(layers)
-    heads = [name for name in noise if name not in layers and _has_zero_bias(checkpoint, name)]
+    if not whole and checkpoint.architecture.body.MAY_LOOK_RANDOM:
+        suspects = [name for name in suspects if name in zero or _has_fresh_bias(checkpoint, name)]
     if not suspects and not heads:
         return
     keys = [checkpoint.key_of(name) for name in suspects + heads]
@@ -92,6 +98,15 @@ def untrained_weights(checkpoint: Checkpoint, noise: Sequence[str], zero: Sequen
 
 def _layers(keys: Sequence[str]) -> str:
     return f"{len(keys)} layers are" if keys[1:] else f"{keys[0]} is"
+
+
+def _can_be_told(shape: tuple[int, ...]) -> bool:
+    return len(shape) > 1 and shape[0] >= _FEWEST_FILTERS and math.prod(shape[1:]) >= _NARROWEST
+
+
+def _has_fresh_bias(checkpoint: Checkpoint, name: str) -> bool:
+    """Its norm's, if it has one."""
+    return _has_zero_bias(checkpoint, f"{name}.norm" if f"{name}.norm" in checkpoint.modules else name)
 
 
 def _has_zero_bias(checkpoint: Checkpoint, name: str) -> bool:

@@ -47,6 +47,7 @@ class TimmBody(Body):
     NAME = "timm"
     TITLE = "timm model"
     LANDMARKS = ("timm.conv_stem", "timm.blocks.1.0.conv_dw", "timm.blocks.2.0.conv_dw")
+    MAY_LOOK_RANDOM = True
     ASPECTS: ClassVar = {"name": None}
     WORDS: ClassVar = {"timm": "timm's models"}
 
