@@ -110,17 +110,15 @@ def test_a_layout_without_the_part_refuses_it_by_name(target, arguments, part):
         planned(checkpoint, target)
 
 
-@pytest.mark.parametrize(
-    "shapes",
-    [
-        lambda: listing("mmpretrain-resnet50_v1d"),
-        lambda: torch_shapes(lambda: timm.create_model("resnetrs50")),
-        lambda: torch_shapes(lambda: timm.create_model("seresnext26d_32x4d")),
-    ],
-)
-def test_relatives_that_no_table_describes_are_refused(shapes):
+def test_a_relative_that_no_table_describes_is_refused():
     with pytest.raises(WeightportError, match="does not support"):
-        open_arrays(hollow(shapes()))
+        open_arrays(hollow(listing("mmpretrain-resnet50_v1d")))
+
+
+@pytest.mark.parametrize("name", ["resnetrs50", "seresnext26d_32x4d"])
+def test_relatives_that_only_timm_builds_are_read_as_its_own(name):
+    opened = open_arrays(hollow(torch_shapes(lambda: timm.create_model(name))))
+    assert opened.complete and opened.checkpoint.architecture.body.name == name
 
 
 def test_a_twin_that_only_its_config_gives_away_is_refused(resnet18d, tmp_path):

@@ -143,8 +143,6 @@ def test_a_body_under_two_prefixes_is_refused_as_split(places):
         ("torchvision", "swin_t", "a Swin"),
         ("torchvision", "mobilenet_v3_small", "a MobileNetV3"),
         ("torchvision", "regnet_x_400mf", "a RegNet"),
-        ("timm", "convnext_atto", "a ConvNeXt"),
-        ("timm", "deit_tiny_patch16_224", "a vision transformer"),
     ],
 )
 def test_a_well_known_body_is_named_as_it_is_refused(library, name, called):
@@ -175,7 +173,8 @@ def test_a_layer_inside_a_block_is_not_dropped(leaf, shape):
         *("timm/hrnet_w18_small", "timm/nf_resnet26", "timm/test_resnet"),
     ],
 )
-def test_a_network_that_shares_some_names_with_ours_is_not_an_incomplete_one(name):
+def test_a_network_that_shares_some_names_with_ours_is_not_an_incomplete_one(name, monkeypatch):
+    monkeypatch.setattr("weightport.reading.timm_bodies.Shelf.fits", lambda _: [])  # as if timm lacked them
     library, _, model = name.rpartition("/")
     build = timm.create_model if library else torchvision.models.get_model
     assert_refused(hollow(torch_shapes(lambda: build(model))), "does not support")
