@@ -9,6 +9,8 @@ from pathlib import Path
 
 import click
 import pytest
+import torch
+import torchvision
 
 from tests.project.generated_pages import PAGES, current_text
 from tests.support.bands import last_band_only
@@ -100,6 +102,8 @@ def write_inputs(page, folder):
     if "broken.pkl" in text:
         lost = saved(without_statistics(trained_arrays()), folder / "lost.pth")
         run("convert", lost, "--keep-names", "--to", "pkl", "-o", "broken.pkl")
+    if "untrained.pth" in text:
+        torch.save(torchvision.models.resnet50().state_dict(), folder / "untrained.pth")
     if "mynet.yaml" in text:
         (folder / "mynet.yaml").write_text(blocks(page, "yaml")[0])
         saved(trained_arrays(), folder / "r18.pth")

@@ -15,6 +15,7 @@ COMMANDS = (
     "inspect",
     "convert",
     "diff",
+    "map",
     "verify",
     "repair",
     "check-data",

@@ -57,19 +57,26 @@ def table_text(
     _check_names([*targets, *sources, *fill])
     lines = [*(f"# {printable(line)}".rstrip() for line in heading), "version: 2"]
     lines += [f"dtype: {dtype}"] * bool(dtype) + ["tensors:  # the target's name: the source's"]
-    for names, members in fold_rows([(r.target, *r.sources) for r in rows], [r[2:] for r in rows], unread):
-        row = rows[members[0]]
-        comment = f"  # {printable(row.comment)}" * bool(row.comment)
-        lines.append(f"  {_key(names[0])} {_right_side(names[1:], row)}{comment}")
+    lines += row_lines(rows, unread)
     lines += ["fill:"] * bool(fill) + list(_fill_lines(fill, targets))
-    lines += ["ignore:"] * bool(ignore)
-    for rule, keys in ignore.items():
-        globs = _globs(keys, [*sources, *unread])
-        listed = f" {_flow(globs)}" if len(globs) <= 3 else "".join(f"\n    - {_flow(one)}" for one in globs)
-        lines.append(f"  {_key(rule)}{listed}")
+    lines += ignore_lines(ignore, [*sources, *unread])
     text = "\n".join(lines) + "\n"
     _check_expansion(text, rows, fill, [*sources, *unread], [key for keys in ignore.values() for key in keys])
     return text
+
+
+def row_lines(rows: Sequence[Row], unread: Collection[str] = ()) -> Iterator[str]:
+    for names, members in fold_rows([(r.target, *r.sources) for r in rows], [r[2:] for r in rows], unread):
+        row = rows[members[0]]
+        comment = f"  # {printable(row.comment)}" * bool(row.comment)
+        yield f"  {_key(names[0])} {_right_side(names[1:], row)}{comment}"
+
+
+def ignore_lines(ignore: Mapping[str, Collection[str]], kept: Sequence[str]) -> Iterator[str]:
+    yield from ["ignore:"] * any(ignore.values())
+    for rule, globs in ((rule, _globs(keys, kept)) for rule, keys in ignore.items() if keys):
+        items = "".join(f"\n    - {flow_text(one)}" for one in globs)
+        yield f"  {_key(rule)}{f' {flow_text(globs)}' if len(globs) <= 3 else items}"
 
 
 def _check_names(names: Sequence[str]) -> None:
@@ -98,7 +105,7 @@ def _check_expansion(
 def _right_side(names: Sequence[str], row: Row) -> str:
     if row.form == PLAIN and not row.dtype:
         return _text(names[0], _BARE_KEY)
-    return _flow(row.form.spelt(names) | ({"dtype": row.dtype} if row.dtype else {}))
+    return flow_text(row.form.spelt(names) | ({"dtype": row.dtype} if row.dtype else {}))
 
 
 def _fill_lines(fill: Mapping[str, Fill], targets: Sequence[str]) -> Iterator[str]:
@@ -110,7 +117,7 @@ def _fill_lines(fill: Mapping[str, Fill], targets: Sequence[str]) -> Iterator[st
     for (leaf, one), own in groups.items():
         patterns = fold_names([parent for parent in own if parent in parents], parents - set(own))
         for parent in (*patterns, *(parent for parent in own if parent not in parents)):
-            yield f"  {_key(parent + leaf)} {_flow(one._asdict())}"
+            yield f"  {_key(parent + leaf)} {flow_text(one._asdict())}"
 
 
 def _globs(keys: Collection[str], kept: Sequence[str]) -> list[str]:
@@ -143,9 +150,9 @@ def _text(text: str, bare: re.Pattern[str]) -> str:
     return "".join(escaped)
 
 
-def _flow(value: Any) -> str:
+def flow_text(value: Any) -> str:
     if isinstance(value, str):
         return _text(value, _BARE_ITEM)
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
-    return "[" + ", ".join(map(_flow, value)) + "]" if isinstance(value, Sequence) else repr(value)
+        return "{" + ", ".join(f"{key}: {flow_text(item)}" for key, item in value.items()) + "}"
+    return "[" + ", ".join(map(flow_text, value)) + "]" if isinstance(value, Sequence) else repr(value)

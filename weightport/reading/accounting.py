@@ -99,13 +99,14 @@ def block_prefixes(taken: Sequence[tuple[str, Placement]], slots: Mapping[str, S
 
 @rule("missing-tensors")
 def missing_tensors(
-    source: str, arguments: str, expected: Architecture, accounting: Accounting
+    source: str, arguments: str, expected: Architecture, accounting: Accounting, renamed: Sequence[str]
 ) -> Iterator[Finding]:
     """The file lacks tensors that its network needs.
 
     Most frameworks load such a file with a line in the log, and leave those layers random. A stage that
     stops short of a known depth (3-4-5-3 blocks) counts as missing its last blocks, unless a config or
-    a table's `accepts: {blocks: ...}` states that depth. `convert` writes nothing.
+    a table's `accepts: {blocks: ...}` states that depth. `convert` writes nothing. Where unread keys look
+    like the missing ones under other names, the finding pairs them.
     """
     keys = list(accounting.missing)
     if not keys:
@@ -123,6 +124,7 @@ def missing_tensors(
         message=f"{source} is not a complete {what}: {keys[0]}{more} missing.",
         evidence=(
             ", ".join(f"{c} {found}/{needed}" for c, (found, needed) in accounting.components().items()),
+            *renamed,
         ),
         items=tuple(keys) if len(keys) > 1 else (),
         remedy=remedy,

@@ -195,15 +195,21 @@ def _open(
         file, match, others, expected.slots, kept, missing, only_backbone=only_backbone
     )
     is_named = bool(reading.get("layout") or match.table.path)
-    refuse_other_networks(
-        evidence,
-        expected,
-        checkpoint,
-        accounting,
-        others,
-        only_backbone=only_backbone,
-        is_table_named=is_named,
-    )
+    renamed = _renamed_keys(file, accounting)
+    try:
+        refuse_other_networks(
+            evidence,
+            expected,
+            checkpoint,
+            accounting,
+            others,
+            only_backbone=only_backbone,
+            is_table_named=is_named,
+        )
+    except unsupported.UnknownNetwork as refusal:
+        if renamed:
+            refusal.advise_first("\n".join(renamed))
+        raise
     unsupported.refuse_by_shapes(evidence, checkpoint)
     evidence, checkpoint = _with_flags_in_full(evidence, checkpoint)
 
@@ -218,7 +224,7 @@ def _open(
         *unusable,
         *unread_options(evidence, options),
         *encoding_notes(map(Path, filter(None, [*texts, reading.get("mapping")]))),
-        *accounts.missing_tensors(file.source, arguments, expected, accounting),
+        *accounts.missing_tensors(file.source, arguments, expected, accounting, renamed),
         *accounts.misshapen_tensors(file.source, faults, remedy),
         *accounts.unread_tensors(file, match.table.name, accounting),
         *accounts.ambiguous_layout(file.source, network),
@@ -236,6 +242,14 @@ def _open(
         tuple(other.name for other in networks),
         options,
     )
+
+
+def _renamed_keys(file: TensorFile, accounting: accounts.Accounting) -> tuple[str, ...]:
+    if not (accounting.missing and accounting.unread):
+        return ()
+    from weightport.reading.near_misses import renamed_keys  # a sound file is spared the import
+
+    return renamed_keys(file, accounting)
 
 
 def _networks(file: TensorFile, reading: ReadOptions, choice: Choice | None) -> list[Network]:

@@ -1,0 +1,260 @@
+"""`load_into`: fill the user's own module from any checkpoint, or raise and leave it as it was."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+
+from weightport.containers.in_memory import is_module
+from weightport.containers.reading import read_tensors
+from weightport.model.display import Section, as_text
+from weightport.model.errors import WeightportError, stop_on_errors
+from weightport.model.findings import Finding
+from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
+from weightport.model.results import Result
+from weightport.model.tensors import Tensor, TensorFile
+from weightport.model.words import counted
+from weightport.named_tensors.drafting import findings as draft_findings
+from weightport.named_tensors.drafting.draft import Draft, draft
+from weightport.named_tensors.drafting.networks import one_network
+from weightport.named_tensors.drafting.table import BUFFERS
+from weightport.named_tensors.folding import starred
+from weightport.named_tensors.globs import glob_matcher
+from weightport.named_tensors.rename_table import load_rename_table, parent_of
+from weightport.named_tensors.wrappers import TRAINING_STATE, own_tensors, unwrapped
+from weightport.reading.accounting import misshapen_tensors
+from weightport.rules.values import non_finite_weights
+from weightport.writing.into_layout import KnownPair, conversion_notes, known_pair, other_conventions
+from weightport.writing.into_module import fill_module, globs_for, holes, own_buffers
+
+if TYPE_CHECKING:
+    from torch import nn
+
+NO_PLACE, NO_SOURCE = "no place in the module", "nothing in the source"
+_NO_GUESSES = (
+    "Nothing was loaded. Draft a table with weightport.draft_table(source, module, 'table.yaml'), check its "
+    "guesses and pass it as `table`. Or name layers that are to stay as they are in `keep`."
+)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class LoadedInto(Result):
+    """An account of every key of the module and of the source.
+
+    Attributes:
+        how: "names", "draft", "table", or the layouts between which it converted.
+        loaded: for each key of the module, the source's keys that it came from.
+        kept, unused: the other keys of the module and of the source, each with the reason.
+    """
+
+    source: str
+    how: str
+    loaded: Mapping[str, tuple[str, ...]]
+    kept: Mapping[str, str]
+    unused: Mapping[str, str]
+
+    def json_fields(self) -> dict[str, Any]:
+        loaded = {key: list(keys) for key, keys in self.loaded.items()}
+        return {"how": self.how, "loaded": loaded, "kept": dict(self.kept), "unused": dict(self.unused)}
+
+    def __repr__(self) -> str:
+        return as_text(self._headline(), self._sections(), self.findings)
+
+    def _headline(self) -> str:
+        total = counted(len(self.loaded) + len(self.kept), "tensor")
+        return f"Loaded {len(self.loaded):,} of the module's {total} from {self.source} ({self.how})."
+
+    def _sections(self) -> list[Section]:
+        def folded(reasons: Mapping[str, str]) -> list[tuple[int, str, str]]:
+            firsts = {(starred(key), reason): key for key, reason in reversed(list(reasons.items()))}
+            counts = Counter((starred(key), reason) for key, reason in reasons.items())
+            return [(n, one[0] if n > 1 else firsts[one], one[1]) for one, n in counts.items()]
+
+        return [Section("Kept as they were", folded(self.kept)), Section("Not used", folded(self.unused))]
+
+
+class _Offer(NamedTuple):
+    """What a source has for a module: values and origins by the module's keys, and what it drops."""
+
+    how: str
+    tensors: dict[str, Tensor]
+    origins: dict[str, tuple[str, ...]]
+    dropped: dict[str, str]
+    findings: list[Finding]
+
+
+def load_into(
+    module: "nn.Module",
+    source: CheckpointArgument,
+    table: PathArgument | None = None,
+    *,
+    keep: Sequence[str] | str = (),
+    **reading: Unpack[ReadOptions],
+) -> LoadedInto:
+    """Fill `module` from `source`, whatever the source calls its tensors.
+
+    Only a new head may be left without values. On any error the module is as it was.
+
+    Args:
+        table: a rename table from the source's names to the module's. Without one, they are paired here.
+        keep: the module's keys that stay as they are: names of submodules, or globs such as "*.lora_*".
+
+    Raises:
+        ChecksFailed: a pairing would be a guess, or tensors are missing, misshapen or not finite.
+    """
+    if not is_module(module):
+        raise TypeError(f"load_into fills an nn.Module, not {type(module).__name__}. The module comes first.")
+    if unknown := set(reading) - set(ReadOptions.__annotations__):
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    theirs, ours = read_tensors(source), read_tensors(module)
+    asked = _asked_to_keep(ours, [keep] if isinstance(keep, str) else keep)
+    wanted = {key: tensor for key, tensor in ours.tensors.items() if key not in asked}
+    offer = _by_table(theirs, Path(table), wanted) if table else _without_table(theirs, ours, wanted, reading)
+
+    tensors = {key: tensor for key, tensor in offer.tensors.items() if key in wanted}
+    origins = {key: offer.origins[key] for key in tensors}
+    buffers = own_buffers(module, [key for key in wanted if key not in tensors])
+    unfilled = {key: tensor for key, tensor in wanted.items() if key not in tensors and key not in buffers}
+    given, used = own_tensors(theirs), {key for keys in origins.values() for key in keys}
+    unused = {key: offer.dropped.get(key, NO_PLACE) for key in given if key not in used}
+    inside = set(given.values())
+    unused |= {path: TRAINING_STATE for path, tensor in theirs.tensors.items() if tensor not in inside}
+    if not any(tensor.is_float for tensor in tensors.values()):
+        stop_on_errors(offer.findings)
+        raise WeightportError(
+            f"Nothing in {theirs.source} fits {ours.source}. Nothing was loaded.",
+            "Are both of one architecture and size? weightport.inspect(..., keys=True) lists the shapes.",
+            theirs.source,
+        )
+    findings = [
+        *offer.findings,
+        *_misfits(theirs.source, tensors, wanted),
+        *non_finite_weights(tensors.values()),
+    ]
+    findings += _unfilled(ours, unfilled, tensors, given)
+    homeless = {key: given[key] for key, reason in unused.items() if reason == NO_PLACE}
+    findings += draft_findings.unused_tensors(theirs.source, homeless, "")
+    stop_on_errors(findings)
+    fill_module(module, tensors)
+    return LoadedInto(
+        findings=tuple(findings),
+        source=theirs.source,
+        how=offer.how,
+        loaded=origins,
+        kept=dict.fromkeys(asked, "named in keep") | buffers | dict.fromkeys(unfilled, NO_SOURCE),
+        unused=unused,
+    )
+
+
+def _asked_to_keep(module: TensorFile, patterns: Sequence[str]) -> dict[str, None]:
+    asked = {}
+    for pattern in patterns:
+        fits = glob_matcher((pattern, f"{pattern}.*"))
+        if not (keys := [key for key in module.tensors if fits(key) or fits(unwrapped(key))]):
+            first = ", ".join(list(module.tensors)[:3])
+            raise WeightportError(
+                f"keep: no key of {module.source} matches {pattern}.", f"Its first keys: {first}."
+            )
+        asked |= dict.fromkeys(keys)
+    return asked
+
+
+def _by_table(source: TensorFile, path: Path, wanted: Mapping[str, Tensor]) -> _Offer:
+    renamed = load_rename_table(path).apply(own_tensors(source))
+    origins: dict[str, tuple[str, ...]] = dict.fromkeys(renamed.tensors, ())
+    for key, names in renamed.used.items():
+        origins |= {name: (*origins[name], key) for name in names}
+    # A table that was made for the bare module also serves it under DataParallel or torch.compile.
+    bare = {unwrapped(key): key for key in wanted}
+    keys = {name: name if name in wanted else bare.get(unwrapped(name), name) for name in renamed.tensors}
+    tensors = {keys[name]: tensor for name, tensor in renamed.tensors.items()}
+    return _Offer("table", tensors, {keys[n]: own for n, own in origins.items()}, renamed.dropped, [])
+
+
+def _without_table(
+    source: TensorFile, module: TensorFile, wanted: Mapping[str, Tensor], reading: ReadOptions
+) -> _Offer:
+    pair = known_pair(source, module, reading)
+    given, ignored, findings = one_network(source, wanted, reading.get("network"))
+    found = draft(given, wanted, once=True)
+    if pair and pair.source.layout != pair.target.layout and not _is_by_names(found):
+        return _by_layouts(pair, wanted)
+    findings += other_conventions(pair, is_converted=False) if pair else ()
+    dropped = {key: reason for reason, keys in (ignored | {BUFFERS: found.buffers}).items() for key in keys}
+    how = "names" if _is_by_names(found) else "draft"
+    return _offer_of(found, given, how, dropped, findings)
+
+
+def _is_by_names(found: Draft) -> bool:
+    def ends_alike(one: str, other: str) -> bool:
+        short, long = sorted((f".{unwrapped(one)}", f".{unwrapped(other)}"), key=len)
+        return long.endswith(short) or long.split(".")[2:] == short.split(".")[2:] != []
+
+    return all(ends_alike(row.target, row.sources[0]) for row in found.pairings)
+
+
+def _offer_of(
+    found: Draft, given: Mapping[str, Tensor], how: str, dropped: dict[str, str], findings: list[Finding]
+) -> _Offer:
+    guesses = draft_findings.guessed_pairings(found.pairings, _NO_GUESSES)
+    tensors = {row.target: row.made_from(given) for row in found.pairings}
+    origins = {row.target: row.sources for row in found.pairings}
+    return _Offer(
+        how, tensors, origins, dropped, [*(replace(g, severity="error") for g in guesses), *findings]
+    )
+
+
+def _by_layouts(pair: KnownPair, wanted: Mapping[str, Tensor]) -> _Offer:
+    """A converted tensor may be computed from all of its layer's, so its origin is that layer's keys."""
+    file, accounting, match = pair.source.file, pair.source.accounting, pair.source.evidence.match
+    names = {tensor: key for key, tensor in own_tensors(file).items()}
+    shown = {path: names.get(tensor, path) for path, tensor in file.tensors.items()}
+    dropped = {shown[path]: reason for path, reason in accounting.dropped.items()}
+    findings = [*conversion_notes(pair), *other_conventions(pair, is_converted=True)]
+    findings += [finding for finding in pair.source.findings if finding.rule != "unread-tensors"]
+    how = f"{pair.source.layout} to {pair.target.layout}"
+    offer = _offer_of(draft(pair.plan.tensors, wanted), pair.plan.tensors, how, dropped, findings)
+
+    paths: dict[str, list[str]] = {}
+    for path, place in match.placed():
+        paths.setdefault(place.module, []).append(path)
+    layers = {file.tensors[path].key: own for own in paths.values() for path in own}
+    direct = {tensor.key for tensor in pair.plan.tensors.values()}
+    for key, tensor in offer.tensors.items():
+        keys = {path: file.tensors[path].key for path in layers.get(tensor.key, ())}
+        offer.origins[key] = tuple(
+            shown[p] for p, own in keys.items() if own == tensor.key or own not in direct
+        )
+    # A conversion starts batch counters from 0, but a norm whose momentum is None goes on with them.
+    counters = {
+        paths[own[0].module][0]: path for path, own in match.counters.items() if own[0].module in paths
+    }
+    for key in (key for key in offer.tensors if key.endswith("num_batches_tracked")):
+        mean = offer.tensors.get(f"{parent_of(key)}.running_mean")
+        if mean and (path := counters.get(layers.get(mean.key, [""])[0])):
+            offer.tensors[key], offer.origins[key] = file.tensors[path], (shown[path],)
+    return offer
+
+
+def _misfits(source: str, tensors: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> list[Finding]:
+    problems = [
+        (key, f"{tensor.key} gives {tensor.dtype} {tensor.shape} for {key}, which is {own.dtype} {own.shape}")
+        for key, tensor in tensors.items()
+        if (own := wanted[key]).shape != tensor.shape or (tensor.is_float and not own.is_float)
+    ]
+    remedy = "Nothing was loaded. Correct the table, or name the layer in `keep`."
+    return list(misshapen_tensors(source, problems, remedy))
+
+
+def _unfilled(
+    module: TensorFile,
+    unfilled: Mapping[str, Tensor],
+    filled: Mapping[str, Tensor],
+    given: Mapping[str, Tensor],
+) -> list[Finding]:
+    if not (inside := holes(module.tensors, filled, unfilled, given)):
+        return list(draft_findings.unfilled_tensors(module.source, unfilled, "They are as they were."))
+    remedy = f"Nothing was loaded. If they are new, say so: keep={globs_for(inside, filled)}"
+    found = draft_findings.unfilled_tensors(module.source, {key: unfilled[key] for key in inside}, remedy)
+    return [replace(finding, severity="error") for finding in found]

@@ -1,0 +1,1 @@
+"""Pairs two checkpoints without their values: by shapes, names, order and structure. See docs/map.md."""

@@ -1,0 +1,111 @@
+"""A checkpoint under the names of another one, where built-in tables describe both."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.convention_values import as_text, same_value
+from weightport.model.conventions import INPUT_FIELDS
+from weightport.model.errors import WeightportError
+from weightport.model.findings import Finding, rule
+from weightport.model.options import ReadOptions
+from weightport.model.tensors import TensorFile
+from weightport.reading.opening import Opened, open_tensors
+from weightport.reading.unsupported import UnknownNetwork
+from weightport.tables.layouts import OutputFormat
+from weightport.writing.planning import Plan, plan_conversion
+
+
+class KnownPair(NamedTuple):
+    """`plan` converts the source to the target's layout."""
+
+    source: Opened
+    target: Opened
+    plan: Plan
+
+
+def known_pair(source: TensorFile, target: TensorFile, reading: ReadOptions) -> KnownPair | None:
+    """The whole networks if possible, else their backbones. None if either has no layout, or it cannot be."""
+    for only_backbone in (False, True):
+        try:
+            ours = open_tensors(target, {}, only_backbone=only_backbone)
+            theirs = open_tensors(source, reading, only_backbone=only_backbone)
+        except UnknownNetwork:
+            continue
+        except WeightportError:
+            if any(value for name, value in reading.items() if name != "network"):
+                raise
+            return None
+        bodies = {type(opened.checkpoint.architecture.body) for opened in (theirs, ours)}
+        if theirs.complete and ours.complete and len(bodies) == 1:
+            try:
+                output = OutputFormat(ours.layout, ours.evidence.match.table, "torch")
+                return KnownPair(theirs, ours, plan_conversion(_spared(theirs.checkpoint, ours), output))
+            except WeightportError:
+                continue
+    return None
+
+
+def _spared(checkpoint: Checkpoint, target: Opened) -> Checkpoint:
+    """With the layout's usual values for what must not be folded: the input, and an eps that both share."""
+    own, usual = (
+        checkpoint.conventions,
+        target.evidence.match.table.facts(checkpoint.architecture.traits).defaults,
+    )
+    spared = list(INPUT_FIELDS) if own.bands == usual.bands else []
+    has_statistics = all(any(one.batch_norms()) for one in (checkpoint, target.checkpoint))
+    spared += ["norm_eps"] * (
+        has_statistics and same_value(own.norm_eps, target.checkpoint.conventions.norm_eps)
+    )
+    return replace(checkpoint, conventions=own.updated({name: getattr(usual, name) for name in spared}))
+
+
+@rule("other-conventions")
+def other_conventions(pair: KnownPair, *, is_converted: bool) -> Iterator[Finding]:
+    """The weights were made for a network that computes otherwise than the target, in ways no tensor shows.
+
+    Examples are the input's channel order and scale, and which convolution of a block has the stride. Both
+    sides are in layouts that weightport knows, which is how it can tell. Change the target to match.
+    `convert --to FORMAT` also writes a config that does.
+    """
+    theirs, ours = pair.source.checkpoint.conventions, pair.target.checkpoint.conventions
+    is_one_layout = pair.source.layout == pair.target.layout
+    if is_converted:  # what was folded into the weights no longer differs
+        folded = [d.name for d in pair.plan.differences if d.treatment == "converted"]
+        planned = pair.plan.checkpoint.conventions
+        theirs = theirs.updated({n: getattr(planned, n) for n in folded if hasattr(planned, n)})
+    relevant = set(pair.source.checkpoint.relevant_conventions()) - set(INPUT_FIELDS)
+    items = [
+        f"{name}: {as_text(getattr(theirs, name))}, not {as_text(getattr(ours, name))}"
+        for name in pair.target.checkpoint.relevant_conventions()
+        if name in relevant and not same_value(getattr(theirs, name), getattr(ours, name))
+        if not is_one_layout or theirs.source_of(name) != "assumed"
+    ]
+    inputs = [(one.order, one.input.pixel_mean, one.input.pixel_std) for one in (theirs, ours)]
+    if not all(map(same_value, *inputs)):
+        items.insert(0, f"input: {theirs.input}")
+    if items:
+        yield Finding.warning(
+            "other-conventions",
+            where=pair.target.file.source,
+            message=f"These {pair.source.layout} weights need other settings than {pair.target.file.source} "
+            f"has as a {pair.target.layout} network: {', '.join(item.partition(':')[0] for item in items)}.",
+            items=tuple(items),
+            remedy="Build and feed the target with these settings.",
+        )
+
+
+@rule("converted-weights")
+def conversion_notes(pair: KnownPair) -> Iterator[Finding]:
+    """`load_into` changed values as `convert` does, so that the module computes what the source did.
+
+    Examples are folded norms and box weights. The input that the weights expect is never changed.
+    """
+    if changes := [f"{d.name}: {d.detail}" for d in pair.plan.differences if d.treatment == "converted"]:
+        yield Finding.note(
+            "converted-weights",
+            where=pair.source.file.source,
+            message=f"The weights were converted from {pair.source.layout} to {pair.target.layout}.",
+            items=tuple(changes),
+        )
