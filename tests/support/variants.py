@@ -41,16 +41,24 @@ def tiny_cascade(stages=3, *, mask_per_stage=False, agnostic=True, **options):
     return as_cascade(tiny_detector(agnostic=agnostic, **options), stages, mask_per_stage=mask_per_stage)
 
 
-def as_dc5(checkpoint, width=16):
-    """From a C4 model whose res4 and res5 are both that wide."""
-    rng = np.random.default_rng(3)
-    return checkpoint.with_modules(
-        {"box.fc1": _layer(rng, width, 49 * width), "box.fc2": _layer(rng, width, width, gain=2)}
-    )
+def on_res5(checkpoint):
+    """An FPN Mask R-CNN as a DC5 one. Its RPN and box head are new, and narrow."""
+    rng, fed = np.random.default_rng(3), checkpoint.architecture.body.features()[-1].width
+    shapes = {
+        "rpn.conv1": (16, fed, 3, 3),
+        "rpn.objectness": (15, 16, 1, 1),
+        "box.fc1": (16, 49 * fed),
+        "box.fc2": (16, 16),
+        "box.scores": (4, 16),
+        "box.deltas": (12, 16),
+        "mask.conv1": (checkpoint.modules["mask.conv1"].weight.shape[0], fed, 3, 3),
+    }
+    new = {name: _layer(rng, *shape) for name, shape in shapes.items()}
+    return checkpoint.without("fpn").with_modules(new | {"rpn.deltas": _layer(rng, 60, 16, 1, 1, gain=0.2)})
 
 
 def tiny_dc5(**options):
-    return as_dc5(tiny_detector(neck="c4", **options))
+    return on_res5(tiny_detector(**{"heads": ("mask",)} | options))
 
 
 def deformed(checkpoint, stages=(3, 4, 5), *, modulated=False, groups=1, gain=1.0):
