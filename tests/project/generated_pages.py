@@ -37,6 +37,8 @@ STOCK_MODELS = {
         "detectron2": "detectron2-keypoint_rcnn_R_50_FPN",
         "torchvision": "keypointrcnn_resnet50_fpn",
     },
+    "Cascade Mask R-CNN": {"detectron2": "detectron2-cascade_mask_rcnn_R_50_FPN"},
+    "DC5": {"detectron2": "detectron2-faster_rcnn_R_50_DC5"},
     "C4": {
         "detectron": "detectron-e2e_faster_rcnn_R-50-C4",
         "detectron2": "detectron2-mask_rcnn_R_50_C4",
