@@ -21,9 +21,9 @@ when:
       model_args: {is: $body.config_args, omit: {}}
       pretrained_cfg.num_classes: $body.classes
       pretrained_cfg.input_size: $body.input_shape
-      pretrained_cfg.fixed_input_size: $body.description.is_built_for_size
+      pretrained_cfg.fixed_input_size: $body.is_built_for_size
       pretrained_cfg.first_conv: $body.first_layer
-      pretrained_cfg.classifier: $body.description.classifier
+      pretrained_cfg.classifier: $body.last_layer
   resnet:
     builds_only: {widths: [stock], stem: [7x7, deep, deep_tiered]}
     build:

@@ -4,6 +4,7 @@ The model stays out of the network's tree of modules. There, each of its layers 
 canonical name, which holds the same parameters. Its batch norms are replaced by ours.
 """
 
+import math
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -80,7 +81,7 @@ class TimmModel:
         family = checkpoint.architecture.body
         assert isinstance(family, TimmBody)
         self.family, self.description = family, family.description
-        self.strides = [self.description.maps[index][0] for index in family.maps]
+        self.strides = [stride for stride, _ in family.outputs]
         is_scaled = checkpoint.architecture.neck and not family.has_pyramid
         self.scale = self.strides[-1] / SINGLE_STRIDE if is_scaled else 1
         self.arguments = {**family.config_args, **self.description.any_size}
@@ -195,7 +196,7 @@ class TimmModel:
 
     def _in_tiles(self, pixels: Tensor) -> list[Tensor]:
         size, count = self.description.size, pixels.shape[0]
-        steps = [side - side % self.strides[-1] for side in size]  # a whole number of cells
+        steps = [side - side % math.lcm(*self.strides) for side in size]  # a whole number of cells
         pixels = _padded(pixels, steps)
         rows, columns = (side // step for side, step in zip(pixels.shape[2:], steps, strict=True))
         tiles = pixels.reshape(count, -1, rows, steps[0], columns, steps[1]).permute(0, 2, 4, 1, 3, 5)
@@ -212,7 +213,12 @@ class TimmModel:
 
         maps = feature_maps(self.model, pixels, self.description.normed, list(self.family.maps))
         if self.description.shrinks:
-            maps = [_centred(x, pixels, stride) for x, stride in zip(maps, self.strides, strict=True)]
+            strides = (self.description.maps[index][0] for index in self.family.maps)
+            maps = [_centred(x, pixels, stride) for x, stride in zip(maps, strides, strict=True)]
+        if self.family.joined > 1:
+            finest, *coarser = maps[-self.family.joined :]
+            enlarged = (F.interpolate(x, finest.shape[2:], mode="bilinear") for x in coarser)
+            maps[-1] = torch.cat([finest, *enlarged], 1)
         return maps
 
 

@@ -271,7 +271,7 @@ def misfit(file: TensorFile, choice: Choice) -> WeightportError | None:
 
 def refuse_without_maps(file: TensorFile, body: TimmBody) -> None:
     if problem := body.description.problem:
-        claim = f"{file.source} is {body}, which cannot be a detector's body: {problem}."
+        claim = f"{file.source} is a {body}, which cannot be a detector's body: {problem}."
         raise UnknownNetwork(claim, KEEP_NAMES, file.source)
 
 

@@ -49,7 +49,7 @@ class TimmBody(Body):
     LANDMARKS = ("timm.conv_stem", "timm.blocks.1.0.conv_dw", "timm.blocks.2.0.conv_dw")
     MAY_LOOK_RANDOM = True
     ASPECTS: ClassVar = {"name": None}
-    WORDS: ClassVar = {"timm": "timm's models"}
+    WORDS: ClassVar = {"timm": "a model that only timm builds"}
 
     name: str
     arguments: str = "{}"
@@ -98,13 +98,32 @@ class TimmBody(Body):
 
     @cached_property
     def maps(self) -> tuple[int, ...]:
-        """Which of timm's feature maps it gives: a pyramid, or else up to four that end near stride 16."""
-        strides = [stride for stride, _ in self.description.maps]
-        last = {stride: index for index, stride in enumerate(strides)}
+        """Which of timm's feature maps it gives: a pyramid, or else up to four and any coarser than 16."""
+        last = {stride: index for index, (stride, _) in enumerate(self.description.maps)}
         if set(PYRAMID) <= set(last):
             return tuple(last[stride] for stride in PYRAMID)
-        count = 1 + last[min(last, key=lambda stride: (abs(stride - SINGLE_STRIDE), stride))] if last else 0
-        return tuple(dict.fromkeys((count * quarter - 1) // 4 for quarter in range(1, 5))) if count else ()
+        if not last:
+            return ()
+        count = 1 + last[min(last, key=lambda stride: (abs(stride - SINGLE_STRIDE), stride))]
+        quarters = dict.fromkeys(max(count * quarter // 4 - 1, 0) for quarter in range(1, 5))
+        return *quarters, *(index for index in last.values() if index >= count)
+
+    @cached_property
+    def joined(self) -> int:
+        """How many of those make up the last feature.
+
+        A simple pyramid reads one map, of about stride 16. The coarser ones are enlarged and joined to it,
+        or most of a network such as LeViT would go unused.
+        """
+        strides = [self.description.maps[index][0] for index in self.maps]
+        nearest = min(strides, key=lambda stride: (abs(stride - SINGLE_STRIDE), stride), default=0)
+        return 1 if self.has_pyramid else 1 + sum(stride > nearest for stride in strides)
+
+    @cached_property
+    def outputs(self) -> list[tuple[int, int]]:
+        """The true stride and the width of each feature."""
+        maps = [self.description.maps[index] for index in self.maps]
+        return [*maps[:-1], (maps[-self.joined][0], sum(width for _, width in maps[-self.joined :]))]
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
@@ -166,12 +185,11 @@ class TimmBody(Body):
         """Without a pyramid, a detector scales the image so that the last has stride 16."""
         if not self.name or not self.maps:
             return tuple(Feature(f"stage{n}", stride, 0) for n, stride in enumerate(PYRAMID, 1))
-        maps = [self.description.maps[index] for index in self.maps]
-        scale = 1 if self.has_pyramid else SINGLE_STRIDE / maps[-1][0]
-        return tuple(Feature(f"stage{n}", round(s * scale), width) for n, (s, width) in enumerate(maps, 1))
+        scale = 1 if self.has_pyramid else SINGLE_STRIDE / self.outputs[-1][0]
+        return tuple(Feature(f"stage{n}", round(s * scale), w) for n, (s, w) in enumerate(self.outputs, 1))
 
     def __str__(self) -> str:
-        return f"timm's {self.name}" if self.name else self.TITLE
+        return f"timm {self.name}" if self.name else self.TITLE
 
     @property
     def has_pyramid(self) -> bool:
@@ -204,6 +222,14 @@ class TimmBody(Body):
     @property
     def input_shape(self) -> tuple[int, int, int]:
         return self.in_channels, *self.description.size
+
+    @property
+    def is_built_for_size(self) -> bool:
+        return self.description.is_built_for_size
+
+    @property
+    def last_layer(self) -> str:
+        return self.description.classifier
 
     @property
     def first_layer(self) -> str:
