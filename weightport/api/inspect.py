@@ -105,7 +105,9 @@ def _is_another_network(opened: Opened) -> bool:
     found, needed = opened.accounting.components().get("backbone", (0, 1))
     architecture = opened.checkpoint.architecture
     stages = architecture.stages_among(opened.checkpoint.modules)
-    return found < LEAST_SHARE * needed or len(stages) < min(4, len(architecture.stages_among(architecture.slots)))
+    return found < LEAST_SHARE * needed or len(stages) < min(
+        4, len(architecture.stages_among(architecture.slots))
+    )
 
 
 def _known(bare: Inspection, opened: Opened) -> Inspection:

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from weightport.model import names
 from weightport.model.architecture import Traits
+from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.timm_body import TimmBody
 from weightport.model.family import Body
 from weightport.model.timm_index import Layer, landmarks_of
@@ -23,6 +24,16 @@ def table_for(table: Table, body: Body) -> Table:
     """The table as it is, unless it is to hold this body under timm's keys."""
     is_ours = isinstance(body, TimmBody) and table.timm_keys is not None
     return _with_rows(table, TimmBody(body.name, body.arguments)) if is_ours else table  # type: ignore[attr-defined]
+
+
+def lacking_keys(checkpoint: Checkpoint) -> list[str]:
+    """Those that timm's model has, besides its classifier's, and that the checkpoint has no tensor for."""
+    body = checkpoint.architecture.body
+    if not isinstance(body, TimmBody):
+        return []
+    absent = [layer for name, layer in body.layers.items() if name not in checkpoint.modules]
+    absent += [layer for layer in body.description.layers if layer.kind == "index"]
+    return [layer.key for layer in absent if layer.path != body.last_layer]
 
 
 @lru_cache(maxsize=8)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from weightport.configs.framework import framework_named
 from weightport.model.findings import Finding, rule
 from weightport.rules.values import non_finite_weights
+from weightport.tables.timm_rows import lacking_keys
 from weightport.writing.planning import Plan
 
 # These change which pixels or proposals the network sees, not how it treats them.
@@ -23,7 +24,12 @@ _SLIGHT = (
 
 def plan_findings(plan: Plan, source: str, output: str, flags: Sequence[str] = ()) -> list[Finding]:
     """`source` and `output` are quoted for a shell. With `flags`, `verify` reads both as they were meant."""
-    return [*_spoilt(plan), *_other_stride(plan, output), *_not_expressible(plan, source, output, flags)]
+    return [
+        *_spoilt(plan),
+        *_other_stride(plan, output),
+        *_headless(plan, output),
+        *_not_expressible(plan, source, output, flags),
+    ]
 
 
 def _spoilt(plan: Plan) -> Iterator[Finding]:
@@ -46,6 +52,18 @@ def _other_stride(plan: Plan, output: str) -> Iterator[Finding]:
             message=f"These weights stride in the {plan.checkpoint.conventions.stride_in} convolution. The "
             f"ResNet of {stock_model} does not: it would load them without a word and give wrong features.",
             remedy="Build the model with build_model() from the Python file beside the weights.",
+        )
+
+
+def _headless(plan: Plan, output: str) -> Iterator[Finding]:
+    """timm builds the layers before its classifier even for no classes, and a detector has dropped them."""
+    if plan.target.table.config == "timm" and (keys := lacking_keys(plan.checkpoint)):
+        yield Finding.warning(
+            "missing-tensors",
+            where=output,
+            message=f"timm's model has layers that no feature map depends on, and {output} lacks them.",
+            items=tuple(keys),
+            remedy="Load it with strict=False, and use only `forward_intermediates`.",
         )
 
 
