@@ -10,6 +10,7 @@ import torch
 
 from tests.detector.test_onnx import run
 from tests.support.networks import scene, tiny_backbone, tiny_detector
+from tests.support.places import RESNET50
 from tests.support.variants import as_cascade, deformed, tiny_cascade, tiny_dc5, with_path
 from weightport.detector.network import Detector
 from weightport.detector.new_heads import with_heads
@@ -17,6 +18,10 @@ from weightport.detector.structures import LossOptions, Target
 from weightport.detector.training import Trainable
 from weightport.export.onnx_file import export_onnx
 from weightport.model.errors import WeightportError
+from weightport.reading.opening import open_checkpoint
+from weightport.rules.weights import check_weights
+from weightport.training.optimizer import Optimizer
+from weightport.training.recipes import RECIPES
 
 SMALL = {"max_size": 200, "proposals_after_nms": 30, "max_detections": 15, "heads": ("mask",)}
 VARIANTS = {
@@ -120,3 +125,19 @@ def test_box_weights_must_be_four_for_each_stage():
             Detector(
                 replace(checkpoint, conventions=checkpoint.conventions.updated({"box_weights": weights}))
             )
+
+
+def test_offsets_that_start_at_zero_learn():
+    detector = Detector(deformed(tiny_detector(), gain=0))
+    optimizer, (image, target) = Optimizer(detector, RECIPES["adamw"]), scene(0)
+    sum(term.mean for term in Trainable(detector)([image], [target], [0]).values()).backward()
+    optimizer.step(1e-3)
+    assert detector.res4[0].conv2.offsets.weight.any()
+
+
+def test_zero_offsets_are_untrained_outside_the_stage_that_is_frozen():
+    trained = open_checkpoint(RESNET50).checkpoint
+    healthy = deformed(deformed(trained, gain=0.01), [2], gain=0)
+    assert check_weights(healthy, lambda **_: "").findings == ()
+    (finding,) = check_weights(deformed(healthy, [5], gain=0), lambda **_: "").findings
+    assert (finding.rule, finding.where) == ("untrained-weights", "res5.0.conv2.offsets")

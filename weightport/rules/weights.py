@@ -77,11 +77,21 @@ def _scan(checkpoint: Checkpoint) -> tuple[list[Extent], list[str], list[str]]:
         module = checkpoint.modules[name]
         if not isinstance(module, Layer) or tensor is not module.weight or not extent.is_finite:
             continue
+        if _may_stay_fresh(checkpoint, name, is_zero=extent.peak == 0):
+            continue
         if extent.peak == 0:
             zero.append(name)
         elif (texture := Texture.of(values)) and texture.is_noise:
             noise.append(name)
     return extents, noise, zero
+
+
+def _may_stay_fresh(checkpoint: Checkpoint, name: str, *, is_zero: bool) -> bool:
+    """A body's layer that starts at zero holds no initial noise, and stays zero in the frozen stage."""
+    slot = checkpoint.architecture.slots.get(name)
+    if slot is None or not slot.stage or slot.spread != 0:
+        return False
+    return not is_zero or slot.stage == checkpoint.architecture.body.features()[0].name
 
 
 def _measure_input(
