@@ -1,7 +1,8 @@
-"""Fine-tuning accuracy from timm's ResNet-18, beside Detectron2's from the same weights.
+"""Fine-tuning accuracy, beside Detectron2's or torchvision's from the same weights.
 
     python -m benchmarks.accuracy box DATA/bccd --with sgd --with adamw --seed 0 --seed 1
     python -m benchmarks.accuracy box DATA/bccd --head cascade
+    python -m benchmarks.accuracy box DATA/bccd --body dinov2 --with adamw --with wired
     python -m benchmarks.accuracy keypoint DATA/glue_tubes
     python -m benchmarks.accuracy mask DATA/coco_person
 
@@ -11,13 +12,14 @@ Every figure is of the last weights, on images that had no part in training or i
 import json
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
 import click
 
 import weightport
+from benchmarks.peers import wired_rcnn
 from tests.support.peers import run_in
 from tests.support.places import RESNET18
 from weightport.cli.progress import ProgressDisplay
@@ -26,6 +28,11 @@ from weightport.datasets.loading import evaluation_data
 from weightport.model.families import head_choices
 
 BATCH_SIZE, IMAGE_SIZE = 2, 240
+BODIES = {
+    "resnet18": RESNET18,
+    "swin": "hf://microsoft/swin-tiny-patch4-window7-224",
+    "dinov2": "hf://facebook/dinov2-small",
+}
 DETECTRON2_SCRIPT = Path(__file__).parent / "peers" / "detectron2_finetune.py"
 
 
@@ -37,6 +44,7 @@ class Trial:
     rois: int
     train: str | None = None
     test: str | None = None
+    body: str = "resnet18"
 
 
 TRIALS = {
@@ -48,11 +56,12 @@ TRIALS = {
 }
 
 
-def with_weightport(task: str, data: Path, head: str, recipe: str, seed: int, folder: Path) -> dict:
-    trial = TRIALS[task]
+def with_weightport(
+    trial: Trial, task: str, data: Path, head: str, recipe: str, seed: int, folder: Path
+) -> dict:
     with ProgressDisplay() as progress:
         trained = weightport.finetune(
-            RESNET18,
+            BODIES[trial.body],
             data / (trial.train or ""),
             val=trial.test and data / trial.test,
             task=task,
@@ -69,15 +78,14 @@ def with_weightport(task: str, data: Path, head: str, recipe: str, seed: int, fo
         )
         if trial.test:  # scored once, at the end, so nothing was chosen on it
             return trained.metrics
-        return weightport.evaluate(trained.last, data, split="test", output=folder / "test").metrics
+        metrics = weightport.evaluate(trained.last, data, split="test", output=folder / "test").metrics
+        return metrics | {"validation box": trained.metrics["box"]}
 
 
-def with_detectron2(task: str, data: Path, head: str, seed: int, folder: Path) -> dict:
-    trial = TRIALS[task]
+def peer_job(trial: Trial, task: str, data: Path, seed: int, folder: Path) -> dict:
+    """The settings, and the splits as COCO files in `folder`."""
     folder.mkdir(parents=True)
-    weights, config = weightport.convert(RESNET18, to="detectron2-pkl", output=folder / "r18.pkl").outputs
-    job = {"task": task, "weights": str(weights), "config": str(config), "folder": str(folder), "seed": seed}
-    job |= {"head": head}
+    job = {"task": task, "folder": str(folder), "seed": seed}
     job |= {"steps": trial.steps, "rois": trial.rois, "batch_size": BATCH_SIZE, "image_size": IMAGE_SIZE}
     for split, file in (("train", trial.train), ("test", trial.test)):
         dataset = evaluation_data(data / (file or ""), None if file else split, task=task).dataset
@@ -93,7 +101,14 @@ def with_detectron2(task: str, data: Path, head: str, seed: int, folder: Path) -
         if skeleton
         else {}
     )
-    (folder / "job.json").write_text(json.dumps({"keypoints": [], "sigmas": [], "flip_pairs": []} | job))
+    return {"keypoints": [], "sigmas": [], "flip_pairs": []} | job
+
+
+def with_detectron2(trial: Trial, task: str, data: Path, head: str, seed: int, folder: Path) -> dict:
+    job = peer_job(trial, task, data, seed, folder)
+    weights, config = weightport.convert(RESNET18, to="detectron2-pkl", output=folder / "r18.pkl").outputs
+    job |= {"weights": str(weights), "config": str(config), "head": head}
+    (folder / "job.json").write_text(json.dumps(job))
     return json.loads(
         run_in("detectron2", DETECTRON2_SCRIPT, folder / "job.json", timeout=3 * 3600).splitlines()[-1]
     )
@@ -109,25 +124,43 @@ def cpu_minutes() -> float:
 @click.option(
     "--with",
     "trainers",
-    type=click.Choice(["adamw", "sgd", "detectron2"]),
+    type=click.Choice(["adamw", "sgd", "detectron2", "wired"]),
     multiple=True,
     default=["adamw", "detectron2"],
 )
 @click.option("--head", type=click.Choice(list(head_choices())), default="faster")
+@click.option("--body", type=click.Choice(list(BODIES)), default="resnet18")
+@click.option("--steps", type=int, help="Default: 300 for boxes, else 150.")
 @click.option("--seed", "seeds", type=int, multiple=True, default=[0])
 @click.option("--keep", type=click.Path(path_type=Path), help="Keep the runs in this folder.")
 def main(
-    task: str, data: Path, trainers: tuple[str, ...], head: str, seeds: tuple[int, ...], keep: Path | None
+    task: str,
+    data: Path,
+    trainers: tuple[str, ...],
+    head: str,
+    body: str,
+    steps: int | None,
+    seeds: tuple[int, ...],
+    keep: Path | None,
 ) -> None:
+    trial = replace(TRIALS[task], body=body, steps=steps or TRIALS[task].steps)
+    if ("detectron2" if body != "resnet18" else "wired") in trainers:
+        raise click.UsageError("detectron2 is the peer of resnet18, and wired that of the other bodies.")
     with tempfile.TemporaryDirectory() as scratch:
         for trainer in trainers:
             scores = []
             for seed in seeds:
-                folder, began = (keep or Path(scratch)) / f"{task}-{head}-{trainer}-{seed}", cpu_minutes()
+                folder, began = (
+                    (keep or Path(scratch)) / f"{task}-{body}-{head}-{trainer}-{seed}",
+                    cpu_minutes(),
+                )
                 if trainer == "detectron2":
-                    metrics = with_detectron2(task, data, head, seed, folder)
+                    metrics = with_detectron2(trial, task, data, head, seed, folder)
+                elif trainer == "wired":
+                    job = peer_job(trial, task, data, seed, folder)
+                    metrics = wired_rcnn.train_and_score(BODIES[body].removeprefix("hf://"), job)
                 else:
-                    metrics = with_weightport(task, data, head, trainer, seed, folder)
+                    metrics = with_weightport(trial, task, data, head, trainer, seed, folder)
                 scores.append(metrics[task]["AP"])
                 figures = (f"{kind} AP {m['AP']:.1f} AP50 {m['AP50']:.1f}" for kind, m in metrics.items())
                 click.echo(

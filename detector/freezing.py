@@ -22,9 +22,11 @@ def freeze(
     order = list(dict.fromkeys(slot.stage for slot in slots.values() if slot.stage))
     if network.last_stage:  # a later one is part of the head
         del order[order.index(network.last_stage) + 1 :]
+    read = [feature.name for feature in neck.reads] if (neck := network.architecture.neck) else []
     for name, module in network.named_modules():
         if isinstance(module, Stored):
             learns = slots[name].stage not in order[:stages] and component_of(name) != "classifier"
+            learns = learns and slots[name].closes in ("", *read)
             if isinstance(module, BatchNorm):
                 module.measures = learns and norms == "trained"
                 learns = learns and norms != "frozen"

@@ -114,7 +114,7 @@ class GroupNorm(Stored):
 
 
 class ChannelNorm(Stored):
-    kind = modules.ChannelNorm
+    kind: ClassVar[type] = modules.ChannelNorm
 
     def forward(self, x: Tensor) -> Tensor:
         cells = x.permute(0, 2, 3, 1)

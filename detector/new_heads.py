@@ -13,9 +13,11 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, Conventions
 from weightport.model.families import head_choices
 from weightport.model.family import Head, Stated
-from weightport.model.modules import BY_KIND, GroupNorm, Module, output_width
+from weightport.model.modules import BY_KIND, ChannelNorm, GroupNorm, LayerNorm, Module, output_width
 from weightport.model.slots import Slot
 from weightport.model.tensors import Tensor
+from weightport.passes.adaptations import adapted
+from weightport.passes.changes import Change
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,14 @@ class NewHeads:
     Attributes:
         new: the modules that are fresh, wholly or but for the rows of `carried_classes`.
         dropped: the components that the task has no use for.
+        changes: what was done to a classifier's body, to make it a detector's.
     """
 
     checkpoint: Checkpoint
     new: tuple[str, ...]
     carried_classes: tuple[str, ...]
     dropped: tuple[str, ...]
+    changes: tuple[str, ...] = ()
 
 
 def with_heads(
@@ -51,8 +55,10 @@ def with_heads(
     source, choices = checkpoint.architecture, head_choices()
     family = choices[head] if head else type(source.head) if source.head else next(iter(choices.values()))
     present = dict.fromkeys(map(names.component_of, checkpoint.modules))
+    changes: list[Change] = []
     if type(source.head) is not family:
         checkpoint = _without_head(checkpoint, family)
+        checkpoint, changes = adapted(checkpoint, () if source.neck else source.body.IN_DETECTORS)
     old = checkpoint.architecture
     rows = {
         "class": _old_rows(checkpoint.class_names, old.classes, classes),
@@ -83,6 +89,7 @@ def with_heads(
         new=tuple(name for name in result.modules if name in fresh),
         carried_classes=tuple(n for n, row in zip(result.class_names, class_rows, strict=False) if row >= 0),
         dropped=tuple(component for component in present if component not in used),
+        changes=tuple(f"{change.name}: {change.detail}" for change in changes),
     )
 
 
@@ -129,8 +136,10 @@ def plain_name(name: str) -> str:
 
 def _drawn(slot: Slot, seed: int) -> Module:
     """Each layer has its own random stream, so that adding a head changes no other."""
-    if slot.kind == "norm" and (parsed := names.parse(slot.name)) and parsed[0].usual_norm == "group":
-        return GroupNorm(*(Tensor.of(np.full(slot.shape, value, np.float32)) for value in (1, 0)))
+    if slot.kind in ("norm", "layernorm"):
+        is_grouped = (parsed := names.parse(slot.name)) and parsed[0].usual_norm == "group"
+        kind = LayerNorm if slot.kind == "layernorm" else GroupNorm if is_grouped else ChannelNorm
+        return kind(*(Tensor.of(np.full(slot.shape, value, np.float32)) for value in (1, 0)))
     rng, shape = np.random.default_rng([seed % 2**64, zlib.crc32(slot.name.encode())]), slot.shape
     if slot.spread == "fan-in":
         weight = (rng.random(shape, np.float32) * 2 - 1) * math.sqrt(3 / math.prod(shape[1:]))
@@ -138,7 +147,8 @@ def _drawn(slot: Slot, seed: int) -> Module:
         std = math.sqrt(2 * shape[1] / math.prod(shape)) if isinstance(slot.spread, str) else slot.spread
         weight = rng.standard_normal(shape, np.float32) * std
     return BY_KIND[slot.kind](
-        Tensor.of(weight), Tensor.of(np.full(slot.outputs, slot.first_bias, np.float32))
+        Tensor.of(weight),
+        Tensor.of(np.full(slot.outputs, slot.first_bias, np.float32)) if slot.needs_bias else None,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from weightport.detector.network import Detector
@@ -33,5 +34,8 @@ class Trainable(nn.Module):
         """
         detector = self.detector
         batch = detector.prepare(images, "native", canvas)
-        levels = detector.levels(detector.stages(batch.pixels))
+        # The blocks that are left out follow from the seeds, so that a resumed run draws the same.
+        with torch.random.fork_rng([batch.pixels.device] if batch.pixels.is_cuda else []):
+            torch.manual_seed(seeds[0])
+            levels = detector.levels(detector.stages(batch.pixels))
         return detector.head_part.losses(levels, batch, targets, seeds, self.options)

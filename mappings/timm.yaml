@@ -1,5 +1,5 @@
 version: 2
-title: timm's ResNets, with ResNet-C and -D
+title: timm's models
 format: timm-safetensors
 extends: pytorch
 config: timm

@@ -37,3 +37,9 @@ ignore:
     - "*.head.mlp.*"
     - "*.head.last_layer.*"
     - .dino_loss.*
+
+# The tables in a family's folder are tried only on a file that has one of these in some key.
+hints:
+  vit: [attn., attention.]
+  swin: [attn., attention.]
+  convnext: [dwconv., conv_dw., depthwise_conv., .block.5.]

@@ -11,7 +11,10 @@ HOME = Path(os.environ.get("WEIGHTPORT_PEERS", ROOT / ".peers"))
 # name: (conda-forge packages, pip packages)
 RECIPES = {
     "detectron2": (["detectron2=0.6=cpu_py312*"], []),
-    "mmdet": (["mmdet=3.3.0", "mmcv=2.1.0=cpu_py310*", "numpy<2"], []),
+    "mmdet": (
+        ["mmdet=3.3.0", "mmcv=2.1.0=cpu_py310*", "torchvision=*=cpu*", "numpy<2", "pip"],
+        ["mmpretrain==1.2.0"],
+    ),
     "python2": (["python=2.7", "numpy=1.16"], []),
     "mxnet": (["python=3.10", "pip"], ["mxnet==1.9.1", "numpy==1.23.5"]),
     "keras": (["python=3.11", "pip"], ["tensorflow-cpu"]),

@@ -57,6 +57,7 @@ def convert(
     only: Literal["backbone"] | None = None,
     fold_input: bool = False,
     in_channels: int | None = None,
+    image_size: int | None = None,
     keep_names: bool = False,
     rename: PathArgument | None = None,
     reverse: bool = False,
@@ -77,7 +78,13 @@ def convert(
         raise WeightportError("--reverse turns a rename table round.", "Give the table with --rename.")
     if keep_names or rename is not None:
         table = None if rename is None else Path(rename)
-        if only or fold_input or in_channels is not None or any(reading.values()) or (keep_names and table):
+        if (
+            only
+            or fold_input
+            or (in_channels, image_size) != (None, None)
+            or any(reading.values())
+            or (keep_names and table)
+        ):
             flag, does = (
                 ("--rename", "follows its table alone")
                 if table
@@ -91,6 +98,8 @@ def convert(
 
     if fold_input and to == ONNX:
         raise WeightportError("An ONNX file holds its own preprocessing.", "Leave out --fold-input.")
+    if image_size is not None and to == ONNX:
+        raise WeightportError("An ONNX file takes images of any size.", "Leave out --image-size.")
     mapping = reading.get("mapping")
     target = None if to == ONNX else find_target(to, available_layouts(mapping))
     own_table = target.table.path if target else None
@@ -101,7 +110,9 @@ def convert(
     reading |= dict.fromkeys(adapted.stated)  # type: ignore[typeddict-item]
     if opened.evidence.match.table.path is None and own_table:
         reading["mapping"] = None
-    plan = plan_conversion(source, target, fold_all_input=fold_input) if target else None
+    plan = (
+        plan_conversion(source, target, fold_all_input=fold_input, image_size=image_size) if target else None
+    )
     outputs = conversion_outputs(output, opened.file.source, target)
     inputs = [*opened.inputs, *([Path(mapping)] if mapping else [])]
     check_outputs(outputs, force=force, inputs=inputs, configs_of=outputs[0], dry_run=dry_run)

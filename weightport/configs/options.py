@@ -123,6 +123,8 @@ def _blocks(facts: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]
         yield from _blocks(_known_options(name) or {})
     yield "", facts
     yield from facts.get("when", {}).items()
+    for name in facts.get("then", ()):
+        yield from _blocks(_known_options(name) or {})
 
 
 def _matching(entries: Mapping[str, Any], key: str) -> str | None:

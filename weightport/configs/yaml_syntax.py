@@ -37,6 +37,9 @@ def _flatten(
     node: yaml.MappingNode, prefix: str, origin: str, lines: dict[str, Line], budget: Budget
 ) -> None:
     pairs = [(key, value) for key, value in node.value if isinstance(key, yaml.ScalarNode)]
+    if node.tag.endswith(":functools.partial"):
+        _flatten_partial(node, prefix, origin, lines, budget)
+        return
     for key, value in sorted(pairs, key=lambda pair: pair[0].value != "<<"):
         budget.spend()
         is_pickled_dict = "python/object" in node.tag and "numpy" not in node.tag
@@ -54,6 +57,18 @@ def _flatten(
                 _flatten(item, f"{prefix}{key.value}.{number}.", origin, lines, budget)
         else:
             lines[prefix + key.value] = Line(_value(value, budget), f"{origin}:{line_of(key)}")
+
+
+def _flatten_partial(
+    node: yaml.MappingNode, prefix: str, origin: str, lines: dict[str, Line], budget: Budget
+) -> None:
+    """Its state is the function, its arguments and its keywords. They are read as a LazyConfig's call is."""
+    match next((value.value for key, value in node.value if key.value == "state"), None):
+        case [yaml.Node() as function, _, yaml.MappingNode() as keywords, *_]:
+            lines[f"{prefix}_target_"] = Line(_value(function, budget), f"{origin}:{line_of(node)}")
+            _flatten(keywords, prefix, origin, lines, budget)
+        case _:
+            lines[prefix.removesuffix(".")] = Line(UNKNOWN, f"{origin}:{line_of(node)}")
 
 
 def _holds_sections(node: yaml.Node) -> bool:

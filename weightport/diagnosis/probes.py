@@ -67,6 +67,7 @@ def probe(
     stages: dict[str, Tally] = defaultdict(Tally)
     inputs: dict[str, Moments] = defaultdict(Moments)
     proposals: list[Tensor] = []
+    seen: set[str] = set()
     stored = {
         name: (norm.mean.float64(), norm.var.float64())
         for name, norm in checkpoint.batch_norms()
@@ -74,14 +75,16 @@ def probe(
     }
 
     def watch_body(name: str, x: Tensor, y: Tensor) -> None:
-        inputs[name].add(x)
+        seen.add(name)
+        if names.is_norm(name) or x.ndim == 4:
+            inputs[name].add(x)
         if ends_layer(name, checkpoint):
             layers[layer_of(name)].add(y, per_image=True)
         elif not names.is_norm(name):
             layers[name].add_peak(y)
 
     def watch_heads(name: str, x: Tensor, y: Tensor) -> None:
-        if name not in inputs and ends_layer(name, checkpoint):
+        if name not in seen and ends_layer(name, checkpoint):
             layers[layer_of(name)].add(y, per_image=False)
 
     with np.errstate(all="ignore"):  # broken networks are the point

@@ -37,7 +37,7 @@ def watching(network: Backbone, checkpoint: Checkpoint, watcher: Watcher) -> Ite
     """Call `watcher` after each module. Later steps overwrite the tensors that it is given."""
     with torch.no_grad(), full_precision(), ExitStack() as hooks:
         for name, module in network.named_modules():
-            if name in checkpoint.modules:
+            if name in checkpoint.modules and checkpoint.modules[name].kind != "parameter":
                 hook = module.register_forward_hook(lambda _, x, y, name=name: watcher(name, x[0], y))
                 hooks.callback(hook.remove)
         yield

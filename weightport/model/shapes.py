@@ -5,8 +5,9 @@ Modules may be absent or misshapen, so no question fails: a size that is not kno
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
+from typing import Any
 
 NORM_SUFFIXES = (".norm", ".prenorm")
 
@@ -54,6 +55,20 @@ class Shapes:
         """The widths of numbered layers, such as mask.conv1 to mask.conv4 for "mask.conv"."""
         length = max([fewest, *(number for (number,) in self.numbers(run + "{i}"))])
         return tuple(self.width(f"{run}{i}", self.size(f"{run}{i + 1}", 1)) for i in range(1, length + 1))
+
+    def blocks_meant(
+        self, seen: tuple[int, ...], stated: Collection[tuple[str, Any]], known: Iterable[tuple[int, ...]]
+    ) -> tuple[int, ...]:
+        """A stage that stops short of a known depth has lost its last blocks, unless that depth is stated."""
+        known = list(known)
+        if not self.is_whole and seen not in known and ("blocks", seen) not in stated:
+            for depths in known:
+                differences = [
+                    whole - have for have, whole in zip(seen, depths, strict=True) if have != whole
+                ]
+                if len(differences) == 1 and differences[0] > 0:
+                    return depths
+        return tuple(max(count, 1) for count in seen)
 
     def side(self, linear: str, channels: int) -> int:
         """Of the square map that best fits a linear layer."""

@@ -17,6 +17,7 @@ class Slot(NamedTuple):
         may_stride: takes the block's stride when the convention `stride_in` is 1x1.
         adds_to: for a shortcut, the layer to whose output it is added.
         reads: for a layer of the neck, the body's feature that it takes.
+        closes: for a norm on a stage's output, that feature. It runs only for a neck.
         rows: what the outputs count. Each class, anchor or keypoint has `per_row` of them; 4 are box deltas.
         repeats: the rows of all classes stand once for each of this many anchors.
         weighted: deltas for anchors that `box_weights` divides, as it does those for classes.
@@ -41,6 +42,7 @@ class Slot(NamedTuple):
     may_stride: bool = False
     adds_to: str = ""
     reads: str = ""
+    closes: str = ""
     rows: Literal["", "class", "anchor", "keypoint"] = ""
     per_row: int = 1
     repeats: int = 0

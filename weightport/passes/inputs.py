@@ -33,8 +33,9 @@ def fold_input(checkpoint: Checkpoint, target: InputConvention) -> Checkpoint:
 
         if old_bias := conv.bias:
             bias = computed(old_bias, lambda: old_bias.float64() + offset())
+        elif not isinstance(norm, Norm):
+            bias = computed(kernel, offset, kernel.shape[:1])
         else:
-            assert isinstance(norm, Norm)
             changed[f"{name}.norm"] = shifted(norm, offset, checkpoint.conventions.norm_eps)
     changed[name] = Conv(weight, bias)
     return replace(checkpoint.with_modules(changed), conventions=checkpoint.conventions.with_input(target))

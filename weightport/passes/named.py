@@ -9,10 +9,11 @@ import numpy as np
 from weightport.model.architecture import Architecture
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
-from weightport.model.modules import Conv, output_width
+from weightport.model.modules import Conv, Linear, Parameter, output_width
 from weightport.model.slots import Slot
 from weightport.model.tensors import Tensor
-from weightport.passes import first_class, mmdet_fcos, mxrcnn, stage_masks
+from weightport.passes import buffers, first_class, mmdet_fcos, mxrcnn, stage_masks, vit
+from weightport.passes.changes import changed
 
 
 class NamedPass(NamedTuple):
@@ -45,7 +46,40 @@ def _add_upsampler(checkpoint: Checkpoint) -> Checkpoint:
     )
 
 
+_PROJECTION = "extra.classifier.projection"
+
+
+def _read_projection(checkpoint: Checkpoint) -> Checkpoint:
+    """CLIP's authors store their last layer as a bare (in, out) matrix."""
+    if (stored := checkpoint.modules.get(_PROJECTION)) is None:
+        return checkpoint
+    weight = stored.weight.then(np.transpose, stored.weight.shape[::-1])
+    return changed(checkpoint, {"classifier": Linear(weight)}, [_PROJECTION])
+
+
+def _write_projection(checkpoint: Checkpoint) -> Checkpoint:
+    """Their model always has one, so a bare body gets the identity."""
+    layer, width = checkpoint.modules.get("classifier"), checkpoint.architecture.body.features()[-1].width
+    weight = layer.weight if layer else Tensor.of(np.eye(width, dtype=np.float32))
+    stored = Parameter(weight.then(np.transpose, weight.shape[::-1]))
+    return changed(checkpoint, {_PROJECTION: stored}, ["classifier"])
+
+
+def _read_pointwise_kernels(checkpoint: Checkpoint) -> Checkpoint:
+    """timm's smallest ConvNeXts hold their MLPs as 1x1 convolutions."""
+    flat = {
+        name: Linear(layer.weight.then(lambda values: values[:, :, 0, 0], layer.weight.shape[:2]), layer.bias)
+        for name, layer in checkpoint.modules.items()
+        if isinstance(layer, Linear) and layer.weight.shape[2:] == (1, 1) and name.startswith("body.stages.")
+    }
+    return checkpoint.with_modules(flat) if flat else checkpoint
+
+
 NAMED_PASSES = {
+    "buffers": NamedPass(buffers.read_buffers, buffers.write_buffers),
+    "no-patch-bias": NamedPass(lambda checkpoint: checkpoint, vit.without_patch_bias),
+    "bare-projection": NamedPass(_read_projection, _write_projection),
+    "pointwise-kernels": NamedPass(_read_pointwise_kernels, lambda checkpoint: checkpoint),
     "keypoint-upsampler": NamedPass(_drop_upsampler, _add_upsampler),
     "first-class": NamedPass(first_class.drop_unused_class, lambda checkpoint: checkpoint),
     "mmdet-fcos": NamedPass(mmdet_fcos.read, mmdet_fcos.write, mmdet_fcos.scale_slots),

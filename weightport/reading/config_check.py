@@ -27,6 +27,8 @@ _TRAINED_WITH = {
         "padding",
         "norm_groups",
         "res5_dilation",
+        "attention_heads",
+        "activation",
         "box_weights",
         "anchor_sizes",
         "anchor_ratios",

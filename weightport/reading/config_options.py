@@ -18,7 +18,7 @@ def option_account(evidence: Evidence) -> OptionAccount:
         return OptionAccount({}, (), ())
     config, pyramid = evidence.configs[0], "single-level" not in evidence.traits
     facts = evidence.table_of(config).facts(evidence.traits)
-    followed: dict[str, Any] = checked_keys(config.framework) | dict(
+    followed: dict[str, Any] = checked_keys(config.framework, evidence.traits) | dict(
         framework_named(config.framework).checked
     )
     for name, setting in facts.settings.items():

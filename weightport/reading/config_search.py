@@ -130,11 +130,12 @@ def unreadable_config(error: WeightportError, place: str) -> Finding:
 def signs_of(file: TensorFile, tables: Iterable[Table]) -> list[str]:
     """What tells apart layouts with the same names: metadata, and whose stamp or config the file has."""
     stamp = embedded_stamp(file)
-    signs = list(file.metadata)
+    signs = [*file.metadata, *([f"layout:{stamp.layout}"] if stamp else [])]
     for table in (table for table in tables if table.signs):
         try:
-            if stamp.layout == table.name if stamp else config_beside(file, table):
-                signs.append(f"config:{table.config}")
+            config = None if stamp else config_beside(file, table)
+            signs += [f"config:{table.config}"] * bool(config or (stamp and stamp.layout == table.name))
+            signs += [f"layout:{table.name}"] * bool(config and config.stamp)
         except WeightportError:
             continue  # reported later, if this turns out to be the layout
     return signs

@@ -170,7 +170,7 @@ class Evidence:
         said = [
             (path, config.get(key))
             for config in self.configs
-            for key, path in stating_keys(config.framework).items()
+            for key, path in stating_keys(config.framework, self.traits).items()
         ]
         said += [
             ("body.blocks", one) for one in self.match.table.facts(self.traits).accepts.get("blocks", [])

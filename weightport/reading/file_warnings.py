@@ -104,7 +104,7 @@ def _assumed_conventions(evidence: Evidence, conventions: Conventions) -> Iterat
     source = evidence.file.source
     for name, text in evidence.match.table.facts(evidence.match.traits).cautions.items():
         matters = name in BODY_FIELDS or "detector" in evidence.traits
-        if matters and conventions.source_of(name) == "assumed" and evidence.stamp is None:
+        if text and matters and conventions.source_of(name) == "assumed" and evidence.stamp is None:
             message = f"{source}: {text.replace('{}', as_text(getattr(conventions, name)))}"
             yield Finding.note("assumed-convention", where=source, message=message)
 

@@ -70,10 +70,11 @@ class Match:
 def find_prefixes(table: Table, keys: Collection[str]) -> Counter[str]:
     """Each prefix under which the table may describe a network, with the number of landmarks there."""
     leaves = [leaf for leaf in table.leaves if (leaf.kind, leaf.field) == ("conv", "weight")]
+    bodies = [body for body in BODIES if table.body in ("", body.NAME)]
     endings = tuple(
         dict.fromkeys(
             leaf.before + theirs.fill({"last_block": 0} | numbers) + leaf.after
-            for name in table.landmarks or dict.fromkeys(name for body in BODIES for name in body.LANDMARKS)
+            for name in table.landmarks or dict.fromkeys(name for body in bodies for name in body.LANDMARKS)
             for row, numbers in rows_for(table, name)
             for theirs in row.theirs[0]
             if not theirs.text.isdecimal()  # any nn.Sequential has such a layer
@@ -98,7 +99,7 @@ def match_table(table: Table, prefix: str, keys: Mapping[str, str]) -> Match:
     for path, key in match.relative.items():
         if rule := first_rule(table.ignore, key):
             match.dropped[path] = rule
-        elif readings := reader.readings(key):
+        elif readings := reader.readings(key) or reader.readings("_.".join(key.rsplit("_", 1))):
             options[path] = readings
     certain = {readings[0].module for readings in options.values() if len({r.module for r in readings}) == 1}
     traits = from_names(certain).traits

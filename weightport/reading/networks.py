@@ -9,6 +9,7 @@ from weightport.model.tensors import TensorFile
 from weightport.named_tensors.globs import glob_matcher
 from weightport.named_tensors.wrappers import unwrapped, wrappers
 from weightport.reading.matching import COUNTERS, Match, find_prefixes, match_table
+from weightport.tables.loading import family_hints
 from weightport.tables.table import Table
 
 MAX_NETWORKS = 64
@@ -30,9 +31,17 @@ def find_networks(file: TensorFile, tables: Iterable[Table], signs: Collection[s
 
     Args:
         signs: what tells layouts with the same names apart: the paths of the file's metadata, and
-            `config:NAME` for each framework whose config lies beside it.
+            `config:NAME` for each framework whose config lies beside it, and `layout:NAME` from its stamp.
     """
     keys = {path: unwrapped(path) for path in file.tensors}
+    text = " ".join(keys.values())
+    hinted = [family for family, hints in family_hints().items() if any(hint in text for hint in hints)]
+    tables = [
+        one
+        for table in tables
+        for one in (table, *(table.for_traits([f]) for f in hinted if f in table.parts))
+    ]
+    signs = [*signs, *(f"key:{key}" for key in keys.values() if key.endswith("_token"))]
     places = [(table, find_prefixes(table, keys.values())) for table in tables]
     # Every block has a layer named like a stem, so a lone landmark counts only if there is nothing better.
     fewest = min(2, max((count for _, prefixes in places for count in prefixes.values()), default=0))
@@ -47,7 +56,9 @@ def find_networks(file: TensorFile, tables: Iterable[Table], signs: Collection[s
     networks: list[Network] = []
     while matches and (not networks or _spans_stages(matches[0])):
         best, *others = matches
-        rivals = (m for m in others if m.places.keys() == best.places.keys() and m.table is not best.table)
+        rivals = (
+            m for m in others if m.places.keys() == best.places.keys() and m.table.name != best.table.name
+        )
         networks.append(
             Network(best, tuple(m for m in rivals if _merit(m, signs)[:3] == _merit(best, signs)[:3]))
         )
@@ -79,7 +90,10 @@ def _lacks_sign(table: Table, signs: Collection[str]) -> bool:
 def _spans_stages(match: Match) -> bool:
     """Whether this is a network, and not just a layer that happens to bear a stem's name."""
     modules = match.modules()
-    return len(from_names(modules).stages_among(modules)) > 2
+    architecture = from_names(modules)
+    first = architecture.slot_with(takes_pixels=True)
+    is_text_tower = match.table.body and first and first.name not in modules
+    return len(architecture.stages_among(modules)) > 2 and not is_text_tower
 
 
 def _merit(match: Match, signs: Collection[str]) -> tuple[int, int, int, int, int]:
@@ -90,7 +104,7 @@ def _merit(match: Match, signs: Collection[str]) -> tuple[int, int, int, int, in
     # Among equals, a layout that needs a sign and has none loses; so does one that extends another.
     return (
         len(match.places) + known,
-        is_signed,
+        is_signed + (f"layout:{table.name}" in signs) * 2,
         len(match.places),
         not table.signs,
         -len(match.prefix) * 1000 - len(table.rows),

@@ -1,15 +1,15 @@
 # Bodies that no family describes, so that a refusal can name them. Each has a list of globs for each
 # framework, all of which must match the end of some key. The first entry that fits is taken.
-a Swin:
+a Swin V2 or another relative of Swin:
   - [.reduction.weight, .attn.relative_position_*]
   - [.reduction.weight, .attn.w_msa.*]
   - [.reduction.weight, .attn.cpb_mlp.*]
 a MaxViT: [[.layers.MBconv.*], [.attn_grid.*]]
 a PVT or a relative: [[.attn.sr.weight, .patch_embed*.pro*], [.attn.sr.weight, .layers.0.0.projection.weight]]
-a vision transformer:
+a relative of ViT:
   - [.class_token, .pos_embedding]
   - [.cls_token, .blocks.0.attn.qkv.weight, .patch_embed.proj.weight]
-a ConvNeXt or a relative:
+a relative of ConvNeXt:
   - [.features.1.0.layer_scale]
   - [.stages.0.blocks.0.conv_dw.weight, .stages.0.blocks.0.mlp.fc1.weight]
   - [.downsample_layers.0.0.weight, .stages.0.0.d*conv.weight]

@@ -28,7 +28,12 @@ from weightport.tables.timm_rows import holds_timm_models, table_for
 # With more of a body's layers amiss than this, a file is some other network and not a damaged one.
 _MOST_AMISS = 0.1
 # The architectures that our own families compute exactly, and that can therefore go to other frameworks.
-_OWN_FAMILIES = re.compile(r"(resnet\d+[cdst]?|resnet50_gn|resnext\d+d?_\d+x\d+d|wide_resnet\d+_2)")
+_OWN_FAMILIES = re.compile(
+    r"resnet\d+[cdst]?|resnet50_gn|resnext\d+d?_\d+x\d+d|wide_resnet\d+_2"
+    r"|(vit|deit3?)_[a-z]+_(distilled_)?patch\d+_(\d+(_miil)?|clip_(quickgelu_)?\d+|(reg4_)?dinov2)"
+    r"|swin_[a-z0-9]+_(patch4_window\d+|tiny|small|base)_\d+"
+    r"|convnext(v2)?_(atto|femto|pico|nano|tiny|tiny_hnf|small|base|large|xlarge|huge)"
+)
 _OTHER_LEAVES = ("bias", "running_mean", "running_var", "num_batches_tracked")
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from weightport.model.architecture import FAMILIES, Architecture
+from weightport.model.architecture import FAMILIES, Architecture, Traits
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import Unrepresentable
 from weightport.tables.loading import builtin_layouts
@@ -70,20 +70,24 @@ def written_values(config: str, checkpoint: Checkpoint) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value != keys[key].omit}
 
 
-def checked_keys(config: str) -> dict[str, Any]:
+def checked_keys(config: str, traits: Traits) -> dict[str, Any]:
     """The keys of `build`, for any body, on which a user's config is checked, with their defaults."""
-    return {key: entry.default for key, entry in _all_keys(config) if entry.default is not None}
+    return {key: entry.default for key, entry in _all_keys(config, traits) if entry.default is not None}
 
 
-def stating_keys(config: str) -> dict[str, str]:
+def stating_keys(config: str, traits: Traits) -> dict[str, str]:
     """The config's keys that hold a family's field as it is, each with that field, such as "body.blocks"."""
-    found = ((key, _REFERENCE.fullmatch(str(e.text))) for key, e in _all_keys(config) if not e.values)
+    found = ((key, _REFERENCE.fullmatch(str(e.text))) for key, e in _all_keys(config, traits) if not e.values)
     return {key: reference[1] for key, reference in found if reference}
 
 
-def _all_keys(config: str) -> list[tuple[str, BuildKey]]:
+def _all_keys(config: str, traits: Traits) -> list[tuple[str, BuildKey]]:
     table = _table_of(config)
-    return [pair for _, facts in (table.blocks if table else ()) for pair in facts.build.items()]
+    return [
+        pair
+        for _, facts in (table.for_traits(traits).blocks if table else ())
+        for pair in facts.build.items()
+    ]
 
 
 def _table_of(config: str) -> Table | None:
@@ -92,6 +96,8 @@ def _table_of(config: str) -> Table | None:
 
 
 def _looked_up(path: str, checkpoint: Checkpoint) -> Any:
+    if path.startswith("conventions."):
+        return getattr(checkpoint.conventions, path.partition(".")[2])
     if path == "norm":
         return checkpoint.norm_of("backbone")
     value: Any = checkpoint.architecture

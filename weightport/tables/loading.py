@@ -1,7 +1,8 @@
 """Tables from YAML: the built-in ones, and a user's own."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +61,28 @@ def _builtin_names() -> list[str]:
 
 
 @cache
+def _part_names() -> list[str]:
+    """As FAMILY/LAYOUT: what a layout's table says of one family of bodies."""
+    return sorted(f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("*/*.yaml"))
+
+
+@cache
 def builtin_table(name: str) -> Table:
-    return _table(name, read_document(FOLDER / f"{name}.yaml", trusted=True), is_builtin=True)
+    table = _table(name, read_document(FOLDER / f"{name}.yaml", trusted=True), is_builtin=True)
+    parts = dict(table.parts)
+    for family in (part.partition("/")[0] for part in _part_names() if part.endswith(f"/{name}")):
+        parts[family] = (*parts.get(family, ()), partial(builtin_table, f"{family}/{name}"))
+    return replace(table, parts=parts)
+
+
+def _inherited(load: Callable[[], Table]) -> Table:
+    part = load()
+    return replace(part, rows=tuple(replace(row, included=row.included + 2) for row in part.rows), signs=())
+
+
+@cache
+def family_hints() -> dict[str, tuple[str, ...]]:
+    return read_document(FOLDER / "wrappers.yaml", trusted=True).entries()["hints"].named_lists()
 
 
 @cache
@@ -76,7 +97,7 @@ def load_table(path: Path) -> Table:
     table = _table(path.stem, document, is_builtin=False)
     if not table.has_kind("conv"):
         document.fail("The table has no `leaves` for conv, such as conv: {weight: .weight, bias: .bias}.")
-    if not table.rows:
+    if not (table.rows or table.parts):
         document.fail("The table has no rows: give `modules`, `include` or `extends`.")
     refuse_unreadable(table)
     return replace(table, path=path)
@@ -116,7 +137,8 @@ def _table(name: str, document: Entry, *, is_builtin: bool) -> Table:
     leaves = _leaves(parts["leaves"]) if "leaves" in parts else base.leaves
     if PARAMETER not in leaves and any(map(names_parameter, rows)):
         leaves += (PARAMETER,)
-    anonymous = replace(base, name=name, title="", format="", signs=())
+    inherited = {family: tuple(partial(_inherited, p) for p in some) for family, some in base.parts.items()}
+    anonymous = replace(base, name=name, title="", format="", signs=(), parts=inherited)
     return replace(anonymous, rows=tuple(rows), leaves=leaves, blocks=tuple(blocks), **stated)
 
 
@@ -159,7 +181,8 @@ def _rows(modules: dict[str, Entry], parts: dict[str, Entry], when: Traits, has_
         entry.fail("This row needs `version: 2` at the top of the table.")
     rows = [read_row(entry, when, has_forms) for entry in modules.values()]
     rows += [read_row(entry, when, has_forms, is_tensor=True) for entry in tensors.values()]
-    for name, entry in parts["include"].entries(_builtin_names()).items() if "include" in parts else ():
+    includable = [*_builtin_names(), *_part_names()]
+    for name, entry in parts["include"].entries(includable).items() if "include" in parts else ():
         prefixes = entry.alternatives()
         for row in builtin_table(name).rows:
             theirs = tuple(tuple(one.under(p) for p in prefixes for one in piece) for piece in row.theirs)

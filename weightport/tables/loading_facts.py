@@ -145,6 +145,8 @@ READERS = {
     "cautions": _cautions,
     "build": _build,
     "builds_only": _accepts,
+    "adapts": lambda entry: dict.fromkeys(entry.texts(), True),
+    "refuses": lambda entry: dict.fromkeys(entry.texts(), True),
 }
 
 

@@ -36,7 +36,7 @@ class Speller(NamedTuple):
         modules = [spellings[0].fill(numbers) for spellings in row.theirs]
         if names.is_norm(name) and self.table.is_bare_group_norm(modules[0]):
             leaf = self.table.leaf("conv", field) or leaf
-        keys = [leaf.before + module + leaf.after + self.table.suffix for module in modules]
+        keys = [leaf.before + _joined(module, leaf.after) + self.table.suffix for module in modules]
         return keys, row.form_of(kind, field)
 
     def _row(self, name: str, traits: Traits) -> tuple[Row, dict[str, int]] | None:
@@ -47,3 +47,8 @@ class Speller(NamedTuple):
 @lru_cache(maxsize=64)  # a module's tensors are spelt one after another
 def rows_for(table: Table, name: str) -> list[tuple[Row, dict[str, int]]]:
     return [(row, numbers) for row in table.rows if (numbers := row.ours.read(name)) is not None]
+
+
+def _joined(module: str, leaf: str) -> str:
+    """A name that ends in an underscore takes its leaves without a dot, as `in_proj_weight` does."""
+    return module + (leaf.removeprefix(".") if module.endswith("_") else leaf)

@@ -1,12 +1,15 @@
 """A mapping table, loaded: the facts about one layout."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from weightport.model import names
 from weightport.model.architecture import FAMILIES, Traits
 from weightport.model.conventions import Conventions
+from weightport.model.families import BODIES
 from weightport.model.modules import BY_KIND
 from weightport.model.settings import Setting
 from weightport.named_tensors.forms import PLAIN, Form
@@ -20,6 +23,10 @@ TRAITS = (
     *("classifier", "backbone", "detector", "group"),
 )
 
+_BODY_NAMES = frozenset(body.NAME for body in BODIES)
+_FURTHEST = 100  # a part that is inherited outranks an inherited row for all bodies
+_AFTER_BODY = names.COMPONENTS[1:]
+
 
 @dataclass(frozen=True)
 class Row:
@@ -27,6 +34,7 @@ class Row:
 
     Attributes:
         theirs: for each of their modules (several in a join), its spellings. The first is written.
+        included: 0 for a table's own row, and more the further away it is stated.
     """
 
     ours: Pattern
@@ -34,11 +42,11 @@ class Row:
     when: Traits
     where: str
     form: Form = PLAIN
-    included: bool = False
+    included: int = 0
 
     @property
-    def rank(self) -> tuple[bool, int, int]:
-        return not self.included, len(self.when), -len(self.ours.variables)
+    def rank(self) -> tuple[int, int, int]:
+        return -self.included, len(self.when), -len(self.ours.variables)
 
     def form_of(self, kind: str, field_name: str) -> Form:
         """For one tensor of a module. The row's own form is that of a layer's weight."""
@@ -87,6 +95,8 @@ class Facts:
     cautions: Mapping[str, str] = field(default_factory=dict)
     build: Mapping[str, BuildKey] = field(default_factory=dict)
     builds_only: Mapping[str, list[Any]] = field(default_factory=dict)
+    adapts: Mapping[str, bool] = field(default_factory=dict)
+    refuses: Mapping[str, bool] = field(default_factory=dict)
 
     def overlaid(self, other: "Facts") -> "Facts":
         """A value of None takes an entry away."""
@@ -124,11 +134,19 @@ class Table:
     timm_keys: str | None = None
     landmarks: tuple[str, ...] = ()  # in place of the families', where the rows are made for one body
     path: Path | None = None  # of a user's own table
+    # By family, what loads each part that the table has for that body.
+    parts: Mapping[str, tuple[Callable[[], "Table"], ...]] = field(default_factory=dict)
+    body: str = ""  # the family whose parts it has taken in
+
+    def for_traits(self, traits: Collection[str]) -> "Table":
+        """With its parts for this network's body. They are read only now, so that other files do not wait."""
+        family = next((name for name in self.parts if name in traits), None)
+        return _with_parts(self, family) if family else self
 
     def facts(self, traits: Traits) -> Facts:
         """The blocks that apply, the more specific over the less."""
         facts = Facts()
-        for when, block in sorted(self.blocks, key=lambda entry: len(entry[0])):
+        for when, block in sorted(self.for_traits(traits).blocks, key=lambda entry: len(entry[0])):
             if when <= traits:
                 facts = facts.overlaid(block)
         return facts
@@ -148,3 +166,29 @@ class Table:
         """Whether such a norm can sit at its convolution's name, told apart by its leaves."""
         norm, conv = self.leaf(kind, "weight"), self.leaf("conv", "weight")
         return bool(norm and conv and (norm.before, norm.after) != (conv.before, conv.after))
+
+
+@cache
+def _with_parts(table: Table, family: str) -> Table:
+    """The rows for other bodies go, for their names mean something else here."""
+    own = Traits({family})
+    rows = [row for row in table.rows if row.ours.text.startswith(("body.", *_AFTER_BODY))]
+    rows = [
+        replace(row, included=row.included and _FURTHEST) for row in rows if not row.when & _BODY_NAMES - own
+    ]
+    table = replace(table, rows=tuple(rows), body=family)
+    for part in (load() for load in table.parts[family]):
+        named: dict[str, Any] = {
+            name: {**getattr(table, name), **getattr(part, name)}
+            for name in ("ignore", "other_bodies", "other_heads")
+        }
+        table = replace(
+            table,
+            rows=(*table.rows, *(replace(row, when=row.when | own) for row in part.rows)),
+            leaves=tuple(dict.fromkeys((*table.leaves, *part.leaves))),
+            blocks=(*table.blocks, *((when | own, facts) for when, facts in part.blocks)),
+            signs=(*table.signs, *part.signs),
+            passes=(*table.passes, *part.passes),
+            **named,
+        )
+    return replace(table, parts={})

@@ -59,4 +59,5 @@ def _with_rows(table: Table, body: TimmBody) -> Table:
         landmarks=tuple(name for name, layer in layers.items() if layer in marks),
         ignore={COMPUTED: tuple(glob for name in sorted(computed) for glob in (name, f"*.{name}"))},
         other_bodies={},
+        parts={},
     )

@@ -14,6 +14,7 @@ from weightport.model.errors import WeightportError
 from weightport.model.families import head_choices
 from weightport.model.findings import Finding, rule
 from weightport.model.words import counted
+from weightport.training.body_settings import BODY_SETTINGS, body_settings, check_body_settings
 from weightport.training.precision import check_precision, choose_precision
 from weightport.training.recipes import RECIPES, Recipe
 from weightport.training.settings import TASK_HEADS, GivenSettings, Settings, flag_of
@@ -110,6 +111,10 @@ def plan(
     settle("frozen_stages", recipe.frozen_stages, "default; 1 is the stem")
     if settle("in_channels", checkpoint.conventions.bands, "the weights' own") != 3:
         settle("frozen_stages", 0, "the first layer has to learn the bands")
+    suited = body_settings(checkpoint, recipe, steps * batch / len(train))
+    for name in (name for name in BODY_SETTINGS if name in given or name in suited):
+        settle(name, *suited.get(name, (None, "")))
+    check_body_settings(given, checkpoint, values["norms"])
     settle("flip", *_flip(task, train))
     settle("smallest_scale", 1.0, "default: every step has the same size")
     check_precision(settle("precision", *choose_precision(device)), device)
@@ -233,6 +238,8 @@ def _norms(checkpoint: Checkpoint, images_per_pass: int) -> Choice:
     kind = checkpoint.architecture.norm
     if kind == "group":
         return "affine", "group norms keep no statistics, so they train at any batch size"
+    if kind == "layer" and not any(checkpoint.batch_norms()):
+        return "affine", "layer norms keep no statistics, so they train at any batch size"
     if kind == "none":
         return "frozen", "the body has none"
     if checkpoint.has_folded_norms:

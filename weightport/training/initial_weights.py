@@ -50,7 +50,8 @@ def new_layers(source: Checkpoint, heads: NewHeads) -> Iterator[Finding]:
         return
     whole = {names.component_of(name) for name in start.modules if name not in new}
     parts = dict.fromkeys(n if names.component_of(n) in whole else names.component_of(n) for n in new)
-    evidence, is_same_head = [], type(source.architecture.head) is type(start.architecture.head)
+    evidence = list(heads.changes)
+    is_same_head = type(source.architecture.head) is type(start.architecture.head)
     if carried:
         how = "by name" if source.class_names else "by position, as the checkpoint does not name its classes"
         evidence.append(f"classes carried over {how}: {', '.join(carried)}")

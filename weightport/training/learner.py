@@ -11,11 +11,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from weightport.batches.examples import Example
 from weightport.batches.sampler import canvas_of
+from weightport.detector.blocks import recompute, set_drop_path
 from weightport.detector.freezing import freeze
 from weightport.detector.network import Detector
 from weightport.detector.structures import LossOptions, LossTerm, sent
 from weightport.detector.training import Trainable
 from weightport.model.checkpoint import Checkpoint
+from weightport.training.body_settings import block_names
 from weightport.training.optimizer import Optimizer
 from weightport.training.precision import STEPS_BEFORE_DOUBLING, autocast, grad_scaler
 from weightport.training.ranks import Ranks
@@ -59,6 +61,9 @@ class Learner:
         self._settings, self._ranks = settings, ranks
         self.detector = Detector(checkpoint, fast=True).to(ranks.device)
         freeze(self.detector, stages=settings.frozen_stages, norms=settings.norms)
+        set_drop_path(self.detector, settings.drop_path)
+        if settings.checkpointing:
+            recompute(self.detector, block_names(checkpoint.architecture))
         if settings.compile:
             # The body and the FPN are the part whose shapes do not depend on the objects.
             for part in ("stages", "levels"):
@@ -67,7 +72,7 @@ class Learner:
         self._model: nn.Module = Trainable(self.detector, options)
         if ranks.count > 1:
             self._model = DistributedDataParallel(self._model)
-        self.optimizer = Optimizer(self.detector, settings.method)
+        self.optimizer = Optimizer(self.detector, settings)
         self.scaler = grad_scaler(settings.precision, ranks.device)
 
     def compute_gradient(self, batch: LocalBatch, stop_asked: bool = False) -> StepResult:

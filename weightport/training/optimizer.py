@@ -1,12 +1,16 @@
 """AdamW or SGD as a recipe sets it up, with a state that is plain tensors."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from weightport.detector.backbone import Backbone
 from weightport.model import names
-from weightport.training.recipes import Recipe
+from weightport.model.architecture import Architecture
+from weightport.training.body_settings import block_names
+from weightport.training.settings import Settings
 
 # The size of a ResNet's weights after ordinary SGD training, which is what usual rates were found on.
 USUAL_WEIGHT_RMS = 0.02
@@ -20,10 +24,11 @@ class Optimizer:
     the body, and each takes it in proportion to the size that it started with.
     """
 
-    def __init__(self, detector: nn.Module, recipe: Recipe) -> None:
+    def __init__(self, detector: Backbone, settings: Settings) -> None:
+        recipe = settings.method
         self.parameters = {name: p for name, p in detector.named_parameters() if p.requires_grad}
         self._shares: dict[str, Tensor] = {}
-        if recipe.body_lr is not None:
+        if recipe.body_lr is not None and settings.body_lr is None:
             for name, weight in self.parameters.items():
                 if weight.ndim == 4 and names.component_of(name) == "backbone":
                     rms = weight.detach().square().mean((1, 2, 3), keepdim=True).sqrt()
@@ -37,7 +42,7 @@ class Optimizer:
             name: torch.zeros_like(p) if name in self._shares else p for name, p in self.parameters.items()
         }
         self.param_groups = [{"params": list(self.parameters.values())}]  # where GradScaler finds gradients
-        self._inner = _torch_optimizer(self._stepped, recipe)
+        self._inner = _torch_optimizer(self._stepped, detector.architecture, settings)
 
     def gradients(self) -> list[Tensor]:
         return [p.grad for p in self.parameters.values() if p.grad is not None]
@@ -49,7 +54,7 @@ class Optimizer:
     @torch.no_grad()
     def step(self, lr: float) -> None:
         for group in self._inner.param_groups:
-            group["lr"] = lr
+            group["lr"] = lr * group["share"]
         for name in self._shares:
             self._stepped[name].grad = self.parameters[name].grad
         self._inner.step()
@@ -79,14 +84,31 @@ class Optimizer:
         self._inner.load_state_dict(self._inner.state_dict() | {"state": inner})
 
 
-def _torch_optimizer(tensors: Mapping[str, Tensor], recipe: Recipe) -> torch.optim.Optimizer:
-    def decays(name: str) -> bool:
-        is_norm = names.is_norm(name.rpartition(".")[0])
-        return not is_norm and (recipe.optimizer == "sgd" or name.endswith(".weight"))
+def _rate_shares(architecture: Architecture, settings: Settings) -> dict[str, float]:
+    """For each module of the body. What stands between two blocks goes with the one before it."""
+    shares, later, block = {}, len(block_names(architecture)), ""
+    for slot in architecture.body.slots():
+        if slot.block not in ("", block):
+            later, block = later - 1, slot.block
+        shares[slot.name] = (settings.body_lr or 1) * settings.layer_decay ** max(later, 0)
+    return shares
 
+
+def _torch_optimizer(
+    tensors: Mapping[str, Tensor], architecture: Architecture, settings: Settings
+) -> torch.optim.Optimizer:
+    recipe, shares = settings.method, _rate_shares(architecture, settings)
+    alike: dict[tuple[bool, float], list[Tensor]] = defaultdict(list)
+    for name, tensor in tensors.items():
+        module, _, field = name.rpartition(".")
+        # Decay would pull norms, tokens, positions and layer scales towards 0, where they do nothing.
+        is_layer = architecture.slots[module].kind in ("conv", "deconv", "linear")
+        alike[is_layer and (recipe.optimizer == "sgd" or field == "weight"), shares.get(module, 1)].append(
+            tensor
+        )
     groups = [
-        {"params": [t for name, t in tensors.items() if decays(name)], "weight_decay": recipe.weight_decay},
-        {"params": [t for name, t in tensors.items() if not decays(name)], "weight_decay": 0},
+        {"params": members, "weight_decay": recipe.weight_decay * decays, "share": share}
+        for (decays, share), members in alike.items()
     ]
     fused = next(iter(tensors.values())).device.type in ("cpu", "cuda")
     if recipe.optimizer == "sgd":

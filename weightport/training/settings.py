@@ -18,7 +18,7 @@ from weightport.model.families import head_choices
 from weightport.training.precision import PRECISIONS
 from weightport.training.recipes import RECIPES, Recipe
 
-VERSION = 1
+VERSION = 2
 TASK_HEADS = {
     "box": ("box",),
     "mask": ("box", "mask"),
@@ -65,6 +65,10 @@ class GivenSettings(TypedDict, total=False):
     rois: int | None
     norms: str | None
     frozen_stages: int | None
+    body_lr: float | None
+    layer_decay: float | None
+    drop_path: float | None
+    checkpointing: bool | None
     flip: bool | None
     smallest_scale: float | None
     precision: str | None
@@ -106,6 +110,10 @@ class Settings:
         accumulate: the passes in which each process works through its share.
         image_size: the short side.
         save_every: steps between saves of the state; None goes by the clock.
+        body_lr: the share of the rate that the body's last block gets. None leaves it to the recipe.
+        layer_decay: each earlier block gets this share of the next one's rate.
+        drop_path: how often the last block's branches are left out. It falls to 0 towards the first.
+        checkpointing: the body's activations are computed again in the backward pass, and not kept.
         origins: where each value came from, in words.
     """
 
@@ -129,8 +137,13 @@ class Settings:
     save_every: int | None
     device: str
     devices: int
+    # Version 1 of args.yaml had none of these, and ran as their defaults say.
     head: str = "faster"
     in_channels: int = 3
+    body_lr: float | None = None
+    layer_decay: float = 1
+    drop_path: float = 0
+    checkpointing: bool = False
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
@@ -173,7 +186,11 @@ def _out_of_range(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield name, "a number above 0"
         elif name == "smallest_scale" and not (isinstance(value, int | float) and 0.1 <= value <= 1):
             yield name, "a share of the image size, from 0.1 to 1"
-        elif name in ("flip", "compile") and not isinstance(value, bool):
+        elif name in ("body_lr", "layer_decay") and not (isinstance(value, int | float) and 0 < value <= 1):
+            yield name, "a share above 0, and up to 1"
+        elif name == "drop_path" and not (isinstance(value, int | float) and 0 <= value < 1):
+            yield name, "a chance from 0, and below 1"
+        elif name in ("flip", "compile", "checkpointing") and not isinstance(value, bool):
             yield name, "True or False"
 
 
@@ -203,10 +220,11 @@ def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
     if not isinstance(document, dict) or not isinstance(version := document.pop("version", None), int):
         raise damaged("it states no version")
     check_version(path, version, VERSION)
-    later = {item.name: item.default for item in fields(Settings) if item.default is not MISSING}
-    document = later | document  # the first release had no such settings
+    if version == 1:
+        document = {f.name: f.default for f in fields(Settings) if f.default is not MISSING} | document
     kinds = get_type_hints(RunInputs) | get_type_hints(Settings)
-    kinds |= {"lr": int | float, "smallest_scale": int | float, "norms": str}
+    kinds |= dict.fromkeys(("lr", "smallest_scale", "layer_decay", "drop_path"), int | float)
+    kinds |= {"body_lr": int | float | None, "norms": str}
     if odd := sorted(map(str, kinds.keys() ^ document.keys())):
         raise damaged(f"{odd[0]} is {'missing' if odd[0] in kinds else 'unknown'}")
     for name, kind in kinds.items():

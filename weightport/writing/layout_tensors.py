@@ -17,6 +17,7 @@ from weightport.tables.table import Table
 
 def to_tensors(checkpoint: Checkpoint, table: Table) -> dict[str, Tensor]:
     architecture = checkpoint.architecture
+    table = table.for_traits(architecture.traits)
     facts, speller = table.facts(architecture.traits), Speller(table, architecture.traits, architecture.body)
     modules = to_stored(checkpoint.modules, facts.storage, len(checkpoint.conventions.anchor_ratios))
     sources: dict[tuple[str, ...], list[tuple[Form, Tensor]]] = defaultdict(list)  # several, for a split
@@ -24,13 +25,15 @@ def to_tensors(checkpoint: Checkpoint, table: Table) -> dict[str, Tensor]:
     for name, module in modules.items():
         grouped = isinstance(module if names.is_norm(name) else modules.get(f"{name}.norm"), GroupNorm)
         fields = {
-            field: tensor.astype(facts.container.get("dtype", tensor.dtype))
+            field: tensor.astype(facts.container.get("dtype", tensor.dtype)) if tensor.is_float else tensor
             for field, tensor in tensors_of(module).items()
         }
         if isinstance(module, BatchNorm) and table.leaf(module.kind, "counter"):
             fields["counter"] = Tensor.of(np.zeros((), np.int64))
         for field, tensor in fields.items():
             keys, form = speller.keys(name, module.kind, field, grouped=grouped)
+            if not keys and name.startswith(names.EXTRA):
+                continue  # a buffer that only other layouts have
             if not keys:
                 part = (parsed := names.parse(name)) and parsed[0].part
                 raise Unrepresentable(

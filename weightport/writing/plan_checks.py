@@ -9,18 +9,6 @@ from weightport.rules.values import non_finite_weights
 from weightport.tables.timm_rows import lacking_keys
 from weightport.writing.planning import Plan
 
-# These change which pixels or proposals the network sees, not how it treats them.
-_SLIGHT = (
-    "resize",
-    "size_rounding",
-    "pad_to",
-    "delta_cap",
-    "proposal_min_size",
-    "max_size",
-    "min_score",
-    "keypoint_upsampling",
-)
-
 
 def plan_findings(plan: Plan, source: str, output: str, flags: Sequence[str] = ()) -> list[Finding]:
     """`source` and `output` are quoted for a shell. With `flags`, `verify` reads both as they were meant."""
@@ -80,7 +68,7 @@ def _not_expressible(plan: Plan, source: str, output: str, flags: Sequence[str])
     if lost:
         yield Finding(
             "not-expressible",
-            "note" if all(difference.name in _SLIGHT for difference in lost) else "warning",
+            "note" if all(difference.name in plan.slight for difference in lost) else "warning",
             where=output,
             message=f"{plan.target.format} cannot reproduce {source} exactly: "
             f"{', '.join(d.name for d in lost)}.",

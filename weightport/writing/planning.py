@@ -10,23 +10,33 @@ from weightport.configs.settings import can_spell, spell, value_of, write_settin
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.convention_values import as_text, same_value
-from weightport.model.conventions import ESSENTIAL_FIELDS, INPUT_FIELDS, InputConvention
+from weightport.model.conventions import ESSENTIAL_FIELDS, INPUT_FIELDS, Conventions, InputConvention
 from weightport.model.errors import Unrepresentable, WeightportError
 from weightport.model.modules import Affine, GroupNorm
 from weightport.model.tensors import Tensor
 from weightport.passes import norms
+from weightport.passes.adaptations import adapted
 from weightport.passes.boxes import change_anchor_offset, change_box_weights, shift_for
+from weightport.passes.image_size import at_image_size
 from weightport.passes.inputs import fold_input
 from weightport.passes.named import named_pass
 from weightport.tables.build import check_accepted, written_values
 from weightport.tables.layouts import OutputFormat
 from weightport.tables.table import CANONICAL
 from weightport.tables.timm_rows import table_for
+from weightport.writing.effects import effect_of, is_slight
 from weightport.writing.layout_tensors import to_tensors
 
 Treatment = Literal["converted", "configured", "not expressible"]
 # Without these the target computes another network, not a slightly different result.
-_ESSENTIAL = ("head_order", "norm_groups", "res5_dilation", *ESSENTIAL_FIELDS)
+_ESSENTIAL = (
+    "head_order",
+    "norm_groups",
+    "res5_dilation",
+    "attention_heads",
+    "attention_windows",
+    *ESSENTIAL_FIELDS,
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,7 @@ class Plan:
         computed: the checkpoint's tensors that a pass made, under the source's keys.
         config_values: what the target's config must say.
         dropped: components that the target has no use for.
+        slight: the conventions that it cannot express, and that change little or only on some sizes.
     """
 
     target: OutputFormat
@@ -57,11 +68,18 @@ class Plan:
     config_values: Mapping[str, Any]
     differences: tuple[Difference, ...]
     dropped: tuple[str, ...]
+    slight: tuple[str, ...]
 
 
-def plan_conversion(checkpoint: Checkpoint, target: OutputFormat, *, fold_all_input: bool = False) -> Plan:
+def plan_conversion(
+    checkpoint: Checkpoint,
+    target: OutputFormat,
+    *,
+    fold_all_input: bool = False,
+    image_size: int | None = None,
+) -> Plan:
     try:
-        return _Planner(checkpoint, target).plan(fold_all_input)
+        return _Planner(checkpoint, target).plan(fold_all_input, image_size)
     except Unrepresentable as reason:
         offer = "--only backbone, or " if _holds_its_backbone(checkpoint, target) else ""
         raise WeightportError(
@@ -80,20 +98,27 @@ def _holds_its_backbone(checkpoint: Checkpoint, target: OutputFormat) -> bool:
 
 class _Planner:
     def __init__(self, checkpoint: Checkpoint, target: OutputFormat) -> None:
-        self.target, self.table = target, table_for(target.table, checkpoint.architecture.body)
+        architecture = checkpoint.architecture
+        self.target, self.table = (
+            target,
+            table_for(target.table, architecture.body).for_traits(architecture.traits),
+        )
         present = {names.component_of(name) for name in checkpoint.modules}
         useless = {*self.table.drops, *(["classifier"] if checkpoint.architecture.neck else [])}
         self.dropped = () if self.table.name == CANONICAL else tuple(sorted(present & useless))
         self.checkpoint = checkpoint.only(*(present - set(self.dropped)))
         self.facts = self.table.facts(self.checkpoint.architecture.traits)
-        self.defaults = self.facts.defaults.for_bands(checkpoint.conventions.bands)
         self.pyramid = checkpoint.architecture.has_pyramid or not checkpoint.architecture.neck
         self.differences: list[Difference] = []
+        self.slight: list[str] = []
 
-    def plan(self, fold_all_input: bool) -> Plan:
+    def plan(self, fold_all_input: bool, image_size: int | None = None) -> Plan:
         check_accepted(self.checkpoint.architecture, self.facts.accepts)
         given = {tensor for _, tensor in self.checkpoint.tensors()}
-        structure = written_values(self.table.config, self.checkpoint)
+        self._adapt(image_size)
+        structure = written_values(
+            self.table.config or self.table.name * bool(self.facts.build), self.checkpoint
+        )
         structure |= framework_named(self.table.config).structure(self.checkpoint)
         if self.table.name == CANONICAL:
             if fold_all_input:
@@ -118,8 +143,33 @@ class _Planner:
         tensors = to_tensors(stored, self.table)
         computed = tuple(tensor for _, tensor in self.checkpoint.tensors() if tensor not in given)
         return Plan(
-            self.target, self.checkpoint, tensors, computed, values, tuple(self.differences), self.dropped
+            self.target,
+            self.checkpoint,
+            tensors,
+            computed,
+            values,
+            tuple(self.differences),
+            self.dropped,
+            tuple(self.slight),
         )
+
+    @property
+    def defaults(self) -> Conventions:
+        """A target has no windows that its config does not state, whatever the tensors suggest."""
+        usual = self.facts.defaults.for_bands(self.checkpoint.conventions.bands)
+        return replace(self.checkpoint.architecture.settled(usual), attention_windows=usual.attention_windows)
+
+    def _adapt(self, image_size: int | None) -> None:
+        sized = [] if image_size is None else [at_image_size(self.checkpoint, image_size)]
+        self.checkpoint, changes = adapted(
+            sized[0].checkpoint if sized else self.checkpoint, self.facts.adapts
+        )
+        for _, name, detail, exact in (*sized, *changes):
+            self._record(name, "converted" if exact else "not expressible", detail, exact=exact)
+            self.slight += [name] * is_slight(name, None, None)
+        self.facts = self.table.facts(self.checkpoint.architecture.traits)
+        for reason in self.facts.refuses:
+            raise Unrepresentable(reason)
 
     def _record(self, name: str, treatment: Treatment, detail: str, *, exact: bool = True) -> None:
         self.differences.append(Difference(name, treatment, detail, exact))
@@ -171,14 +221,20 @@ class _Planner:
             old, new = getattr(source if name == "order" else turned, attribute), getattr(wanted, attribute)
             if not same_value(old, new):
                 detail = f"{as_text(old)} to {as_text(new)}, in the first convolution"
+                is_padded = name == "mean" and self._pads_pixels()
                 self._record(
                     name,
                     "converted",
-                    detail + "; inexact at the image border" * (name == "mean"),
-                    exact=name != "mean",
+                    detail + "; inexact at the image border" * is_padded,
+                    exact=not is_padded,
                 )
             elif not same_value(new, value_of(self.defaults, name)):
                 self._configured(name)
+
+    def _pads_pixels(self) -> bool:
+        """A convolution on whole patches does not, but a detector pads its images."""
+        first = self.checkpoint.architecture.slots[self.checkpoint.first_conv]
+        return first.stride != first.shape[2] or self.checkpoint.architecture.neck is not None
 
     def _norms(self) -> None:
         eps, stock = self.checkpoint.conventions.norm_eps, self.defaults.norm_eps
@@ -214,7 +270,8 @@ class _Planner:
     def _other_conventions(self) -> None:
         for name in self.checkpoint.relevant_conventions():
             value, stock = getattr(self.checkpoint.conventions, name), getattr(self.defaults, name)
-            if name in INPUT_FIELDS or same_value(value, stock):
+            is_moot = name not in self.checkpoint.relevant_conventions()  # since another was adopted
+            if name in INPUT_FIELDS or is_moot or same_value(value, stock):
                 continue
             if self._can_configure(name, value):
                 self._configured(name)
@@ -239,6 +296,6 @@ class _Planner:
                 if name == "padding" and {value, stock} == {"leading", "symmetric"} and self.pyramid:
                     self._record(name, "converted", f"{value} to {stock}: the same on sizes that 32 divides")
                 else:
-                    self._record(
-                        name, "not expressible", f"{as_text(value)} becomes {as_text(stock)}", exact=False
-                    )
+                    detail = f"{as_text(value)} becomes {as_text(stock)}{effect_of(name, value, stock)}"
+                    self._record(name, "not expressible", detail, exact=False)
+                    self.slight += [name] * is_slight(name, value, stock)

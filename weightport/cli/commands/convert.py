@@ -26,6 +26,7 @@ def _complete_format(context: click.Context, option: click.Parameter, typed: str
 @click.option(
     "--fold-input", is_flag=True, help="Fold the input convention in, so stock pixel settings work."
 )
+@click.option("--image-size", type=int, metavar="N", help="Build a ViT or Swin for images of N x N.")
 @click.option("--keep-names", is_flag=True, help="Change only the container. Works for any network.")
 @click.option("--rename", type=click.Path(), metavar="TABLE", help="Apply a rename table, to any network.")
 @click.option("--reverse", is_flag=True, help="Apply that table from its left side to its right.")

@@ -53,6 +53,16 @@ if TYPE_CHECKING:
     metavar="N",
     help="0 freezes nothing, 1 the stem, 2 res2 too, 5 the whole body.",
 )
+@click.option("--body-lr", type=float, metavar="X", help="The share of the rate for the body's last block.")
+@click.option(
+    "--layer-decay", type=float, metavar="X", help="Each earlier block's share of the next one's rate."
+)
+@click.option(
+    "--drop-path", type=float, metavar="X", help="The chance that the body's last block is left out."
+)
+@click.option(
+    "--checkpointing", is_flag=True, default=None, help="Compute the body's blocks twice, to save memory."
+)
 @click.option("--flip/--no-flip", default=None, help="Mirror half of the images.")
 @click.option(
     "--smallest-scale", type=float, metavar="X", help="Vary the image size down to this share of it."

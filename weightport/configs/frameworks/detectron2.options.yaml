@@ -1,5 +1,6 @@
 # Defaults are those of detectron2/config/defaults.py in 0.6, with the few keys that came after it.
 includes: [detectron2_lazy]
+then: [detectron2_transformers]
 harmless:
   running and logging:
     [VERSION, OUTPUT_DIR, SEED, CUDNN_BENCHMARK, FLOAT32_PRECISION, VIS_PERIOD, GLOBAL.HACK, MODEL.DEVICE, MODEL.WEIGHTS]

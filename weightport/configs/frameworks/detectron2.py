@@ -7,6 +7,11 @@ from weightport.configs.config import UNKNOWN, Config
 from weightport.configs.framework import Delivery, Framework
 from weightport.configs.frameworks.detectron2_dense import DENSE
 from weightport.configs.frameworks.detectron2_lazy import is_lazy, translated
+from weightport.configs.frameworks.detectron2_transformers import (
+    needs_lazy_config,
+    render_lazy,
+    transformer_facts,
+)
 from weightport.configs.frameworks.limits import one_width, rcnn_of, require
 from weightport.configs.settings import read_settings
 from weightport.configs.yaml_text import dump_yaml
@@ -15,7 +20,7 @@ from weightport.model.families.cascade import Cascade
 from weightport.model.families.rcnn_branches import Keypoint, Mask
 from weightport.model.settings import Setting
 
-NORMS = {"": "", "batch": "FrozenBN", "group": "GN"}
+NORMS = {"": "", "batch": "FrozenBN", "group": "GN", "layer": "LN"}
 _STAGES = ["res2", "res3", "res4", "res5"]
 _PYRAMID = {
     "MODEL.BACKBONE.NAME": "build_resnet_fpn_backbone",
@@ -156,6 +161,8 @@ def render(delivery: Delivery) -> list[str]:
     values |= {key: float(values[key]) for key in _FLOATS if key in values}
     if values.get(_MOST_DETECTIONS) == 0:
         values[_MOST_DETECTIONS] = -1
+    if needs_lazy_config(delivery.checkpoint):
+        return [render_lazy(delivery, CHECKED | values)]
     advice = ["To train, add DATASETS, and scale SOLVER to your batch size."]
     if architecture.body.in_channels not in (3, *_MODES):
         advice.append("Detectron2 cannot read images with this many bands. Give it a mapper that does.")
@@ -192,7 +199,7 @@ def _facts(config: Config) -> dict[str, Any]:
     least = read_settings(config, _LEAST_PROPOSAL, pyramid=True)["proposal_min_size"]
     if least and least is not UNKNOWN:
         facts["proposal_min_size"] = least + 0.001  # sides must be above it
-    return facts
+    return facts | transformer_facts(config)
 
 
 def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:

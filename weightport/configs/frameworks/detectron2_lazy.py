@@ -12,7 +12,10 @@ from weightport.model.convention_values import same_value
 
 _RPN, _HEADS = "model.proposal_generator", "model.roi_heads"
 _PREDICTOR, _RESIZE = f"{_HEADS}.box_predictor", "dataloader.test.mapper.augmentations"
-_BACKBONES = {"FPN": "build_resnet_fpn_backbone", "ResNet": "build_resnet_backbone"}
+_BACKBONES = {
+    **dict.fromkeys(("FPN", "SimpleFeaturePyramid"), "build_resnet_fpn_backbone"),
+    "ResNet": "build_resnet_backbone",
+}
 _NO_LIMIT = 100_000  # pixels; stands for the default max_size, which is sys.maxsize
 _MOST_REFERENCES = 20  # in one chain, so that a circle ends
 
@@ -112,6 +115,12 @@ def _body(copies: _Copies) -> None:
         copy("MODEL.FPN.NORM", f"{body}.norm", default="")
         copy("MODEL.FPN.FUSE_TYPE", f"{body}.fuse_type", default=None)
         body += ".bottom_up"
+    elif kind == "SimpleFeaturePyramid":
+        copy("MODEL.FPN.OUT_CHANNELS", f"{body}.out_channels")
+        copy("MODEL.FPN.NORM", f"{body}.norm", default="LN")
+        return
+    if (own := copies.lines.get(f"{body}._target_")) and own.value == "SwinTransformer":
+        return
     stages, res5, resnets = f"{body}.stages", f"{_HEADS}.res5", "MODEL.RESNETS"
     copy(f"{resnets}.OUT_FEATURES", f"{body}.out_features", default=None)
     copy(f"{resnets}.STEM_OUT_CHANNELS", f"{body}.stem.out_channels", default=64)

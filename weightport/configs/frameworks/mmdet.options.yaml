@@ -2,6 +2,7 @@
 # mmdet_spelling.py puts the test pipeline under test_step.CLASS.OPTION. Nothing else outside `model` reaches
 # the network: it is data, schedule and logging, or a variable that counts where it is used.
 counts: [model, model.backbone*, model.*.backbone.*, model.data_preprocessor*, test_step.*]
+then: [mmpretrain]
 followed:
   model.data_preprocessor.rgb_to_bgr: false
   "*pipeline.*.to_rgb": true

@@ -18,6 +18,7 @@ from weightport.configs.frameworks.mmdet_spelling import (
     tidy,
 )
 from weightport.configs.frameworks.mmdet_writing import render, structure, under
+from weightport.configs.frameworks.mmpretrain import backbone_facts
 from weightport.configs.python_text import python_literal
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.cascade import Cascade
@@ -75,7 +76,7 @@ def _facts(config: Config) -> dict[str, Any]:
     facts: dict[str, Any] = {} if norm is UNKNOWN else {"norm": "group" if norm == "GN" else "batch"}
     if config.get(f"{BOX_POOLER}.roi_layer.type") == "RoIPool":
         facts["pooling"] = "max"
-    return facts | (anchor_conventions(config) or {})
+    return facts | (anchor_conventions(config) or {}) | backbone_facts(config)
 
 
 def _restate(config: Config, checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from weightport.configs.frameworks.mmdet_anchors import (
 )
 from weightport.configs.frameworks.mmdet_cascade import for_each_stage, stage_lines
 from weightport.configs.frameworks.mmdet_pipelines import INPUT, NORMALIZE
+from weightport.configs.frameworks.mmpretrain import backbone_lines
 from weightport.model.conventions import Conventions
 
 BOX_HEAD, MASK_HEAD = "model.roi_head.bbox_head", "model.roi_head.mask_head"
@@ -59,6 +60,7 @@ def tidy(config: Config) -> Config:
     lines = _Lines({key: replace(one, value=_plain(key, one.value)) for key, one in config.lines.items()})
     config = replace(config, lines=lines)  # each step sees what those before it did
     _unwrap(config, lines)
+    lines |= backbone_lines(config)
     lines |= stage_lines(config)
     if not config.has_section(f"{INPUT}."):  # the runner hands it to a model that has none
         lines.rename(r"data_preprocessor\.(.+)", rf"{INPUT}.\1")

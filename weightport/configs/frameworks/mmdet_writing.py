@@ -7,6 +7,7 @@ from weightport.configs.framework import Delivery
 from weightport.configs.frameworks.limits import one_width, rcnn_of, require
 from weightport.configs.frameworks.mmdet_cascade import list_stages
 from weightport.configs.frameworks.mmdet_spelling import ABOVE_ZERO
+from weightport.configs.frameworks.mmpretrain import imports_for, optimizer_for, render_backbone
 from weightport.configs.python_text import assignments
 from weightport.configs.settings import PYRAMID_STRIDES, SINGLE_STRIDE
 from weightport.model.checkpoint import Checkpoint
@@ -89,6 +90,7 @@ def _sampling(positive: float, negative: float, count: int, share: float, *, is_
 def stock_body(checkpoint: Checkpoint) -> dict[str, Any]:
     """What comes before the neck, under any head."""
     architecture = checkpoint.architecture
+    has_layer_norms = architecture.norm == "layer"
     return {
         **under(
             "model.data_preprocessor",
@@ -96,7 +98,7 @@ def stock_body(checkpoint: Checkpoint) -> dict[str, Any]:
             pad_size_divisor=32 if architecture.has_pyramid else 1,
             pad_mask="mask" in architecture.heads,
         ),
-        **under("model.backbone", frozen_stages=1, norm_eval=True),
+        **under("model.backbone", **({} if has_layer_norms else {"frozen_stages": 1, "norm_eval": True})),
         **under("test_scale", short=800, long=1333),
     }
 
@@ -153,6 +155,7 @@ def join_norms(checkpoint: Checkpoint, body: dict[str, Any], **parts: Any) -> No
     """Give each part, named as its component, the norm that it has, with the body's options."""
     body_norm = body["norm_cfg"]
     groups = {"num_groups": body_norm.pop("num_groups", checkpoint.conventions.norm_groups)}
+    body_norm = {} if checkpoint.architecture.norm == "layer" else body_norm
     norms = {"batch": body_norm | {"type": "BN"}, "group": body_norm | {"type": "GN"} | groups}
     for component, part in {"backbone": body, **parts}.items():
         if kind := checkpoint.norm_of(component):
@@ -237,6 +240,8 @@ _SCHEDULE = {
 
 def render(delivery: Delivery) -> list[str]:
     checkpoint = delivery.checkpoint
+    if checkpoint.architecture.body.NECK == "simple-pyramid":
+        return [render_backbone(delivery)]
     tree = nested(_stock_model(checkpoint) | dict(delivery.values))
     model = tree["model"]
     _join_parts(model, checkpoint)
@@ -251,7 +256,7 @@ def finished(delivery: Delivery, tree: dict[str, Any], learning_rate: float) -> 
     """The whole config around a model."""
     checkpoint, weights = delivery.checkpoint, str(delivery.weights.absolute())
     model, scale = tree["model"], tree["test_scale"]
-    config = {"default_scope": "mmdet", "model": model}
+    config = {"default_scope": "mmdet", **imports_for(model), "model": model}
     advice = ["For MMDetection 3. To train or score, point the data loaders at your dataset."]
     if checkpoint.architecture.neck:
         config["load_from"] = weights
@@ -260,5 +265,5 @@ def finished(delivery: Delivery, tree: dict[str, Any], learning_rate: float) -> 
         advice.append("It builds a Faster R-CNN with FPN on this backbone. Set num_classes.")
     config |= _data(checkpoint, (scale["long"], scale["short"])) | _SCHEDULE
     optimizer = {"type": "SGD", "lr": learning_rate, "momentum": 0.9, "weight_decay": 0.0001}
-    config["optim_wrapper"] = {"optimizer": optimizer}
+    config |= {"optim_wrapper": {"optimizer": optimizer}} | optimizer_for(checkpoint)
     return [delivery.header(*advice) + assignments(config) + delivery.footer]

@@ -47,7 +47,8 @@ def _render(delivery: Delivery) -> list[str]:
         values["CLASS_NAMES"] = ["__background__", *checkpoint.class_names]
     advice = "build_model() returns it, ready for RGB images with values from 0 to 1"
     advice += "." if checkpoint.architecture.neck else ", once `normalize` has been applied."
-    return render_builder("torchvision.py.template", replace(delivery, values=values), advice)
+    template = "torchvision_classifier.py.template" if "MODEL" in values else "torchvision.py.template"
+    return render_builder(template, replace(delivery, values=values), advice)
 
 
 def _facts(config: Config) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from weightport.configs.config import Config, Line
+from weightport.configs.config import Config, Line, nested
 from weightport.configs.framework import STAMP_KEY, Delivery, Framework, Obstacle
 from weightport.configs.frameworks.hub_json import FOLDER_WEIGHTS, dump_json, json_paths
 
@@ -16,8 +16,10 @@ _PREPROCESSOR = {
 
 
 def _render(delivery: Delivery) -> list[str]:
-    model = {**delivery.values, STAMP_KEY: delivery.stamp}
-    preprocessor = _PREPROCESSOR | {key: model.pop(key) for key in ("image_mean", "image_std")}
+    model = {**nested(delivery.values), STAMP_KEY: delivery.stamp}
+    preprocessor = model.pop("preprocessor", _PREPROCESSOR) | {
+        key: model.pop(key) for key in ("image_mean", "image_std")
+    }
     if delivery.weights.name == FOLDER_WEIGHTS:
         return [dump_json(model), dump_json(preprocessor)]
     return [dump_json(model | preprocessor)]
@@ -34,10 +36,15 @@ def _tidy(config: Config) -> Config:
             lines[key] = Line([value / (255 * factor) for value in values], config.where(key))
     if config.get("model_type") == "resnet":
         lines.setdefault("downsample_in_bottleneck", Line(False, config.origin))
+    for key, line in config.lines.items():  # a whole CLIP's config has its image tower's in a section
+        if key.startswith("vision_config.") and key != "vision_config.model_type":
+            lines[key.removeprefix("vision_config.")] = replace(line, spelling=key)
     return replace(config, lines=lines)
 
 
 def _obstacles(config: Config) -> Iterator[Obstacle]:
+    if config.has_section("layer_norm_eps", "patch_size"):  # transformers.options.yaml accounts for those
+        return
     for key, usual, reason in (
         ("dilation", False, "a dilated res5"),
         ("downsample_in_first_stage", False, "a stride in the first stage"),

@@ -225,12 +225,6 @@ def _each_block(blocks: tuple[int, ...]) -> Iterator[tuple[int, int, str]]:
 
 
 def _blocks(shapes: Shapes, stated: Stated) -> tuple[int, ...]:
-    """A stage that stops short of a known depth has lost its last blocks, unless that depth is stated."""
     numbers = shapes.numbers("res{s}.{b}.")
     seen = tuple(max((b + 1 for s, b in numbers if s == stage), default=0) for stage in STAGES)
-    if not shapes.is_whole and seen not in _KNOWN_BLOCKS and ("blocks", seen) not in stated:
-        for known in _KNOWN_BLOCKS:
-            differences = [whole - have for have, whole in zip(seen, known, strict=True) if have != whole]
-            if len(differences) == 1 and differences[0] > 0:
-                return known
-    return tuple(max(count, 1) for count in seen)
+    return shapes.blocks_meant(seen, stated, _KNOWN_BLOCKS)

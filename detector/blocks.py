@@ -1,0 +1,27 @@
+"""What training may do to a body's blocks: leave them out at random, or run them twice to save memory."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from torch.utils.checkpoint import checkpoint
+
+from weightport.detector.backbone import Backbone
+from weightport.model.errors import WeightportError
+
+
+def set_drop_path(network: Backbone, rate: float) -> None:
+    """The chance rises evenly with depth, to `rate` at the last block."""
+    blocks = [
+        m for layer in network.body_part.layers.values() for m in layer.modules() if hasattr(m, "drop_prob")
+    ]
+    if rate and not blocks:
+        message = f"--drop-path leaves out blocks that a {network.architecture.body} cannot do without."
+        raise WeightportError(message, "Leave --drop-path out.")
+    for number, block in enumerate(blocks):
+        block.drop_prob = rate * number / max(len(blocks) - 1, 1)  # type: ignore[assignment]
+
+
+def recompute(network: Backbone, blocks: Iterable[str]) -> None:
+    """From now on these blocks keep only their input for the backward pass. The gradients stay the same."""
+    for block in map(network.get_submodule, blocks):
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)

@@ -1,0 +1,49 @@
+"""The settings that depend on the kind of body: its rates by depth, drop path, and checkpointing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from weightport.model.architecture import Architecture
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.errors import WeightportError
+from weightport.training.recipes import Recipe
+
+BODY_SETTINGS = ("body_lr", "layer_decay", "drop_path", "checkpointing")
+# docs/figures/training.md has the runs that these come from.
+_LAST_BLOCK_SHARE, _FIRST_OF_LAST = 0.4, 0.1
+_DROP_PATH, _EPOCHS_FOR_DROP_PATH = 0.1, 10
+
+
+def block_names(architecture: Architecture) -> list[str]:
+    return list(dict.fromkeys(slot.block for slot in architecture.body.slots() if slot.block))
+
+
+def body_settings(checkpoint: Checkpoint, recipe: Recipe, epochs: float) -> dict[str, tuple[Any, str]]:
+    """Each value with its reason. A body with batch norms has none: its filters move by their own size."""
+    architecture = checkpoint.architecture
+    if architecture.norm != "layer" or recipe.optimizer != "adamw":
+        return {}
+    blocks = max(len(block_names(architecture)), 1)
+    is_long = epochs >= _EPOCHS_FOR_DROP_PATH
+    return {
+        "body_lr": (_LAST_BLOCK_SHARE, "of the rate, for the last block of a body with layer norms"),
+        "layer_decay": (
+            round(_FIRST_OF_LAST ** (1 / blocks), 2),
+            f"a tenth as much, {blocks} blocks earlier",
+        ),
+        "drop_path": (_DROP_PATH * is_long, f"{_DROP_PATH} from {_EPOCHS_FOR_DROP_PATH} epochs on"),
+    }
+
+
+def check_body_settings(given: Mapping[str, Any], checkpoint: Checkpoint, norms: str) -> None:
+    body = checkpoint.architecture.body
+    if given.get("checkpointing") and not block_names(checkpoint.architecture):
+        raise WeightportError(
+            f"--checkpointing computes a body's blocks again, and a {body} has none.",
+            "To save memory, use --accumulate or a smaller --image-size.",
+        )
+    if given.get("checkpointing") and norms == "trained":
+        raise WeightportError(
+            "--checkpointing runs each block twice, so batch norms that train would count each batch twice.",
+            "Add --norms affine, or leave --checkpointing out.",
+        )
