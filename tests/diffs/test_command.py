@@ -15,7 +15,8 @@ from torch import nn
 
 import weightport
 from tests.support.cli import rules_of, run, run_json
-from tests.support.places import ROOT
+from tests.support.places import RESNET18, ROOT
+from tests.support.trained import folded, trained_arrays, without_statistics
 
 
 @pytest.fixture
@@ -93,6 +94,30 @@ def test_a_norm_that_torch_folded_shows_as_a_scale(net):
     found = weightport.diff(nn.Sequential(conv, norm), nn.Sequential(fused))
     assert [(pair.a, pair.relation) for pair in found.pairs] == [(("0.weight",), "scaled")]
     assert (len(found.only_a), found.only_b) == (5, ("0.bias",))
+
+
+def test_what_convert_folds_for_detectron_shows_as_scales(tmp_path):
+    (path, _) = weightport.convert(RESNET18, "detectron2-pkl", tmp_path / "r.pkl", fold_input=True).outputs
+    pairs = {pair.a[0]: pair for pair in weightport.diff(RESNET18, path).pairs}
+    assert (pairs["conv1.weight"].relation, pairs["conv1.weight"].detail) == (
+        "scaled",
+        "along axis 1, flipped",
+    )
+    trained = trained_arrays()
+    pairs = weightport.diff(trained, without_statistics(folded(trained))).pairs
+    assert {(pair.relation, pair.detail) for pair in pairs} == {("equal", ""), ("scaled", "a folded norm")}
+
+
+def test_norms_that_resemble_one_another_follow_their_layers(rng):
+    shared = rng.standard_normal(64)
+    a = {}
+    for n in range(6):
+        a[f"block.{n}.fc.weight"] = rng.standard_normal((64, 64))
+        a |= {
+            f"block.{n}.norm.{leaf}": shared + 0.05 * rng.standard_normal(64) for leaf in ("weight", "bias")
+        }
+    b = {key.replace("block", "h"): x + 0.3 * rng.standard_normal(x.shape) for key, x in a.items()}
+    assert {pair.a[0]: pair.b[0] for pair in weightport.diff(a, b).pairs} == dict(zip(a, b, strict=True))
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,8 @@ class Diff(Result):
             return (
                 "The tensors are identical." if is_plain else "Both hold the same values, stored differently."
             )
+        if not self.pairs:
+            return "No tensor of A is in B."
         shares = totals(self.pairs, self.only_b, self._shapes[1])
         largest = sorted(shares, key=lambda share: -share[2])
         text = ", ".join(f"{percent(share)} {name}" for name, _, share in largest)

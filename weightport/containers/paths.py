@@ -65,9 +65,8 @@ def locate(typed: str) -> Path:
             return path / "variables" / "variables.index"
         if distributed := _distributed_index(typed, path):
             return distributed
-        _refuse_run_folder(typed, path)
         try:
-            path /= last_checkpoint(path) or choose_weights(typed, os.listdir(path))
+            path /= _run_weights(path) or last_checkpoint(path) or choose_weights(typed, os.listdir(path))
         except OSError as error:
             raise WeightportError(
                 f"Could not list {typed}: {error.strerror}.", "Check its permissions.", typed
@@ -112,14 +111,12 @@ def last_checkpoint(folder: Path) -> str:
     return name if os.path.isfile(folder / name) else ""
 
 
-def _refuse_run_folder(typed: str, folder: Path) -> None:
-    """The only file at the top of a run's folder that is named like weights holds its optimizer's state."""
-    saved = (f"weights/{name}.safetensors" for name in ("best", "last"))
-    weights = next((name for name in saved if os.path.isfile(folder / name)), None)
-    if weights and os.path.isfile(folder / "args.yaml"):
-        raise error_about(
-            typed, "is the folder of a fine-tuning run.", f"Name its weights: {Path(typed, weights)}"
-        )
+def _run_weights(folder: Path) -> str:
+    """In the folder of a fine-tuning run, its best weights; the file at its top is an optimizer's."""
+    saved = (
+        f"weights/{name}.safetensors" for name in ("best", "last") if os.path.isfile(folder / "args.yaml")
+    )
+    return next((name for name in saved if os.path.isfile(folder / name)), "")
 
 
 def _absent(typed: str, path: Path) -> WeightportError:

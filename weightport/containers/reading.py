@@ -73,6 +73,8 @@ def read_tensors(source: CheckpointArgument) -> TensorFile:
         contents.notes.append("This is one shard of a checkpoint. To read all of it, give its folder.")
     if os.path.isdir(typed) and last_checkpoint(path.parent) == path.name:
         contents.notes.append(f"This is {path.name}, which the folder's last_checkpoint names.")
+    elif os.path.isdir(typed) and path.parent.name == "weights" and path.parent.parent == Path(typed):
+        contents.notes.append(f"This is the run's weights/{path.name}.")
     return TensorFile(
         source=typed,
         path=path,

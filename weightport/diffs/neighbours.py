@@ -18,6 +18,7 @@ from weightport.named_tensors.forms import Form
 
 _REACH = 4  # paired modules on either side
 _MOST_RIVALS = 24
+_LEAST_SAMPLE = 32
 _MOST_IN_A_MODULE = 12
 
 
@@ -60,6 +61,7 @@ class _Surroundings:
         self.by_place = sorted(anchors, key=lambda item: item.place)
         self.by_name = sorted(anchors, key=lambda item: natural_order(item.name.module))
         self.names = [natural_order(item.name.module) for item in self.by_name]
+        self._nearest: dict[str, float] = {}
         self._near: dict[str, dict[int, float]] = {}
 
     def near(self, item: Item) -> dict[int, float]:
@@ -73,8 +75,13 @@ class _Surroundings:
                 for anchor in (*self.by_name[max(at - _REACH, 0) : at + _REACH], *previous)
             }
             length = math.hypot(*weights.values())
+            self._nearest[item.name.module] = math.log(max(weights.values(), default=1), 3)
             self._near[item.name.module] = {n: w / length for n, w in weights.items() if w > 0.1 * length}
         return self._near[item.name.module]
+
+    def remoteness(self, item: Item) -> float:
+        """How many words part it from the nearest pair, once `near` has been asked."""
+        return min(max(len(item.name.tokens) - self._nearest[item.name.module], 0), 4)
 
     def own_pairs(self, item: Item) -> set[int]:
         siblings = self.modules[item.name.module]
@@ -85,7 +92,8 @@ class _Surroundings:
         )
 
     def is_norm(self, item: Item) -> bool:
-        siblings = self.modules[item.name.module]
+        """A module of vectors alone, which has something in common with a paired one."""
+        siblings = self.modules[item.name.module] if self._nearest[item.name.module] else []
         return 1 < len(siblings) <= _MOST_IN_A_MODULE and all(len(squeezed(x.shape)) < 2 for x in siblings)
 
 
@@ -148,8 +156,17 @@ def _candidates(
             if is_sure or (near > 0.3 and not (x.is_constant or y.is_constant)):
                 words = set(x.name.tokens), set(y.name.tokens)
                 alike = len(words[0] & words[1]) / (len(words[0] | words[1]) or 1)
-                score = 2 * near + 2 * is_home + 1.5 * is_named + (are_twins + has_role + alike) / 2
+                score = 2 * near + 2 * is_home + 1.5 * is_named + (has_role + alike) / 2
+                score += 2 * _resemblance(x, y)
+                score -= (own.remoteness(x) + theirs.remoteness(y)) / 4
                 yield -score, x.place + y.place, x, y, "name" if is_named else "neighbours", not is_sure
+
+
+def _resemblance(x: Item, y: Item) -> float:
+    """The correlation of their samples, where that says anything. Being twins counts a little."""
+    if x.twins or y.twins or squeezed(x.shape) != squeezed(y.shape) or len(x.sample) < _LEAST_SAMPLE:
+        return (x.twins is not None and x.twins == y.twins) / 4
+    return max(float(x.profile @ y.profile), 0)
 
 
 def _fit(x: Item, y: Item, are_twins: bool) -> bool:

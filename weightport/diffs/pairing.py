@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from weightport.diffs import exact, joins, neighbours, similar
+from weightport.diffs import exact, folded_norms, joins, neighbours, similar
 from weightport.diffs.names import natural_order
 from weightport.diffs.pairs import Item, Pair, Pairing
 from weightport.model.results import Progress, Step, silent
@@ -24,8 +24,10 @@ _STEPS = (
     joins.pair_changed_parts,
     neighbours.pair_siblings_of_parts,
     neighbours.pair_by_neighbours,
+    similar.pair_similar_vectors,
     neighbours.pair_other_twins,
     neighbours.pair_copies,
+    folded_norms.mark_folded_norms,
 )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from weightport.diffs.layouts import relation_of
 from weightport.diffs.names import Name, read_name
-from weightport.diffs.samples import sample_of
+from weightport.diffs.samples import profiles, sample_of
 from weightport.diffs.values import Likeness, bits, blocks, checksum, is_related
 from weightport.model.tensors import Tensor
 from weightport.named_tensors.forms import Form
@@ -89,6 +89,10 @@ class Item:
     @cached_property
     def name(self) -> Name:
         return read_name(self.key)
+
+    @cached_property
+    def profile(self) -> np.ndarray:
+        return profiles(self.sample.real.astype(np.float64)[None])[0]
 
     @cached_property
     def bare_key(self) -> str:

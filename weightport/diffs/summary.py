@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from weightport.diffs.names import read_name, shared_start
+from weightport.diffs.names import natural_order, read_name, shared_start
 from weightport.diffs.pairs import RELATIONS, Pair, grouped
 from weightport.model.words import counted
 from weightport.named_tensors.folding import split_numbers
@@ -112,10 +112,14 @@ def _kind(pair: Pair) -> object:
 
 def _labels(label: str, pairs: list[Pair]) -> tuple[str, str]:
     a, b = (
-        [_branch_of(keys) + "*" if keys[1:] else keys[0] for keys in zip(*side, strict=True)]
-        for side in ([p.a for p in pairs], [p.b for p in pairs])
+        [*map(_starred, zip(*keys, strict=True))] for keys in ([p.a for p in pairs], [p.b for p in pairs])
     )
-    return _together([label, *a[1:]]), "" if all(pair.a == pair.b for pair in pairs) else _together(b)
+    own, theirs = _together([label, *a[1:]]), _together(b)
+    return own, "" if own == theirs or all(pair.a == pair.b for pair in pairs) else theirs
+
+
+def _starred(keys: Sequence[str]) -> str:
+    return f"{_branch_of(keys) or re.sub('[^_]*$', '', shared_start(keys))}*" if keys[1:] else keys[0]
 
 
 def _together(keys: Sequence[str]) -> str:
@@ -170,8 +174,10 @@ def _numbers(column: Sequence[int]) -> str:
 
 def lone_lines(lone: Sequence[str], shapes: Shapes) -> list[tuple[str, str]]:
     """For tensors that are on one side only: names, and a count or a shape."""
-    keys, is_lone = list(shapes), set(lone).__contains__
-    found = branches(keys, lambda _, members: len(members) > 2 and all(is_lone(keys[at]) for at in members))
+    keys, is_lone = sorted(shapes, key=natural_order), set(lone).__contains__
+    found = branches(
+        keys, lambda _, members: 2 < len(members) < len(keys) and all(is_lone(keys[at]) for at in members)
+    )
     kept = (branch for branch in found if is_lone(keys[branch[1][0]]))
     lines = []
     for group in grouped(kept, lambda branch: split_numbers(branch[0])[0]).values():

@@ -31,6 +31,11 @@ def is_float(dtype: np.dtype) -> bool:
     return dtype.kind in "fV"  # ml_dtypes' types are of kind V
 
 
+def rounding_of(dtype: np.dtype) -> float:
+    """The relative error of a few operations. float64 is often computed in float32."""
+    return _ROUNDING.get(dtype.name, 0.0)
+
+
 def blocks(*arrays: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
     """Matching parts of arrays of one shape. A transposed array is walked in tiles."""
     if arrays[0].size <= _BLOCK:
@@ -159,7 +164,7 @@ def _moments(a: np.ndarray, b: np.ndarray, dtype: type) -> np.ndarray:
 
 def _scaled(a: np.ndarray, b: np.ndarray, distance: float) -> Likeness | None:
     """`b` is `a` times one factor, or a factor for each slice along one axis or two, to within rounding."""
-    bound = 2 * max(_ROUNDING.get(x.dtype.name, 0.0) for x in (a, b))
+    bound = 2 * max(rounding_of(x.dtype) for x in (a, b))
     corner = (slice(_CORNER),) * a.ndim
     x, y = a[corner].astype(np.float64), b[corner].astype(np.float64)
     if distance < 4 * bound or not _may_be_scaled(x, y, bound):
