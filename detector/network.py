@@ -36,6 +36,9 @@ class Detector(Backbone):
         """The maps that the head reads."""
         return self.neck_part.levels(self.body_part.features(stages))
 
+    def forward(self, images: Sequence[Tensor], size: ImageSize = None) -> list[Detections]:
+        return self.detect(images, size)
+
     @torch.no_grad()
     def detect(
         self, images: Sequence[Tensor], size: ImageSize = None, min_score: float | None = None

@@ -95,6 +95,12 @@ def read_values(path: str | Path, *, upright: bool = True) -> tuple[np.ndarray, 
         return turned(values, _orientation(image) if upright else 1), has_alpha
 
 
+def pillow_values(image: Image.Image) -> tuple[np.ndarray, Bands]:
+    """Of an image that the caller opened, upright."""
+    image.load()
+    return turned(_values(image, "")[0], _orientation(image)), _bands(image, "")
+
+
 def open_image(
     path: str | Path, *, upright: bool = True, intensity_range: tuple[float, float] = UNSTATED_RANGE
 ) -> Image.Image:
@@ -308,13 +314,16 @@ def _bands(image: Image.Image | Tiff, path: str | Path) -> Bands:
             return Bands(1)
         if image.mode not in ("LA", "RGBA") and not image.mode.startswith(("I", "F")):
             return _RGB
-    values, has_alpha = _values(image, path)
+    return array_bands(*_values(image, path), may_be_cut_out=not isinstance(image, Tiff))
+
+
+def array_bands(values: np.ndarray, has_alpha: bool, may_be_cut_out: bool = False) -> Bands:
     if has_alpha and np.ptp(values[..., -1]) == 0:
         return Bands(
             values.shape[2], "constant", None if values.dtype == np.uint8 else _extent(values[..., :-1])
         )
     extent = None if values.dtype == np.uint8 else _extent(values)
-    if has_alpha and not isinstance(image, Tiff):
+    if has_alpha and may_be_cut_out:
         alpha = values[..., -1]
         if np.mean((alpha == 0) | (alpha == np.iinfo(alpha.dtype).max)) >= _CUT_OUT:
             return Bands(values.shape[2], "cut-out", extent)

@@ -28,14 +28,17 @@ class OtherBands(WeightportError):
 
 def read_pixels(path: str | Path, conventions: Conventions, *, upright: bool = True) -> np.ndarray:
     """(height, width, bands) from 0 to 255: uint8, or float32 from a deeper image."""
-    values, has_alpha = read_values(path, upright=upright)
+    return fitted_pixels(*read_values(path, upright=upright), str(path), conventions)
+
+
+def fitted_pixels(values: np.ndarray, has_alpha: bool, name: str, conventions: Conventions) -> np.ndarray:
     count, wanted = values.shape[2], conventions.bands
     if has_alpha and count != wanted:
         values = values[..., :-1]
     if (values.shape[2], wanted) == (3, 1) and (values == values[..., :1]).all():  # grey, saved as colour
         values = values[..., :1]
     if values.shape[2] != wanted and (values.shape[2], wanted) != (1, 3):
-        raise OtherBands(str(path), count, wanted)
+        raise OtherBands(name, count, wanted)
     pixels = scaled(values, conventions.intensity_range)
     return pixels if pixels.shape[2] == wanted else pixels.repeat(wanted, axis=2)
 

@@ -100,13 +100,12 @@ def test_an_output_under_a_file_is_refused_before_any_work():
 
 
 @pytest.mark.parametrize("saved", [("last",), ("best", "last")])
-def test_a_run_folder_is_answered_with_its_weights(saved):
+def test_a_run_folder_means_its_best_weights(saved):
     Path("run/weights").mkdir(parents=True)
-    for name in ("args.yaml", "state.safetensors", *(f"weights/{name}.safetensors" for name in saved)):
+    for name in ("args.yaml", "state.safetensors", *(f"weights/{name}.safetensors" for name in saved[1:])):
         Path("run", name).touch()
-    assert (
-        remedy_of("cannot-run", "inspect", "run") == f"Name its weights: run/weights/{saved[0]}.safetensors"
-    )
+    run("convert", RESNET18, "--to", "safetensors", "-o", f"run/weights/{saved[0]}.safetensors")
+    assert f"the run's weights/{saved[0]}.safetensors" in run("inspect", "run").stdout
 
 
 @pytest.mark.parametrize(("stride", "rules"), [("1x1", {"stride-placement"}), ("3x3", set())])

@@ -1,0 +1,30 @@
+"""What editors and notebooks see."""
+
+import ast
+from pathlib import Path
+
+import bs4
+import numpy as np
+
+import weightport
+from tests.support.places import RESNET18
+
+
+def test_editors_see_each_name_where_it_is_found_at_run_time():
+    tree = ast.parse(Path(weightport.__file__).read_text())
+    imports = [
+        node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and "weightport" in node.module
+    ]
+    seen = {name.asname: node.module for node in imports for name in node.names}
+    assert seen == {name: getattr(weightport, name).__module__ for name in weightport.__all__}
+    assert seen.keys() == weightport._HOMES.keys()
+
+
+def test_a_notebook_shows_a_result_as_tables_and_names_as_text():
+    page = bs4.BeautifulSoup(weightport.inspect(RESNET18)._repr_html_(), "html.parser")
+    assert page.find("td", string="architecture").next_sibling.text.startswith("ResNet-18")
+    result = weightport.diff({"<b>w": np.arange(3.0)}, {"<script>": np.arange(3.0)})
+    page = bs4.BeautifulSoup(result._repr_html_(), "html.parser")
+    assert not page.script
+    assert "<script>" in page.text
+    assert "<script>" in repr(result)
