@@ -6,6 +6,7 @@ config: torchvision
 container: {format: torch}
 accepts: {body: [resnet, vgg], neck: [none, fpn, fpn-p7], heads: [box, mask, keypoint]}
 passes: [first-class]
+twins: timm  # its MobileNets, EfficientNets, RegNets and DenseNets; see weightport/tables/twins.yaml
 modules:
   # i counts from 0 at res2. The second spellings are those of older releases.
   fpn.lateral{s}: backbone.fpn.inner_blocks.{s-2}.0 | backbone.fpn.inner_blocks.{s-2}
@@ -72,6 +73,9 @@ when:
     cautions: {norm_eps: none}
   conv-head:
     box.fc{i}: roi_heads.box_head.{2*i+3}  # after four convolutions and a flatten
+  backbone timm:
+    accepts: {body: [timm]}
+    build: {NUM_CLASSES: $body.classes}
   vgg:
     include: {torchvision-vgg: ""}
     vgg5.0: features.24

@@ -140,13 +140,12 @@ def test_a_body_under_two_prefixes_is_refused_as_split(places):
 @pytest.mark.parametrize(
     ("library", "name", "called"),
     [
-        ("torchvision", "swin_t", "a Swin"),
-        ("torchvision", "mobilenet_v3_small", "a MobileNetV3"),
-        ("torchvision", "regnet_x_400mf", "a RegNet"),
+        ("torchvision", "mnasnet0_5", "a MnasNet"),
+        ("torchvision", "shufflenet_v2_x0_5", "a ShuffleNet"),
     ],
 )
 def test_a_well_known_body_is_named_as_it_is_refused(library, name, called):
-    with torch.device("cpu" if "regnet" in name else "meta"):  # its widths are computed with tensors
+    with torch.device("meta"):
         model = timm.create_model(name) if library == "timm" else torchvision.models.get_model(name)
     arrays = {key: np.zeros(tensor.shape, "f4") for key, tensor in model.state_dict().items()}
 
@@ -168,7 +167,7 @@ def test_a_layer_inside_a_block_is_not_dropped(leaf, shape):
 @pytest.mark.parametrize(
     "name",
     [
-        *("alexnet", "vgg11", "vgg13_bn", "densenet121", "squeezenet1_0", "shufflenet_v2_x0_5", "r3d_18"),
+        *("alexnet", "vgg11", "vgg13_bn", "squeezenet1_0", "shufflenet_v2_x0_5", "r3d_18"),
         *("timm/res2net50d", "timm/resnest14d", "timm/skresnet18", "timm/resnetv2_18", "timm/dla34"),
         *("timm/hrnet_w18_small", "timm/nf_resnet26", "timm/test_resnet"),
     ],

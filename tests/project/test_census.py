@@ -19,7 +19,7 @@ from tests.support.recordings import FOLDER
 from weightport import ChecksFailed, Finding, WeightportError
 
 ZOO = all_zoos()["torchvision"]
-DETECTOR, CLASSIFIER, STRANGER = "fasterrcnn_resnet50_fpn", "resnet18", "mobilenet_v3_small"
+DETECTOR, CLASSIFIER, STRANGER = "fasterrcnn_resnet50_fpn", "resnet18", "shufflenet_v2_x0_5"
 
 
 @pytest.fixture(scope="module")

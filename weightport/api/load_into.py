@@ -139,6 +139,7 @@ def load_into(
     fill_module(module, tensors)
     return LoadedInto(
         findings=tuple(findings),
+        not_checked=() if offer.how == "names" else draft_findings.beyond_shapes(()),
         source=theirs.source,
         how=offer.how,
         loaded=origins,

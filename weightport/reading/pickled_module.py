@@ -6,10 +6,13 @@ from typing import Any
 
 from weightport.configs.config import Config, Line
 from weightport.model import names
-from weightport.model.architecture import from_names
+from weightport.model.architecture import Architecture, from_names
+from weightport.model.families.timm_body import TimmBody
 from weightport.model.tensors import TensorFile
 from weightport.named_tensors.wrappers import unwrapped
 from weightport.reading.matching import Match
+from weightport.reading.twin_bodies import twin_by_shapes
+from weightport.tables.twins import Twin
 
 _LAYOUTS = ("torchvision", "timm", "sequential")  # whose classes are known
 # The constant of torchvision's config that each attribute of a detector sets.
@@ -51,8 +54,10 @@ def config_of_module(file: TensorFile, match: Match) -> Config | None:
     if not own or match.table.name not in _LAYOUTS:
         return None
     origin = f"{file.source}[module]"
-    lines = {key: Line(value, origin) for key, value in own.items()}
-    for key, value, spelling in (*_detector(own), *_layers(own, match), *_pools(own)):
+    twin = twin_by_shapes(file) if match.table.twins and TimmBody.NAME in match.traits else None
+    expected = twin.classes if twin else ()
+    lines = {k: Line(v, origin) for k, v in own.items() if not (k.endswith("__class__") and v in expected)}
+    for key, value, spelling in (*_detector(own), *_layers(own, match, twin), *_pools(own)):
         lines[key] = Line(value, origin, spelling)
     return Config(origin, lines, "torchvision")
 
@@ -73,11 +78,11 @@ def _detector(own: _Attributes) -> Iterator[tuple[str, Any, str]]:
             yield "MIN_SIZE", value[-1] if is_list else value, key
 
 
-def _layers(own: _Attributes, match: Match) -> Iterator[tuple[str, Any, str]]:
+def _layers(own: _Attributes, match: Match, twin: Twin | None) -> Iterator[tuple[str, Any, str]]:
     """A convolution's keys start with the stride and the padding that its slot has."""
     weights = ((path, place) for path, place in match.placed() if place.field == "weight")
     theirs = {place.module: match.relative[path].rpartition(".")[0] for path, place in weights}
-    architecture = from_names(theirs)
+    architecture = Architecture(TimmBody.named(twin.name)) if twin else from_names(theirs)
     early = architecture.slot_with(may_stride=True)
     strides_early = bool(early and own.get(f"{theirs.get(early.name)}.stride") == [2, 2])
     moved = {slot.block for slot in architecture.slots.values() if slot.may_stride}

@@ -20,10 +20,12 @@ from weightport.named_tensors.wrappers import unwrapped, wrapper_rule
 from weightport.reading.config_search import config_beside, embedded_stamp
 from weightport.reading.evidence import Evidence
 from weightport.reading.matching import Match
+from weightport.reading.twin_bodies import twin_by_shapes
 from weightport.reading.unsupported import KEEP_NAMES, UnknownNetwork
 from weightport.tables.loading import builtin_table
 from weightport.tables.table import Table
 from weightport.tables.timm_rows import holds_timm_models, table_for
+from weightport.tables.twins import twin_of
 
 # With more of a body's layers amiss than this, a file is some other network and not a damaged one.
 _MOST_AMISS = 0.1
@@ -203,9 +205,16 @@ def refuse_other_own(file: TensorFile, choice: Choice) -> None:
 
 def by_shapes(file: TensorFile, reading: ReadOptions, *, may_be_damaged: bool) -> Choice | None:
     """None if it is none of timm's, or one that our own families describe."""
-    if reading.get("mapping") or reading.get("layout") not in (None, "timm", "timm-safetensors"):
+    layout = (reading.get("layout") or "").partition("-")[0]
+    if reading.get("mapping") or layout not in ("", "timm", "torchvision"):
         return None
-    fits = [fit for fit in Shelf(file).fits() if fit.is_exact or may_be_damaged]
+    if layout != "timm" and (twin := twin_by_shapes(file)):
+        return Choice(TimmBody.named(twin.name), "")
+    fits = (
+        [fit for fit in Shelf(file).fits() if fit.is_exact or may_be_damaged]
+        if layout != "torchvision"
+        else []
+    )
     if not fits or any(_OWN_FAMILIES.fullmatch(fit.body.name) for fit in fits):
         return None
     return _chosen(file, [fit.body for fit in fits])
@@ -233,7 +242,7 @@ def tables_for(file: TensorFile, tables: Sequence[Table], body: TimmBody) -> lis
     """Those that may hold the body. Under timm's keys, only a stamp tells our layout from timm's."""
     stamp = embedded_stamp(file)
     layouts = {"timm", *([stamp.layout] if stamp else [])} if tables[1:] else {tables[0].name}
-    able = (table for table in tables if holds_timm_models(table))
+    able = (table for table in tables if holds_timm_models(table) or (table.twins and twin_of(body)))
     return [table_for(t, body) for t in able if t.timm_keys is None or t.name in layouts] or list(tables)
 
 
@@ -292,7 +301,7 @@ def notes_on(evidence: Evidence, choice: Choice, conventions: Conventions) -> It
     if (
         conventions.source_of("mean") == "assumed"
         and evidence.stamp is None
-        and evidence.match.table.landmarks
+        and evidence.match.table.timm_keys is not None
     ):
         yield from _assumed_input(evidence.file.source, choice)
     yield from _fixed_size(evidence.file.source, choice.body)

@@ -29,7 +29,7 @@ _LEAF_FIELDS = {
     "layernorm": _LAYER_FIELDS,
 }
 _FORM_KEYS = {"name", "join", "split"}
-_TEXTS = ("title", "format", "config", "suffix", "timm_keys")
+_TEXTS = ("title", "format", "config", "suffix", "timm_keys", "twins")
 _LISTS = {
     "signs": None,
     "group_norm_signs": None,

@@ -132,6 +132,7 @@ class Table:
     drops: tuple[str, ...] = ()
     passes: tuple[str, ...] = ()
     timm_keys: str | None = None
+    twins: str = ""
     landmarks: tuple[str, ...] = ()  # in place of the families', where the rows are made for one body
     path: Path | None = None  # of a user's own table
     # By family, what loads each part that the table has for that body.

@@ -11,6 +11,8 @@ from weightport.model.family import Body
 from weightport.model.timm_index import Layer, landmarks_of
 from weightport.named_tensors.patterns import Pattern
 from weightport.tables.table import PARAMETER, Facts, Row, Table
+from weightport.tables.twin_rows import with_twin
+from weightport.tables.twins import twin_of
 
 COMPUTED = "tables that timm computes"
 
@@ -21,7 +23,9 @@ def holds_timm_models(table: Table) -> bool:
 
 
 def table_for(table: Table, body: Body) -> Table:
-    """The table as it is, unless it is to hold this body under timm's keys."""
+    """The table as it is, unless it is to hold this body under timm's keys, or those of its twin."""
+    if table.twins and isinstance(body, TimmBody) and (twin := twin_of(body)):
+        return with_twin(table, twin)
     is_ours = isinstance(body, TimmBody) and table.timm_keys is not None
     return _with_rows(table, TimmBody(body.name, body.arguments)) if is_ours else table  # type: ignore[attr-defined]
 

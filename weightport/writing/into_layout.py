@@ -49,11 +49,9 @@ def known_pair(source: TensorFile, target: TensorFile, reading: ReadOptions) -> 
 
 def _spared(checkpoint: Checkpoint, target: Opened) -> Checkpoint:
     """With the layout's usual values for what must not be folded: the input, and an eps that both share."""
-    own, usual = (
-        checkpoint.conventions,
-        target.evidence.match.table.facts(checkpoint.architecture.traits).defaults,
-    )
-    spared = list(INPUT_FIELDS) if own.bands == usual.bands else []
+    facts = target.evidence.match.table.facts(checkpoint.architecture.traits)
+    own, usual = checkpoint.conventions, facts.defaults.for_bands(checkpoint.conventions.bands)
+    spared = list(INPUT_FIELDS)
     has_statistics = all(any(one.batch_norms()) for one in (checkpoint, target.checkpoint))
     spared += ["norm_eps"] * (
         has_statistics and same_value(own.norm_eps, target.checkpoint.conventions.norm_eps)

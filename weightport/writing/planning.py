@@ -24,6 +24,7 @@ from weightport.tables.build import check_accepted, written_values
 from weightport.tables.layouts import OutputFormat
 from weightport.tables.table import CANONICAL
 from weightport.tables.timm_rows import table_for
+from weightport.tables.twin_rows import twin_values, without_eps_setting
 from weightport.writing.effects import effect_of, is_slight
 from weightport.writing.layout_tensors import to_tensors
 
@@ -119,6 +120,7 @@ class _Planner:
         structure = written_values(
             self.table.config or self.table.name * bool(self.facts.build), self.checkpoint
         )
+        structure |= twin_values(self.table, self.checkpoint)
         structure |= framework_named(self.table.config).structure(self.checkpoint)
         if self.table.name == CANONICAL:
             if fold_all_input:
@@ -168,6 +170,7 @@ class _Planner:
             self._record(name, "converted" if exact else "not expressible", detail, exact=exact)
             self.slight += [name] * is_slight(name, None, None)
         self.facts = self.table.facts(self.checkpoint.architecture.traits)
+        self.facts = without_eps_setting(self.facts, self.table, self.checkpoint)
         for reason in self.facts.refuses:
             raise Unrepresentable(reason)
 

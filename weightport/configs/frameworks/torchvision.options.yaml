@@ -22,6 +22,7 @@ fixed:
   stride-2.*: {is: [2, 2], means: another stride, refuses: dilation}
   padding-0.*: {is: [0, 0], or: [valid, same]}
   padding-1.*: {is: [1, 1], or: [same]}
+  padding-2.*: [2, 2]
   padding-3.*: [3, 3]
   "*.padding_mode": zeros
   "*.track_running_stats": true

@@ -48,6 +48,7 @@ def _render(delivery: Delivery) -> list[str]:
     advice = "build_model() returns it, ready for RGB images with values from 0 to 1"
     advice += "." if checkpoint.architecture.neck else ", once `normalize` has been applied."
     template = "torchvision_classifier.py.template" if "MODEL" in values else "torchvision.py.template"
+    template = "torchvision_twin.py.template" if "WITHOUT" in values else template
     return render_builder(template, replace(delivery, values=values), advice)
 
 
