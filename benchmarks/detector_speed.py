@@ -21,6 +21,7 @@ from typing import NamedTuple
 import torch
 
 from tests.support.networks import scene
+from tests.support.one_stage import torchvision_detector
 from tests.support.peers import python_of
 from tests.support.recordings import Recording, probe
 from weightport.detector.agreement import agreement
@@ -31,15 +32,19 @@ from weightport.detector.network import Detector
 from weightport.detector.preprocessing import resize
 from weightport.detector.structures import Detections, LossOptions, Target
 from weightport.detector.training import Trainable
+from weightport.reading.opening import open_checkpoint
 from weightport.training.precision import autocast, choose_precision
 from weightport.writing.saving import save_checkpoint
 
 
 class Model(NamedTuple):
+    """`recording` may also name one of torchvision's models."""
+
     recording: str
     heads: tuple[str, ...]
     goals: dict[str, float]
     in_torchvision: bool = True
+    in_detectron2: bool = True
 
 
 GOALS, AS_FAST = {"train": 1.3, "predict": 1.15}, {"train": 1, "predict": 1}
@@ -48,6 +53,10 @@ MODELS = {
     "Mask R-CNN": Model("detectron2-mask-fpn", ("box", "mask"), GOALS),
     "Cascade R-CNN": Model("detectron2-cascade-mask", ("box",), AS_FAST, in_torchvision=False),
     "Cascade Mask R-CNN": Model("detectron2-cascade-mask", ("box", "mask"), AS_FAST, in_torchvision=False),
+    # The two clip boxes at different times, so each is held against weights of its own.
+    "RetinaNet": Model("detectron2-retinanet", ("dense",), AS_FAST, in_torchvision=False),
+    "torchvision's RetinaNet": Model("retinanet_resnet50_fpn", ("dense",), AS_FAST, in_detectron2=False),
+    "torchvision's FCOS": Model("fcos_resnet50_fpn", ("dense",), AS_FAST, in_detectron2=False),
 }
 IMAGES, OBJECTS, ROIS = 2, 8, 512
 # A GPU needs full-sized images to be busy, and several rounds to choose its kernels and fill its memory pool.
@@ -107,17 +116,21 @@ class Torchvision(InThisProcess):
         _, script = save_checkpoint(checkpoint, "torchvision-pth", folder / "torchvision.pth").outputs
         model = runpy.run_path(str(script))["build_model"]()
         model.transform.resize = lambda image, target: (image, target)
-        model.rpn._post_nms_top_n["training"] = LossOptions().proposals_after_nms
+        self.first_label = int(hasattr(model, "rpn"))  # a one-stage head has no background
+        if self.first_label:
+            model.rpn._post_nms_top_n["training"] = LossOptions().proposals_after_nms
         super().__init__(model, work, device)
 
     def loss(self, images):
-        truth = [{**truth, "labels": truth["classes"] + 1} for truth in self.work["truth"]]
+        truth = [{**truth, "labels": truth["classes"] + self.first_label} for truth in self.work["truth"]]
         truth = [{name: values.to(self.device) for name, values in one.items()} for one in truth]
         return sum(self.model([image / 255 for image in images], truth).values())
 
     def predict(self, photo):
         found = {name: values.cpu() for name, values in self.model([photo / 255])[0].items()}
-        return Detections(found["boxes"], found["scores"], found["labels"] - 1, photo.shape[1:])
+        return Detections(
+            found["boxes"], found["scores"], found["labels"] - self.first_label, photo.shape[1:]
+        )
 
 
 class Detectron2(subprocess.Popen):
@@ -200,12 +213,16 @@ def main():
         f"{work['threads']} thread(s), {arguments.clock} time, {arguments.rounds} rounds"
     )
     for name in arguments.models:
-        recording, heads, _, in_torchvision = MODELS[name]
+        recording, heads, _, in_torchvision, in_detectron2 = MODELS[name]
         if not in_torchvision and device.type != "cpu":
             continue
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            whole = Recording(recording).checkpoint(folder)
+            whole = (
+                Recording(recording).checkpoint(folder)
+                if in_detectron2
+                else open_checkpoint(torchvision_detector(recording, "resnet50").state_dict()).checkpoint
+            )
             # Pooling as torchvision does it, which Detectron2 can do too.
             settings = {"pooling": "unaligned", "pooling_samples": 2, "max_detections": 100}
             checkpoint = whole.only("backbone", "fpn", "rpn", *heads)
@@ -213,7 +230,7 @@ def main():
             runners = {"weightport": Weightport(checkpoint, work, device)}
             if in_torchvision:
                 runners["torchvision"] = Torchvision(checkpoint, work, device, folder)
-            if device.type == "cpu":
+            if device.type == "cpu" and in_detectron2:
                 runners["Detectron2"] = stack.enter_context(Detectron2(checkpoint, work, folder))
             reached += [compare(name, job, runners, arguments) for job in arguments.jobs]
     sys.exit(0 if all(reached) else 1)

@@ -28,24 +28,23 @@ from weightport.datasets.loading import evaluation_data
 from weightport.detector.preprocessing import as_image
 from weightport.training.recipes import RECIPES
 
-STEPS = 300
 MODELS = {"retinanet": (detection.RetinaNet, 512), "fcos": (detection.FCOS, 256)}  # and what P6 reads
 
 
-def with_weightport(head, data, seed, folder):
-    options = {"steps": STEPS, "val_every": STEPS, "batch_size": BATCH_SIZE, "image_size": IMAGE_SIZE}
+def with_weightport(head, data, steps, seed, folder):
+    options = {"steps": steps, "val_every": steps, "batch_size": BATCH_SIZE, "image_size": IMAGE_SIZE}
     trained = weightport.finetune(RESNET18, data, head=head, seed=seed, output=folder / "run", **options)
     return weightport.evaluate(trained.last, data, split="test", output=folder / "test").metrics["box"]
 
 
-def with_torchvision(head, data, seed, folder):
+def with_torchvision(head, data, steps, seed, folder):
     train, test = (evaluation_data(data, split).dataset for split in ("train", "test"))
     torch.manual_seed(seed)
     body, (kind, top) = resnet18(norm_layer=FrozenBatchNorm2d), MODELS[head]
     body.load_state_dict({key: torch.tensor(values) for key, values in trained_arrays().items()})
     backbone = detection.backbone_utils._resnet_fpn_extractor(body, 3, [2, 3, 4], LastLevelP6P7(top, 256))
     model = kind(backbone, len(train.classes), IMAGE_SIZE, score_thresh=0.05)
-    _train(model, train, np.random.default_rng(seed))
+    _train(model, train, steps, np.random.default_rng(seed))
     return _scores(model.eval(), test)
 
 
@@ -57,14 +56,14 @@ def _example(dataset, index, is_flipped=False):
     return image, {"boxes": boxes, "labels": torch.tensor(objects.labels).long()}
 
 
-def _train(model, dataset, rng):
+def _train(model, dataset, steps, rng):
     recipe = RECIPES["sgd"]
     learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.SGD(learning, recipe.lr_for(BATCH_SIZE), 0.9, weight_decay=recipe.weight_decay)
-    warmup = round(recipe.warmup_share * STEPS)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: recipe.lr_share(step, STEPS, warmup))
-    order = np.concatenate([rng.permutation(len(dataset)) for _ in range(STEPS)])
-    for batch in order[: STEPS * BATCH_SIZE].reshape(STEPS, -1):
+    warmup = round(recipe.warmup_share * steps)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: recipe.lr_share(step, steps, warmup))
+    order = np.concatenate([rng.permutation(len(dataset)) for _ in range(steps)])
+    for batch in order[: steps * BATCH_SIZE].reshape(steps, -1):
         images, targets = zip(*(_example(dataset, int(i), rng.random() < 0.5) for i in batch), strict=True)
         optimizer.zero_grad()
         sum(model(images, targets).values()).backward()
@@ -96,13 +95,14 @@ TRAINERS = {"weightport": with_weightport, "torchvision": with_torchvision}
 @click.argument("head", type=click.Choice(list(MODELS)))
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--with", "trainers", type=click.Choice(list(TRAINERS)), multiple=True, default=list(TRAINERS))
+@click.option("--steps", type=int, default=300)
 @click.option("--seed", type=int, default=0)
 @click.option("--keep", type=click.Path(path_type=Path), help="Keep the runs in this folder.")
-def main(head, data, trainers, seed, keep):
+def main(head, data, trainers, steps, seed, keep):
     with tempfile.TemporaryDirectory() as scratch:
         for trainer in trainers:
             began = cpu_minutes()
-            scores = TRAINERS[trainer](head, data, seed, (keep or Path(scratch)) / f"{head}-{seed}")
+            scores = TRAINERS[trainer](head, data, steps, seed, (keep or Path(scratch)) / f"{head}-{seed}")
             figures = f"AP {scores['AP']:.1f} AP50 {scores['AP50']:.1f}"
             click.echo(f"{head}, {trainer}, seed {seed}: {figures}; {cpu_minutes() - began:.1f} CPU-minutes")
 
