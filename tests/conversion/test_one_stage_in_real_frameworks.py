@@ -10,7 +10,7 @@ from PIL import Image
 
 import weightport
 from tests.conversion.test_in_real_frameworks import EXTENSIONS, box_ap
-from tests.conversion.test_one_stage import mmdet_fcos, of_torchvision, stock
+from tests.conversion.test_one_stage import alarms, mmdet_fcos, of_torchvision, stock
 from tests.support.frameworks import SCRIPTS
 from tests.support.listings import hollow, open_arrays, planned
 from tests.support.one_stage import found_by, torchvision_detector
@@ -92,7 +92,7 @@ def test_mmdetections_configs_for_a_resnet_50_are_followed_to_the_last_option(he
     for path in (path for path in paths if "dcn" not in path.name):
         is_later = "normbbox" in path.name
         opened = open_arrays(mmdet_fcos(is_later) if head == "fcos" else stock("mmdet-pth"), config=path)
-        rules = {finding.rule for finding in (*opened.findings, *check_config(opened))}
+        rules = {finding.rule for finding in alarms((*opened.findings, *check_config(opened)))}
         assert rules == ({"class-count"} if head == "fcos" else set()), path  # the recording has 3 classes
         assert head != "fcos" or opened.checkpoint.conventions.distances == ("relu" if is_later else "exp")
 

@@ -52,10 +52,6 @@ def check_head(requested: GivenSettings, checkpoint: Checkpoint) -> None:
         raise WeightportError(
             f"A {head} head cannot learn --task {task}.", f"Use --task {tasks}, or --head {able}.", "--task"
         )
-    if requested.get("rois") is not None and not head_choices()[head].SAMPLES_REGIONS:
-        raise WeightportError(
-            f"A {head} head samples no regions, so --rois does nothing.", "Leave it out.", "--rois"
-        )
 
 
 def _task(requested: str | None, dataset: Dataset, head: str) -> Choice:
@@ -105,7 +101,7 @@ def plan(
     image_size = settle("image_size", *_image_size(checkpoint, train))
     settle("rois", *_rois(task, image_size))
     if not head_choices()[head].SAMPLES_REGIONS:
-        del origins["rois"]  # so that it is not shown
+        origins["rois"] = f"not used: a {head} head samples no regions"
     settle("norms", *_norms(checkpoint, batch // passes))
     _check_norms(values["norms"], checkpoint)
     settle("frozen_stages", recipe.frozen_stages, "default; 1 is the stem")
