@@ -97,7 +97,6 @@ def identify(case, folder):
             shapes = {key: value.shape for key, value in built.body_part.model.named_parameters()}
             theirs = dict(model.named_parameters())
             assert all(shape == theirs[key].shape for key, shape in shapes.items() if key in theirs)
-        checkpoint.architecture.for_task(checkpoint.conventions, ["box"], 1, 0)
         if not case.family:
             case.size, case.family = sum(p.numel() for p in model.parameters()), body.NAME
             case.sizes = sizes_taken(body)
