@@ -84,9 +84,8 @@ class TimmModel:
         self.strides = [stride for stride, _ in family.outputs]
         is_scaled = checkpoint.architecture.neck and not family.has_pyramid
         self.scale = self.strides[-1] / SINGLE_STRIDE if is_scaled else 1
-        self.arguments = {**family.config_args, **self.description.any_size}
-        self.arguments |= {"num_classes": family.classifier} if family.classifier else {}
-        self.model = create_model(family.name, self.arguments)
+        classes = {"num_classes": family.classifier} if family.classifier else {}
+        self.model = create_model(family.name, {**family.config_args, **self.description.any_size, **classes})
         for module in self.model.modules():  # chance comes only from the run's own settings
             for rate in {"drop_prob", "p"} & set(vars(module)) if "Drop" in type(module).__name__ else ():
                 setattr(module, rate, 0.0)
@@ -159,6 +158,15 @@ class TimmModel:
             module._modules.update(earlier._modules)
         parent._modules[steps[-1]] = module
 
+    def set_drop_path(self, rate: float) -> None:
+        """With timm's own modules, in the places and at the rates that its constructor chooses."""
+        for path, module in drop_paths(self.family, rate).items():
+            parent, _, leaf = path.rpartition(".")
+            setattr(self.model.get_submodule(parent), leaf, module.train(self.model.training))
+
+    def recompute(self) -> None:
+        self.model.set_grad_checkpointing()
+
     def stages(self, pixels: Tensor, last: str = "") -> dict[str, Tensor]:
         stages = _Stages(zip((f.name for f in self.family.features()), self.maps(pixels), strict=True))
         stages.pixels = pixels
@@ -220,6 +228,47 @@ class TimmModel:
             enlarged = (F.interpolate(x, finest.shape[2:], mode="bilinear") for x in coarser)
             maps[-1] = torch.cat([finest, *enlarged], 1)
         return maps
+
+
+def drop_paths(family: TimmBody, rate: float) -> dict[str, nn.Module]:
+    """By path. There are none if the model has no such setting."""
+    try:
+        twin = _hollow(family, drop_path_rate=rate)
+    except (TypeError, AssertionError):
+        return {}
+    return {path: module for path, module in twin.named_modules() if type(module).__name__ == "DropPath"}
+
+
+def can_recompute(family: TimmBody) -> bool:
+    """Some models refuse activation checkpointing, and some take the setting and keep as much as before."""
+    from weightport.detector.bodies.timm_models import feature_maps
+
+    twin, description = _hollow(family), family.description
+    size = [
+        _cells(side, description.multiple or 1) * (description.multiple or 1) for side in description.size
+    ]
+
+    def count_kept() -> int:
+        kept: list[Tensor] = []
+        with torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: kept[0]):
+            pixels = torch.empty(2, family.in_channels, *size, device="meta")
+            feature_maps(twin.train(), pixels, description.normed, list(family.maps))
+        return len(kept)
+
+    try:
+        before = count_kept()
+        twin.set_grad_checkpointing()
+    except (AssertionError, AttributeError, NotImplementedError):
+        return False
+    return count_kept() < before
+
+
+def _hollow(family: TimmBody, **settings: Any) -> Any:
+    from weightport.detector.bodies.timm_models import create_model
+
+    return create_model(
+        family.name, {**family.config_args, **family.description.any_size, **settings}, "meta"
+    )
 
 
 def _cells(length: Any, stride: int) -> Any:

@@ -108,6 +108,8 @@ def describe(
         "inputs": _inputs(name),
         "eps": next((m.eps for m in model.modules() if type(m) in BATCH_NORMS), 1e-5),
         "layer_eps": next((m.eps for m in model.modules() if _kind(m, m._parameters)[0] == "norm"), 1e-6),
+        "standardises": "Std"
+        in next((type(m).__name__ for m in model.modules() if isinstance(m, nn.Conv2d)), ""),
         "buffers": sorted({key.rpartition(".")[2] for key, _ in model.named_buffers() if key not in state}),
         "problem": "it has no feature maps",
         "maps": [],
@@ -223,9 +225,10 @@ def _kind(module: nn.Module, own: Mapping[str, Tensor]) -> tuple[str, set[str]]:
     if type(module) in BATCH_NORMS and own.keys() == both | statistics:
         return "batchnorm", both | statistics
     name = type(module).__name__
-    if "Norm" in name and "Batch" not in name and "Response" not in name and own.keys() == both:
-        is_whole = all(tensor is not None and tensor.ndim == 1 for tensor in own.values())
-        return ("norm", both) if is_whole and hasattr(module, "eps") else ("", set())
+    if "Norm" in name and "Batch" not in name and "Response" not in name and {"weight"} <= own.keys() <= both:
+        is_plain = all(tensor is None or tensor.ndim == 1 for tensor in own.values())
+        if is_plain and own["weight"] is not None and isinstance(getattr(module, "eps", None), float):
+            return "norm", both
     return "", set()
 
 

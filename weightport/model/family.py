@@ -125,6 +125,10 @@ class Body(Family):
         """The likeliest value of conventions whose default leaves them open, such as the head count."""
         return {}
 
+    def unfoldable(self) -> str:
+        """Why a change of the input cannot be folded into its first layer, if it cannot."""
+        return ""
+
     def tail(self) -> Tail | None:
         """What follows the map of stride 16, up to the classifier."""
         return None

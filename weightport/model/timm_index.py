@@ -9,6 +9,7 @@ import subprocess
 import sys
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,6 +72,7 @@ class Description(NamedTuple):
         shrinks: its layers do not pad, so that a map lacks cells at the border.
         normed: it can apply its final norm to them.
         recipe: equal for architectures whose layers have the same types and settings.
+        standardises: its first convolution standardises its own filters, which undoes any change of scale.
     """
 
     file: str
@@ -89,6 +91,7 @@ class Description(NamedTuple):
     normed: bool
     recipe: str
     layers: tuple[Layer, ...]
+    standardises: bool
 
     @classmethod
     def parse(cls, text: str | bytes) -> "Description":
@@ -115,6 +118,14 @@ def description_of(name: str, arguments: str = "{}") -> Description | None:
     return _built(name, arguments) if entry or installed_version() != catalogue()["version"] else None
 
 
+def arguments_of(text: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(arguments := json.loads(text), dict):
+            return arguments
+    message = f"The arguments that are recorded for this timm model are damaged: {text[:80]}"
+    raise WeightportError(message, "Convert again from the source.")
+
+
 def landmarks_of(description: Description) -> tuple[Layer, ...]:
     """The layers by which a file is searched for it. Several, so that a hole does not hide it."""
     layers = [one for one in description.layers if one.level >= 0 and one.kind in ("conv", "linear")]
@@ -138,7 +149,7 @@ def _built(name: str, arguments: str) -> Description | None:
     """In a process of its own, which alone imports torch, and which a config cannot keep busy for ever."""
     subject = f"timm's {name}" + f" with the arguments {arguments}" * (arguments != "{}")
     remedy = "Correct `model_args` in the model's config.json."
-    if refused := [key for key in json.loads(arguments) if key.startswith(_NOT_OF_A_MODEL)]:
+    if refused := [key for key in arguments_of(arguments) if key.startswith(_NOT_OF_A_MODEL)]:
         raise WeightportError(f"{subject} is not built: {refused[0]} does not describe a network.", remedy)
     command = [sys.executable, "-P", "-m", _TRACER, name, arguments]
     try:

@@ -49,9 +49,14 @@ def open_adapted(
         opened = open_with(reading) if of_result and opened.complete else opened
         return Adapted(opened, opened.checkpoint)
     first = source.modules[source.first_conv]
-    if not isinstance(first, Conv) or first.weight.shape[1] != source.conventions.bands:
+    is_plain = isinstance(first, Conv) and first.weight.shape[1] == source.conventions.bands
+    if (
+        reason := source.architecture.body.unfoldable()
+        if is_plain
+        else "it is not one convolution over all bands"
+    ):
         raise WeightportError(
-            f"--in-channels cannot adapt {first.weight.key}: it is not one convolution over all bands.",
+            f"--in-channels cannot adapt {first.weight.key}: {reason}.",
             "Choose another body.",
             first.weight.key,
         )

@@ -21,7 +21,7 @@ from weightport.reading.config_search import config_beside, embedded_stamp
 from weightport.reading.evidence import Evidence
 from weightport.reading.matching import Match
 from weightport.reading.twin_bodies import twin_by_shapes
-from weightport.reading.unsupported import KEEP_NAMES, UnknownNetwork
+from weightport.reading.unsupported import KEEP_NAMES, UnknownNetwork, refusal
 from weightport.tables.loading import builtin_table
 from weightport.tables.table import Table
 from weightport.tables.timm_rows import holds_timm_models, table_for
@@ -98,6 +98,8 @@ def _stated_body(file: TensorFile) -> Choice | None:
         fields = [str(stamp.architecture.get(f"body.{field}")) for field in ("name", "arguments", "version")]
         is_timm = stamp.architecture.get("body") == TimmBody.NAME
         return Choice(TimmBody.named(*fields), file.source, is_stamped=True) if is_timm else None
+    if file.module_attributes:
+        return _body_of_module(file)
     try:
         config = config_beside(file, builtin_table("timm"))
     except WeightportError:
@@ -110,6 +112,32 @@ def _stated_body(file: TensorFile) -> Choice | None:
         return None
     arguments = _of_the_body(given.get("model_args", {}), config.get("pretrained_cfg.input_size"), usual)
     return Choice(TimmBody.named(name, json.dumps(arguments, sort_keys=True, default=str)), config.origin)
+
+
+def _body_of_module(file: TensorFile) -> Choice | None:
+    """timm's models carry their name and arguments. Those of our own families are checked layer by layer."""
+    held = {unwrapped(path): value for path, value in file.module_attributes.items()}
+    ending = "pretrained_cfg.architecture"
+    start = next((path.removesuffix(ending) for path in held if path.endswith(ending)), None)
+    name = str(held.get(f"{start}{ending}"))
+    if start is None or _OWN_FAMILIES.fullmatch(name) or (usual := description_of(name)) is None:
+        return None
+    given = {
+        path.removeprefix(f"{start}_model_args."): v
+        for path, v in held.items()
+        if path.startswith(f"{start}_model_args.")
+    }
+    arguments = _of_the_body(given, held.get(f"{start}pretrained_cfg.input_size"), usual)
+    body = TimmBody.named(name, json.dumps(arguments, sort_keys=True))
+    for layer in (layer for layer in body.layers.values() if layer.kind == "conv"):
+        if held.get(key := f"{start}{layer.path}.stride") not in (
+            None,
+            [layer.stride] * 2,
+            [layer.stride, 1],
+        ):
+            claim = f"{file.source} is a {name} whose {key} has been changed to {held[key]}"
+            raise refusal(file, None, claim, backbone_is_usable=False)
+    return Choice(body, file.source, str(held.get(f"{start}pretrained_cfg.tag") or ""))
 
 
 def _of_the_body(arguments: Mapping[str, Any], input_size: Any, usual: Description) -> dict[str, Any]:
@@ -156,13 +184,16 @@ class Shelf:
         return self._fit(body, next((prefix for prefix, _ in self._places(marks).most_common(1)), ""))
 
     def _places(self, landmarks: Sequence[Sequence[Any]]) -> Counter[str]:
-        return Counter(prefix for key, size in landmarks for prefix in self._prefixes.get((key, size), ()))
+        return Counter(
+            prefix for key, size in landmarks for prefix in self._prefixes.get((unwrapped(key), size), ())
+        )
 
     def _fit(self, body: TimmBody, prefix: str) -> Fit:
         left = {key[len(prefix) :]: t for key, t in self._tensors.items() if key.startswith(prefix)}
         count, amiss, tops = len(left), [], set()
         first = next((layer for layer in body.layers.values() if layer.path == body.first_layer), None)
         for name, layer in body.layers.items():
+            layer = layer._replace(path=unwrapped(layer.path))
             weight = left.pop(layer.key, None)
             others = _OTHER_LEAVES[: 4 if "batchnorm" in layer.kind else layer.has_bias]
             bias, *_ = [left.pop(f"{layer.path}.{leaf}", None) for leaf in others] or [None]

@@ -10,6 +10,7 @@ from weightport.model.families.timm_body import TimmBody
 from weightport.model.family import Body
 from weightport.model.timm_index import Layer, landmarks_of
 from weightport.named_tensors.patterns import Pattern
+from weightport.named_tensors.wrappers import unwrapped
 from weightport.tables.table import PARAMETER, Facts, Row, Table
 from weightport.tables.twin_rows import with_twin
 from weightport.tables.twins import twin_of
@@ -46,7 +47,10 @@ def _with_rows(table: Table, body: TimmBody) -> Table:
 
     def row(name: str, layer: Layer) -> Row:
         theirs = f"{table.timm_keys}{layer.path}"
-        return Row(Pattern(name, (name,)), ((Pattern(theirs, (theirs,)),),), Traits(), table.name)
+        spellings = dict.fromkeys((theirs, unwrapped(theirs)))  # a few models call a layer `module`
+        return Row(
+            Pattern(name, (name,)), (tuple(Pattern(s, (s,)) for s in spellings),), Traits(), table.name
+        )
 
     after_body = [r for r in table.rows if names.component_of(r.ours.text) not in ("backbone", "classifier")]
     computed = {*description.buffers, *(one.path for one in description.layers if one.kind == "index")}

@@ -4,7 +4,6 @@ A module's canonical name is `timm.` and its path in timm's model, or in the hea
 The name ends in its kind, unless it is a convolution, whose batch norm is `.norm` as in every family.
 """
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from weightport.model.errors import WeightportError
 from weightport.model.family import Body, Name, Stated
 from weightport.model.shapes import Shapes
 from weightport.model.slots import Feature, Kind, Slot
-from weightport.model.timm_index import Description, Layer, catalogue, description_of
+from weightport.model.timm_index import Description, Layer, arguments_of, catalogue, description_of
 
 _BODY, _HEAD = "timm.", "classifier.timm."
 _KINDS: dict[str, Kind] = {
@@ -28,7 +27,7 @@ _KINDS: dict[str, Kind] = {
     "buffer": "parameter",
 }
 _ENDINGS: dict[str, Kind] = {kind: kind for kind in _KINDS.values()} | {"prenorm": "norm"}
-_BLOCK = re.compile(r".*?[._]\d+(\.(blocks\.)?\d+)?(?=\.)")
+_BLOCK = re.compile(r".*?([._]|\.b|denselayer)\d+(\.(blocks\.)?\d+)?(?=\.)")
 PYRAMID = (4, 8, 16, 32)
 SINGLE_STRIDE = 16
 
@@ -188,6 +187,14 @@ class TimmBody(Body):
         scale = 1 if self.has_pyramid else SINGLE_STRIDE / self.outputs[-1][0]
         return tuple(Feature(f"stage{n}", round(s * scale), w) for n, (s, w) in enumerate(self.outputs, 1))
 
+    def unfoldable(self) -> str:
+        first, *branches = self._takes_pixels
+        if self.description.standardises:
+            return "its first convolution standardises its own filters"
+        if branches or first.kind != "conv" or first.shape[1] != self.model_args.get("in_chans", 3):
+            return "no single convolution takes its pixels"
+        return ""
+
     def __str__(self) -> str:
         return f"timm {self.name}" if self.name else self.TITLE
 
@@ -208,7 +215,7 @@ class TimmBody(Body):
 
     @cached_property
     def model_args(self) -> dict[str, Any]:
-        return json.loads(self.arguments)
+        return arguments_of(self.arguments)
 
     @property
     def config_args(self) -> dict[str, Any]:
