@@ -5,7 +5,7 @@ import json
 import sys
 import tempfile
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ from weightport.training.learner import Learner, LocalBatch
 from weightport.training.ranks import Ranks
 
 PAGE = Path(__file__).parents[1] / "docs" / "census-timm.md"
+LOG = Path(__file__).parents[1] / "build" / "timm-census.jsonl"
 MARK = "<!-- Below this line is written by `make census-timm`. -->\n"
 LEAST_USABLE = 0.9
 BY_SHAPES, ASKS, AS_OWN = (
@@ -46,6 +47,7 @@ class Case:
     family: str = ""
     sizes: str = ""
     bare: str = ""
+    is_trained: bool = False
     unusable: dict[str, str] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
@@ -149,30 +151,46 @@ def attempt(case, job, *arguments):
         job(*arguments)
     except Exception as error:  # noqa: BLE001 - every kind of failure is counted
         case.faults.append(f"{job.__name__}: {type(error).__name__}: {str(error)[:300]}")
+    print(
+        job.__name__, case.name, case.sizes, *set(case.unusable.values()), *case.faults, sep="\t", flush=True
+    )
+    LOG.parent.mkdir(exist_ok=True)
+    with LOG.open("a") as log:
+        print(json.dumps(asdict(case)), file=log)
 
 
-def take(words, folder):
+def listed(words):
     tags = defaultdict(list)
     for name, _, tag in (full.partition(".") for full in timm.list_pretrained()):
         tags[name].append(tag)
-    cases = [
+    return [
         Case(name, own, timm.models.model_entrypoint(name).__module__.rpartition(".")[2])
         for name, own in tags.items()
         if any(word in name for word in words or [""])
     ]
-    for case in cases:
+
+
+def passed_before():
+    records = map(json.loads, LOG.read_text().splitlines()) if LOG.exists() else ()
+    return {
+        name: Case(**record)
+        for name, record in {r["name"]: r for r in records}.items()
+        if not record["faults"]
+    }
+
+
+def take(cases, folder):
+    """Fills in the cases that are still blank. Returns the smallest of each file, which is trained."""
+    for case in (case for case in cases if not case.family and not case.unusable):
         attempt(case, identify, case, folder)
-        print(
-            case.name, case.sizes, case.bare, *set(case.unusable.values()), *case.faults, sep="\t", flush=True
-        )
     dataset = training_data(write_dataset(folder / "data", {"train": 2, "val": 1})).train
     smallest = {}
     for case in sorted((c for c in cases if c.family), key=lambda c: (c.family != "timm", c.size)):
         smallest.setdefault(case.file, case)
-    for case in smallest.values():
+    for case in (case for case in smallest.values() if not case.is_trained):
+        case.is_trained = True
         attempt(case, train_once, case.name, dataset)
-        print("trained", case.name, *case.faults, sep="\t", flush=True)
-    return cases, list(smallest.values())
+    return list(smallest.values())
 
 
 def usable(cases):
@@ -215,12 +233,13 @@ def main(arguments=None):
     parser.add_argument(
         "words", nargs="*", help="take only architectures with one in their name; write no page"
     )
-    words = parser.parse_args(arguments).words
+    parser.add_argument("--resume", action="store_true", help="keep the results that passed in the last run")
+    options = parser.parse_args(arguments)
+    words, done = options.words, passed_before() if options.resume else {}
+    if not (cases := [done.get(case.name, case) for case in listed(words)]):
+        parser.error("timm has no pretrained model with such a name")
     with tempfile.TemporaryDirectory() as folder:
-        cases, trained = take(words, Path(folder))
-    if not cases:
-        print("timm has no pretrained model with such a name")
-        return 0
+        trained = take(cases, Path(folder))
     problems = [f"{case.name}: {fault}" for case in cases for fault in case.faults]
     if not words:
         head = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
