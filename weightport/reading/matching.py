@@ -1,6 +1,6 @@
 """Which key of a file is which tensor, according to one table."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,6 +11,7 @@ from weightport.model.architecture import Traits, from_names
 from weightport.model.families import BODIES
 from weightport.named_tensors.forms import PLAIN, Form
 from weightport.named_tensors.globs import first_rule, glob_matcher
+from weightport.named_tensors.patterns import Pattern
 from weightport.tables.rows import is_canonical
 from weightport.tables.spelling import rows_for
 from weightport.tables.table import Leaf, Row, Table
@@ -127,12 +128,13 @@ class _KeyReader:
         for leaf in table.leaves:
             self._leaves.setdefault((leaf.before, leaf.after), []).append(leaf)
         self._beside_conv = {kind for kind in _NORM_KINDS if table.norm_shares_name(kind)}
-        self._spellings = [
-            (pattern.start, pattern, row, piece)
-            for row in table.rows
-            for piece, spellings in enumerate(row.theirs)
-            for pattern in spellings
-        ]
+        # By their text, if they have no numbers: a timm model's table has hundreds of those.
+        self._spellings: dict[str | None, list[tuple[str, Pattern, Row, int]]] = defaultdict(list)
+        for row in table.rows:
+            for piece, spellings in enumerate(row.theirs):
+                for pattern in spellings:
+                    text = pattern.text if pattern.text == pattern.start else None
+                    self._spellings[text].append((pattern.start, pattern, row, piece))
         self._modules = cache(self._find_modules)
 
     def readings(self, key: str) -> list[_Candidate]:
@@ -153,7 +155,7 @@ class _KeyReader:
     def _find_modules(self, theirs: str) -> list[tuple[str, Row, int]]:
         found = (
             (row.ours.fill(numbers), row, piece)
-            for start, pattern, row, piece in self._spellings
+            for start, pattern, row, piece in (*self._spellings.get(theirs, ()), *self._spellings[None])
             if theirs.startswith(start) and (numbers := pattern.read(theirs)) is not None
         )
         return [candidate for candidate in found if is_canonical(candidate[0])]
