@@ -150,8 +150,9 @@ def test_a_detector_that_a_target_lacks_is_refused(name, format, reason):
 
 
 @pytest.mark.parametrize(("model", "called"), [("seresnet50", "squeeze"), ("ecaresnet50t", "ECA")])
-def test_timms_variants_are_refused_by_name(model, called):
+def test_timms_variants_are_refused_by_name(model, called, monkeypatch):
     import timm
 
+    monkeypatch.setattr("weightport.reading.timm_bodies.Shelf.fits", lambda _: [])  # as if timm lacked them
     with pytest.raises(WeightportError, match=called):
         open_arrays(hollow(torch_shapes(lambda: timm.create_model(model))))

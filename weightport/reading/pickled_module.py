@@ -51,7 +51,8 @@ def config_of_module(file: TensorFile, match: Match) -> Config | None:
     """Each attribute that matters stands under a key that `torchvision.options.yaml` knows."""
     paths = ((unwrapped(path), value) for path, value in file.module_attributes.items())
     own = {path[len(match.prefix) :]: value for path, value in paths if path.startswith(match.prefix)}
-    if not own or match.table.name not in _LAYOUTS or match.table.landmarks:  # timm builds its own models
+    is_timms = match.table.timm_keys is not None and TimmBody.NAME in match.traits  # it builds its own models
+    if not own or match.table.name not in _LAYOUTS or is_timms:
         return None
     origin = f"{file.source}[module]"
     twin = twin_by_shapes(file) if match.table.twins and TimmBody.NAME in match.traits else None
