@@ -7,13 +7,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.pairs import convolutional, text, vision_transformers
+from benchmarks.pairs.compare_column import compare_column
 from benchmarks.pairs.diff_column import diff_column
 from benchmarks.pairs.map_column import map_column
 from benchmarks.pairs.pair import Case
 
 PAIRS = [*convolutional.PAIRS, *vision_transformers.PAIRS, *text.PAIRS]
 # Each gives its cells of a pair's line, under their headings.
-COLUMNS: dict[str, Callable[[Case], dict[str, object]]] = {"diff": diff_column, "map": map_column}
+COLUMNS: dict[str, Callable[[Case], dict[str, object]]] = {
+    "diff": diff_column,
+    "compare": compare_column,
+    "map": map_column,
+}
 
 
 def main() -> None:

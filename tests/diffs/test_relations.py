@@ -151,6 +151,12 @@ def test_the_distance_of_a_change_is_the_relative_error(size, by):
     assert pair.distance == pytest.approx(expected, rel=1e-4)
 
 
+def test_a_tiny_change_under_the_same_name_is_measured():
+    a = {f"w{n}": normal(8, 8) for n in range(50)}
+    pairs = weightport.diff(a, {key: nudged(x, 1e-5) for key, x in a.items()}).pairs
+    assert [(*pair.b, pair.relation) for pair in pairs] == [(key, "changed") for key in a]
+
+
 def test_one_changed_value_is_seen_in_a_large_tensor():
     x = normal(400, 400)
     y = x.copy()

@@ -101,6 +101,14 @@ def test_a_fault_is_found_across_two_libraries(fault, theirs, mine, cause):
     assert weightport.compare(*modules[::-1], IMAGES).cause == cause
 
 
+def test_a_norm_that_holds_its_activation_is_compared_before_it():
+    theirs = lively(nn.Sequential(nn.BatchNorm2d(3), nn.ReLU(), nn.Conv2d(3, 2, 1)))
+    mine = nn.Sequential(timm.layers.BatchNormAct2d(3, act_layer=nn.SiLU), theirs[2]).eval()
+    mine[0].load_state_dict(theirs[0].state_dict())
+    result = weightport.compare(theirs, mine, IMAGES)
+    assert (result.first.theirs, result.first.mine, result.cause) == ("1", "0.act", "activation")
+
+
 def folded(model):
     for block in (model, model.layer1[0], model.layer2[0]):
         block.conv1, block.bn1 = nn.utils.fuse_conv_bn_eval(block.conv1, block.bn1), nn.Identity()
@@ -146,6 +154,12 @@ def test_functions_between_layers_are_named(theirs, mine, place, words):
 def test_a_module_that_cannot_run_in_float64_is_compared_as_it_is():
     result = weightport.compare(Small(lambda x: x.float()), Small(lambda x: x.float().relu()), (IMAGES, 1))
     assert (result.cause, len(result.not_checked)) == ("activation", 1)
+
+
+def test_what_a_layer_caches_is_not_left_in_float64():
+    attention = timm.models.levit.Attention(8, 2, 2, resolution=2).eval()
+    assert weightport.compare(attention, attention, torch.ones(1, 4, 8)).ok
+    assert attention.attention_bias_cache == {}
 
 
 def test_an_example_that_does_not_fit_is_refused():

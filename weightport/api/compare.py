@@ -64,7 +64,7 @@ class Comparison(Result):
             f"part at {self.first.mine} ({self.cause})" if self.first else "agree" if self.ok else "differ"
         )
         paired = counted(len(self.layers), "layer")
-        return f"The modules {verdict}. Their outputs differ by {number(self.error, '.2g')}; {paired} paired."
+        return f"The modules {verdict}. Their outputs differ {_by(self.error)}; {paired} paired."
 
     def _sections(self) -> list[Section]:
         rows = [(layer.theirs, layer.mine, number(layer.error, ".2g")) for layer in self.layers]
@@ -104,6 +104,10 @@ def compare(theirs: nn.Module, mine: nn.Module, example: Any) -> Comparison:
         cause=first and first[1].kind,
         layers=tuple(LayerPair(step.theirs.name, step.mine.name, step.made) for step in layers),
     )
+
+
+def _by(error: float) -> str:
+    return f"by {error:.2g}" if math.isfinite(error) else "in shape, or in values that are not finite"
 
 
 def _unwrapped(module: nn.Module, side: str) -> nn.Module:
@@ -174,7 +178,7 @@ def _modules_differ(first: tuple[Step, Cause] | None, error: float, is_close: bo
         size = (
             f"is {shapes[0]} in theirs and {shapes[1]} in mine"
             if has_other_shape
-            else f"differs by {number(step.made, '.2g')}"
+            else f"differs {_by(step.made)}"
         )
         yield Finding.error(
             "modules-differ",
@@ -190,9 +194,7 @@ def _modules_differ(first: tuple[Step, Cause] | None, error: float, is_close: bo
             remedy=_REMEDIES.get(cause.kind, ""),
         )
     elif not is_close:
-        message = (
-            f"The outputs differ by {number(error, '.2g')}, and the error grows with no step at any layer."
-        )
+        message = f"The outputs differ {_by(error)}, and the error grows with no step at any layer."
         yield Finding.error(
             "modules-differ", where="the output", message=message, remedy=_REMEDIES["weights"]
         )

@@ -215,6 +215,6 @@ def is_related(correlation: float, count: int, least: float, candidates: int = 1
     """Whether `count` values correlate by at least `least`, and more than the best of so many by chance."""
     if count < 6 or correlation < least:
         return False
-    return math.atanh(min(correlation, 1 - 1e-9)) * math.sqrt(count - 3) > 3 + math.sqrt(
+    return math.atanh(min(float(correlation), 1 - 1e-9)) * math.sqrt(count - 3) > 3 + math.sqrt(
         2 * math.log(candidates)
     )

@@ -96,14 +96,12 @@ def cause_of(
         [call for call in trace.calls[start + 1 : end.place] if call.name and end.follows(call)]
         for trace, start, end in zip(traces, starts, step[:2], strict=True)
     )
-    after = f"after {before[-1].mine.name}" if before else "from the start"
+    after = f"after {before[-1].mine.name}" if before else "before it"
     causes = (
         *_in_a_layer_between(theirs, mine, noise),
         *(Cause(*found, *place) for found in _in_what_is_between(theirs, mine, step, traces, pairs)),
     )
-    return (
-        causes[0] if causes else Cause("unknown", f"its input differs, by what is computed {after}", *place)
-    )
+    return causes[0] if causes else Cause("unknown", f"something differs in what is computed {after}", *place)
 
 
 def _in_the_layer(step: Step) -> Iterator[tuple[str, str]]:
@@ -115,7 +113,7 @@ def _in_the_layer(step: Step) -> Iterator[tuple[str, str]]:
     for side, call in (("mine", mine), ("theirs", theirs)):
         for key in (key for key in call.weights if key not in paired and "num_batches" not in key):
             yield "weights", f"the values of {key} are only in {side}"
-    for pair in (pair for pair in step.weights if pair.relation not in ("equal", "cast", "reshaped")):
+    for pair in (pair for pair in step.weights if pair.relation in ("transposed", "permuted", "flipped")):
         yield "weights", _weights_text(pair)
     for pair in (pair for pair in step.weights if _leaf(pair.a[0]) != _leaf(pair.b[0])):
         if any(_leaf(key) == _leaf(pair.a[0]) for key in mine.weights):
@@ -207,7 +205,7 @@ def _in_loose_parameters(mine: Sequence[Call], pairs: Sequence[Pair]) -> Iterato
 def _function(call: Call) -> str:
     """A function that changes values; or a layer with weights that the other side lacks."""
     if call.module is not None:
-        return type(call.module).__name__ if call.weights else ""
+        return _described(call) if call.weights else ""
     is_idle = call.name.startswith("dropout(") and "training=False" in call.name
     return "" if is_idle or call.name.partition("(")[0] in _MOVES else call.name.replace("iadd(", "add(")
 

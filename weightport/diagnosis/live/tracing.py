@@ -1,7 +1,7 @@
 """Runs a module once, and records its layers' values and what each was computed from."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from operator import or_
@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
+
+_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.GroupNorm, nn.LayerNorm)
 
 
 @dataclass(eq=False)
@@ -77,6 +79,7 @@ def trace(module: nn.Module, example: Any, *, in_float64: bool) -> Trace:
     devices = [first.device] if first is not None and first.is_cuda else []
     with ExitStack() as stack, torch.no_grad(), torch.random.fork_rng(devices):
         for name, layer in module.named_modules():
+            stack.enter_context(_attributes_restored(layer))
             if not isinstance(layer, torch.jit.ScriptModule):  # which takes no hooks
                 stack.enter_context(layer.register_forward_pre_hook(tracer.enter, with_kwargs=True))
                 stack.enter_context(layer.register_forward_hook(partial(tracer.leave, name)))
@@ -90,6 +93,19 @@ def trace(module: nn.Module, example: Any, *, in_float64: bool) -> Trace:
         end = Call(len(tracer.found.calls), "the output", tracer.sources(value), given=values, made=values)
         tracer.found.ends.append(end)
     return tracer.found
+
+
+@contextmanager
+def _attributes_restored(layer: nn.Module) -> Iterator[None]:
+    """A layer may cache what it computes, which would then be in float64."""
+    own = vars(layer)
+    before = dict(own)
+    own.update({key: value.copy() for key, value in before.items() if type(value) in (dict, list)})
+    try:
+        yield
+    finally:
+        own.clear()
+        own.update(before)
 
 
 def _mapped(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
@@ -155,7 +171,14 @@ class _Tracer(TorchFunctionMode):
             return
         with torch._C.DisableTorchFunction():
             weights = tuple(module.state_dict(prefix=f"{name}." if name else ""))
-        if weights or not any(call.module is not None for call in inner):
+        at = next((at for at, call in enumerate(inner) if call.module is not None), None)
+        if weights and at and isinstance(module, _NORMS):  # timm's norms go on to apply an activation
+            norm = next((call for call in reversed(inner[:at]) if inner[at].follows(call)), inner[0])
+            for call in inner[: norm.place - start]:
+                call.name = ""
+            norm.name, norm.module, norm.weights, norm.reads = name, module, weights, ()
+            norm.given, norm.made = given, inner[at].given
+        elif weights or at is None:
             for call in inner if weights else ():
                 call.name = ""
             call = Call(len(self.found.calls), name or "the module", sources, module, weights, given)
