@@ -91,7 +91,11 @@ benchmark-mesh: $(INSTALLED)
 
 # Speed and memory, each against a peer in the same run. Run it on an idle machine.
 .PHONY: bench benchmark-convert
-bench: benchmark-convert benchmark-verify benchmark-detector benchmark-data
+bench: benchmark-convert benchmark-diff benchmark-verify benchmark-detector benchmark-data
+
+.PHONY: benchmark-diff
+benchmark-diff: $(INSTALLED)
+	$(BIN)/python -m benchmarks.diff_speed
 
 benchmark-convert: $(INSTALLED)
 	$(BIN)/python -m benchmarks.conversion_speed

@@ -157,7 +157,8 @@ def test_a_module_that_cannot_run_in_float64_is_compared_as_it_is():
 
 
 def test_what_a_layer_caches_is_not_left_in_float64():
-    attention = timm.models.levit.Attention(8, 2, 2, resolution=2).eval()
+    attention = timm.models.levit.Attention(8, 2, 2, resolution=2)
+    attention.eval()
     assert weightport.compare(attention, attention, torch.ones(1, 4, 8)).ok
     assert attention.attention_bias_cache == {}
 

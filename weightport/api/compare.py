@@ -86,7 +86,7 @@ def compare(theirs: nn.Module, mine: nn.Module, example: Any) -> Comparison:
     """
     theirs, mine = _unwrapped(theirs, "theirs"), _unwrapped(mine, "mine")
     tensors = [read_object(module).tensors if module.state_dict() else {} for module in (theirs, mine)]
-    pairs = pair_tensors(*tensors)
+    pairs = pair_tensors(tensors[0], tensors[1])
     traces, noise, skipped = _traces(theirs, mine, example)
     layers, outputs = paired_layers(*traces, pairs, noise), paired_outputs(*traces)
     if not outputs:

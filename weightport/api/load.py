@@ -1,7 +1,6 @@
 """`load`: a detector to call on images in memory."""
 
 import copy
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Unpack, overload
@@ -118,7 +117,7 @@ class LoadedDetector:
     @overload
     def __call__(self, images: ImageArgument) -> Found: ...
     @overload
-    def __call__(self, images: Sequence[ImageArgument]) -> list[Found]: ...
+    def __call__(self, images: list[Any] | tuple[ImageArgument, ...]) -> list[Found]: ...
 
     def __call__(self, images: Any) -> Found | list[Found]:
         """A path, a PIL image, a (height, width, bands) array or a (bands, height, width) tensor."""

@@ -129,12 +129,14 @@ def _chosen(fitting: list[list[Item]]) -> list[Item]:
     """Of tensors that are alike, such as zeros, the one whose name is nearest to a distinct part's."""
     guide = next((items[0].key for items in fitting if not items[0].is_constant), None)
     parts: list[Item] = []
-    for items in fitting if guide is not None else ():
+    if guide is None:
+        return []
+    for items in fitting:
         at = bisect(items, guide, key=lambda item: item.key)
         near = [item for item in items[max(at - 8, 0) : at + 8] if item.is_free and item not in parts]
         if not near:
             return []
-        parts.append(max(near, key=lambda item: len(shared_start([item.key, guide or ""]))))
+        parts.append(max(near, key=lambda item: len(shared_start([item.key, guide]))))
     return parts
 
 

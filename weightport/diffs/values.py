@@ -151,7 +151,8 @@ def _distance(a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
 
 def _moments(a: np.ndarray, b: np.ndarray, dtype: type) -> np.ndarray:
     """With d = b - a: the sums of a*a, d*d, a*d, a and d."""
-    sums, ones = np.zeros(5), np.ones(min(a.size, _BLOCK), dtype)
+    sums = np.zeros(5)
+    ones: np.ndarray = np.ones(min(a.size, _BLOCK), dtype)
     for x, y in blocks(a, b):
         x, y = (part.astype(dtype, order="C", copy=False).reshape(-1) for part in (x, y))
         if dtype is not np.float32:

@@ -20,7 +20,7 @@ def _positions(shape: _Shape) -> np.ndarray | None:
 
 
 def _lower_triangle(shape: _Shape) -> np.ndarray | None:
-    return np.broadcast_to(np.tri(*shape[-2:], dtype=bool), shape) if len(shape) > 1 else None
+    return np.broadcast_to(np.tri(shape[-2], shape[-1], dtype=np.bool_), shape) if len(shape) > 1 else None
 
 
 def _window_offsets(shape: _Shape) -> np.ndarray | None:

@@ -100,10 +100,14 @@ def paired_layers(theirs: Trace, mine: Trace, pairs: Sequence[Pair], noise: floa
     steps = []
     for call in own:
         # Of q, k, v and their projection, only the last gives what a whole attention layer does.
-        fitting = [p for p in found[call] if last[p] is call or np.size(p.made) != np.size(call.made)]
+        fitting = [p for p in found[call] if last[p] is call or _size(p) != _size(call)]
         if fitting:
             steps.append(_step(fitting, call, weights[call]))
     return steps
+
+
+def _size(call: Call) -> int:
+    return 0 if call.made is None else call.made.size
 
 
 def _sizes(call: Call) -> list[int]:
