@@ -64,7 +64,7 @@ class Backbone(nn.Module):
             raise WeightportError(
                 f"An image of {large[0][1]}x{large[0][0]} is over the {_MOST_PIXELS // 10**6} megapixels "
                 "that the network may be given.",
-                "Use a smaller --image-size, or cut the image into tiles.",
+                "Use a smaller --image-size, or --tile.",
             )
         resized = [
             resize(image.to(self.device), shape, self.conventions.resize)

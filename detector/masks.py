@@ -17,13 +17,13 @@ THRESHOLD = 0.5
 def paste_masks(detections: Detections, conventions: Conventions) -> Tensor:
     """(D, H, W) bool, on the CPU."""
     masks = torch.zeros(len(detections), *detections.image_size, dtype=torch.bool)
-    for row, mask in enumerate(each_mask(detections, conventions)):
-        masks[row] = mask
+    for mask, (left, top, patch) in zip(masks, each_patch(detections, conventions), strict=True):
+        mask[top : top + patch.shape[0], left : left + patch.shape[1]] = patch
     return masks
 
 
-def each_mask(detections: Detections, conventions: Conventions) -> Iterator[Tensor]:
-    """One (H, W) mask at a time, since a hundred masks of a large photo take gigabytes."""
+def each_patch(detections: Detections, conventions: Conventions) -> Iterator[tuple[int, int, Tensor]]:
+    """The first column, the first row and the pixels of each mask. Whole planes of a photo take gigabytes."""
     assert detections.mask_probabilities is not None
     paste = _on_whole_pixels if conventions.mask_pasting == "integer" else _at_pixel_centres
     boxes = box_ops.as_written(detections.boxes, conventions).tolist()
@@ -31,13 +31,11 @@ def each_mask(detections: Detections, conventions: Conventions) -> Iterator[Tens
         yield paste(probabilities, box, detections.image_size)
 
 
-def _at_pixel_centres(probabilities: Tensor, box: Sequence[float], size: Size) -> Tensor:
+def _at_pixel_centres(probabilities: Tensor, box: Sequence[float], size: Size) -> tuple[int, int, Tensor]:
     """Sample the zero-padded mask bilinearly. That is separable, so it is two small matrix products."""
-    mask = torch.zeros(size, dtype=torch.bool)
     rows, row_weights = _interpolation(box[1], box[3], len(probabilities), size[0])
     columns, column_weights = _interpolation(box[0], box[2], len(probabilities), size[1])
-    mask[rows, columns] = row_weights @ probabilities @ column_weights.T >= THRESHOLD
-    return mask
+    return columns.start, rows.start, row_weights @ probabilities @ column_weights.T >= THRESHOLD
 
 
 def _interpolation(low: float, high: float, cells: int, pixels: int) -> tuple[slice, Tensor]:
@@ -48,7 +46,7 @@ def _interpolation(low: float, high: float, cells: int, pixels: int) -> tuple[sl
     return slice(first, last), (1 - (places[:, None] - torch.arange(cells)).abs()).clamp(min=0)
 
 
-def _on_whole_pixels(probabilities: Tensor, box: Sequence[float], size: Size) -> Tensor:
+def _on_whole_pixels(probabilities: Tensor, box: Sequence[float], size: Size) -> tuple[int, int, Tensor]:
     """Pad the mask by one cell, grow the box to match, cut its corners to integers, and resize."""
     growth = (len(probabilities) + 2) / len(probabilities)
     (left, right), (top, bottom) = (
@@ -57,7 +55,5 @@ def _on_whole_pixels(probabilities: Tensor, box: Sequence[float], size: Size) ->
     )
     shape = max(bottom - top + 1, 1), max(right - left + 1, 1)
     resized = F.interpolate(F.pad(probabilities, (1, 1, 1, 1))[None, None], shape, mode="bilinear")[0, 0]
-    mask = torch.zeros(size, dtype=torch.bool)
-    window = mask[max(top, 0) : max(top + shape[0], 0), max(left, 0) : max(left + shape[1], 0)]
-    window[:] = resized[max(-top, 0) :, max(-left, 0) :][: len(window), : window.shape[1]] > THRESHOLD
-    return mask
+    x, y = min(max(left, 0), size[1]), min(max(top, 0), size[0])
+    return x, y, resized[max(-top, 0) :, max(-left, 0) :][: size[0] - y, : size[1] - x] > THRESHOLD

@@ -10,12 +10,27 @@ from weightport.detector.families import MODULES
 from weightport.detector.parts import Head, Maps, Neck
 from weightport.detector.preprocessing import ImageSize
 from weightport.detector.structures import Detections
+from weightport.detector.tiling import detect_in_tiles
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 
 
 class Detector(Backbone):
     def __init__(self, checkpoint: Checkpoint, *, fast: bool = False) -> None:
+        architecture = checkpoint.architecture
+        self.check(checkpoint)
+        assert architecture.neck and architecture.head
+        super().__init__(checkpoint, fast=fast)
+        self.last_stage = architecture.neck.reads[-1].name
+        self.neck_part: Neck = self._adopted(MODULES[architecture.neck.NAME](checkpoint))
+        self.head_part: Head = self._adopted(
+            MODULES[architecture.head.NAME](checkpoint, self.body_part, fast)
+        )
+        self.eval()
+
+    @staticmethod
+    def check(checkpoint: Checkpoint) -> None:
+        """Refuse weights that cannot detect."""
         architecture = checkpoint.architecture
         if architecture.neck is None or architecture.head is None:
             raise WeightportError(
@@ -24,13 +39,6 @@ class Detector(Backbone):
             )
         for name, misfit, remedy in architecture.head.misfits(checkpoint.conventions):
             raise WeightportError(f"{checkpoint.key_of(name)} has {misfit}.", remedy, checkpoint.key_of(name))
-        super().__init__(checkpoint, fast=fast)
-        self.last_stage = architecture.neck.reads[-1].name
-        self.neck_part: Neck = self._adopted(MODULES[architecture.neck.NAME](checkpoint))
-        self.head_part: Head = self._adopted(
-            MODULES[architecture.head.NAME](checkpoint, self.body_part, fast)
-        )
-        self.eval()
 
     def levels(self, stages: Maps) -> Maps:
         """The maps that the head reads."""
@@ -45,5 +53,11 @@ class Detector(Backbone):
     ) -> list[Detections]:
         """On images as `prepare` takes them. `min_score` is by default the checkpoint's own."""
         min_score = self.conventions.min_score if min_score is None else min_score
+        if self.conventions.tile and size is None:
+
+            def in_tile(tile: Tensor) -> Detections:
+                return self.detect([tile], "native", min_score)[0]
+
+            return [detect_in_tiles(in_tile, image, self.conventions) for image in images]
         batch = self.prepare(images, size)
         return self.head_part.detections(self.levels(self.stages(batch.pixels)), batch, min_score)

@@ -13,6 +13,7 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, Conventions
 from weightport.model.families import head_choices
 from weightport.model.family import Head, Stated
+from weightport.model.findings import Finding
 from weightport.model.modules import BY_KIND, ChannelNorm, GroupNorm, LayerNorm, Module, output_width
 from weightport.model.slots import Slot
 from weightport.model.tensors import Tensor
@@ -27,6 +28,7 @@ class NewHeads:
         new: the modules that are fresh, wholly or but for the rows of `carried_classes`.
         dropped: the components that the task has no use for.
         changes: what was done to a classifier's body, to make it a detector's.
+        findings: on conventions that were fitted to the data.
     """
 
     checkpoint: Checkpoint
@@ -34,6 +36,7 @@ class NewHeads:
     carried_classes: tuple[str, ...]
     dropped: tuple[str, ...]
     changes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
 
 def with_heads(

@@ -16,11 +16,13 @@ from weightport.model.errors import WeightportError
 # The short side in pixels, "native" for no resizing, or None for the checkpoint's own.
 ImageSize = int | str | None
 SHORT_SIDES = range(32, 8193)
+_PIXELS_AT_ONCE = 2**23  # as floats
 
 
 def as_image(pixels: np.ndarray) -> Tensor:
     """(H, W, bands) to (bands, H, W)."""
-    return torch.from_numpy(np.array(pixels)).permute(2, 0, 1)
+    is_usable = pixels.flags.writeable and pixels.flags.c_contiguous  # then a large image is not copied
+    return torch.from_numpy(pixels if is_usable else np.array(pixels)).permute(2, 0, 1)
 
 
 def checked_size(size: ImageSize) -> ImageSize:
@@ -54,6 +56,7 @@ def longest_side(short: int, conventions: Conventions) -> int:
 def at_size(checkpoint: Checkpoint, short: int) -> Checkpoint:
     """With this short side as its own. It is saved with trained weights, for evaluate and predict."""
     sizes = {"min_size": short, "max_size": longest_side(short, checkpoint.conventions)}
+    sizes |= {"tile": 0} if checkpoint.conventions.tile else {}
     return replace(checkpoint, conventions=checkpoint.conventions.updated(sizes, "flag"))
 
 
@@ -68,6 +71,9 @@ def resize(image: Tensor, shape: Size, method: str) -> Tensor:
     """(bands, H, W) of any dtype to float32 (bands, *shape). Nothing is rounded."""
     if tuple(image.shape[1:]) == shape:
         return image.float()
+    if image[0].numel() > _PIXELS_AT_ONCE and image.shape[2] != shape[1]:  # rows first, a strip at a time
+        strips = image.split(max(_PIXELS_AT_ONCE // image.shape[2], 1), dim=1)
+        image = torch.cat([resize(strip, (strip.shape[1], shape[1]), method) for strip in strips], 1)
     antialias = method == "antialiased"
     return F.interpolate(image[None].float(), shape, mode="bilinear", antialias=antialias)[0]
 

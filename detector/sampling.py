@@ -13,6 +13,8 @@ from weightport.detector import boxes as box_ops
 from weightport.detector.structures import Target
 
 IGNORED, BACKGROUND, FOREGROUND = -1, 0, 1
+_PAIRS_AT_ONCE = 2**22  # thousands of objects by all the anchors would take gigabytes
+_TINY = 1e-30
 _INSIDE_IGNORED = 0.5  # the share of a box's area at which it counts as lying inside a crowd
 
 
@@ -54,19 +56,20 @@ def match(
         keep_best: the candidates that fit an object best are foreground, however poor the fit.
     """
     background, foreground = thresholds
-    overlaps = (
-        box_ops.iou(target.boxes, candidates)
-        if len(target.boxes)
-        else candidates.new_zeros(1, len(candidates))
-    )
-    best, objects = overlaps.max(0)
+    best = candidates.new_zeros(len(candidates))
+    objects, is_best = best.long(), best.bool()
+    step = max(_PAIRS_AT_ONCE // max(len(candidates), 1), 1)
+    for first in range(0, len(target.boxes), step):
+        overlaps = box_ops.iou(target.boxes[first : first + step], candidates)
+        most, rows = overlaps.max(0)
+        objects, best = torch.where(most > best, rows + first, objects), torch.maximum(best, most)
+        if keep_best:
+            is_best |= (overlaps == overlaps.amax(1, keepdim=True).clamp(min=_TINY)).any(0)
     is_background = best < background
-    if target.ignored is not None and len(target.ignored):
-        inside = box_ops.intersections(target.ignored, candidates).amax(0)
+    for crowds in () if target.ignored is None or not len(target.ignored) else target.ignored.split(step):
+        inside = box_ops.intersections(crowds, candidates).amax(0)
         is_background &= inside <= _INSIDE_IGNORED * box_ops.areas(candidates)
-    is_foreground = best >= foreground
-    if keep_best:
-        is_foreground |= ((overlaps == overlaps.amax(1, keepdim=True)) & (overlaps > 0)).any(0)
+    is_foreground = (best >= foreground) | is_best
     return torch.where(is_foreground, FOREGROUND, torch.where(is_background, BACKGROUND, IGNORED)), objects
 
 

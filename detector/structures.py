@@ -37,7 +37,8 @@ class Target:
     Attributes:
         boxes: (G, 4).
         classes: (G,), int64 from 0.
-        masks: (G, H, W), 0 or 1.
+        masks: (G, H, W), 0 or 1; or (G, M, M), if each is only of its window.
+        mask_windows: (G, 4), where whole planes would take too much memory.
         keypoints: (G, P, 3): x, y, and above 0 where it is labelled.
         ignored: (any, 4): crowds and the like, inside which nothing is taught as background.
         extras: what further heads need, by name, with one entry per object.
@@ -49,6 +50,7 @@ class Target:
     keypoints: Tensor | None = None
     ignored: Tensor | None = None
     extras: Mapping[str, Any] = field(default_factory=dict)
+    mask_windows: Tensor | None = None
 
     def to(self, device: torch.device | str) -> "Target":
         return _with_tensors(self, lambda tensor: sent(tensor, device))
@@ -68,6 +70,7 @@ class Detections:
         keypoints: (D, P, 3): x, y and the peak's share of its heatmap.
         extras: what further heads give, by name, with one entry per detection.
         overflowed: the network gave NaN or infinity, so detections may be missing.
+        is_truncated: a tile had more sure detections than the limit allows.
     """
 
     boxes: Tensor
@@ -78,6 +81,7 @@ class Detections:
     keypoints: Tensor | None = None
     extras: Mapping[str, Any] = field(default_factory=dict)
     overflowed: bool = False
+    is_truncated: bool = False
 
     def __len__(self) -> int:
         return len(self.boxes)

@@ -105,19 +105,31 @@ def replacing_all(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]]
             yield temporaries
             for temporary in temporaries:
                 _flush(temporary)
-            for path in () if force else paths:
-                try:
-                    path.touch(exist_ok=False)  # only one process can
-                except FileExistsError:
-                    raise error_about(path, *_EXISTS) from None
-                leftovers.append(path)
             for temporary, path in zip(temporaries, paths, strict=True):
-                temporary.replace(path)
-            leftovers.clear()
+                if force:
+                    temporary.replace(path)
+                else:
+                    _claim(temporary, path)
+                    leftovers.append(path)
+            del leftovers[len(temporaries) :]
     finally:
         for leftover in leftovers:
             with suppress(OSError):
                 leftover.unlink()
+
+
+def _claim(temporary: Path, path: Path) -> None:
+    """Only one process can take the name. Through a link it appears whole, even if this one is killed."""
+    try:
+        try:
+            os.link(temporary, path)
+        except FileExistsError:
+            raise
+        except OSError:  # a file system without links
+            path.touch(exist_ok=False)
+            temporary.replace(path)
+    except FileExistsError:
+        raise error_about(path, *_EXISTS) from None
 
 
 @contextmanager

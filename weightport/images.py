@@ -6,6 +6,7 @@ import io
 import json
 import os
 import struct
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ _DECODING_ERRORS = (
     *(OSError, ValueError, SyntaxError, EOFError, TypeError),
     *(RuntimeError, LookupError, ArithmeticError, struct.error),
 )
+_STRIP_ROWS = 1024
 _CUT_OUT = 0.75  # the share of the pixels that are wholly opaque or wholly clear
 _NO_DATA = 1e30  # GIS tools fill gaps with the largest float
 _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini", "lost+found")
@@ -102,15 +104,26 @@ def pillow_values(image: Image.Image) -> tuple[np.ndarray, Bands]:
 
 
 def open_image(
-    path: str | Path, *, upright: bool = True, intensity_range: tuple[float, float] = UNSTATED_RANGE
+    path: str | Path,
+    *,
+    upright: bool = True,
+    intensity_range: tuple[float, float] = UNSTATED_RANGE,
+    side: int = 0,
 ) -> Image.Image:
     """As 8-bit RGB, to look at."""
     values, has_alpha = read_values(path, upright=upright)
-    return as_picture(scaled(values[..., : min(3, values.shape[2] - has_alpha)], intensity_range))
+    return as_picture(scaled(values[..., : min(3, values.shape[2] - has_alpha)], intensity_range), side)
 
 
-def as_picture(pixels: np.ndarray) -> Image.Image:
-    """The first three bands of (height, width, bands) from 0 to 255."""
+def as_picture(pixels: np.ndarray, side: int = 0) -> Image.Image:
+    """The first three bands of (height, width, bands) from 0 to 255.
+
+    With `side`, a large image is shrunk by a whole factor that leaves its longer side at least so long.
+    """
+    if side and (factor := max(pixels.shape[:2]) // side) > 1:
+        rows = _STRIP_ROWS // factor * factor or factor
+        strips = (as_picture(pixels[top : top + rows]).reduce(factor) for top in range(0, len(pixels), rows))
+        return Image.fromarray(np.concatenate([np.asarray(strip) for strip in strips]))
     shown = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [0, -1, -1]]
     return Image.fromarray(shown if shown.dtype == np.uint8 else np.rint(shown).clip(0, 255).astype(np.uint8))
 
@@ -224,6 +237,9 @@ def _opened(path: str | Path) -> Iterator[Image.Image | Tiff]:
             file = stack.enter_context(_content(path))
             image: Image.Image | Tiff | None = stack.enter_context(rich_tiff(file))
             if image is None:
+                warnings.filterwarnings(
+                    "ignore", category=Image.DecompressionBombWarning
+                )  # the limit is ours
                 formats = [known for known in _FORMATS if known in Image.OPEN]
                 image = stack.enter_context(Image.open(file, formats=formats))
             (width, height), bands = image.layout[:2] if isinstance(image, Tiff) else (image.size, 1)
@@ -298,7 +314,17 @@ def _values(image: Image.Image | Tiff, path: str | Path) -> tuple[np.ndarray, bo
         image = image.convert("RGBA").convert("RGB")
     elif not image.mode.startswith(("I", "F")) and image.mode not in ("L", "LA", "RGB", "RGBA"):
         image = image.convert("L" if image.mode == "1" else "RGB")
-    return np.atleast_3d(np.asarray(image)), image.mode in ("LA", "RGBA")
+    return _as_array(image), image.mode in ("LA", "RGBA")
+
+
+def _as_array(image: Image.Image) -> np.ndarray:
+    """(height, width, bands). Pillow's own way holds two more copies of the image, so it gets only strips."""
+    corner = np.atleast_3d(np.asarray(image.crop((0, 0, 1, 1))))
+    values = np.empty((image.height, image.width, corner.shape[2]), corner.dtype)
+    for top in range(0, image.height, _STRIP_ROWS):
+        strip = values[top : top + _STRIP_ROWS]
+        strip[:] = np.atleast_3d(np.asarray(image.crop((0, top, image.width, top + len(strip)))))
+    return values
 
 
 def _is_deep_colour(image: Image.Image) -> bool:

@@ -33,6 +33,7 @@ from weightport.model.families.rcnn import Rcnn
 from weightport.model.families.rcnn_branches import Mask
 
 _REGIONS_AT_ONCE = 256  # bounds the memory that a stage of the body takes as a box head
+_POOLED_AT_ONCE, _DESCRIBED_AT_ONCE = 2048, 128  # and that of a crowded image's proposals and masks
 
 
 class RcnnHead:
@@ -134,7 +135,7 @@ class RcnnHead:
         """(R, K + 1) logits and (R, 4K) or (R, 4) deltas, for the proposals of all images in a row."""
         boxes, images = torch.cat(list(proposals)), _image_of_each(proposals)
         tail = self.family.neck.tail
-        step = _REGIONS_AT_ONCE if tail and tail.is_map else max(len(boxes), 1)
+        step = _REGIONS_AT_ONCE if tail and tail.is_map else _POOLED_AT_ONCE
         parts = [
             box(self.region_features(pool(some_boxes, their_images, self.family.pooled_side)))
             for some_boxes, their_images in zip(boxes.split(step), images.split(step), strict=True)
@@ -191,6 +192,19 @@ class RcnnHead:
         return Detections(boxes[best], scores[best], classes[best], size, overflowed=overflowed)
 
     def _described(self, found: Detections, pooler: Pooler, image: int, size: Size) -> Detections:
+        if len(found) > _DESCRIBED_AT_ONCE and self.shapes is None:
+            starts = range(0, len(found), _DESCRIBED_AT_ONCE)
+            parts = [
+                self._described(found.select(slice(n, n + _DESCRIBED_AT_ONCE)), pooler, image, size)
+                for n in starts
+            ]
+            names = (
+                name for name in ("mask_probabilities", "keypoints") if getattr(parts[0], name) is not None
+            )
+            columns: dict[str, Any] = {
+                name: torch.cat([getattr(part, name) for part in parts]) for name in names
+            }
+            return replace(found, **columns)
         boxes = box_ops.rescale(found.boxes, found.image_size, size, self.conventions)
         zeros = torch.zeros_like(found.classes)
         regions = Regions(boxes, found.classes, zeros + image, zeros, pooler)

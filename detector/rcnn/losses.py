@@ -169,6 +169,12 @@ class RcnnLosses:
         for target, own_rois, own in zip(targets, rois.split(counts), logits.split(counts), strict=True):
             if target.masks is not None and len(own):
                 masks = target.masks[:, None].float()
+                if target.mask_windows is not None:
+                    windows = target.mask_windows[own_rois[:, 0].long()]
+                    scales = (masks.shape[-1] / box_ops.sides(windows)).repeat(1, 2)
+                    own_rois = torch.cat(
+                        [own_rois[:, :1], (own_rois[:, 1:] - windows[:, :2].repeat(1, 2)) * scales], 1
+                    )
                 wanted = roi_align(masks, own_rois, side, aligned=conventions.pooling == "aligned")[:, 0]
                 each = F.binary_cross_entropy_with_logits(own.float(), wanted, reduction="none")
                 has_mask = masks.flatten(1).amax(1)[own_rois[:, 0].long()] > 0

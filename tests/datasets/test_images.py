@@ -8,6 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from weightport import WeightportError
+from weightport.datasets.masks import Patch
 from weightport.images import UnreadableImage, find_images, open_image, probe_image, upright_size
 from weightport.report.drawing import draw_objects
 
@@ -103,6 +104,8 @@ def test_drawing_marks_the_objects_and_survives_bad_ones():
     masks = np.zeros((3, 80, 100), bool)
     masks[0, 40:50, 30:40] = True
     boxes = [[20, 30, 60, 70], [1e30, 5, 95, 2], [np.nan] * 4]
-    picture = draw_objects(image, boxes, masks=masks, texts=["猫\n", "", "x"], colours=[red] * 3)
+    picture = draw_objects(
+        image, boxes, masks=[Patch(0, 0, mask) for mask in masks], texts=["猫\n", "", "x"], colours=[red] * 3
+    )
     assert [picture.getpixel(at) for at in ((20, 50), (35, 45), (50, 60))] == [red, (102, 0, 0), (0, 0, 0)]
     assert image.getbbox() is None

@@ -7,14 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 from weightport.datasets.checking import DEFAULT_IMAGE_SIZE, Checked, RuleResult
 from weightport.datasets.cleaned_coco import Change, renumberings, write_coco
+from weightport.datasets.crowding import detection_limits, with_limits
+from weightport.datasets.geometry import TrainingSize
 from weightport.datasets.loading import check_dataset
 from weightport.datasets.rules.bands import band_findings, conventions_for
 from weightport.datasets.summary import SplitSummary, split_summaries
 from weightport.files import check_outputs, write_text
 from weightport.model.convention_values import check_in_channels
+from weightport.model.conventions import Conventions
 from weightport.model.errors import WeightportError, error_about
 from weightport.model.findings import Finding
 from weightport.model.results import Progress, Result, silent
+from weightport.model.tiles import check_tiles
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -61,6 +65,7 @@ def check_data(
     fix: bool = False,
     output: str | Path | None = None,
     image_size: int = DEFAULT_IMAGE_SIZE,
+    tile: int | None = None,
     in_channels: int | None = None,
     force: bool = False,
     progress: Progress = silent,
@@ -72,6 +77,7 @@ def check_data(
         report: an HTML page to write.
         fix: write a cleaned COCO json to `output`. The errors that it repairs become warnings.
         image_size: the short side in training, which decides what is too small to learn.
+        tile: the side of the tiles that training will cut instead.
         in_channels: the bands that the weights will take; by default, those that suit the images.
         force: replace `output` and `report` if they exist.
     """
@@ -80,16 +86,23 @@ def check_data(
     if not 32 <= image_size <= 8192:
         raise WeightportError(f"--image-size is {image_size}.", "Give a short side from 32 to 8192 pixels.")
     check_in_channels(in_channels)
+    check_tiles(tile, None, None)
+    size: TrainingSize = "native" if tile else image_size
     targets = [Path(path) for path in (output, report) if path is not None]
     if len({path.resolve() for path in targets}) < len(targets):
         raise WeightportError(f"-o and --report both name {output}.", "Give each its own file.")
     for path in targets:
         check_outputs([path], force=force, inputs=[Path(data)])
 
-    checked = check_dataset(data, image_size=image_size, progress=progress)
+    checked = check_dataset(data, image_size=size, progress=progress)
     for path in targets:
         check_outputs([path], force=force, inputs=checked.inputs)
     checked.outcomes += map(RuleResult, band_findings(checked.bands, in_channels))
+    usual = replace(conventions_for(checked.bands, in_channels), min_size=image_size, tile=tile or 0)
+    if not checked.halted:
+        checked.outcomes += map(
+            RuleResult, detection_limits(usual, with_limits(usual, checked.dataset), checked.dataset)
+        )
     annotations = checked.annotations
     images, objects = annotations.counts()
     result = DataCheck(
@@ -110,7 +123,7 @@ def check_data(
 
         write_text(
             Path(report),
-            data_report(checked, _training_batch(checked, image_size, in_channels), image_size),
+            data_report(checked, _training_batch(checked, usual), size),
             force=force,
         )
         result = replace(result, report=Path(report))
@@ -141,7 +154,7 @@ def _after_fix(outcome: RuleResult, output: Path) -> Finding:
     return replace(finding, severity=severity, remedy=f"In {shlex.quote(str(output))}: {outcome.change}.")
 
 
-def _training_batch(checked: Checked, image_size: int, bands: int | None) -> "list[Image.Image]":
+def _training_batch(checked: Checked, conventions: Conventions) -> "list[Image.Image]":
     """Empty where training would not start."""
     if any(o.finding.severity == "error" and not o.repaired for o in checked.outcomes):
         return []
@@ -151,5 +164,4 @@ def _training_batch(checked: Checked, image_size: int, bands: int | None) -> "li
     dataset = checked.dataset
     dataset = dataset.split("train") if "train" in dataset.split_names else dataset
     task = next(task for task in ("keypoint", "mask", "box") if task in dataset.tasks)
-    conventions = replace(conventions_for(checked.bands, bands), min_size=image_size)
     return batch_pictures(dataset, sample_examples(dataset, task, conventions))

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
+from weightport.datasets.crowding import detection_limits, with_limits
 from weightport.datasets.dataset import Dataset
+from weightport.datasets.geometry import TrainingSize
 from weightport.datasets.loading import evaluation_data
 from weightport.detector.devices import choose_device
 from weightport.detector.network import Detector
@@ -23,6 +25,7 @@ from weightport.evaluation.scoring import (
     score,
     tasks_of,
 )
+from weightport.evaluation.training_images import held_out_part, scored_on_training_images
 from weightport.evaluation.weight_checks import weight_findings
 from weightport.files import check_outputs, check_writable, new_folder, write_text
 from weightport.model.checkpoint import Checkpoint
@@ -30,6 +33,7 @@ from weightport.model.errors import stop_on_errors
 from weightport.model.findings import NotChecked
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, Step, silent
+from weightport.model.tiles import tile_side, with_tiles
 from weightport.pixels import band_count, image_findings, with_usual_range
 from weightport.reading.opening import open_checkpoint
 from weightport.training.run_folder import RUNS
@@ -45,6 +49,7 @@ class Evaluation(Result):
     Attributes:
         metrics: by task, from 0 to 100. None where there was nothing of that kind to find.
         per_class: AP by task and class.
+        max_detections: in an image, or in a tile if `tile` is not 0.
     """
 
     metrics: Metrics
@@ -53,6 +58,8 @@ class Evaluation(Result):
     images: int
     image_size: int
     folder: Path
+    tile: int = 0
+    max_detections: int = 100
 
     def json_fields(self) -> dict[str, Any]:
         return {
@@ -61,6 +68,8 @@ class Evaluation(Result):
             "split": self.split,
             "images": self.images,
             "image_size": self.image_size,
+            "tile": self.tile,
+            "max_detections": self.max_detections,
             "outputs": [str(self.folder / name) for name in _OUTPUTS],
         }
 
@@ -71,6 +80,8 @@ def evaluate(
     *,
     split: str | None = None,
     image_size: int | None = None,
+    tile: int | None = None,
+    overlap: float | None = None,
     seed: int = 0,
     output: PathArgument | None = None,
     force: bool = False,
@@ -81,12 +92,13 @@ def evaluate(
     """Score every task that both the detector and the labels have.
 
     Args:
-        split: by default val, else test, else all the images.
+        split: by default val, else test, else the images that the weights were not trained on.
         image_size: the short side; by default the checkpoint's own.
+        tile, overlap: detect in tiles of this side; by default as the weights were trained.
         seed: of the run whose held-out images `split="val"` means, where the dataset has no such split.
     """
-    image_size = plain_value(image_size)
-    check_values({"image_size": image_size, "seed": seed})
+    image_size, tile, overlap = map(plain_value, (image_size, tile, overlap))
+    check_values({"image_size": image_size, "seed": seed, "tile": tile, "overlap": overlap})
     chosen = choose_device(device)
     inputs = [Path(place) for place in (checkpoint, data) if isinstance(place, str | PathLike)]
     folder = None if output is None else Path(output)
@@ -95,16 +107,28 @@ def evaluate(
     opened = open_checkpoint(checkpoint, reading)
     findings = weight_findings(opened)
     weights = opened.checkpoint if image_size is None else at_size(opened.checkpoint, image_size)
-    detector = Detector(weights, fast=True).to(chosen)
+    weights = with_tiles(weights, tile_side(weights, tile, overlap, image_size), overlap)
+    Detector.check(weights)
 
-    richest, short_side = tasks_of(weights)[-1], usual_side(weights.conventions)
+    side: TrainingSize = "native" if weights.conventions.tile else usual_side(weights.conventions)
     loaded = evaluation_data(
-        Path(data), split, task=richest, seed=seed, image_size=short_side, progress=progress
+        Path(data),
+        split,
+        task=tasks_of(weights)[-1],
+        seed=seed,
+        seen=weights.seen_images,
+        image_size=side,
+        progress=progress,
     )
-    detector.conventions = conventions = with_usual_range(weights.conventions, loaded.bands.values())
+    loaded = held_out_part(loaded, weights.seen_images) if split is None else loaded
+    conventions = with_usual_range(weights.conventions, loaded.bands.values())
     findings += [*band_count(loaded.bands, conventions), *image_findings(loaded.bands, conventions)]
     stop_on_errors([*findings, *loaded.findings])
     dataset, class_findings = in_detector_order(loaded.dataset, weights)
+    weights = replace(weights, conventions=with_limits(conventions, dataset))
+    findings += detection_limits(conventions, weights.conventions, dataset)
+    findings += scored_on_training_images(dataset, loaded.digests, weights.seen_images)
+    detector = Detector(weights, fast=True).to(chosen)
 
     tasks, found = scorable_tasks(weights, dataset), []
     for answer in detect_each(detector, dataset, range(len(dataset)), tasks):
@@ -126,6 +150,8 @@ def evaluate(
         images=len(dataset),
         image_size=weights.conventions.min_size,
         folder=folder,
+        tile=weights.conventions.tile,
+        max_detections=weights.conventions.max_detections,
     )
 
 

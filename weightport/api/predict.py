@@ -9,10 +9,12 @@ from typing import Any, Unpack
 from PIL import Image
 
 from weightport.api.predicted_with import PredictedWith, predicted_with
+from weightport.datasets.masks import rle_patch
 from weightport.detector.devices import choose_device
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import ImageSize, as_image, checked_size
 from weightport.detector.structures import Detections
+from weightport.detector.tiling import is_truncated
 from weightport.evaluation.pictures import write_picture
 from weightport.evaluation.weight_checks import weight_findings
 from weightport.export.predictions import (
@@ -24,15 +26,18 @@ from weightport.export.predictions import (
 )
 from weightport.files import check_outputs, check_writable, new_folder
 from weightport.images import as_picture, find_images
+from weightport.model.conventions import Conventions
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, Step, silent
+from weightport.model.tiles import check_tiles, tile_side, with_tiles
 from weightport.pixels import image_findings, read_pixels, readable_bands, with_usual_range
 from weightport.reading.opening import Opened, open_checkpoint
 from weightport.report.drawing import draw_objects
 from weightport.report.predicted_shapes import DEFAULT_FOCAL_MM, ShapeWriter
 from weightport.training.run_folder import RUNS
+from weightport.training.settings import plain_value
 
 JSON_NAME = "predictions.json"
 _LONGEST_PICTURE_SIDE = 2000
@@ -64,6 +69,8 @@ def predict(
     *,
     output: PathArgument | None = None,
     image_size: ImageSize = None,
+    tile: int | None = None,
+    overlap: float | None = None,
     min_score: float = 0.5,
     focal_length: float = DEFAULT_FOCAL_MM,
     device: str = "auto",
@@ -76,10 +83,13 @@ def predict(
     Args:
         output: a folder; by default a new one under `runs`.
         image_size: the short side, or "native"; by default the checkpoint's own.
+        tile, overlap: detect in tiles of this side; by default as the weights were trained.
         min_score: of what is drawn. The result holds detections from the checkpoint's own, or this if lower.
         focal_length: for a Mesh R-CNN's meshes, in millimetres on a sensor 32 mm across.
     """
     size, place = checked_size(image_size), choose_device(device)
+    tile, overlap = plain_value(tile), plain_value(overlap)
+    check_tiles(tile, overlap, size)
     if not 0 <= min_score <= 1:
         raise WeightportError(f"{min_score} is not a score.", "Give --min-score a number from 0 to 1.")
     paths = find_images(map(Path, [images] if isinstance(images, str | os.PathLike) else images))
@@ -93,16 +103,16 @@ def predict(
 
     opened = open_checkpoint(source, reading)
     findings = weight_findings(opened)
+    tile = tile_side(opened.checkpoint, tile, overlap, size)
+    size, checkpoint = None if tile else size, with_tiles(opened.checkpoint, tile, overlap)
     bands = readable_bands(paths)
-    checkpoint = replace(
-        opened.checkpoint, conventions=with_usual_range(opened.checkpoint.conventions, bands.values())
-    )
+    checkpoint = replace(checkpoint, conventions=with_usual_range(checkpoint.conventions, bands.values()))
     findings += image_findings(bands, checkpoint.conventions)
     detector = Detector(checkpoint, fast=True).to(place)
     for finding in findings:
         progress(finding)
 
-    predictions, skipped, overflowed = [], [], []
+    predictions, skipped, overflowed, truncated = [], [], [], []
     for done, (path, picture) in enumerate(zip(paths, pictures, strict=True)):
         progress(Step("Detecting", done, len(paths)))
         try:
@@ -112,14 +122,16 @@ def predict(
             continue
         if found.overflowed:
             overflowed.append(str(path))
+        if found.is_truncated or (not tile and is_truncated(found, checkpoint.conventions)):
+            truncated.append(str(path))
         detections = plain_detections(found, checkpoint)
         folder = folder or new_folder(RUNS, "predict")
         shown = [detection for detection in detections if detection.score >= min_score]
-        write_picture(folder / picture, _drawn(photo, shown), force=force)
+        write_picture(folder / picture, _drawn(photo, shown, found.image_size[::-1]), force=force)
         if "shapes" in found.extras:
             meshes = shapes.write(found, len(shown), photo, folder / picture)
             detections = tuple(replace(one, mesh=meshes.get(n)) for n, one in enumerate(detections))
-        predictions.append(Prediction(path, *photo.size, folder / picture, detections))
+        predictions.append(Prediction(path, *found.image_size[::-1], folder / picture, detections))
     progress(Step("Detecting", len(paths), len(paths)))
     if folder is None or not predictions:
         raise skipped[0]
@@ -130,6 +142,7 @@ def predict(
             *findings,
             *_skipped_images(skipped),
             *_non_finite_outputs(overflowed, opened),
+            *_truncated(truncated, checkpoint.conventions),
             *shapes.findings(),
         ),
         predictions=tuple(predictions),
@@ -144,7 +157,8 @@ def _detected(
 ) -> tuple[Image.Image, Detections]:
     pixels = read_pixels(path, detector.conventions)
     try:
-        return as_picture(pixels), detector.detect([as_image(pixels)], size, min_score)[0].cpu()
+        found = detector.detect([as_image(pixels)], size, min_score)[0].cpu()
+        return as_picture(pixels, 0 if "shapes" in found.extras else _LONGEST_PICTURE_SIDE), found
     except WeightportError as error:
         raise WeightportError(f"{path}: {error.message}", error.remedy, str(path)) from error
 
@@ -162,17 +176,30 @@ def _picture_names(paths: Sequence[Path]) -> list[str]:
     return names
 
 
-def _drawn(photo: Image.Image, detections: Sequence[Detection]) -> Image.Image:
-    masks = [pixels for d in detections if (pixels := d.mask_pixels()) is not None]
+def _drawn(photo: Image.Image, detections: Sequence[Detection], size: tuple[int, int]) -> Image.Image:
+    masks = [d.mask for d in detections if d.mask]
     return draw_objects(
         photo,
         [d.box for d in detections],
         labels=[d.label for d in detections],
         texts=[f"{d.name} {d.score:.2f}" for d in detections],
-        masks=masks or None,
+        masks=map(rle_patch, masks) if masks else None,
+        size=size,
         keypoints=[d.keypoints for d in detections if d.keypoints] or None,
         longest_side=min(max(photo.size), _LONGEST_PICTURE_SIDE),
     )
+
+
+def _truncated(images: Sequence[str], conventions: Conventions) -> Iterator[Finding]:
+    if images and conventions.source_of("max_detections") != "flag":
+        limit = conventions.max_detections
+        yield Finding.warning(
+            "detection-limits",
+            where=images[0],
+            message=f"In {len(images)} of the images, the limit of {limit:,} detections cut off sure ones.",
+            items=tuple(images),
+            remedy=f"Raise it, as with --set max_detections={10 * limit}, or use --tile.",
+        )
 
 
 @rule("skipped-images")

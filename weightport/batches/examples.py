@@ -1,14 +1,17 @@
 """Load one training example: the image and its targets, resized and perhaps mirrored."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from PIL import Image
 
+from weightport.batches.crops import in_window, window_of
 from weightport.batches.sampler import Pick, Sampler
 from weightport.datasets.dataset import Dataset, ImageRecord, Objects
-from weightport.datasets.masks import decode_mask
+from weightport.datasets.masks import decode_patch
 from weightport.datasets.meshes.targets import shape_target
 from weightport.detector.preprocessing import as_image, resize
 from weightport.detector.structures import Target
@@ -16,6 +19,8 @@ from weightport.model.conventions import Conventions
 from weightport.model.meshes import ShapeTarget
 
 IMAGES_SHOWN = 8
+_MOST_MASK_PIXELS = 2**26  # of one image's masks as whole planes
+_WINDOW_SIDE = 64  # of each beyond that: over twice the side of the mask that a head learns
 
 
 @dataclass(frozen=True)
@@ -38,53 +43,82 @@ class Example:
 
 def sampler_for(dataset: Dataset, conventions: Conventions, batch_size: int) -> Sampler:
     shapes = tuple((image.height, image.width) for image in dataset.images)
-    return Sampler(shapes, batch_size, conventions.min_size, conventions.max_size)
+    return Sampler(shapes, batch_size, conventions.min_size, conventions.max_size, tile=conventions.tile)
 
 
 def load_example(
-    dataset: Dataset, pick: Pick, task: str, conventions: Conventions, rows: np.ndarray | None = None
+    dataset: Dataset,
+    pick: Pick,
+    task: str,
+    conventions: Conventions,
+    rows: np.ndarray | None = None,
+    read: Callable[[ImageRecord, Conventions], np.ndarray] = ImageRecord.pixels,
 ) -> Example:
     """`rows` chooses among the image's objects; by default, all that are not crowds."""
-    record = dataset.images[pick.index]
-    own = dataset.rows_of(pick.index)
-    own_rows, is_crowd = np.arange(own.start, own.stop), dataset.objects.crowd[own]
-    crowds = dataset.objects[own_rows[is_crowd]]
-    rows = own_rows[~is_crowd] if rows is None else rows
-    objects = dataset.objects[rows]
-    image = resize(as_image(record.pixels(conventions)), pick.shape, conventions.resize)
+    record, own = dataset.images[pick.index], dataset.rows_of(pick.index)
+    window = window_of(pick, record, dataset.objects[own])
+    boxes, is_learnt = dataset.objects.boxes[own], ~dataset.objects.crowd[own]
+    is_ignored = ~is_learnt
+    if pick.crop:
+        boxes, shows, is_enough = in_window(boxes, window)
+        is_learnt &= is_enough
+        is_ignored = shows & ~is_learnt
+    rows = np.arange(own.start, own.stop)[is_learnt] if rows is None else rows
+    objects, (left, top, right, bottom) = dataset.objects[rows], window
+    pixels = (
+        np.array(read(record, conventions)[top:bottom, left:right])
+        if pick.crop
+        else read(record, conventions)
+    )
+    image = resize(as_image(pixels), pick.shape, conventions.resize)
+    masks, mask_windows = _masks(objects, record, window, pick) if task in ("mask", "mesh") else (None, None)
     target = Target(
-        boxes=_boxes(objects, record, pick),
+        boxes=_boxes(boxes[rows - own.start], window, pick),
         classes=torch.from_numpy(objects.labels),
-        masks=_masks(objects, record, pick) if task in ("mask", "mesh") else None,
-        keypoints=_keypoints(objects, record, pick, dataset) if task == "keypoint" else None,
-        ignored=_boxes(crowds, record, pick),
+        masks=masks,
+        mask_windows=mask_windows,
+        keypoints=_keypoints(objects, window, pick, dataset) if task == "keypoint" else None,
+        ignored=_boxes(boxes[is_ignored], window, pick),
         extras={"shapes": _shapes(objects, record, pick)} if task == "mesh" else {},
     )
     return Example(pick, image.flip(-1) if pick.flipped else image, target, rows)
 
 
-def _moved(points: np.ndarray, record: ImageRecord, pick: Pick) -> np.ndarray:
-    """(..., 2) x and y, from the stored image to the picked one."""
-    height, width = pick.shape
-    moved = points * (width / record.width, height / record.height)
+def _moved(points: np.ndarray, window: np.ndarray, pick: Pick) -> np.ndarray:
+    """(..., 2) x and y, from the stored image to the picked one, which shows `window` of it."""
+    moved = (points - window[:2]) * (pick.shape[::-1] / (window[2:] - window[:2]))
     if pick.flipped:
-        moved[..., 0] = width - moved[..., 0]
+        moved[..., 0] = pick.shape[1] - moved[..., 0]
     return moved
 
 
-def _boxes(objects: Objects, record: ImageRecord, pick: Pick) -> torch.Tensor:
-    boxes = _moved(objects.boxes.reshape(-1, 2, 2), record, pick).reshape(-1, 4)
+def _boxes(boxes: np.ndarray, window: np.ndarray, pick: Pick) -> torch.Tensor:
+    boxes = _moved(boxes.reshape(-1, 2, 2), window, pick).reshape(-1, 4)
     return torch.from_numpy(boxes[:, [2, 1, 0, 3]] if pick.flipped else boxes).float().contiguous()
 
 
-def _masks(objects: Objects, record: ImageRecord, pick: Pick) -> torch.Tensor:
-    """An object without a mask gets an empty plane, which the loss passes over."""
-    planes = np.zeros((len(objects), *pick.shape), bool)
-    for plane, mask in zip(planes, objects.masks, strict=True):
-        if mask is not None:
-            stored = Image.fromarray(decode_mask(mask, *record.size).astype(np.uint8) * 255)
-            plane[:] = np.asarray(stored.resize(pick.shape[::-1], Image.Resampling.BILINEAR)) > 127
-    return torch.from_numpy(planes[:, :, ::-1].copy() if pick.flipped else planes)
+def _masks(
+    objects: Objects, record: ImageRecord, window: np.ndarray, pick: Pick
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """As `Target` has them, with their windows. An object without one gets an empty mask."""
+    patches = (decode_patch(mask, *record.size) for mask in objects.masks)
+    is_whole = (
+        len(objects) * max(math.prod(pick.shape), math.prod(window[2:] - window[:2]) // 4)
+        <= _MOST_MASK_PIXELS
+    )
+    masks = np.zeros((len(objects), *(pick.shape if is_whole else (_WINDOW_SIDE, _WINDOW_SIDE))), bool)
+    windows = np.tile(window, (len(objects), 1))
+    # One pixel of the picked image, and one cell of the mask, stay empty around each object.
+    margin = math.ceil((window[2] - window[0]) / pick.shape[1])
+    for mask, own, patch in zip(masks, windows, patches, strict=True):
+        if not is_whole:
+            own[:] = np.clip(patch.box, np.tile(window[:2], 2), np.tile(window[2:], 2))
+            own += np.array([-1, -1, 1, 1]) * (margin + 2 * max(own[2:] - own[:2]) // _WINDOW_SIDE)
+        if patch.pixels.size:
+            view = Image.fromarray(patch.pixels * np.uint8(255)).crop(tuple(own - np.tile(patch.box[:2], 2)))
+            mask[:] = np.asarray(view.resize(mask.shape[::-1], Image.Resampling.BILINEAR)) > 127
+    turned = torch.from_numpy(masks[:, :, ::-1].copy() if pick.flipped else masks)
+    return turned, None if is_whole else _boxes(windows, window, pick)
 
 
 def _shapes(objects: Objects, record: ImageRecord, pick: Pick) -> list[ShapeTarget | None]:
@@ -92,9 +126,11 @@ def _shapes(objects: Objects, record: ImageRecord, pick: Pick) -> list[ShapeTarg
     return [None if pose is None else shape_target(pose, *sizes, pick.flipped) for pose in objects.poses]
 
 
-def _keypoints(objects: Objects, record: ImageRecord, pick: Pick, dataset: Dataset) -> torch.Tensor:
+def _keypoints(objects: Objects, window: np.ndarray, pick: Pick, dataset: Dataset) -> torch.Tensor:
     points = objects.keypoints.copy()
-    points[..., :2] = _moved(points[..., :2], record, pick)
+    if pick.crop:
+        points[((points[..., :2] < window[:2]) | (points[..., :2] > window[2:])).any(axis=-1)] = 0
+    points[..., :2] = _moved(points[..., :2], window, pick)
     points[points[..., 2] <= 0] = 0
     if pick.flipped and dataset.skeleton:
         points = points[:, list(dataset.skeleton.flip)]
@@ -109,4 +145,6 @@ def first_examples(dataset: Dataset, task: str, conventions: Conventions, count:
 
 def sample_examples(dataset: Dataset, task: str, conventions: Conventions) -> list[Example]:
     """A few different images, as a run would load them."""
-    return first_examples(dataset, task, conventions, min(IMAGES_SHOWN, len(dataset)))
+    return first_examples(
+        dataset, task, conventions, min(IMAGES_SHOWN, len(sampler_for(dataset, conventions, 1).epoch))
+    )

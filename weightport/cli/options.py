@@ -83,4 +83,10 @@ in_channels_option = click.option(
     metavar="N",
     help="Adapt the first layer to N bands. --mean and --std then describe the result.",
 )
+tile_options = _together(
+    click.option("--tile", type=int, metavar="N", help="Work on N x N crops at full resolution; 0 for none."),
+    click.option(
+        "--overlap", type=float, metavar="X", help="The share of a tile that the next repeats. Default: 0.2."
+    ),
+)
 force_option = click.option("--force", is_flag=True, help="Replace outputs that already exist.")

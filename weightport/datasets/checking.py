@@ -8,6 +8,7 @@ import numpy as np
 
 from weightport.datasets.annotations import Annotations, collection_paused
 from weightport.datasets.dataset import Dataset
+from weightport.datasets.geometry import TrainingSize
 from weightport.datasets.rules import annotation_files, boxes, classes, image_sizes, images, keypoints, masks
 from weightport.datasets.rules.box_convention import box_convention
 from weightport.datasets.rules.faults import Fault
@@ -73,6 +74,10 @@ class Checked:
         return {path: info.bands for path, info in self.image_infos.items() if isinstance(info, ImageInfo)}
 
     @property
+    def digests(self) -> dict[str, bytes]:
+        return {path: info.digest for path, info in self.image_infos.items() if isinstance(info, ImageInfo)}
+
+    @property
     def inputs(self) -> Iterator[Path]:
         """The dataset's files, which no output may replace."""
         return self.annotations.files()
@@ -104,7 +109,7 @@ class Checked:
 def check(
     annotations: Annotations,
     *,
-    image_size: int | None = None,
+    image_size: TrainingSize | None = None,
     open_images: bool = True,
     progress: Progress = silent,
 ) -> Checked:
@@ -150,7 +155,7 @@ def _check_images(checked: Checked, open_images: bool, progress: Progress) -> No
     checked.apply(images.split_leak(checked.dataset, checked.image_infos))
 
 
-def _check_geometry(checked: Checked, image_size: int, progress: Progress) -> None:
+def _check_geometry(checked: Checked, image_size: TrainingSize, progress: Progress) -> None:
     checked.dataset, defects = measure_masks(checked.dataset, progress)
     checked.apply(masks.bad_mask(checked.dataset, defects))
     rules: dict[str, Callable[[Dataset], Iterable[Fault]]] = {

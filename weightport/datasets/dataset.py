@@ -5,7 +5,7 @@ top left corner of the first pixel, and a box around the whole image is (0, 0, w
 """
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import repeat
@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from weightport.datasets.keypoints import Skeleton
-from weightport.datasets.masks import decode_mask
+from weightport.datasets.masks import Patch, decode_mask, decode_patch
 from weightport.datasets.notations import CORNERS, Notation
 from weightport.images import open_image
 from weightport.model.conventions import UNSTATED_RANGE, Conventions
@@ -58,9 +58,9 @@ class ImageRecord:
         """Equal for records of one file. A file that was not found is known by its name and split."""
         return self.path or (self.name, self.split)
 
-    def open(self) -> Image.Image:
-        """8-bit RGB to look at, in the frame of the labels."""
-        return open_image(self.path, upright=self.upright, intensity_range=self.shown_range)
+    def open(self, side: int = 0) -> Image.Image:
+        """8-bit RGB to look at, in the frame of the labels. With `side`, shrunk as `as_picture` does it."""
+        return open_image(self.path, upright=self.upright, intensity_range=self.shown_range, side=side)
 
     def pixels(self, conventions: Conventions) -> np.ndarray:
         """(height, width, bands) from 0 to 255 for a network, in the frame of the labels."""
@@ -177,6 +177,12 @@ class Dataset:
             if mask is not None:
                 plane[:] = decode_mask(mask, record.width, record.height)
         return planes
+
+    def patches_of(self, image: int) -> Iterator[Patch]:
+        """The same masks, one at a time and each only around its object."""
+        return (
+            decode_patch(mask, *self.images[image].size) for mask in self.objects.masks[self.rows_of(image)]
+        )
 
     def split(self, *names: str) -> "Dataset":
         return self.with_images([i for i, image in enumerate(self.images) if image.split in names])

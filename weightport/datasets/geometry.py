@@ -4,11 +4,13 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
 from weightport.datasets.dataset import Dataset
 
+TrainingSize = int | Literal["native"]  # the short side; "native" in tiles
 # Pixels by which a label may overhang its image: rounding, and tools that count from 1.
 SLACK = 1.5
 _SHORT_SIDE, _LONG_SIDE = 800, 1333  # the usual limits, which grow together
@@ -90,8 +92,10 @@ def rows_by_file(dataset: Dataset) -> Iterator[tuple[str, np.ndarray]]:
         yield names[n], rows
 
 
-def sides_in_training(dataset: Dataset, image_size: int) -> np.ndarray:
+def sides_in_training(dataset: Dataset, image_size: TrainingSize) -> np.ndarray:
     """(N, 2) each box's width and height, once its image is resized to a short side of `image_size`."""
+    if image_size == "native":
+        return sides(dataset.objects.boxes)
     longest = _LONG_SIDE * max(1, image_size / _SHORT_SIDE)
     scales = np.minimum(image_size / dataset.sizes.min(axis=1), longest / dataset.sizes.max(axis=1))
     return sides(dataset.objects.boxes) * scales[dataset.objects.image, None]

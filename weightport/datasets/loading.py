@@ -10,7 +10,8 @@ from pathlib import Path
 
 from weightport.datasets.annotations import Annotations, read_annotations
 from weightport.datasets.checking import Checked, check
-from weightport.datasets.dataset import UNSPLIT, Dataset
+from weightport.datasets.dataset import UNSPLIT, Dataset, joined
+from weightport.datasets.geometry import TrainingSize
 from weightport.datasets.hold_out import hold_out
 from weightport.datasets.parsing.annotation_set import AnnotationSet
 from weightport.datasets.parsing.splits import split_called, split_in
@@ -18,6 +19,7 @@ from weightport.images import Bands
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
+from weightport.model.seen_images import is_seen
 from weightport.model.words import counted
 
 _TRAINABLE = ("train", "trainval", UNSPLIT)
@@ -32,6 +34,7 @@ class TrainingData:
     findings: tuple[Finding, ...]
     not_checked: tuple[NotChecked, ...]
     bands: Mapping[str, Bands]
+    digests: Mapping[str, bytes]
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,12 @@ class EvaluationData:
     findings: tuple[Finding, ...]
     not_checked: tuple[NotChecked, ...]
     bands: Mapping[str, Bands]
+    digests: Mapping[str, bytes]
 
 
-def check_dataset(data: str | Path, *, image_size: int | None = None, progress: Progress = silent) -> Checked:
+def check_dataset(
+    data: str | Path, *, image_size: TrainingSize | None = None, progress: Progress = silent
+) -> Checked:
     """Every split."""
     return check(read_annotations(data, progress=progress), image_size=image_size, progress=progress)
 
@@ -54,7 +60,7 @@ def training_data(
     *,
     task: str | None = None,
     seed: int = 0,
-    image_size: int | None = None,
+    image_size: TrainingSize | None = None,
     progress: Progress = silent,
 ) -> TrainingData:
     """The test split is neither used nor checked. `task` chooses among files on the same images."""
@@ -78,6 +84,7 @@ def training_data(
         tuple(findings),
         tuple(checked.not_checked),
         checked.bands,
+        checked.digests,
     )
 
 
@@ -87,12 +94,14 @@ def evaluation_data(
     *,
     task: str | None = None,
     seed: int = 0,
-    image_size: int | None = None,
+    seen: frozenset[bytes] = frozenset(),
+    image_size: TrainingSize | None = None,
     progress: Progress = silent,
 ) -> EvaluationData:
     """Without `split`: val, else test, else all there is.
 
-    Asked for the `val` of a dataset without one, it gives the images that `training_data` holds out.
+    Asked for the `val` of a dataset without one, it gives the training images that are not among those
+    `seen`; if none of them is, those that `training_data` holds out.
     """
     whole = read_annotations(data, task=task, progress=progress)
     names = whole.split_names
@@ -107,17 +116,28 @@ def evaluation_data(
         parts = names
     elif wanted == "val" and set(names) & set(_TRAINABLE):
         held = training_data(data, task=task, seed=seed, image_size=image_size, progress=progress)
-        if held.val is None:
+        both = joined([held.train, held.val], held.train.classes) if held.val else held.train
+        unseen = [
+            n for n, image in enumerate(both.images) if not is_seen(held.digests.get(image.path, b""), seen)
+        ]
+        val = both.with_images(unseen) if 0 < len(unseen) < len(both) else held.val
+        if val is None:
             raise WeightportError(
                 f"{data} is too small to hold out a validation split.", "Leave out --split."
             )
-        bands = {image.path: held.bands[image.path] for image in held.val.images if image.path in held.bands}
-        return EvaluationData(held.val, wanted, held.findings, held.not_checked, bands)
+        findings = tuple(f for f in held.findings if val is held.val or f.rule != "validation-split")
+        bands = {image.path: held.bands[image.path] for image in val.images if image.path in held.bands}
+        return EvaluationData(val, wanted, findings, held.not_checked, bands, held.digests)
     else:
         raise _no_split(whole, f"split {split!r}", f"Choose among: {', '.join(names)}.")
     checked = check(whole.only(parts), image_size=image_size, progress=progress)
     return EvaluationData(
-        checked.dataset, wanted, tuple(checked.findings), tuple(checked.not_checked), checked.bands
+        checked.dataset,
+        wanted,
+        tuple(checked.findings),
+        tuple(checked.not_checked),
+        checked.bands,
+        checked.digests,
     )
 
 

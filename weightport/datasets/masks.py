@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pycocotools import mask as coco_mask
 
 from weightport.images import open_image
@@ -52,8 +53,9 @@ class Patch(NamedTuple):
         return self.left, self.top, self.left + self.pixels.shape[1], self.top + self.pixels.shape[0]
 
 
-def decode_patch(mask: Mask, width: int, height: int) -> Patch:
-    """Without a plane of the whole image, unless the mask is a file of one."""
+def decode_patch(mask: Mask | None, width: int, height: int) -> Patch:
+    """Without a plane of the whole image, unless the mask is a file of one. Empty for no mask."""
+    mask = RunLengths(height, width, [height * width]) if mask is None else mask
     runs = (mask if isinstance(mask, RunLengths) else _from_coco(coco_rle(mask, width, height))).runs()
     box = run_length_box(runs, height)
     if np.isnan(box[0]):
@@ -71,6 +73,15 @@ def encode_patch(patch: Patch, width: int, height: int) -> RunLengths:
     # Where one column ends inside the mask and the next starts inside it, the run goes on.
     runs = np.diff(edges[(times == 1) & (edges < width * height)], prepend=0, append=width * height)
     return _from_coco(coco_rle(RunLengths(height, width, runs.tolist()), width, height))
+
+
+def patch_rle(left: int, top: int, pixels: ArrayLike, size: tuple[int, int]) -> dict[str, Any]:
+    """As `coco_rle` gives it, in an image of (height, width)."""
+    return coco_rle(encode_patch(Patch(left, top, np.asarray(pixels)), *size[::-1]), *size[::-1])
+
+
+def rle_patch(rle: dict[str, Any]) -> Patch:
+    return decode_patch(mask := _from_coco(rle), mask.width, mask.height)
 
 
 def decode_mask(mask: Mask, width: int, height: int) -> np.ndarray:

@@ -9,8 +9,8 @@ import numpy as np
 
 from weightport.batches.prefetch import prefetched
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.masks import coco_rle, encode_mask
-from weightport.detector.masks import each_mask
+from weightport.datasets.masks import patch_rle
+from weightport.detector.masks import each_patch
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import as_image
 from weightport.detector.structures import Detections
@@ -19,6 +19,7 @@ from weightport.model.conventions import Conventions
 from weightport.model.findings import Finding
 
 LOADERS = 2
+_LARGE = 30_000_000  # pixels; each loader holds one image ahead
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ def detect_each(
     """One image at a time, so that no result depends on padding for another image."""
     detector.eval()
     min_score = min(detector.conventions.min_score, Conventions.min_score)  # a higher cut-off only loses AP
-    images = prefetched(lambda n: as_image(dataset.images[n].pixels(detector.conventions)), indices, LOADERS)
+    loaders = 1 if np.nanmax(dataset.sizes.prod(axis=1), initial=0) > _LARGE else LOADERS
+    images = prefetched(lambda n: as_image(dataset.images[n].pixels(detector.conventions)), indices, loaders)
     with closing(images):
         for index, image in zip(indices, images, strict=True):
             found = detector.detect([image], min_score=min_score)[0].cpu()
@@ -78,7 +80,4 @@ def overflows(dataset: Dataset, found: Sequence[ImageDetections]) -> Iterator[Fi
 
 
 def _run_lengths(found: Detections, detector: Detector) -> list[dict[str, Any]]:
-    height, width = found.image_size
-    return [
-        coco_rle(encode_mask(mask.numpy()), width, height) for mask in each_mask(found, detector.conventions)
-    ]
+    return [patch_rle(*patch, found.image_size) for patch in each_patch(found, detector.conventions)]

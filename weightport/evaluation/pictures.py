@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
-from pycocotools import mask as coco_mask
 
 from weightport.datasets.dataset import Dataset
+from weightport.datasets.masks import rle_patch
 from weightport.evaluation.detections import ImageDetections
 from weightport.files import replacing
 from weightport.report.drawing import contact_sheet, draw_objects
@@ -24,7 +24,8 @@ def comparison_sheet(dataset: Dataset, found: Sequence[ImageDetections]) -> Imag
     pictures = []
     for index in np.unique(np.linspace(0, len(found) - 1, IMAGES_COMPARED).round().astype(int)):
         answer = found[index]
-        draw = partial(draw_objects, dataset.images[answer.index].open(), edges=edges, longest_side=SIDE)
+        record = dataset.images[answer.index]
+        draw = partial(draw_objects, record.open(SIDE), edges=edges, longest_side=SIDE, size=record.size)
         pictures.append(_captioned(_truth(dataset, answer, draw), "truth"))
         caption = f"predicted, from score {DRAWN_FROM_SCORE}"
         pictures.append(_captioned(_prediction(dataset, answer, draw), caption))
@@ -43,7 +44,7 @@ def _truth(dataset: Dataset, answer: ImageDetections, draw: Callable[..., Image.
         objects.boxes,
         labels=objects.labels,
         texts=[dataset.classes[label] + " (crowd)" * bool(crowd) for label, crowd in kinds],
-        masks=None if answer.masks is None else dataset.masks_of(answer.index),
+        masks=None if answer.masks is None else dataset.patches_of(answer.index),
         keypoints=None if answer.keypoints is None else objects.keypoints,
     )
 
@@ -54,7 +55,7 @@ def _prediction(dataset: Dataset, answer: ImageDetections, draw: Callable[..., I
         answer.boxes[sure],
         labels=answer.classes[sure],
         texts=[f"{dataset.classes[answer.classes[n]]} {answer.scores[n]:.2f}" for n in sure],
-        masks=None if answer.masks is None else [coco_mask.decode(answer.masks[n]) for n in sure],
+        masks=None if answer.masks is None else (rle_patch(answer.masks[n]) for n in sure),
         keypoints=None if answer.keypoints is None else answer.keypoints[sure],
     )
 

@@ -1,4 +1,4 @@
-"""COCO's average precision, by pycocotools."""
+"""COCO's average precision, by pycocotools, over as many detections as the fullest image needs."""
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,18 +10,17 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from weightport.datasets.crowding import detection_limit, most_objects
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.ground_truth import ground_truth, own_image_ids
 from weightport.evaluation.detections import ImageDetections
+from weightport.evaluation.matching import SparseCocoEval
 from weightport.evaluation.mesh_ap import mesh_ap_by_class, mesh_metrics
 from weightport.model.checkpoint import Checkpoint
 
 Metrics = dict[str, dict[str, float | None]]
 
 _IOU_TYPES = {"box": "bbox", "mask": "segm", "keypoint": "keypoints"}
-# In the order of COCOeval.stats.
-_REGION_METRICS = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
-_KEYPOINT_METRICS = ("AP", "AP50", "AP75", "APm", "APl", "AR", "AR50", "AR75", "ARm", "ARl")
 
 
 @dataclass(frozen=True)
@@ -74,8 +73,7 @@ def score(dataset: Dataset, answers: Sequence[ImageDetections], tasks: Sequence[
             continue
         with redirect_stdout(io.StringIO()):
             evaluation = _evaluated(dataset, answers, task)
-        labels = _KEYPOINT_METRICS if task == "keypoint" else _REGION_METRICS
-        metrics[task] = {name: _percent(value) for name, value in zip(labels, evaluation.stats, strict=True)}
+        metrics[task] = _summary(evaluation, task)
         # (overlap, recall, class, area, most detections); the first area is "all". Absent classes are -1.
         precision = evaluation.eval["precision"][..., 0, -1]
         per_class[task] = {name: _percent(precision[..., k].mean()) for k, name in enumerate(dataset.classes)}
@@ -115,15 +113,41 @@ def _evaluated(dataset: Dataset, answers: Sequence[ImageDetections], task: str) 
         for answer in answers
         for label, entry in _entries(answer)
     ]
-    evaluation = COCOeval(truth, truth.loadRes(results) if results else COCO(), _IOU_TYPES[task])
+    evaluation = SparseCocoEval(truth, truth.loadRes(results) if results else COCO(), _IOU_TYPES[task])
     if task == "mask":
         evaluation.params.imgIds = np.setdiff1d(truth.getImgIds(), images_without_masks(dataset) + 1).tolist()
     if task == "keypoint" and dataset.skeleton:
         evaluation.params.kpt_oks_sigmas = np.array(dataset.skeleton.sigmas)
+    usual = evaluation.params.maxDets
+    evaluation.params.maxDets = sorted({*usual, detection_limit(most_objects(dataset), usual[-1])})
     evaluation.evaluate()
     evaluation.accumulate()
-    evaluation.summarize()
     return evaluation
+
+
+def _summary(evaluation: COCOeval, task: str) -> dict[str, float | None]:
+    """pycocotools' own summary gives no AP at any limit but its usual one."""
+
+    def mean(values: np.ndarray) -> float | None:
+        return _percent(values[values > -1].mean()) if (values > -1).any() else None
+
+    # The axes are overlap, (recall,) class, area and limit. The overlaps go from 0.5 in steps of 0.05.
+    precision, recall = evaluation.eval["precision"][..., -1], evaluation.eval["recall"]
+    sizes = {name[0]: area for area, name in enumerate(evaluation.params.areaRngLbl) if area}
+    metrics = {
+        "AP": mean(precision[..., 0]),
+        "AP50": mean(precision[0, ..., 0]),
+        "AP75": mean(precision[5, ..., 0]),
+    }
+    metrics |= {f"AP{size}": mean(precision[..., area]) for size, area in sizes.items()}
+    if task == "keypoint":
+        most = recall[..., 0, -1]
+        metrics |= {"AR": mean(most), "AR50": mean(most[0]), "AR75": mean(most[5])}
+    else:
+        metrics |= {
+            f"AR{limit}": mean(recall[..., 0, n]) for n, limit in enumerate(evaluation.params.maxDets)
+        }
+    return metrics | {f"AR{size}": mean(recall[..., area, -1]) for size, area in sizes.items()}
 
 
 def _entries(answer: ImageDetections) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -26,6 +26,7 @@ from weightport.model.errors import WeightportError, stop_on_errors
 from weightport.model.families.mesh_rcnn import SHAPE_COMPONENTS
 from weightport.model.findings import Finding, rule
 from weightport.model.results import Progress, silent
+from weightport.model.tiles import with_tiles
 from weightport.model.words import counted
 
 FORMAT_VERSION = 1
@@ -51,6 +52,7 @@ def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = sile
     exported = (
         checkpoint.without("classifier", *SHAPE_COMPONENTS) if head or "classifier" in absent else checkpoint
     )
+    exported = with_tiles(exported, 0)
     network = Detector(exported) if head else Backbone(exported)
     layers = Layers(network)
     is_traced = isinstance(network.body_part, TimmModel)
@@ -74,7 +76,7 @@ def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = sile
         trials = list(detector_trials(network, path, progress))
     else:
         trials = list(backbone_trials(network, path, progress))
-    findings = [_onnx_self_check(trials), *_not_exported(checkpoint, exported)]
+    findings = [_onnx_self_check(trials), *_not_exported(checkpoint, exported), *_without_tiles(checkpoint)]
     stop_on_errors(findings)
     return findings
 
@@ -154,10 +156,18 @@ def _onnx_self_check(trials: list[Trial]) -> Finding:
 def _not_exported(whole: Checkpoint, exported: Checkpoint) -> list[Finding]:
     """Part of the network has no place in an ONNX file.
 
-    The depth, voxel and mesh heads are left out. What remains computes the same as before.
+    The depth, voxel and mesh heads are left out. What remains computes the same as before. So is the
+    cutting of an image into tiles: the file takes one tile at a time.
     """
     absent = (names.component_of(name) for name in whole.modules if name not in exported.modules)
     parts = ", ".join(part for part in dict.fromkeys(absent) if part != "classifier")
     message = f"The ONNX file leaves out these parts of the network: {parts}."
     remedy = "To keep them, convert --to safetensors and run `weightport predict`."
     return [Finding.warning("not-exported", where=parts, message=message, remedy=remedy)] if parts else []
+
+
+def _without_tiles(checkpoint: Checkpoint) -> list[Finding]:
+    tile = checkpoint.conventions.tile
+    message = f"These weights run on tiles of {tile} pixels. The ONNX file cuts none, and does not resize."
+    remedy = "Give it one tile at a time and merge the detections, or use `weightport predict`."
+    return [Finding.warning("not-exported", where="tile", message=message, remedy=remedy)] if tile else []

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from weightport.datasets.masks import RunLengths, coco_rle, decode_mask, encode_mask
+from weightport.datasets.masks import RunLengths, decode_mask, patch_rle
 from weightport.detector.boxes import as_written
-from weightport.detector.masks import each_mask
+from weightport.detector.masks import each_patch
 from weightport.detector.structures import Detections
 from weightport.files import write_text
 from weightport.model.checkpoint import Checkpoint
@@ -75,8 +75,7 @@ def plain_detections(found: Detections, checkpoint: Checkpoint) -> tuple[Detecti
     conventions, names, absent = checkpoint.conventions, checkpoint.class_names, [None] * len(found)
     masks: Sequence[dict[str, Any] | None] = absent
     if found.mask_probabilities is not None:
-        height, width = found.image_size
-        masks = [coco_rle(encode_mask(mask.numpy()), width, height) for mask in each_mask(found, conventions)]
+        masks = [patch_rle(*patch, found.image_size) for patch in each_patch(found, conventions)]
     keypoints = absent if found.keypoints is None else _rounded(found.keypoints.nan_to_num(), 6)
     boxes, scores = _rounded(as_written(found.boxes, conventions), 3), _rounded(found.scores, 6)
     return tuple(

@@ -21,6 +21,7 @@ class Checkpoint:
         class_names: of the head's object classes; empty when unknown.
         stated: what a config or a stamp says of the architecture, for what shapes cannot tell.
         arguments: what names it in a suggested command: its file, and the flags that it was read with.
+        seen_images: those that `finetune` has trained it on, as `seen_images` marks them.
     """
 
     modules: Mapping[str, Module]
@@ -29,6 +30,7 @@ class Checkpoint:
     keypoint_names: tuple[str, ...] = ()
     stated: Stated = ()
     arguments: str = "CKPT"
+    seen_images: frozenset[bytes] = field(default=frozenset(), repr=False)
 
     def __post_init__(self) -> None:
         ordered = {name: self.modules[name] for name in self.architecture.in_order(self.modules)}
@@ -62,6 +64,7 @@ class Checkpoint:
         relevant |= {"norm_eps"} if kinds & {BatchNorm, GroupNorm} else set()
         relevant |= {"norm_groups"} if GroupNorm in kinds else set()
         relevant |= {"layer_norm_eps"} if LayerNorm in kinds else set()
+        relevant |= {"tile"} if self.conventions.tile and self.architecture.head else set()
         relevant |= {"intensity_range"} if any(self.conventions.intensity_range) else set()
         return tuple(name for name in ALL_FIELDS if name in relevant)
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal, get_args, get_origin
 
-from weightport.model.conventions import ALL_FIELDS, MOST_BANDS, Conventions
+from weightport.model.conventions import ALL_FIELDS, MOST_BANDS, MOST_OVERLAP, TILE_SIDES, Conventions
 from weightport.model.errors import WeightportError
 from weightport.model.words import did_you_mean
 
@@ -22,7 +22,15 @@ _POSITIVE = {
     "proposals_before_nms",
     "proposals_after_nms",
 }
-_MOST = {"min_score": 1, "mask_side": 256, "keypoint_side": 256, "pad_to": 1024, "res5_dilation": 2}
+_MOST = {
+    "tile": TILE_SIDES[-1],
+    "tile_overlap": MOST_OVERLAP,
+    "min_score": 1,
+    "mask_side": 256,
+    "keypoint_side": 256,
+    "pad_to": 1024,
+    "res5_dilation": 2,
+}
 
 
 def convention_value(name: str, value: Any) -> Any:
@@ -66,6 +74,8 @@ def _number(name: str, value: Any, kind: type) -> float:
         raise ValueError(f"{name} must be at most {_MOST[name]}, not {value}.")
     if (name in _POSITIVE and number <= 0) or (name not in ("mean", "intensity_range") and number < 0):
         raise ValueError(f"{name} must be {'above 0' if name in _POSITIVE else '0 or more'}, not {value}.")
+    if name == "tile" and 0 < number < TILE_SIDES[0]:
+        raise ValueError(f"{name} must be 0, or at least {TILE_SIDES[0]}, not {value}.")
     return int(number) if number.is_integer() and abs(number) < 1e9 else number
 
 

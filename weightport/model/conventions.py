@@ -9,6 +9,7 @@ from weightport.model.words import counted
 PerBand = tuple[float, ...]
 MOST_BANDS = 512
 UNSTATED_RANGE = (0, 0)
+TILE_SIDES, MOST_OVERLAP = range(32, 4097), 0.9
 Order = Literal["RGB", "BGR"]
 # Strongest first. "assumed" is a layout's default, and it stays assumed after a conversion.
 Origin = Literal["flag", "config", "embedded", "beside", "assumed"]
@@ -142,6 +143,9 @@ class Conventions(BodyConventions):
     pad_to: int = 1  # the resized image is padded to a multiple of this, and of what the neck needs
 
     res5_dilation: int = 2  # where the head reads res5 alone (DC5). With 1 the stage strides instead
+    # The side of the tiles in which an image is run (0 for none), and the share that the next repeats.
+    tile: int = 0
+    tile_overlap: float = 0.2
 
     # Boxes. Inclusive ones have width x2 - x1 + 1.
     boxes: Literal["continuous", "inclusive"] = "continuous"

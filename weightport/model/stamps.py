@@ -12,6 +12,7 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.convention_values import convention_value
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS
 from weightport.model.errors import WeightportError
+from weightport.model.seen_images import marks_as_text, marks_in
 
 VERSION = 2
 
@@ -23,6 +24,7 @@ class Stamp:
         assumed: the conventions that were only a layout's default where the weights came from.
         architecture: as `Architecture.record` gives it. Version 1 stored only the body's blocks.
         sha256: of the weights file. Only a config's stamp has it.
+        seen_images: as text. Only the stamp inside the weights has it.
     """
 
     layout: str
@@ -32,6 +34,7 @@ class Stamp:
     class_names: tuple[str, ...] = ()
     keypoint_names: tuple[str, ...] = ()
     sha256: str = ""
+    seen_images: str = ""
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, layout: str) -> "Stamp":
@@ -51,6 +54,7 @@ class Stamp:
             checkpoint.architecture.record(),
             checkpoint.class_names,
             checkpoint.keypoint_names,
+            seen_images=marks_as_text(checkpoint.seen_images),
         )
 
     def to_text(self) -> str:
@@ -76,6 +80,7 @@ class Stamp:
                 tuple(map(str, record.get("class_names", ()))),
                 tuple(map(str, record.get("keypoint_names", ()))),
                 str(record.get("sha256", "")),
+                marks_as_text(marks_in(record.get("seen_images", ""))),
             )
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
             raise WeightportError(

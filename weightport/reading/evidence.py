@@ -21,7 +21,7 @@ from weightport.tables.loading import builtin_table
 from weightport.tables.table import Table
 
 _SCALE = ("range", "mean", "std")
-_UNSETTLED = ("sources", "norm", "intensity_range")  # by a framework's defaults
+_UNSETTLED = ("sources", "norm", "intensity_range", "tile", "tile_overlap")  # by a framework's defaults
 
 
 class Statement(NamedTuple):

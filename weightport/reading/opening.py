@@ -16,6 +16,7 @@ from weightport.model.errors import WeightportError, stop_on_errors
 from weightport.model.family import Stated
 from weightport.model.findings import Finding
 from weightport.model.options import CheckpointArgument, ReadOptions
+from weightport.model.seen_images import marks_in
 from weightport.model.tensors import TensorFile
 from weightport.model.words import counted
 from weightport.named_tensors.wrappers import unwrapped
@@ -310,6 +311,7 @@ def _with_names(checkpoint: Checkpoint, evidence: Evidence) -> Checkpoint:
     keypoint_names = evidence.stamp.keypoint_names if evidence.stamp else ()
     return replace(
         checkpoint,
+        seen_images=marks_in(evidence.stamp.seen_images if evidence.stamp else ""),
         class_names=class_names if len(class_names) == architecture.classes else (),
         keypoint_names=keypoint_names if len(keypoint_names) == architecture.keypoints else (),
     )

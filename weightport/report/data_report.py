@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from weightport.datasets.checking import Checked, Exhibit
 from weightport.datasets.dataset import Dataset
-from weightport.datasets.geometry import sides, sides_in_training
+from weightport.datasets.geometry import TrainingSize, sides, sides_in_training
 from weightport.datasets.summary import split_summaries, totals, verdict
 from weightport.images import ImageInfo, UnreadableImage
 from weightport.model.findings import SEVERITIES
@@ -38,7 +38,7 @@ class _Bar:
     colour: str = ""
 
 
-def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: int) -> str:
+def data_report(checked: Checked, batch: Sequence[Image.Image], image_size: TrainingSize) -> str:
     """`batch` is what training would see; empty if it would not start."""
     annotations, dataset = checked.annotations, checked.dataset
     images, objects = annotations.counts()

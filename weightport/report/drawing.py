@@ -1,11 +1,13 @@
 """Boxes, labels, masks and keypoints drawn on an image, from plain arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+from weightport.datasets.masks import Patch
 
 Colour = tuple[int, ...]
 
@@ -15,6 +17,7 @@ _PALETTE = (
 )
 _MASK_OPACITY = 0.4
 _LONGEST_LABEL = 40
+_MOST_LABELLED = 100  # objects; more labels would hide the picture
 
 
 def hex_colour(label: int) -> str:
@@ -31,11 +34,12 @@ def draw_objects(
     *,
     labels: ArrayLike | None = None,
     texts: Sequence[str] | None = None,
-    masks: ArrayLike | None = None,
+    masks: Iterable[Patch] | None = None,
     keypoints: ArrayLike | None = None,
     edges: Sequence[tuple[int, int]] = (),
     colours: Sequence[Colour] | None = None,
     longest_side: int | None = None,
+    size: tuple[int, int] | None = None,
 ) -> Image.Image:
     """A copy of `image` with N objects on it. Coordinates are in pixels of `image`.
 
@@ -43,25 +47,26 @@ def draw_objects(
         boxes: (N, 4) x1, y1, x2, y2. They may be inverted or outside; non-finite ones are passed over.
         labels: (N,) class indices, which choose the colours unless `colours` does.
         texts: written above each box.
-        masks: (N, height, width) bool.
+        masks: one for each object.
         keypoints: (N, K, 3) x, y and a value that is above 0 for the points to draw.
         edges: pairs of keypoint indices to join.
         longest_side: resize to this before drawing, so that lines and text stay sharp.
+        size: (width, height) of the coordinates, where `image` is a smaller copy.
     """
     corners = np.asarray(boxes, np.float64).reshape(-1, 4)
     if colours is None:
         classes = np.zeros(len(corners)) if labels is None else np.asarray(labels)
         colours = [class_colour(int(label)) for label in classes]
-    picture = image.convert("RGB")
-    if masks is not None:
-        picture = _tinted(picture, np.asarray(masks, bool), colours)
-    scale = longest_side / max(picture.size) if longest_side else 1.0
-    if scale != 1:
-        width, height = (max(1, round(side * scale)) for side in picture.size)
-        picture = picture.resize((width, height), Image.Resampling.BILINEAR)
+    size = size or image.size
+    scale = (longest_side or max(image.size)) / max(size)
+    width, height = (max(1, round(side * scale)) for side in size)
+    picture = image.resize((width, height), Image.Resampling.BILINEAR).convert("RGB")
+    for mask, colour in zip(() if masks is None else masks, colours, strict=masks is not None):
+        _tint(picture, mask, scale, colour)
 
     pen = ImageDraw.Draw(picture)
-    line = max(2, round(max(picture.size) / 450))
+    is_crowded = len(corners) > _MOST_LABELLED
+    line = 1 if is_crowded else max(2, round(max(picture.size) / 450))
     finite = np.flatnonzero(np.isfinite(corners).all(axis=1)).tolist()
     limit = np.array(picture.size) - 1
     ordered = np.sort(corners.reshape(-1, 2, 2) * scale, axis=1).clip(0, limit).reshape(-1, 4)
@@ -70,7 +75,7 @@ def draw_objects(
     if keypoints is not None:
         for points, colour in zip(np.asarray(keypoints, np.float64), colours, strict=True):
             _draw_keypoints(pen, points * (scale, scale, 1), edges, colour, line, limit)
-    if texts is not None:
+    if texts is not None and not is_crowded:
         for n in finite[::-1]:  # the first is usually the most confident, and ends on top
             _draw_label(pen, texts[n], ordered[n], colours[n], picture.size)
     return picture
@@ -87,11 +92,12 @@ def contact_sheet(pictures: Sequence[Image.Image], columns: int, gap: int = 6) -
     return sheet
 
 
-def _tinted(picture: Image.Image, masks: np.ndarray, colours: Sequence[Colour]) -> Image.Image:
-    pixels = np.array(picture)
-    for mask, colour in zip(masks, colours, strict=True):
-        pixels[mask] = pixels[mask] * (1 - _MASK_OPACITY) + np.array(colour) * _MASK_OPACITY
-    return Image.fromarray(pixels)
+def _tint(picture: Image.Image, mask: Patch, scale: float, colour: Colour) -> None:
+    if mask.pixels.size:
+        left, top, right, bottom = (round(side * scale) for side in mask.box)
+        cover = Image.fromarray(mask.pixels * np.uint8(255 * _MASK_OPACITY))
+        size = max(right - left, 1), max(bottom - top, 1)
+        picture.paste(colour, (left, top), cover.resize(size, Image.Resampling.BILINEAR))
 
 
 def _draw_keypoints(

@@ -1,7 +1,7 @@
 """Choose each setting that the user left out, and warn of given ones that look wrong."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 from weightport.model.families import head_choices
 from weightport.model.findings import Finding, rule
+from weightport.model.tiles import tile_count, tile_side
 from weightport.model.words import counted
 from weightport.training.body_settings import BODY_SETTINGS, body_settings, check_body_settings
 from weightport.training.precision import check_precision, choose_precision
@@ -94,11 +95,14 @@ def plan(
     batch = settle("batch_size", per_pass * passes, f"{per_pass} images for each device and pass")
     check_batch(batch, devices, accumulate)
     recipe = RECIPES[settle("recipe", *_recipe(given.get("lr"), batch))]
-    steps = settle("steps", *_steps(len(train), batch))
+    tile = _settle_tiles(settle, given, checkpoint, task)
+    steps = settle("steps", *_steps(_crops(train, tile), batch, "tiles" if tile else "images"))
     settle("lr", recipe.lr_for(batch), f"linear rule: {_rule(recipe, batch)}")
     warmup = min(round(recipe.warmup_share * steps), LONGEST_WARMUP)
     settle("warmup", warmup, f"{recipe.warmup_share:.0%} of the steps, {LONGEST_WARMUP} at most")
-    image_size = settle("image_size", *_image_size(checkpoint, train))
+    image_size = settle(
+        "image_size", *((tile, "a tile, as it is") if tile else _image_size(checkpoint, train))
+    )
     settle("rois", *_rois(task, image_size))
     if not head_choices()[head].SAMPLES_REGIONS:
         origins["rois"] = f"not used: a {head} head samples no regions"
@@ -116,7 +120,7 @@ def plan(
     check_precision(settle("precision", *choose_precision(device)), device)
     settle("compile", False)
     settle("seed", 0)
-    settle("val_every", *_val_every(steps, batch, val_images))
+    settle("val_every", *_val_every(steps, batch, val_images * _crops(train, tile) // len(train)))
     settle("save_every", None, "by the clock, and at each evaluation")
     return Settings(**values, origins=origins)
 
@@ -209,9 +213,25 @@ def _rule(recipe: Recipe, batch: int) -> str:
     return f"{recipe.lr_per_image:g} x {min(batch, recipe.linear_up_to)} images{capped}"
 
 
-def _steps(images: int, batch: int) -> Choice:
+def _settle_tiles(
+    settle: Callable[..., Any], given: Mapping[str, Any], checkpoint: Checkpoint, task: str
+) -> int:
+    tile = tile_side(checkpoint, given.get("tile"), given.get("overlap"), given.get("image_size"))
+    if tile and task == "mesh":
+        raise WeightportError("Meshes cannot be learnt from tiles.", "Leave out --tile, or use --task mask.")
+    if tile:
+        settle("tile", tile, "the detector's own")
+        settle("overlap", checkpoint.conventions.tile_overlap, "of tiles, when detecting")
+    return tile
+
+
+def _crops(train: Dataset, tile: int) -> int:
+    return sum(tile_count(image.height, image.width, tile) for image in train.images) if tile else len(train)
+
+
+def _steps(images: int, batch: int, unit: str) -> Choice:
     epochs = min(max(EPOCHS, math.ceil(FEWEST_IMAGES_SEEN / images)), MOST_EPOCHS)
-    return math.ceil(epochs * images / batch), f"{epochs} epochs of {images} images, {batch} at a time"
+    return math.ceil(epochs * images / batch), f"{epochs} epochs of {images} {unit}, {batch} at a time"
 
 
 def _image_size(checkpoint: Checkpoint, train: Dataset) -> Choice:

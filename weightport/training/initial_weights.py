@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from weightport.batches.examples import first_examples
+from weightport.datasets.crowding import detection_limits, with_limits
 from weightport.datasets.dataset import Dataset
 from weightport.detector.network import Detector
 from weightport.detector.new_heads import NewHeads, with_heads
@@ -14,6 +15,8 @@ from weightport.detector.preprocessing import at_size
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
+from weightport.model.tiles import with_tiles
+from weightport.training.fitted_anchors import fitted_anchors, with_fitted_anchors
 from weightport.training.settings import TASK_HEADS, Settings
 
 IMAGES_FOR_SCALING = 4
@@ -30,10 +33,21 @@ def initial_weights(source: Checkpoint, train: Dataset, settings: Settings, devi
         head=settings.head,
     )
     checkpoint, recipe = heads.checkpoint, settings.method
+    if settings.tile:
+        checkpoint = with_tiles(checkpoint, settings.tile, settings.overlap)
+    usual = conventions = checkpoint.conventions
+    if (anchored := checkpoint.architecture.slot_with(rows="anchor")) and anchored.name in heads.new:
+        conventions = (
+            with_fitted_anchors(conventions, train)
+            if "anchor_sizes" in checkpoint.relevant_conventions()
+            else conventions
+        )
+    checkpoint = replace(checkpoint, conventions=with_limits(conventions, train))
+    findings = (*fitted_anchors(usual, conventions), *detection_limits(usual, checkpoint.conventions, train))
     lateral = next((slot.name for slot in checkpoint.architecture.slots.values() if slot.reads), None)
     if recipe.feature_rms and lateral in heads.new:
         checkpoint = _with_scaled_laterals(checkpoint, train, recipe.feature_rms, device)
-    return replace(heads, checkpoint=checkpoint)
+    return replace(heads, checkpoint=checkpoint, findings=findings)
 
 
 @rule("new-layers")

@@ -8,14 +8,17 @@ import numpy as np
 
 from weightport.batches.examples import Example, load_example, sampler_for
 from weightport.batches.sampler import Pick, Sampler, canvas_of, part_of
-from weightport.datasets.dataset import Dataset
+from weightport.datasets.dataset import Dataset, ImageRecord
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import Conventions
 from weightport.model.modules import Module, tensors_of
 from weightport.training.learner import LocalBatch
 from weightport.training.ranks import Ranks
 from weightport.training.run_folder import RunFolder
 from weightport.training.settings import Settings
 from weightport.training.state import State
+
+_BYTES_KEPT = 2**29
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,20 @@ class Job:
         return replace(plain, seed=settings.seed, smallest_scale=settings.smallest_scale, flips=settings.flip)
 
     def example(self, pick: Pick, rows: np.ndarray | None = None) -> Example:
-        return load_example(self.train, pick, self.settings.task, self.checkpoint.conventions, rows)
+        read = self._kept_pixels if pick.crop else ImageRecord.pixels
+        return load_example(self.train, pick, self.settings.task, self.checkpoint.conventions, rows, read)
+
+    @cached_property
+    def _decoded(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def _kept_pixels(self, record: ImageRecord, conventions: Conventions) -> np.ndarray:
+        """Decoding a large image for one tile can take longer than the step, so the first ones are kept."""
+        if (pixels := self._decoded.get(record.path)) is None:
+            pixels = record.pixels(conventions)
+            if sum(kept.nbytes for kept in [*self._decoded.values(), pixels]) <= _BYTES_KEPT:
+                self._decoded[record.path] = pixels
+        return pixels
 
     def local_batch(self, step: int, ranks: Ranks) -> LocalBatch:
         picks, passes = self.sampler.picks(step), self.settings.accumulate

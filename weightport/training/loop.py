@@ -109,7 +109,7 @@ class _Loop:
         steps_per_row = min(max(settings.steps // ROWS, 1), MOST_STEPS_PER_ROW)
         to_evaluate = self._is_evaluation_due()
         if step % steps_per_row == 0 or to_evaluate:
-            history.close_row(step * settings.batch_size / len(self.job.train), lr)
+            history.close_row(step * settings.batch_size / len(self.job.sampler.epoch), lr)
             if self.recorder:
                 self.recorder.log_last_row()
         if self.recorder and not outcome.stop_asked and (to_evaluate or self.recorder.is_save_due()):

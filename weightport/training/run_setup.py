@@ -14,10 +14,14 @@ from weightport.containers.in_memory import is_object_name
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.loading import TrainingData, training_data
 from weightport.diagnosis.examination import examine
+from weightport.evaluation.training_images import scored_on_training_images
+from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
 from weightport.model.findings import Finding, NotChecked, rule
 from weightport.model.options import CheckpointArgument, ReadOptions
 from weightport.model.results import Progress
+from weightport.model.seen_images import marks_of
+from weightport.model.tiles import tile_side
 from weightport.reading.in_channels import open_adapted
 from weightport.reading.opening import Opened, open_checkpoint
 from weightport.training import defaults
@@ -58,12 +62,14 @@ def new_run(
     adapted = open_adapted(partial(open_checkpoint, checkpoint), reading, bands)
     opened = adapted.opened
     defaults.check_head(requested, opened.checkpoint)
+    size = requested.get("image_size")
+    tile = tile_side(opened.checkpoint, requested.get("tile"), requested.get("overlap"), size)
     data = training_data(
         inputs.data,
         inputs.val,
         task=requested.get("task"),
         seed=requested.get("seed") or 0,
-        image_size=requested.get("image_size"),
+        image_size="native" if tile else size,
         progress=progress,
     )
     stop_on_errors([*data.findings, *(() if opened.complete else opened.findings)])
@@ -78,6 +84,7 @@ def new_run(
         *(finding for finding in weight_findings if finding.rule not in ("dropped-band", "intensity-scale")),
         *band_findings,
         *data.findings,
+        *scored_on_training_images(val, data.digests, source.seen_images if data.val else frozenset()),
         *defaults.learning_rate(settings),
         *defaults.long_warmup(settings),
         *defaults.batch_statistics(settings),
@@ -85,8 +92,8 @@ def new_run(
     stop_on_errors(findings)
     if strict and any(finding.severity == "warning" for finding in findings):
         raise ChecksFailed(findings)
-    start = initial_weights(source, data.train, settings, device)
-    findings += new_layers(opened.checkpoint, start)
+    start = initial_weights(_having_seen(source, data), data.train, settings, device)
+    findings += [*new_layers(opened.checkpoint, start), *start.findings]
     folder = create_run(output, to_yaml(inputs.absolute(), settings))
     with folder.held():
         job = Job(settings, folder, in_memory(start.checkpoint), data.train, val, data.val is not None)
@@ -122,7 +129,7 @@ def resumed_run(
             adapted = open_adapted(partial(open_checkpoint, inputs.checkpoint), reading, settings.in_channels)
             stop_on_errors(() if adapted.opened.complete else adapted.opened.findings)
             source = fitted_to_images(adapted, data.train, data.bands, progress)[0]
-            checkpoint = initial_weights(source, data.train, settings, device).checkpoint
+            checkpoint = initial_weights(_having_seen(source, data), data.train, settings, device).checkpoint
         job = Job(
             settings, folder, in_memory(checkpoint), data.train, _val_of(data), data.val is not None, state
         )
@@ -160,6 +167,11 @@ def _check_weights(
     if any(finding.severity == "error" for finding in examination.findings):
         progress("The weights failed their checks. To train on them regardless, add --no-verify.")
     return examination.findings, tuple(examination.not_checked)
+
+
+def _having_seen(checkpoint: Checkpoint, data: TrainingData) -> Checkpoint:
+    marks = marks_of(data.digests[image.path] for image in data.train.images)
+    return replace(checkpoint, seen_images=checkpoint.seen_images | marks)
 
 
 def _val_of(data: TrainingData) -> Dataset:

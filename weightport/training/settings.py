@@ -12,9 +12,10 @@ import numpy as np
 import yaml
 
 from weightport.detector.preprocessing import SHORT_SIDES
-from weightport.model.conventions import MOST_BANDS
+from weightport.model.conventions import MOST_BANDS, Conventions
 from weightport.model.errors import WeightportError
 from weightport.model.families import head_choices
+from weightport.model.tiles import check_tiles
 from weightport.training.precision import PRECISIONS
 from weightport.training.recipes import RECIPES, Recipe
 
@@ -61,6 +62,8 @@ class GivenSettings(TypedDict, total=False):
     lr: float | None
     warmup: int | None
     image_size: int | None
+    tile: int | None
+    overlap: float | None
     in_channels: int | None
     rois: int | None
     norms: str | None
@@ -144,6 +147,8 @@ class Settings:
     layer_decay: float = 1
     drop_path: float = 0
     checkpointing: bool = False
+    tile: int = 0
+    overlap: float = Conventions.tile_overlap
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
@@ -167,6 +172,7 @@ def plain_value(value: Any) -> Any:
 
 
 def check_values(values: Mapping[str, Any]) -> None:
+    check_tiles(*map(values.get, ("tile", "overlap", "image_size")))
     for name, allowed in _out_of_range(values):
         raise WeightportError(
             f"{flag_of(name)} cannot be {values[name]!r}.", f"Give {allowed}.", flag_of(name)
@@ -223,7 +229,7 @@ def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
     if version == 1:
         document = {f.name: f.default for f in fields(Settings) if f.default is not MISSING} | document
     kinds = get_type_hints(RunInputs) | get_type_hints(Settings)
-    kinds |= dict.fromkeys(("lr", "smallest_scale", "layer_decay", "drop_path"), int | float)
+    kinds |= dict.fromkeys(("lr", "smallest_scale", "layer_decay", "drop_path", "overlap"), int | float)
     kinds |= {"body_lr": int | float | None, "norms": str}
     if odd := sorted(map(str, kinds.keys() ^ document.keys())):
         raise damaged(f"{odd[0]} is {'missing' if odd[0] in kinds else 'unknown'}")

@@ -281,6 +281,9 @@ class _Planner:
             elif name == "intensity_range":  # it stays in the stamp, for our own commands
                 detail = f"scale images so that {value[0]:g} is 0 and {value[1]:g} is 255, and clip them"
                 self._record(name, "not expressible", detail, exact=False)
+            elif name == "tile":
+                detail = f"cut large images into tiles of {value} pixels, and merge their detections"
+                self._record(name, "not expressible", detail, exact=False)
             elif name == "box_weights" and len(value) == len(stock):
                 self.checkpoint = change_box_weights(self.checkpoint, stock)
                 self._record(name, "converted", f"{as_text(value)} to {as_text(stock)}, in the box deltas")

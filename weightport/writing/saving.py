@@ -79,7 +79,7 @@ def writing(
         with ThreadPoolExecutor(1) as background:
             digest = background.submit(fingerprint, weights_file)
             yield
-        sealed = replace(stamp, sha256=digest.result()).to_text()
+        sealed = replace(stamp, sha256=digest.result(), seen_images="").to_text()
         texts = framework_named(table.config).render(
             Delivery(plan.checkpoint, plan.config_values, weights, sealed)
         )

@@ -1,6 +1,7 @@
 """Run in Detectron2's or MMDetection's environment: CONFIG IMAGE OUT.npy. Saves res5."""
 
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -34,6 +35,9 @@ else:
     model.backbone.init_weights()
     model.eval()
     load, resize, _, pack = config.test_dataloader.dataset.pipeline
-    packed = Compose([load, {**resize, "scale": (96, 64)}, pack])({"img_path": image, "img_id": 0})
+    given = {"img_path": image, "img_id": 0}
+    if load.get("imdecode_backend") == "tifffile" and not find_spec("tifffile"):  # MMCV does not require it
+        load, given["img"] = {"type": "mmdet.LoadImageFromNDArray"}, np.load(image.replace(".tif", ".npy"))
+    packed = Compose([load, {**resize, "scale": (96, 64)}, pack])(given)
     res5 = model.backbone(model.data_preprocessor({"inputs": [packed["inputs"]]})["inputs"])[-1]
 np.save(output, res5.numpy())

@@ -26,6 +26,7 @@ _CLASSES_SHOWN, _CHANGES_SHOWN = 12, 40
 @click.option("--fix", is_flag=True, help="Write a cleaned COCO json to -o. The original is not touched.")
 @click.option("-o", "--output", type=click.Path(), metavar="OUT", help="The file that --fix writes.")
 @click.option("--image-size", type=int, default=800, show_default=True, help="The short side in training.")
+@click.option("--tile", type=int, metavar="N", help="The side of the tiles that training will cut instead.")
 @click.option("--in-channels", type=int, metavar="N", help="The bands that the weights will take.")
 @force_option
 @output_options

@@ -6,7 +6,7 @@ import click
 
 import weightport
 from weightport.cli.metrics import show_metrics
-from weightport.cli.options import device_option, force_option, output_options, reading_options
+from weightport.cli.options import device_option, force_option, output_options, reading_options, tile_options
 from weightport.cli.runner import run
 from weightport.cli.terminal import Terminal
 from weightport.model.words import counted
@@ -18,11 +18,12 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("checkpoint", metavar="CKPT", type=click.Path())
 @click.option("--data", type=click.Path(), required=True, metavar="DATASET", help="The labelled images.")
-@click.option("--split", metavar="NAME", help="train, val, test or all. Default: val, else test, else all.")
+@click.option("--split", metavar="NAME", help="train, val, test or all. Default: what was held out.")
 @click.option("--image-size", type=int, metavar="N", help="The short side. Default: the checkpoint's own.")
-@click.option("--seed", type=int, default=0, metavar="N", help="Of the run whose held-out images to score.")
+@click.option("--seed", type=int, default=0, metavar="N", help="Of an older run, for its held-out images.")
 @click.option("-o", "--output", type=click.Path(), metavar="DIR", help="Default: a new folder under runs/.")
 @force_option
+@tile_options
 @device_option
 @reading_options
 @output_options
@@ -44,7 +45,9 @@ def _show(terminal: Terminal, result: "Evaluation") -> None:
     terminal.findings(result.findings)
     terminal.not_checked(result.not_checked)
     which = "" if result.split == "all" else f" of the {result.split} split"
-    terminal.heading(f"{counted(result.images, 'image')}{which}, at short side {result.image_size}")
+    size = f"at short side {result.image_size}" if result.image_size else "at full resolution"
+    size = f"in tiles of {result.tile}" if result.tile else size
+    terminal.heading(f"{counted(result.images, 'image')}{which}, {size}")
     show_metrics(terminal, result.metrics, result.per_class)
     terminal.line()
     terminal.line(f"COCO results, curves and pictures: {result.folder}")

@@ -9,7 +9,13 @@ import click
 
 import weightport
 from weightport.cli.metrics import show_metrics
-from weightport.cli.options import device_option, in_channels_option, output_options, reading_options
+from weightport.cli.options import (
+    device_option,
+    in_channels_option,
+    output_options,
+    reading_options,
+    tile_options,
+)
 from weightport.cli.runner import run
 from weightport.cli.terminal import Terminal
 from weightport.model.errors import ChecksFailed, WeightportError
@@ -70,6 +76,7 @@ if TYPE_CHECKING:
 @click.option("--val-every", type=int, metavar="N", help="Steps between evaluations.")
 @click.option("--save-every", type=int, metavar="N", help="Steps between saves. Default: about a minute's.")
 @click.option("--verify/--no-verify", default=True, help="Check the weights first (default).")
+@tile_options
 @device_option
 @click.option("--devices", type=int, metavar="N", help="Processes on this machine, one for each GPU.")
 @click.option("--accumulate", type=int, metavar="N", help="Take each batch in N passes, to save memory.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import weightport
-from weightport.cli.options import device_option, force_option, output_options, reading_options
+from weightport.cli.options import device_option, force_option, output_options, reading_options, tile_options
 from weightport.cli.runner import run
 from weightport.cli.terminal import Terminal
 from weightport.model.words import counted
@@ -41,6 +41,7 @@ _IMAGES_SHOWN = 20
     metavar="MM",
     help="For a Mesh R-CNN's meshes: the focal length in pixels * 32 / the image's width.",
 )
+@tile_options
 @device_option
 @force_option
 @reading_options

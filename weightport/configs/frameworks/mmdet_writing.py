@@ -258,6 +258,8 @@ def finished(delivery: Delivery, tree: dict[str, Any], learning_rate: float) -> 
     model, scale = tree["model"], tree["test_scale"]
     config = {"default_scope": "mmdet", **imports_for(model), "model": model}
     advice = ["For MMDetection 3. To train or score, point the data loaders at your dataset."]
+    if checkpoint.conventions.bands not in (1, 3):
+        advice.append("The pipelines read TIFFs, for which MMCV needs the package tifffile.")
     if checkpoint.architecture.neck:
         config["load_from"] = weights
     else:

@@ -8,6 +8,7 @@ import numpy as np
 
 from weightport.datasets.dataset import Dataset, Objects
 from weightport.datasets.geometry import (
+    TrainingSize,
     clipped,
     has_area,
     overhangs,
@@ -23,6 +24,7 @@ from weightport.model.words import counted
 
 # The usual smallest anchors are 32 pixels, and below an overlap of 0.3 an anchor counts as background.
 _SMALLEST_ANCHOR, _BACKGROUND_OVERLAP = 32, 0.3
+_WORTH_TILES = 1.5
 _MANY_TINY = 1 / 3
 
 
@@ -142,29 +144,38 @@ def duplicate_annotation(dataset: Dataset) -> Iterator[Fault]:
 
 
 @rule("tiny-object")
-def tiny_object(dataset: Dataset, image_size: int) -> Iterator[Fault]:
-    """At the training size, an object is too small for any anchor.
+def tiny_object(dataset: Dataset, image_size: TrainingSize) -> Iterator[Fault]:
+    """At the training size, an object is too small for any of the usual anchors.
 
     Even centred on it, the smallest anchors (32 pixels, in three shapes) overlap it by less than 0.3, which
     is what background does. It is still trained on through its best anchor, but is seldom found. Most
     datasets have some such objects, so this is a note until they are a third of all.
+
+    `--tile` trains on crops at full resolution. Then only objects that anchors of 8 pixels miss are reported.
     """
     objects = dataset.objects
     scaled = sides_in_training(dataset, image_size)
     area = scaled.prod(axis=1)
-    best = np.zeros(len(objects))
+    best, anchor = np.zeros(len(objects)), _SMALLEST_ANCHOR / (4 if image_size == "native" else 1)
     for ratio in (0.5, 1, 2):
-        shared = np.minimum(scaled, _SMALLEST_ANCHOR * np.sqrt([ratio, 1 / ratio])).prod(axis=1)
-        best = np.maximum(best, shared / (area + _SMALLEST_ANCHOR**2 - shared))
-    rows = np.flatnonzero((best < _BACKGROUND_OVERLAP) & (area < _SMALLEST_ANCHOR**2) & ~objects.crowd)
+        shared = np.minimum(scaled, anchor * np.sqrt([ratio, 1 / ratio])).prod(axis=1)
+        best = np.maximum(best, shared / (area + anchor**2 - shared))
+    rows = np.flatnonzero((best < _BACKGROUND_OVERLAP) & (area < anchor**2) & ~objects.crowd)
     if not len(rows):
         return
     rows = rows[np.argsort(area[rows], kind="stable")]
-    needed = image_size * np.sqrt(_BACKGROUND_OVERLAP * _SMALLEST_ANCHOR**2 / np.median(area[rows]))
     many = len(rows) >= _MANY_TINY * len(objects)
     subject = share(len(rows), len(objects), "object", "is/are")
-    message = f"{subject} too small for any anchor at image size {image_size}."
-    remedy = f"--image-size {32 * np.ceil(needed / 32):.0f} would reach half of them; or tile the images."
+    if image_size == "native":
+        message, remedy = f"{subject} too small for any anchor at full resolution.", "Enlarge the images."
+    else:
+        needed = image_size * np.sqrt(_BACKGROUND_OVERLAP * anchor**2 / np.median(area[rows]))
+        message = f"{subject} too small for the usual anchors at image size {image_size}."
+        remedy = f"--image-size {32 * np.ceil(needed / 32):.0f} would reach half of them."
+        if (
+            shrinking := float(np.median(sides(objects.boxes[rows])[:, 0] / scaled[rows, 0]))
+        ) >= _WORTH_TILES:
+            remedy = f"Resizing shrinks them {shrinking:.2g} times. To keep their size: --tile {image_size}"
     details = [f"{width:.1f}x{height:.1f} pixels in training" for width, height in scaled[rows].tolist()]
     yield Fault("tiny-object", "warning" if many else "note", message, remedy, objects=rows, details=details)
 
