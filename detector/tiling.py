@@ -57,9 +57,9 @@ def merged(parts: Sequence[Detections], xs: list[int], ys: list[int], size: tupl
 
     # (D, 4), for the left, top, right and lower side of each box.
     steps = torch.tensor([-1, -len(xs), 1, len(xs)])
-    has_next = torch.cat([places > 0, places < torch.tensor([len(xs) - 1, len(ys) - 1])], 1)[tiles]
+    has_next = torch.cat([places > 0, places < torch.tensor([len(xs) - 1, len(ys) - 1])], 1)
     near = (_NEAR_PIXELS + _NEAR_SHARE * box_ops.sides(found.boxes)).repeat(1, 2)
-    cut = has_next & (_clearance(found.boxes, windows[tiles]) <= near)
+    cut = has_next[tiles] & (_clearance(found.boxes, windows[tiles]) <= near)
     outdone = torch.zeros(len(found), dtype=torch.bool)
     for side in range(4):
         beyond = windows[(tiles + steps[side]).clamp(0, len(parts) - 1)]
@@ -69,12 +69,12 @@ def merged(parts: Sequence[Detections], xs: list[int], ys: list[int], size: tupl
     found, tiles, cut = found.select(kept), tiles[kept], cut[kept]
 
     groups = DisjointSet(range(len(found)))
+    rows = torch.arange(len(found)).split(tiles.bincount(minlength=len(parts)).tolist())
     for sides, tile in product(_SEAMS, range(len(parts))):
-        before = ((tiles == tile) & cut[:, sides].all(1)).nonzero()[:, 0]
-        facing = [(side + 2) % 4 for side in sides]
-        after = ((tiles == tile + steps[sides].sum()) & cut[:, facing].all(1)).nonzero()[:, 0]
-        for first, second in _facing(found, before, after, sides):
-            groups.merge(first, second)
+        if has_next[tile, sides].all():
+            before, after = rows[tile], rows[tile + int(steps[sides].sum())]
+            for first, second in _facing(found, cut, before, after, sides):
+                groups.merge(first, second)
     is_piece, is_used = cut.any(1), torch.ones(len(found), dtype=torch.bool)
     for group in (sorted(group) for group in groups.subsets() if len(group) > 1):
         _join(found, group)
@@ -105,17 +105,29 @@ def _clearance(boxes: Tensor, windows: Tensor) -> Tensor:
     return (boxes - windows) * torch.tensor([1, 1, -1, -1])
 
 
-def _facing(found: Detections, before: Tensor, after: Tensor, sides: list[int]) -> Iterator[tuple[int, int]]:
-    """Pairs of pieces on the two sides of a seam. The surest and best aligned choose first."""
-    if not len(before) or not len(after):
+def _facing(
+    found: Detections, cut: Tensor, before: Tensor, after: Tensor, sides: list[int]
+) -> Iterator[tuple[int, int]]:
+    """Pairs of one object in two tiles, the second beyond these `sides` of the first.
+
+    Both are cut at the seam and aligned along it, or one is cut and lies inside the other. The surest and
+    best aligned choose first.
+    """
+    is_cut = cut[before][:, sides].all(1)[:, None], cut[after][:, [(s + 2) % 4 for s in sides]].all(1)
+    if not (is_cut[0].any() or is_cut[1].any()):
         return
     along, least = 1 - sides[0] % 2, _ALIGNED if len(sides) == 1 else _TOUCHING
-    one, other = found.boxes[before, None], found.boxes[None, after]
+    one, other = found.boxes[before, None], found.boxes[after]
     ends = torch.minimum(one[..., along + 2], other[..., along + 2])
     shared = ends - torch.maximum(one[..., along], other[..., along])
     lengths = box_ops.sides(one)[..., along], box_ops.sides(other)[..., along]
-    fits = (shared >= least * torch.minimum(*lengths)) & (found.classes[before, None] == found.classes[after])
-    merit = shared / torch.maximum(*lengths) * found.scores[before, None] * found.scores[after]
+    fits = is_cut[0] & is_cut[1] & (shared >= least * torch.minimum(*lengths))
+    common = box_ops.intersections(one[:, 0], other)
+    scores = found.scores[before, None], found.scores[after]
+    fits |= is_cut[0] & (common > _INSIDE * box_ops.areas(one)) & (2 * scores[1] > scores[0])
+    fits |= is_cut[1] & (common > _INSIDE * box_ops.areas(other)) & (2 * scores[0] > scores[1])
+    fits &= found.classes[before, None] == found.classes[after]
+    merit = shared / torch.maximum(*lengths) * scores[0] * scores[1]
     rows, columns = fits.nonzero().unbind(1)
     order = merit[rows, columns].argsort(descending=True, stable=True)
     taken: set[int] = set()

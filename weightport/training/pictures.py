@@ -37,7 +37,7 @@ def batch_sheet(dataset: Dataset, examples: Sequence[Example]) -> Image.Image:
 
 def _patches(target: Target) -> Iterator[Patch]:
     assert target.masks is not None
-    for row, mask in enumerate(target.masks.numpy()):
+    for row, mask in enumerate(target.masks.bool().numpy()):
         if target.mask_windows is None:
             yield Patch(0, 0, mask)
         else:
