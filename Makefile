@@ -81,6 +81,8 @@ benchmark-verify: $(INSTALLED)
 benchmark-diagnosis: $(INSTALLED)
 	$(BIN)/python -m benchmarks.diagnosis faults
 	$(BIN)/python -m benchmarks.diagnosis healthy
+	$(BIN)/python -m benchmarks.transformer_faults faults
+	$(BIN)/python -m benchmarks.transformer_faults healthy
 	$(BIN)/python -m benchmarks.repair
 
 # DATA is a folder that holds pix3d.

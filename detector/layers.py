@@ -123,6 +123,12 @@ class ChannelNorm(Stored):
         ).permute(0, 3, 1, 2)
 
 
+class ChannelLayerNorm(ChannelNorm):
+    """One that follows no convolution, and so is stored as a layer of its own."""
+
+    kind = modules.LayerNorm
+
+
 class LayerNorm(Stored):
     kind = modules.LayerNorm
 

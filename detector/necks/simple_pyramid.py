@@ -4,17 +4,10 @@ from collections import OrderedDict
 
 from torch import Tensor, nn
 
-from weightport.detector.layers import ChannelNorm, Pool, build
+from weightport.detector.layers import ChannelLayerNorm, Pool, build
 from weightport.detector.parts import Maps
-from weightport.model import modules
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.simple_pyramid import LEVELS
-
-
-class _Between(ChannelNorm):
-    """Stored as a layer of its own, with the eps of the pyramid's other norms."""
-
-    kind = modules.LayerNorm
 
 
 class SimplePyramidNeck:
@@ -25,7 +18,7 @@ class SimplePyramidNeck:
         self._convs = {name: build(checkpoint, f"fpn.{name}") for name in names}
         twice = {
             "1": build(checkpoint, "fpn.enlarge2.1"),
-            "between": _Between(checkpoint.modules["fpn.enlarge2.between"]),
+            "between": ChannelLayerNorm(checkpoint.modules["fpn.enlarge2.between"]),
             "activation": nn.GELU(),
             "2": build(checkpoint, "fpn.enlarge2.2"),
         }

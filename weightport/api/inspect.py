@@ -125,6 +125,7 @@ def _known(bare: Inspection, opened: Opened) -> Inspection:
     if not opened.complete:
         return described
     checks = check_weights(checkpoint, opened.advice)
+    heads = {"heads": checks.measured["attention-heads"]} if "attention-heads" in checks.measured else {}
     return replace(
         described,
         findings=(*opened.findings, *check_config(opened), *checks.findings),
@@ -135,7 +136,7 @@ def _known(bare: Inspection, opened: Opened) -> Inspection:
         conventions=checkpoint.conventions,
         shown_conventions=checkpoint.relevant_conventions(),
         followed_options=opened.options.followed,
-        measured={"scale": checks.scale, "order": checks.order},
+        measured={"scale": checks.scale, "order": checks.order} | heads,
     )
 
 

@@ -32,10 +32,10 @@ def exploding_activations(checkpoint: Checkpoint, layers: Sequence[Activity]) ->
     """Activations grow far beyond those of any trained network, or become NaN or infinite.
 
     It is an error from an RMS of 1000 and a warning from 200; the bounds are a hundred times higher in a body
-    without norms. The place given is the first layer above 30. Training from such weights starts with a huge
-    or NaN loss, whatever the learning rate.
+    without norms, or with layer norms. The place given is the first layer above 30. Training from such
+    weights starts with a huge or NaN loss, whatever the learning rate.
     """
-    allowance = _WITHOUT_NORMS if checkpoint.architecture.norm == "none" else 1
+    allowance = _WITHOUT_NORMS if checkpoint.architecture.norm in ("none", "layer") else 1
     largest = max(layer.rms for layer in layers) / allowance
     if largest < _SUSPECT:
         return

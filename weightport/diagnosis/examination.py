@@ -16,6 +16,7 @@ from weightport.diagnosis.calibration import (
 )
 from weightport.diagnosis.causes import is_damaged, under_causes, without
 from weightport.diagnosis.folded import judge_folded
+from weightport.diagnosis.mirroring import scrambled_features, unseen
 from weightport.diagnosis.mismatch import other_spread, statistics_mismatch
 from weightport.diagnosis.prior import lost_prior
 from weightport.diagnosis.probes import Run, probe
@@ -70,8 +71,7 @@ def examine(
         found = _examine_running(opened, weights, calibration, device, progress)
     else:
         skipped = NotChecked("activations", "the network cannot be built while tensors are missing")
-        measurements = {"input-scale": weights.scale, "channel-order": weights.order}
-        found = Examination(weights.findings, (skipped,), measurements, calibration, None)
+        found = Examination(weights.findings, (skipped,), dict(weights.measured), calibration, None)
 
     findings = [*opened.findings, *_with_config(found.findings, check_config(opened))]
     untold = [NotChecked(rule, m.evidence) for rule, m in found.measurements.items() if m.verdict is None]
@@ -115,7 +115,9 @@ def _examine_running(
     findings, scale = judge_folded(corrected, run, remaining, findings, scale)
     if not is_damaged(findings):
         findings += statistics_mismatch(corrected, run)
-    measurements = {"input-scale": scale, "channel-order": weights.order}
+    if not is_damaged(findings):
+        findings += scrambled_features(corrected, images.squares, device)
+    measurements = {**weights.measured, "input-scale": scale}
     if "stride_in" in checkpoint.relevant_conventions():
         is_sound = not (remaining or is_damaged(findings))
         stride = measure_stride(corrected, images, run, device, is_sound=is_sound)
@@ -125,7 +127,7 @@ def _examine_running(
     findings += [] if seen else lost_prior(detector, given.layers)
     other_domain = _domain_evidence(given, run) if corrected is checkpoint else ""
     findings += calibration_images(calibration, other_domain)
-    skipped = _unmade_checks(checkpoint, run)
+    skipped = (*_unmade_checks(checkpoint, run), *unseen(checkpoint))
     return Examination((*findings, *(seen or remaining)), skipped, measurements, calibration, given)
 
 
@@ -157,7 +159,11 @@ def _domain_evidence(given: Run, judged: Run) -> str:
 
 def _unmade_checks(checkpoint: Checkpoint, run: Run) -> tuple[NotChecked, ...]:
     if not run.fits:
-        kinds = {"group": "group norms store no statistics", "none": "the body has no norms"}
+        kinds = {
+            "group": "group norms store no statistics",
+            "layer": "layer norms store no statistics",
+            "none": "the body has no norms",
+        }
         reason = kinds.get(checkpoint.architecture.norm, "the norms hold no statistics")
         return (NotChecked("statistics-mismatch", f"{reason}; --against finds a changed layer"),)
     return ()

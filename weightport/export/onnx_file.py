@@ -9,9 +9,8 @@ import onnx
 from onnx import helper
 
 from weightport.detector.backbone import Backbone
-from weightport.detector.bodies.timm_body import TimmModel
 from weightport.detector.network import Detector
-from weightport.export import timm_graph
+from weightport.export import timm_graph, traced_body
 from weightport.export.cascade import CascadeGraph
 from weightport.export.dense import DenseGraph
 from weightport.export.fcos import FcosGraph
@@ -36,6 +35,11 @@ HEAD_GRAPHS: dict[str, Any] = {
     "rcnn": RcnnGraph,
     "cascade": CascadeGraph,
 }  # by the family's name
+# The others' own code runs on a graph's values.
+TRACED_BODIES: dict[str, Any] = {
+    "timm": lambda network: timm_graph.writing(network.body_part),
+    **dict.fromkeys(("vit", "swin", "convnext"), traced_body.writing),
+}
 _IR_VERSION = 8
 
 
@@ -55,8 +59,7 @@ def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = sile
     exported = with_tiles(exported, 0)
     network = Detector(exported) if head else Backbone(exported)
     layers = Layers(network)
-    is_traced = isinstance(network.body_part, TimmModel)
-    with timm_graph.writing(network.body_part) if is_traced else nullcontext(), layers.writing():  # type: ignore[arg-type]
+    with TRACED_BODIES.get(exported.architecture.body.NAME, nullcontext)(network), layers.writing():
         graph = (
             _detector_graph(network, layers)
             if isinstance(network, Detector)

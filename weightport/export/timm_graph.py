@@ -1,22 +1,13 @@
 """A timm model as ONNX operators. Its code is not ours to run on a graph's values, so torch traces it."""
 
-import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-import onnx
-import torch
 from torch import Tensor, nn
 
 from weightport.detector.bodies.timm_body import TimmModel
-from weightport.export.graph import OPSET, Value
-from weightport.model.errors import WeightportError
-
-# Not square, and no multiple of a patch or window, so that the trace takes the branches that pad or resample.
-_TRACED_SIZE = (259, 333)
-_SMOOTH_RESIZING = {"aten::_upsample_bicubic2d_aa": "cubic", "aten::_upsample_bilinear2d_aa": "linear"}
+from weightport.export.graph import Value
+from weightport.export.tracing import traced
 
 
 class _Outputs(nn.Module):
@@ -31,11 +22,12 @@ class _Outputs(nn.Module):
 @contextmanager
 def writing(body: TimmModel) -> Iterator[None]:
     """Inside, the body adds its operators to a graph, and computes nothing."""
-    traced, count = _traced(body), len(body.strides)
+    graph, count = traced(_Outputs(body), body.family), len(body.strides)
+    body.layers["timm"].eval()  # drops any table that the model has cached from the trace
     outputs: list[Value] = []
 
     def maps(pixels: Value) -> list[Value]:
-        outputs.extend(pixels.graph.inline(traced, pixels))
+        outputs.extend(pixels.graph.inline(graph, pixels))
         return outputs[:count]
 
     vars(body).update(maps=maps, classify=lambda pixels: outputs[count])
@@ -43,55 +35,3 @@ def writing(body: TimmModel) -> Iterator[None]:
         yield
     finally:
         del body.maps, body.classify
-
-
-def _traced(body: TimmModel) -> onnx.GraphProto:
-    """The exporter that is built on torch.export fixes the padding of the tf_ models at one size."""
-    file, pixels = io.BytesIO(), torch.zeros(2, body.family.in_channels, *_TRACED_SIZE)
-    for operator, mode in _SMOOTH_RESIZING.items():
-        torch.onnx.register_custom_op_symbolic(operator, _smooth_resize(mode), OPSET)
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            torch.onnx.export(
-                _Outputs(body).eval(),
-                (pixels,),
-                file,  # type: ignore[arg-type]
-                input_names=["pixels"],
-                dynamic_axes={"pixels": {0: "batch", 2: "height", 3: "width"}},
-                opset_version=OPSET,
-                dynamo=False,
-            )
-    except Exception as error:  # timm's code and the exporter fail in every way
-        raise WeightportError(
-            f"torch cannot write {body.family} as ONNX: {str(error).partition(chr(10))[0][:200]}",
-            "Convert --to safetensors, and run it with `weightport predict`.",
-        ) from error
-    finally:
-        body.layers["timm"].eval()  # drops any table that the model has cached from the trace
-        for operator in _SMOOTH_RESIZING:
-            torch.onnx.unregister_custom_op_symbolic(operator, OPSET)
-    return onnx.load_from_string(file.getvalue()).graph
-
-
-def _smooth_resize(mode: str) -> Any:
-    """Antialiased, as timm resamples positions. torch's cubic is then Pillow's, with a = -0.5."""
-
-    def write(g: Any, x: Any, size: Any, *others: Any) -> Any:
-        absent = g.op("prim::Constant")
-        absent.setType(torch._C.OptionalType.ofTensor())
-        sizes = g.op(
-            "Concat", g.op("Shape", x, end_i=2), g.op("Cast", size, to_i=onnx.TensorProto.INT64), axis_i=0
-        )
-        return g.op(
-            "Resize",
-            x,
-            absent,
-            absent,
-            sizes,
-            mode_s=mode,
-            antialias_i=1,
-            exclude_outside_i=1,
-            cubic_coeff_a_f=-0.5,
-        )
-
-    return write

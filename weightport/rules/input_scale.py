@@ -93,7 +93,8 @@ def input_scale(checkpoint: Checkpoint, measured: Measurement, remedy: str) -> I
     The first norm's stored statistics are compared with what natural photos would give under each usual
     convention. Training images of low contrast can pass for a smaller scale, so such a finding stays a
     warning until `verify --calib` confirms it, and goes away if your own images explain the statistics. A
-    folded norm has no statistics, and shows only a gross error, by the size of its output.
+    folded norm has no statistics, and shows only a gross error, by the size of its output. So does the
+    first layer of a ViT, a Swin or a ConvNeXt.
     """
     if not isinstance(measured, ScaleMeasurement) or measured.expected is None:
         return

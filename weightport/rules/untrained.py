@@ -62,8 +62,9 @@ def untrained_weights(checkpoint: Checkpoint, noise: Sequence[str], zero: Sequen
 
     A backbone that is noise throughout, although its norms have seen data, gets a warning: a short training
     from scratch looks the same. A head is reported, as a warning, only if its bias is still exactly zero too,
-    because brief fine-tuning hardly moves a head's weights. In timm's other models some trained layers look
-    like noise too, so there a layer is reported only if its bias, or its norm's, is still zero.
+    because brief fine-tuning hardly moves a head's weights. In transformers and in timm's other models some
+    trained layers look like noise too, so there a layer is reported only if its bias, or its norm's, is still
+    zero, or the layer norms of its block are still ones.
     """
     layers = [name for name, m in checkpoint.only("backbone").modules.items() if isinstance(m, Layer)]
     heads = [name for name in noise if name not in layers and _has_zero_bias(checkpoint, name)]
@@ -105,7 +106,16 @@ def _can_be_told(shape: tuple[int, ...]) -> bool:
 
 
 def _has_fresh_bias(checkpoint: Checkpoint, name: str) -> bool:
-    """Its norm's, if it has one."""
+    """Its norm's, if it has one. torch draws a bias at random, but leaves a block's layer norms ones."""
+    slots = checkpoint.architecture.slots
+    block = [
+        m
+        for other, m in checkpoint.modules.items()
+        if other in slots and slots[other].block == slots[name].block
+    ]
+    norms = [module for module in block if module.kind == "layernorm" and slots[name].block]
+    if norms and all((norm.weight.float64() == 1).all() for norm in norms):
+        return True
     return _has_zero_bias(checkpoint, f"{name}.norm" if f"{name}.norm" in checkpoint.modules else name)
 
 

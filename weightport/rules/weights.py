@@ -1,6 +1,6 @@
 """Every check that needs only the weights. Each tensor is read once, and none is kept."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from weightport.model.checkpoint import Checkpoint
@@ -8,11 +8,14 @@ from weightport.model.conventions import InputConvention
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.modules import Layer
 from weightport.model.shapes import layer_of
+from weightport.rules.attention import attention_heads, attention_layout, measure_heads
 from weightport.rules.channel_order import channel_order, measure_channel_order
 from weightport.rules.input_scale import ScaleMeasurement, input_scale, measure_input_scale
 from weightport.rules.measurement import Advice, Measurement
 from weightport.rules.norm_statistics import lost_norm_statistics, negative_variance, swapped_statistics
+from weightport.rules.patch_gain import cuts_patches, measure_patch_gain
 from weightport.rules.patches import PatchStatistics
+from weightport.rules.positions import lost_positions, merging_order
 from weightport.rules.untrained import Texture, untrained_weights
 from weightport.rules.values import Extent, float16_overflow, non_finite
 
@@ -26,6 +29,7 @@ class WeightChecks:
     scale: Measurement
     order: Measurement
     expected: InputConvention
+    measured: Mapping[str, Measurement]  # all of them, by the rule that holds each against the conventions
 
 
 def check_weights(
@@ -41,6 +45,8 @@ def check_weights(
         *untrained_weights(checkpoint, noise, zero),
         *float16_overflow(extents),
     ]
+    is_sound = not any(finding.rule == "non-finite-weights" for finding in findings)
+    findings += _misplaced(checkpoint, noise) if is_sound else []
     order, scale = _measure_input(checkpoint, extents, noise + zero, own_images)
     given = expected = checkpoint.conventions.input
     if isinstance(scale, ScaleMeasurement) and scale.expected:
@@ -52,8 +58,23 @@ def check_weights(
         remedy = advice(**vars(expected))
         findings += [*input_scale(checkpoint, scale, remedy), *channel_order(checkpoint, order, remedy)]
     measured = {"input-scale": scale, "channel-order": order}
+    if "attention_heads" in checkpoint.relevant_conventions() and is_sound:
+        is_in_order = not any(finding.rule == "attention-layout" for finding in findings)
+        heads = measure_heads(checkpoint) if is_in_order else Measurement.unknown("q, k and v are misplaced")
+        findings += attention_heads(checkpoint, heads, advice)
+        measured["attention-heads"] = heads
     skipped = tuple(NotChecked(check, m.evidence) for check, m in measured.items() if m.verdict is None)
-    return WeightChecks(tuple(findings), skipped, scale, order, expected)
+    return WeightChecks(tuple(findings), skipped, scale, order, expected, measured)
+
+
+def _misplaced(checkpoint: Checkpoint, noise: list[str]) -> list[Finding]:
+    """In a body that is noise throughout, nothing has a place that it could be out of."""
+    layers = [
+        name for name, module in checkpoint.only("backbone").modules.items() if isinstance(module, Layer)
+    ]
+    if checkpoint.architecture.norm != "layer" or sum(name in noise for name in layers) >= 0.75 * len(layers):
+        return []
+    return [*attention_layout(checkpoint), *lost_positions(checkpoint), *merging_order(checkpoint)]
 
 
 def as_warnings(findings: Iterable[Finding]) -> list[Finding]:
@@ -111,5 +132,7 @@ def _measure_input(
     order = measure_channel_order(checkpoint.modules[name].weight.load(), checkpoint.key_of(name))
     if name in untrained and len(untrained) < 5:
         return order, Measurement.unknown("the first layer is not the one that its norm was trained with")
+    if cuts_patches(checkpoint):
+        return order, measure_patch_gain(checkpoint)
     is_rgb = (order.verdict or checkpoint.conventions.order) == "RGB"
     return order, measure_input_scale(checkpoint, "RGB" if is_rgb else "BGR", own_images)

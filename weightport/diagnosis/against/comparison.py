@@ -11,6 +11,7 @@ from weightport.diagnosis.against.effective import input_differences
 from weightport.diagnosis.against.mistakes import DROPPED_STATISTICS
 from weightport.diagnosis.against.outputs import Differences, output_differences
 from weightport.diagnosis.against.search import Explanation, explain
+from weightport.diagnosis.against.transformers import dropped_layer_scale, in_one_form
 from weightport.diagnosis.causes import with_consequences
 from weightport.diagnosis.running import layer_key
 from weightport.model import names
@@ -64,7 +65,17 @@ class Comparison:
 
     def still_unchecked(self, skipped: Sequence[NotChecked]) -> tuple[NotChecked, ...]:
         """The examination's unmade checks, without those that the source stands in for, and our own."""
-        answered = ("statistics-mismatch", *SETTING_REASONS) if self.differences.layers else ()
+        answered = (
+            (
+                "statistics-mismatch",
+                "config-mismatch",
+                "scrambled-features",
+                "attention-heads",
+                *SETTING_REASONS,
+            )
+            if self.differences.layers
+            else ()
+        )
         return (*(skip for skip in skipped if skip.check not in answered), *self.not_checked)
 
 
@@ -76,8 +87,10 @@ def compare(
     ours, source = (side.checkpoint.only(*here & there) for side in (opened, original))
     lone = [name for name in names.COMPONENTS if name in (here ^ there) - {"classifier"}]
     skipped = (NotChecked("differs-from-source", f"only one file has: {', '.join(lone)}"),) if lone else ()
-    if unlike := tuple(other_architecture(opened.checkpoint, original.checkpoint)):
+    whole = in_one_form(opened.checkpoint, original.checkpoint)
+    if unlike := tuple(other_architecture(*whole)) or tuple(dropped_layer_scale(ours, source)):
         return Comparison(source, unlike, not_checked=skipped)
+    ours, source = (side.only(*here & there) for side in whole)
 
     source, about_source = _with_measured_input(ours, source)
     source, squares = _in_units_of(ours, source), squares[:_IMAGES]

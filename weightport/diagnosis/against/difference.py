@@ -7,9 +7,13 @@ import numpy as np
 from weightport.diagnosis.against.effective import kernel_of
 from weightport.diagnosis.against.outputs import Differences
 from weightport.diagnosis.against.search import Explanation
+from weightport.diagnosis.against.transformers import MISTAKEN_SETTINGS, SIZE_SETTINGS
 from weightport.diagnosis.running import layer_key
 from weightport.model import names
+from weightport.model.architecture import Architecture
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import Conventions
+from weightport.model.families.vit import TOKENS
 from weightport.model.findings import Finding, rule
 from weightport.model.words import counted
 
@@ -90,7 +94,7 @@ def other_architecture(ours: Checkpoint, source: Checkpoint) -> Iterator[Finding
     has_other_part = any(one.NAME != other.NAME for one, other in pairs) or (
         here.neck and there.neck and here.neck.dilation != there.neck.dilation
     )
-    if has_other_part or (here.body_name, here.body.blocks) != (there.body_name, there.body.blocks):
+    if has_other_part or _identity(here) != _identity(there):
         kinds = (here, there) if has_other_part else (here.body_name, there.body_name)
         yield Finding.error(
             "differs-from-source",
@@ -113,6 +117,11 @@ def other_architecture(ours: Checkpoint, source: Checkpoint) -> Iterator[Finding
             )
 
 
+def _identity(architecture: Architecture) -> tuple[str, tuple[int, ...]]:
+    """A target may have no place for a ViT's registers."""
+    return architecture.body_name.removesuffix(" with registers"), architecture.body.blocks
+
+
 def setting_differences(ours: Checkpoint, source: Checkpoint, settings: Iterable[str]) -> Iterator[str]:
     for name in settings:
         if (here := getattr(ours.conventions, name)) != (there := getattr(source.conventions, name)):
@@ -126,11 +135,18 @@ def _lesser_difference(
     here, there = ours.conventions, source.conventions
     reasons = [f"the weights were rounded to {explanation.rounding}"] * bool(explanation.rounding)
     reasons += [f"the {clause}" for clause in setting_differences(ours, source, ["padding"])]
+    relevant = {*ours.relevant_conventions(), *source.relevant_conventions()}
+    reasons += setting_differences(ours, source, (name for name in SIZE_SETTINGS if name in relevant))
+    lacking = (name for name in TOKENS if name in source.modules and name not in ours.modules)
+    reasons += [f"this file has no place for {source.key_of(name)}" for name in lacking]
     if not np.allclose(sorted(here.input.pixel_mean), sorted(there.input.pixel_mean), atol=0.01):
         reasons.append(
             "another pixel mean was folded into the first layer, which is exact but for the border"
         )
     expected = bool(reasons)
+    mistaken = [name for name in MISTAKEN_SETTINGS if name in relevant and _is_felt(name, here, there)]
+    expected = expected and not mistaken
+    reasons = [*setting_differences(ours, source, mistaken), *reasons]
     if ours.architecture.norm == "group":
         reasons += setting_differences(ours, source, ("norm_groups", "norm_eps"))
     yield Finding(
@@ -140,6 +156,11 @@ def _lesser_difference(
         message=f"The weights match the source's, but the outputs differ from {key} on: {effect}.",
         evidence=tuple(f"Reason: {reason}." for reason in reasons),
     )
+
+
+def _is_felt(name: str, here: Conventions, there: Conventions) -> bool:
+    one, other = getattr(here, name), getattr(there, name)
+    return abs(one - other) > 1e-6 if name == "layer_norm_eps" else one != other
 
 
 def _reason(ours: Checkpoint, reason: str, layers: list[str], explanation: Explanation) -> str:

@@ -7,6 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
+from weightport.diagnosis.against.transformers import transformer_mistakes
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.modules import Affine, BatchNorm, Layer, Module, tensors_of
@@ -36,6 +37,7 @@ def layer_mistakes(source: Checkpoint, name: str) -> Iterator[Mistake]:
     layer, slot = source.modules[name], source.architecture.slots[name]
     shape = layer.weight.shape
     yield Mistake("", layer)
+    yield from (Mistake(reason, module) for reason, module in transformer_mistakes(source, name))
     if not isinstance(layer, Layer):
         return
 

@@ -1,0 +1,68 @@
+"""Traces a module on pixels into an ONNX graph that takes any size."""
+
+import io
+import warnings
+from typing import Any
+
+import onnx
+import torch
+from torch import nn
+
+from weightport.export.graph import OPSET
+from weightport.model.errors import WeightportError
+from weightport.model.family import Body
+
+# Not square, and no multiple of a patch or window, so that the trace takes the branches that pad or resample.
+_TRACED_SIZE = (259, 333)
+_SMOOTH_RESIZING = {"aten::_upsample_bicubic2d_aa": "cubic", "aten::_upsample_bilinear2d_aa": "linear"}
+
+
+def traced(module: nn.Module, family: Body) -> onnx.GraphProto:
+    """The exporter that is built on torch.export fixes the padding of the tf_ models at one size."""
+    file, pixels = io.BytesIO(), torch.zeros(2, family.in_channels, *_TRACED_SIZE)
+    for operator, mode in _SMOOTH_RESIZING.items():
+        torch.onnx.register_custom_op_symbolic(operator, _smooth_resize(mode), OPSET)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            torch.onnx.export(
+                module.eval(),
+                (pixels,),
+                file,  # type: ignore[arg-type]
+                input_names=["pixels"],
+                dynamic_axes={"pixels": {0: "batch", 2: "height", 3: "width"}},
+                opset_version=OPSET,
+                dynamo=False,
+            )
+    except Exception as error:  # timm's code and the exporter fail in every way
+        raise WeightportError(
+            f"torch cannot write {family} as ONNX: {str(error).partition(chr(10))[0][:200]}",
+            "Convert --to safetensors, and run it with `weightport predict`.",
+        ) from error
+    finally:
+        for operator in _SMOOTH_RESIZING:
+            torch.onnx.unregister_custom_op_symbolic(operator, OPSET)
+    return onnx.load_from_string(file.getvalue()).graph
+
+
+def _smooth_resize(mode: str) -> Any:
+    """Antialiased, as timm resamples positions. torch's cubic is then Pillow's, with a = -0.5."""
+
+    def write(g: Any, x: Any, size: Any, *others: Any) -> Any:
+        absent = g.op("prim::Constant")
+        absent.setType(torch._C.OptionalType.ofTensor())
+        sizes = g.op(
+            "Concat", g.op("Shape", x, end_i=2), g.op("Cast", size, to_i=onnx.TensorProto.INT64), axis_i=0
+        )
+        return g.op(
+            "Resize",
+            x,
+            absent,
+            absent,
+            sizes,
+            mode_s=mode,
+            antialias_i=1,
+            exclude_outside_i=1,
+            cubic_coeff_a_f=-0.5,
+        )
+
+    return write

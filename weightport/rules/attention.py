@@ -1,0 +1,235 @@
+"""Whether q, k, v and the projection after them are where they belong, and how many heads they make.
+
+Within a head, training makes the rows of q resemble each other as those of k do, and the rows of v as the
+projection's columns do. That is a block's pairing: the correlation between the two sets of cosines. A
+misplaced tensor has no partner, so its pairing is 0. A mistake is named only if undoing it restores that.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from weightport.model.checkpoint import Checkpoint
+from weightport.model.findings import Finding, rule
+from weightport.model.words import counted
+from weightport.rules.measurement import Advice, Measurement, origin_of
+
+# Trained blocks pair at 0.17 or more, and misplaced ones within 0.04 of nothing.
+_UNPAIRED, _PAIRED = 0.1, 0.15
+_FEWEST_PAIRS = 1000  # with fewer, chance alone comes near those bounds
+_ROWS = 256  # of each matrix: enough to tell, and quick
+_ROWS_FOR_HEADS, _HEAD_WIDTHS, _BLOCKS_FOR_HEADS, _CLEAR_VOTE = 384, range(16, 193), 6, 0.66
+
+_Rearrangement = Callable[
+    [np.ndarray, int], np.ndarray
+]  # of a fused (3 * width, width), given the head count
+
+
+def _regrouped(*axes: int) -> _Rearrangement:
+    """Rows that count (third, head, channel) are put in the order of `axes`."""
+
+    def regroup(rows: np.ndarray, heads: int) -> np.ndarray:
+        return (
+            rows.reshape(3, heads, -1, *rows.shape[1:])
+            .transpose(*axes, *range(3, rows.ndim + 2))
+            .reshape(rows.shape)
+        )
+
+    return regroup
+
+
+def _in_order(*thirds: int) -> _Rearrangement:
+    return lambda rows, heads: rows.reshape(3, -1, *rows.shape[1:])[list(thirds)].reshape(rows.shape)
+
+
+# What scripts do to the rows of a fused layer, and of its bias.
+ROW_MISTAKES: dict[str, _Rearrangement] = {
+    "k and v are swapped": _in_order(0, 2, 1),
+    "q and v are swapped": _in_order(2, 1, 0),
+    "q, k and v are interleaved head by head": _regrouped(1, 0, 2),
+    "q, k and v are interleaved channel by channel": _regrouped(1, 2, 0),
+}
+
+
+class Attention(NamedTuple):
+    """
+    Attributes:
+        block: the canonical name.
+        qkv: (3 * width, width).
+        projection: (width, width).
+    """
+
+    block: str
+    heads: int
+    qkv: np.ndarray
+    projection: np.ndarray
+
+
+def attention_blocks(checkpoint: Checkpoint) -> dict[str, int]:
+    """The head count of each block that has both its layers, in their shapes."""
+    slots, modules, blocks = checkpoint.architecture.slots, checkpoint.modules, {}
+    for block in (
+        slot.block for name, slot in slots.items() if name.startswith("body.") and name.endswith(".qkv")
+    ):
+        layers, table = (
+            (f"{block}.attn.qkv", f"{block}.attn.proj"),
+            slots.get(f"{block}.attn.relative_position_bias_table"),
+        )
+        heads = table.shape[1] if table else checkpoint.conventions.attention_heads
+        is_whole = all(name in modules and modules[name].weight.shape == slots[name].shape for name in layers)
+        if is_whole and heads and slots[layers[1]].outputs % heads == 0:
+            blocks[block] = heads
+    return blocks
+
+
+def _attention(checkpoint: Checkpoint, block: str, heads: int) -> Attention:
+    qkv, projection = (
+        np.asarray(checkpoint.modules[f"{block}.attn.{n}"].weight.load(), np.float32) for n in ("qkv", "proj")
+    )
+    return Attention(block, heads, qkv, projection)
+
+
+def _cosines(rows: np.ndarray, group: int) -> np.ndarray:
+    """(groups, group, group), between the rows of each group."""
+    rows = rows / np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), 1e-30)[:, None]
+    grouped = rows.reshape(-1, group, rows.shape[1])
+    return grouped @ grouped.swapaxes(1, 2)
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(np.corrcoef(first.ravel(), second.ravel())[0, 1]))
+
+
+def _pairing(first: np.ndarray, second: np.ndarray, heads: int) -> float:
+    width = len(first) // heads
+    above, rows = np.triu_indices(width, 1), max(_ROWS // width, 1) * width
+    one, other = (_cosines(matrix[:rows], width)[:, above[0], above[1]] for matrix in (first, second))
+    return _correlation(one, other)
+
+
+def _pairings(qkv: np.ndarray, columns: np.ndarray, heads: int) -> tuple[float, float]:
+    """Of q with k, and of v with the projection's `columns`."""
+    q, k, v = np.split(qkv, 3)
+    return _pairing(q, k, heads), _pairing(v, columns, heads)
+
+
+def _undone(attention: Attention, scale: np.ndarray) -> Iterator[tuple[str, tuple[float, float]]]:
+    """Each mistake, with the pairings once it is undone. `scale` is the layer scale."""
+    _, heads, qkv, projection = attention
+    for reason, mistake in ROW_MISTAKES.items():
+        restored = qkv[np.argsort(mistake(np.arange(len(qkv)), heads))]
+        yield reason, _pairings(restored, projection.T * scale, heads)
+    for restored in (qkv.reshape(qkv.shape[::-1]).T, qkv.T.reshape(qkv.shape)):
+        yield (
+            "qkv was reshaped where it had to be transposed",
+            _pairings(restored, projection.T * scale, heads),
+        )
+    q, k, v = ((third, third.T) for third in np.split(qkv, 3))
+    columns, turns = (projection.T * scale, projection * scale), list(product((0, 1), repeat=2))
+    first = {(a, b): _pairing(q[a], k[b], heads) for a, b in turns}
+    second = {(a, b): _pairing(v[a], columns[b], heads) for a, b in turns}
+    best = max(first, key=first.__getitem__), max(second, key=second.__getitem__)
+    layers = ("q", "k", "v", "the output projection")
+    if turned := [layer for layer, is_turned in zip(layers, best[0] + best[1], strict=True) if is_turned]:
+        listed = " and ".join(filter(None, (", ".join(turned[:-1]), turned[-1])))
+        yield f"{listed} {'are' if turned[1:] else 'is'} transposed", (first[best[0]], second[best[1]])
+
+
+def _scale_of(checkpoint: Checkpoint, block: str) -> np.ndarray:
+    scale = checkpoint.modules.get(f"{block}.ls1.gamma")
+    width = checkpoint.modules[f"{block}.attn.proj"].weight.shape[:1]
+    return (
+        scale.weight.load().astype(np.float32)
+        if scale and scale.weight.shape == width
+        else np.ones(width, np.float32)
+    )
+
+
+@rule("attention-layout")
+def attention_layout(checkpoint: Checkpoint) -> Iterator[Finding]:
+    """In a ViT or a Swin, q, k and v are swapped, interleaved or transposed, or the projection after them is.
+
+    All of these load without a word, since the shapes are equal, and the features are then unrelated to the
+    source's. Within a head, training pairs the rows of q with those of k, and the rows of v with the
+    projection's columns. A block is reported only if that pairing is absent, and undoing a known mistake
+    restores it. A swap of q with k keeps the pairing; `scrambled-features` looks for that.
+    """
+    found: dict[str, list[tuple[str, float, float]]] = defaultdict(list)
+    for block, heads in attention_blocks(checkpoint).items():
+        attention, scale = _attention(checkpoint, block, heads), _scale_of(checkpoint, block)
+        width = len(scale) // heads
+        if min(heads, max(_ROWS // width, 1)) * width * (width - 1) // 2 < _FEWEST_PAIRS:
+            continue
+        if (given := min(_pairings(attention.qkv, attention.projection.T * scale, heads))) < _UNPAIRED:
+            reason, restored = max(_undone(attention, scale), key=lambda trial: min(trial[1]))
+            if min(restored) >= _PAIRED:
+                found[reason].append((block, given, min(restored)))
+    for reason, blocks in found.items():
+        layer = "proj" if reason.startswith("the output") else "qkv"
+        keys = [checkpoint.key_of(f"{block}.attn.{layer}") for block, _, _ in blocks]
+        given, restored_pairing = np.median([pairings for _, *pairings in blocks], axis=0)
+        yield Finding.error(
+            "attention-layout",
+            where=keys[0],
+            message=f"In {counted(len(keys), 'block')}, {reason}.",
+            evidence=(
+                f"Each head's rows pair with their partners' at {given:.2f} as stored, and at "
+                f"{restored_pairing:.2f} with that undone. Trained blocks have 0.17 or more.",
+            ),
+            items=tuple(keys) if keys[1:] else (),
+            remedy="Convert again from the source with `weightport convert`. A fused layer holds "
+            "all of q, then k, then v, each as (out, in).",
+        )
+
+
+def measure_heads(checkpoint: Checkpoint) -> Measurement:
+    """A ViT's. Two rows' cosines in q and in k agree in sign only where the rows are of one head."""
+    blocks = list(attention_blocks(checkpoint).items())
+    votes: list[int] = []
+    for block, heads in blocks[:: max(len(blocks) // _BLOCKS_FOR_HEADS, 1)]:
+        attention = _attention(checkpoint, block, heads)
+        width, columns = len(attention.projection), attention.projection.T * _scale_of(checkpoint, block)
+        rows = min(width, _ROWS_FOR_HEADS)
+        q, k, v, out = (_cosines(matrix[:rows], rows)[0] for matrix in (*np.split(attention.qkv, 3), columns))
+        above = np.triu_indices(rows, 1)
+        agreement = (np.sign(q * k) + np.sign(v * out))[above]
+        fits = {
+            width // side: _correlation(agreement, above[0] // side == above[1] // side)
+            for side in _HEAD_WIDTHS
+            if width % side == 0 and side < rows
+        }
+        if fits and max(fits.values()) * np.sqrt(len(agreement)) > 10:  # standard errors
+            votes.append(max(fits, key=fits.__getitem__))
+    if not votes:
+        return Measurement.unknown("no block's rows pair as those of trained heads do")
+    shares = {str(count): votes.count(count) / len(votes) for count in sorted(set(votes))}
+    best = max(shares, key=shares.__getitem__)
+    tried = f"{votes.count(int(best))} of {len(votes)} blocks tried"
+    evidence = f"the rows of q, k and v fall into {best} groups in {tried}"
+    if shares[best] < _CLEAR_VOTE or len(votes) < 3:
+        return Measurement.unknown(evidence, shares, "share of blocks")
+    return Measurement(best, "confident", evidence, shares, "share of blocks")
+
+
+@rule("attention-heads")
+def attention_heads(checkpoint: Checkpoint, measured: Measurement, advice: Advice) -> Iterator[Finding]:
+    """A ViT is run with another number of heads than it was trained with.
+
+    No shape shows the count. Without a config, heads are taken to be 64 wide, but for the published widths
+    that have 16 heads. The weights show it: rows of one head resemble each other in the same way in q as in
+    k. With half or twice the heads, the last features are off by about their own size.
+    """
+    given = checkpoint.conventions.attention_heads
+    if measured.verdict and int(measured.verdict) != given:
+        yield Finding.error(
+            "attention-heads",
+            where=checkpoint.key_of(f"{next(iter(attention_blocks(checkpoint)))}.attn.qkv"),
+            message=f"The weights were trained with {measured.verdict} heads, and are run with {given} "
+            f"({origin_of(checkpoint, 'attention_heads')}).",
+            evidence=(measured.sentence,),
+            remedy=advice(attention_heads=int(measured.verdict)),
+        )
