@@ -1,7 +1,7 @@
 """Attention over a whole map or within windows of it, as ViT and Swin compute it.
 
 N is the batch, L the tokens, and C the width. Sizes only ever enter arithmetic, so that an exported graph
-holds for every size of image.
+holds for every size of image. `unflatten` would fix them at the size that was traced.
 """
 
 from collections.abc import Callable
@@ -95,12 +95,12 @@ class Block(Residual):
         qkv = layer(self["norm1"](x))
         if windows:  # the frameworks pad with zeros after the norm, of which the layer makes its bias
             qkv = windows.split(qkv, qkv.new_zeros(qkv.shape[2]) if layer.bias is None else layer.bias)
-        queries, keys, values = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        queries, keys, values = qkv.reshape(*qkv.shape[:2], 3, self.heads, -1).permute(2, 0, 3, 1, 4)
         added = bias(queries)
         mixed = F.scaled_dot_product_attention(
             queries, keys, values, None if added is None else added.to(qkv.dtype)
         )
-        mixed = mixed.transpose(1, 2).flatten(2)
+        mixed = mixed.transpose(1, 2).reshape(*qkv.shape[:2], -1)
         return self.added(
             x, self["attn.proj"](windows.join(mixed, x.shape[0]) if windows else mixed), "ls1.gamma"
         )

@@ -62,10 +62,10 @@ class SwinBody(StagedBody):
                 Windows(size, side, x.device),
                 Windows(size, side, x.device, self._shifts(stage, x), pads_first),
             )
-            x = x.flatten(1, 2)
+            x = x.reshape(x.shape[0], -1, feature.width)
             for number, block in enumerate(self._blocks[stage].values()):
                 x = block(x, windows[number % 2])
-            x = x.unflatten(1, size)
+            x = x.reshape(x.shape[0], *size, feature.width)
             outputs[feature.name] = channels_first(x)
         return outputs
 
@@ -91,4 +91,5 @@ def _merged(x: Tensor) -> Tensor:
     """(N, H, W, C) to (N, H / 2, W / 2, 4 * C). An odd side is padded."""
     height, width = ((side + 1) // 2 for side in x.shape[1:3])
     x = F.pad(x, (0, 0, 0, 2 * width - x.shape[2], 0, 2 * height - x.shape[1]))
-    return x.unflatten(2, (width, 2)).unflatten(1, (height, 2)).permute(0, 1, 3, 4, 2, 5).flatten(3)
+    cells = x.reshape(x.shape[0], height, 2, width, 2, -1).permute(0, 1, 3, 4, 2, 5)
+    return cells.reshape(x.shape[0], height, width, -1)

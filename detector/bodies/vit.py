@@ -37,12 +37,12 @@ class VitBlock(Block):
             table = F.interpolate(table.T[None], size=2 * length - 1, mode="linear")[0].T
             cells = torch.arange(length, device=queries.device)
             tables.append(table[cells[:, None] - cells + length - 1])
-        grid = queries.unflatten(2, size)
+        grid = queries.reshape(*queries.shape[:2], *size, -1)
         down, across = (
             torch.einsum("nayxc,ykc->nayxk", grid, tables[0]),
             torch.einsum("nayxc,xkc->nayxk", grid, tables[1]),
         )
-        return (down[..., None] + across[..., None, :]).flatten(4).flatten(2, 3)
+        return (down[..., None] + across[..., None, :]).reshape(*queries.shape[:3], -1)
 
 
 class _Stages(dict[str, Tensor]):
@@ -78,23 +78,24 @@ class VitBody:
             x = block(x, size, windows.get(block.window))
             if number + 1 == family.depth:
                 x = outputs.tokens = self._body.apply_any("norm", x)
-            outputs[family.stage_of(number)] = channels_first(x[:, family.token_count :].unflatten(1, size))
+            outputs[family.stage_of(number)] = channels_first(
+                x[:, family.token_count :].reshape(x.shape[0], *size, -1)
+            )
         return outputs
 
     def _with_positions(self, patches: Tensor) -> Tensor:
         """(N, H, W, C) to (N, L, C)."""
         family, table = self._family, self._body["pos_embed"].weight
         count = partial(torch.arange, dtype=table.dtype, device=table.device)
-        grid = table[0, family.placed_tokens :].unflatten(0, (family.grid, family.grid))
+        grid = table[0, family.placed_tokens :].reshape(family.grid, family.grid, -1)
         rows, columns, taps = (
             count(patches.shape[1]),
             count(patches.shape[2]),
             count(-MARGIN, family.grid + MARGIN),
         )
         with torch.autocast(table.device.type, enabled=False):
-            x = (
-                patches + resampled(grid, rows, columns, taps, self._conventions.position_resampling)
-            ).flatten(1, 2)
+            x = patches + resampled(grid, rows, columns, taps, self._conventions.position_resampling)
+        x = x.reshape(x.shape[0], -1, family.width)
         names = (name.removeprefix("body.") for name in TOKENS)
         if not (tokens := [self._body[name](x) for name in names if name in self._body]):
             return x

@@ -6,6 +6,7 @@ passes: [buffers]
 conventions:
   input: {order: RGB, range: 255, mean: [123.675, 116.28, 103.53], std: [58.395, 57.12, 57.375]}
   layer_norm_eps: 1.0e-5
+  stride_in: 3x3  # as in the other layouts with these names; it has no such layer
 settings:
   pad_to: {key: square_pad, values: {1: 0, 1024: 1024}}
 build:

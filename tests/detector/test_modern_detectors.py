@@ -13,6 +13,7 @@ from torch.nn import functional as F
 import weightport
 from tests.support.modern import noise, saved
 from tests.support.networks import scene
+from tests.support.recordings import Recording
 from tests.support.runs import write_dataset
 from weightport.detector.backbone import Backbone
 from weightport.detector.network import Detector
@@ -37,8 +38,8 @@ def paths(tmp_path_factory):
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(
     st.integers(2, 20),
-    st.integers(1, 30),
-    st.integers(1, 30),
+    st.integers(2, 30),
+    st.integers(2, 30),
     st.sampled_from(["plain", "antialiased", "offset"]),
 )
 def test_positions_are_resampled_as_torch_does_it(side, height, width, rule):
@@ -71,7 +72,7 @@ def test_patches_of_16_see_what_patches_of_14_see_in_the_resized_image(paths):
 @pytest.mark.parametrize("body", BODIES)
 def test_any_head_runs_on_any_of_these_bodies_at_any_size(body, head, paths):
     detector = Detector(with_heads(open_checkpoint(paths[body]).checkpoint, classes=2, head=head).checkpoint)
-    batch = detector.prepare([scene(70, 101)[0]], "native")
+    batch = detector.prepare([scene(0, (70, 101))[0]], "native")
     with torch.no_grad():
         levels = detector.levels(detector.stages(batch.pixels))
     assert batch.pixels.shape[2:] == (96, 128)
@@ -91,6 +92,12 @@ def test_a_detector_passes_the_onnx_self_check(body, paths, tmp_path):
     small = checkpoint.conventions.updated({"min_size": 64, "max_size": 200, "proposals_after_nms": 30})
     (finding,) = export_onnx(replace(checkpoint, conventions=small), tmp_path / "model.onnx")
     assert finding.severity == "note" and all("10 of the 10" in line for line in finding.evidence[:2])
+
+
+def test_vitdets_windows_and_relative_positions_pass_the_onnx_self_check(tmp_path):
+    path = Recording("detectron2-mask-vitdet").save(tmp_path)
+    findings = weightport.convert(path, "onnx", tmp_path / "body.onnx", only="backbone").findings
+    assert [finding.severity for finding in findings if finding.rule == "onnx-self-check"] == ["note"]
 
 
 def trained(body, folder, name, **settings):

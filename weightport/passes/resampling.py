@@ -22,7 +22,7 @@ def resampled(grid: Any, rows: Any, columns: Any, taps: Any, rule: str) -> Any:
     """
     side = len(grid)
     is_other_size = (abs(rows[-1] + 1 - side) + abs(columns[-1] + 1 - side)).clip(0, 1)
-    offset = is_other_size * _OFFSET * (rule == "offset")
+    offset = is_other_size * (_OFFSET if rule == "offset" else 0.0)
     down, across = (_weights(cells, taps, side / (cells[-1] + 1 + offset), rule) for cells in (rows, columns))
     return across @ (down @ grid.reshape(side, -1)).reshape(-1, side, grid.shape[2])
 

@@ -61,7 +61,7 @@ class SimplePyramid(Neck):
         return {"fpn"}
 
     def unsupported(self, shapes: Shapes) -> str:
-        stride = self.reads[0].stride
+        stride = shapes.size("body.patch_embed.proj", 2) or STRIDE
         return f"a detector whose simple pyramid reads a map of stride {stride}" if stride != STRIDE else ""
 
     def __str__(self) -> str:

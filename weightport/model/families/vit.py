@@ -220,7 +220,8 @@ class Vit(Body):
             yield qkv, f"attention in windows needs {needs}", "Correct --set attention_windows."
 
     def unsupported(self, shapes: Shapes) -> str:
-        if self.grid and self.placed_tokens not in (0, 1, 1 + self.distilled, self.token_count):
+        body = self.infer(shapes, ())  # with its sizes, which this one may lack
+        if body and body.placed_tokens not in (0, 1, 1 + body.distilled, body.token_count):
             return "a ViT whose positions are not those of a square image"
         return ""
 
