@@ -15,9 +15,13 @@ from pathlib import Path
 
 WEIGHTPORT = str(Path(sys.executable).with_name("weightport"))
 SCRIPT = str(Path(__file__).parent / "peers" / "rename_script.py")
+VIT_SCRIPT = str(Path(__file__).parent / "peers" / "rename_vit_script.py")
 # Made in another process, because a child's peak memory starts from its parent's.
 MAKE_INPUTS = """
-import torch, torchvision
+import os, huggingface_hub, torch, torchvision
+files = ["*.json", "*.safetensors"]
+vit = huggingface_hub.snapshot_download("google/vit-base-patch16-224", allow_patterns=files)
+os.symlink(vit, "{folder}/vit")
 from tests.support.resnets import pretrained_state
 torch.save(pretrained_state(50), "{folder}/r50.pth")
 for name, width in (("small", 118), ("large", 444)):
@@ -86,6 +90,21 @@ def main() -> None:
             {
                 "convert": convert("r50"),
                 "script": [sys.executable, SCRIPT, f"{folder}/r50.pth", f"{outputs}/theirs.pkl"],
+                "vit": [
+                    WEIGHTPORT,
+                    "convert",
+                    f"{folder}/vit",
+                    "--to",
+                    "timm-safetensors",
+                    "-o",
+                    str(outputs),
+                ],
+                "vit script": [
+                    sys.executable,
+                    VIT_SCRIPT,
+                    f"{folder}/vit/model.safetensors",
+                    f"{outputs}/theirs.safetensors",
+                ],
                 "inspect": [WEIGHTPORT, "inspect", f"{folder}/r50.pth"],
                 "help": [WEIGHTPORT, "--help"],
                 "torch": [sys.executable, "-c", "import torch"],
@@ -97,6 +116,7 @@ def main() -> None:
         print(
             row("convert ResNet-50 to `detectron2-pkl`; a rename script", taken["convert"], taken["script"])
         )
+        print(row("convert ViT-B to `timm-safetensors`; a rename script", taken["vit"], taken["vit script"]))
         print(row("inspect ResNet-50; `import torch`", taken["inspect"], taken["torch"]))
         print(row("`--help`; `import torch`", taken["help"], taken["torch"]), flush=True)
 
