@@ -14,6 +14,7 @@ from weightport.detector.dense.fcos import FcosHead
 from weightport.detector.dense.retinanet import RetinaNetHead
 from weightport.detector.necks.fpn import FpnNeck
 from weightport.detector.necks.fpn_p7 import FpnP7Neck
+from weightport.detector.necks.mobile_fpn import MobileFpnNeck
 from weightport.detector.necks.pafpn import PafpnNeck
 from weightport.detector.necks.simple_pyramid import SimplePyramidNeck
 from weightport.detector.necks.single_level import SingleLevelNeck
@@ -34,6 +35,7 @@ MODULES: dict[str, Callable[..., Any]] = {
     "fpn": FpnNeck,
     "pafpn": PafpnNeck,
     "fpn-p7": FpnP7Neck,
+    "mobile-fpn": MobileFpnNeck,
     "c4": SingleLevelNeck,
     "dc5": SingleLevelNeck,
     "rcnn": RcnnHead,

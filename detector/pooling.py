@@ -14,17 +14,16 @@ from weightport.model.conventions import Conventions
 
 # A box of 224 x 224 pixels is read from p4, the third level (Lin et al., Feature Pyramid Networks, eq. 1).
 CANONICAL_SIDE, CANONICAL_LEVEL = 224, 2
-POOLED_LEVELS = 4  # p6 serves the RPN alone
 
 
 class Pooler:
-    """Pools from one batch's feature maps."""
+    """Pools from one batch's feature maps: from the first of them, as many as there are strides."""
 
     def __init__(
         self, maps: Sequence[Tensor], strides: Sequence[int], conventions: Conventions, fast: bool
     ) -> None:
         self.maps, self.strides, self.conventions = maps, strides, conventions
-        self.level_count = min(len(maps), POOLED_LEVELS)
+        self.level_count = len(strides)
         self.by_table = fast and maps[0].is_cpu and conventions.pooling != "max"
 
     @cached_property

@@ -7,6 +7,7 @@ canonical name, which holds the same parameters. Its batch norms are replaced by
 import math
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any, Self
 
 import torch
@@ -94,6 +95,12 @@ class TimmModel:
         paths, filled = self._paths_today(present), {}
         for name, layer in present.items():
             self._place(name, self._fill(checkpoint, name, layer, paths[name], filled))
+        self._names = [feature.name for feature in family.features()]
+        # A neck may also read a block's output that is no stage's. Those stand before the last map.
+        reads = checkpoint.architecture.neck.reads if checkpoint.architecture.neck else ()
+        self._inner = [feature for feature in reads if feature.name not in self._names]
+        self._names[-1:-1] = [feature.name for feature in self._inner]
+        self.strides[-1:-1] = [feature.stride for feature in self._inner]
         self.has_head = "classifier" in present and present.keys() == family.layers.keys()
 
     def _paths_today(self, layers: Mapping[str, Layer]) -> dict[str, str]:
@@ -168,7 +175,7 @@ class TimmModel:
         self.model.set_grad_checkpointing()
 
     def stages(self, pixels: Tensor, last: str = "") -> dict[str, Tensor]:
-        stages = _Stages(zip((f.name for f in self.family.features()), self.maps(pixels), strict=True))
+        stages = _Stages(zip(self._names, self.maps(pixels), strict=True))
         stages.pixels = pixels
         return stages
 
@@ -219,7 +226,11 @@ class TimmModel:
     def _run(self, pixels: Tensor) -> list[Tensor]:
         from weightport.detector.bodies.timm_models import feature_maps
 
-        maps = feature_maps(self.model, pixels, self.description.normed, list(self.family.maps))
+        inner: list[Tensor] = []
+        with ExitStack() as hooks:
+            for block in (self.model.get_submodule(feature.name) for feature in self._inner):
+                hooks.enter_context(block.register_forward_hook(lambda _, x, y: inner.append(y)))
+            maps = feature_maps(self.model, pixels, self.description.normed, list(self.family.maps))
         if self.description.shrinks:
             strides = (self.description.maps[index][0] for index in self.family.maps)
             maps = [_centred(x, pixels, stride) for x, stride in zip(maps, strides, strict=True)]
@@ -227,7 +238,7 @@ class TimmModel:
             finest, *coarser = maps[-self.family.joined :]
             enlarged = (F.interpolate(x, finest.shape[2:], mode="bilinear") for x in coarser)
             maps[-1] = torch.cat([finest, *enlarged], 1)
-        return maps
+        return [*maps[:-1], *inner, maps[-1]]
 
 
 def drop_paths(family: TimmBody, rate: float) -> dict[str, nn.Module]:

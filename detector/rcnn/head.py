@@ -44,6 +44,7 @@ class RcnnHead:
         assert isinstance(family, Rcnn)
         self.family, self.conventions, self.fast, self._body = family, checkpoint.conventions, fast, body
         self.strides = tuple(level.stride for level in family.neck.levels())
+        self.pooled_strides = self.strides[: family.neck.pooled_levels]
         self.rpn, self.box = Rpn(checkpoint), self._box_head(checkpoint)
         self.mask = self._mask_head(checkpoint, mask.heads) if (mask := family.branch(Mask)) else None
         self.keypoint = KeypointHead(checkpoint) if "keypoint" in family.outputs else None
@@ -119,7 +120,7 @@ class RcnnHead:
         return [image_boxes[rows] for image_boxes, rows in zip(boxes, usable, strict=True)]
 
     def pooler(self, levels: Maps) -> Pooler:
-        return Pooler(list(levels.values()), self.strides, self.conventions, self.fast)
+        return Pooler(list(levels.values()), self.pooled_strides, self.conventions, self.fast)
 
     def region_features(self, pooled: Tensor) -> Tensor:
         """Pooled features after the end of the body, where a single-level detector runs that per region."""

@@ -92,6 +92,8 @@ def best_proposals(
         boxes = box_ops.decode(chosen, references[best], RPN_WEIGHTS, conventions.delta_cap)
         boxes = box_ops.clip(boxes, sizes, conventions)
         usable = (box_ops.sides(boxes) >= conventions.proposal_min_size).all(-1) & scores.isfinite()
+        if conventions.proposal_min_score:
+            usable &= scores.sigmoid() >= conventions.proposal_min_score
         boxes, scores = boxes.nan_to_num(), scores.where(usable, -torch.inf)
         candidates.append(boxes)
         ranks.append(scores.where(_survivors(boxes, scores, conventions.proposal_nms), -torch.inf))

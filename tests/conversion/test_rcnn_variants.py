@@ -180,6 +180,22 @@ def test_a_detectron2_config_is_held_against_the_weights(arrays, options, wrong,
     assert opened.checkpoint.conventions.box_weights in (USUAL, USUAL[:4])
 
 
+def test_the_stages_of_a_lazy_config_are_read_under_their_own_names(tmp_path):
+    options = dict(DETECTRON2["lazy-fpn"].options)
+    options["model.roi_heads._target_"] = "detectron2.modeling.roi_heads.CascadeROIHeads"
+    for key in [key for key in options if ".box_head." in key or ".box_predictor." in key]:
+        start, part, option = key.split(".", 3)[1:]
+        value = options.pop(key)
+        value = 80 if option == "num_classes" else value
+        options |= {f"model.{start}.{part}s.{stage}.{option}": value for stage in range(3)}
+    for stage in range(3):
+        options[f"model.roi_heads.box_predictors.{stage}.cls_agnostic_bbox_reg"] = True
+        options[f"model.roi_heads.box_predictors.{stage}.box2box_transform.weights"] = OTHER[4 * stage :][:4]
+    opened = open_arrays(cascade(), config=write_config(tmp_path / "my.yaml", options), layout="detectron2")
+    assert (alarms(opened), opened.checkpoint.conventions.box_weights) == ([], OTHER)
+    assert opened.options.followed["model.roi_heads.box_predictors.0.cls_agnostic_bbox_reg"]
+
+
 @cache
 def mmdet_cascade():
     shapes = shapes_of(planned(open_arrays(cascade()).checkpoint, "mmdet").tensors)

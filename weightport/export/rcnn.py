@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from weightport.detector.anchors import cell_anchors
-from weightport.detector.pooling import CANONICAL_LEVEL, CANONICAL_SIDE, POOLED_LEVELS
+from weightport.detector.pooling import CANONICAL_LEVEL, CANONICAL_SIDE
 from weightport.detector.rcnn.head import RcnnHead
 from weightport.detector.rcnn.rpn import RPN_WEIGHTS
 from weightport.export.boxes import (
@@ -59,6 +59,8 @@ class RcnnGraph(BoxGraph):
             anchors += self.graph.constant(cell).take(best.op("Mod", len(cell)))
             boxes = self._decoded(deltas.reshape(-1, 4).take(best), anchors, RPN_WEIGHTS, self.size)
             usable = shortest_side(boxes).op("GreaterOrEqual", float(conventions.proposal_min_size))
+            if least := conventions.proposal_min_score:
+                usable = usable.op("And", scores.op("Sigmoid").op("GreaterOrEqual", float(least)))
             row = usable.op("Where", scores, REJECTED).reshape(1, -1)
             kept = survivors(boxes.reshape(1, -1, 4), row, conventions.proposal_nms, LOWEST).take(1, axis=1)
             candidates.append(boxes.take(kept))
@@ -147,12 +149,12 @@ class RcnnGraph(BoxGraph):
         return self.head.region_features(pooled)
 
     def _pooled(self, boxes: Value, side: int) -> Value:
-        if len(self.levels) == 1:
+        if (count := len(self.head.pooled_strides)) == 1:
             return self._from_level(0, boxes, side)
         relative = sides_of(boxes).op("ReduceProd", [1], keepdims=0).relu().op("Sqrt") / float(CANONICAL_SIDE)
         levels = ((relative + 1e-6).op("Log") / math.log(2) + float(CANONICAL_LEVEL)).op("Floor")
-        levels = levels.op("Clip", 0.0, POOLED_LEVELS - 1.0).cast(INT64)
-        rows = [levels.op("Equal", level).op("NonZero").take(0) for level in range(POOLED_LEVELS)]
+        levels = levels.op("Clip", 0.0, count - 1.0).cast(INT64)
+        rows = [levels.op("Equal", level).op("NonZero").take(0) for level in range(count)]
         parts = [self._from_level(level, boxes.take(own), side) for level, own in enumerate(rows)]
         _, order = self.graph.ops("TopK", 2, self.graph.concat(rows), boxes.shape(0, 1), largest=0)
         return self.graph.concat(parts).take(order)

@@ -26,6 +26,7 @@ _MOST = {
     "tile": TILE_SIDES[-1],
     "tile_overlap": MOST_OVERLAP,
     "min_score": 1,
+    "proposal_min_score": 1,
     "mask_side": 256,
     "keypoint_side": 256,
     "pad_to": 1024,

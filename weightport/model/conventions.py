@@ -163,6 +163,7 @@ class Conventions(BodyConventions):
     proposals_before_nms: int = 1000
     proposals_after_nms: int = 1000
     proposal_nms: float = 0.7
+    proposal_min_score: float = 0
     proposal_min_size: float = 0.001  # in resized pixels; 0 keeps those that clipping has emptied
 
     # RoI pooling. 0 samples per bin means as many as the bin is wide.

@@ -149,12 +149,14 @@ class Neck(Family):
         tail: the body's, if the head is to run it on each region.
         dilation: of the body's last stage. Above 1, that stage does not stride.
         size_multiple: images are padded to it.
+        pooled_levels: how many of the finest levels regions are pooled from. Any others serve the RPN alone.
     """
 
     reads: tuple[Feature, ...]
     tail: Tail | None = None
     dilation: int = 1
     size_multiple: ClassVar[int] = 1
+    pooled_levels: ClassVar[int] = 4
 
     @classmethod
     @abstractmethod

@@ -23,6 +23,7 @@ _CONSTANTS = {
     "rpn.anchor_generator.sizes": "ANCHOR_SIZES",
     "rpn._pre_nms_top_n.testing": "PROPOSALS_BEFORE_NMS",
     "rpn._post_nms_top_n.testing": "PROPOSALS_AFTER_NMS",
+    "rpn.score_thresh": "PROPOSAL_MIN_SCORE",
     "rpn.nms_thresh": "PROPOSAL_NMS",
     "roi_heads.box_coder.weights": "BOX_WEIGHTS",
     "roi_heads.box_roi_pool.sampling_ratio": "POOLING_SAMPLES",

@@ -27,6 +27,7 @@ _SLIGHT = (
     "pad_to",
     "delta_cap",
     "proposal_min_size",
+    "proposal_min_score",
     "max_size",
     "min_score",
     "keypoint_upsampling",

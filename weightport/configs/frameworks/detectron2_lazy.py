@@ -80,8 +80,9 @@ class _Copies:
         alike = [key for key in present if same_value(self.lines[key].value, value)] or present[:1]
         # The line to name is the one that holds the value, and not one that refers to it.
         first, *rest = sorted(alike, key=lambda key: "${" in str(self._written.get(key)))
-        self.lines[usual] = replace(self.lines[first], spelling=first)
-        for key in rest:
+        staged = self.lines[first].spelling  # where it stands in a cascade's list
+        self.lines[usual] = replace(self.lines[first], spelling=staged or first)
+        for key in (first, *rest) if staged else rest:
             del self.lines[key]
         return value
 

@@ -53,7 +53,6 @@ when:
       backbone.body.return_layers.layer2: "1"
       backbone.body.return_layers.layer3: "2"
       backbone.body.return_layers.layer4: "3"
-      rpn.score_thresh: 0
       rpn.min_size: 0.001
       rpn.box_coder.weights: {is: [1, 1, 1, 1], means: scaled RPN deltas, refuses: heads}
       "*.bbox_xform_clip": 4.135166556742356

@@ -7,6 +7,7 @@ from weightport.model.families.deformable_resnet import DeformableResNet
 from weightport.model.families.fcos import Fcos
 from weightport.model.families.fpn import Fpn
 from weightport.model.families.fpn_p7 import FpnP7
+from weightport.model.families.mobile_fpn import MobileFpn
 from weightport.model.families.pafpn import Pafpn
 from weightport.model.families.preact_resnet import PreActResNet
 from weightport.model.families.rcnn import Rcnn
@@ -21,7 +22,7 @@ from weightport.model.families.vit import Vit
 from weightport.model.family import Body, Head, Neck
 
 BODIES: list[type[Body]] = [TimmBody, Swin, ConvNeXt, Vit, Vgg, PreActResNet, DeformableResNet, ResNet]
-NECKS: list[type[Neck]] = [FpnP7, SimplePyramid, Pafpn, Fpn, Dc5, SingleLevel]
+NECKS: list[type[Neck]] = [FpnP7, SimplePyramid, Pafpn, MobileFpn, Fpn, Dc5, SingleLevel]
 HEADS: list[type[Head]] = [Cascade, Rcnn, Fcos, RetinaNet]
 
 

@@ -130,6 +130,7 @@ class Rcnn(Head):
     def conventions(self, values: Conventions) -> set[str]:
         matters = dict.fromkeys(DENSE_FIELDS, False) | {
             "anchor_stride": False,  # the neck knows whether its strides can be other than nominal
+            "proposal_min_score": values.proposal_min_score > 0,
             "res5_dilation": False,
             "score_fusion": False,
             "stage_masks": False,  # it acts on reading
