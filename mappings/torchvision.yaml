@@ -71,6 +71,17 @@ when:
     storage: {biased: [dense.*]}
     conventions: {anchor_sizes: [8, 16, 32, 64, 128], min_score: 0.2, detection_nms: 0.6}
     cautions: {norm_eps: none}
+  mobile-fpn:
+    accepts: {body: [timm], neck: [mobile-fpn]}
+    build: {MOBILENET: mobilenet_v3_large}
+    conventions:
+      anchor_sizes: [32, 64, 128, 256, 512, 32, 64, 128, 256, 512, 32, 64, 128, 256, 512]
+      proposal_min_score: 0.05
+    cautions:
+      norm_eps: none
+      min_size: >-
+        fasterrcnn_mobilenet_v3_large_320_fpn has the same tensors. For that one, add --set min_size=320
+        --set max_size=640 --set proposals_before_nms=150 --set proposals_after_nms=150.
   conv-head:
     box.fc{i}: roi_heads.box_head.{2*i+3}  # after four convolutions and a flatten
   backbone timm:
@@ -129,6 +140,7 @@ settings:
   proposals_before_nms: PROPOSALS_BEFORE_NMS
   proposals_after_nms: PROPOSALS_AFTER_NMS
   proposal_nms: PROPOSAL_NMS
+  proposal_min_score: PROPOSAL_MIN_SCORE
   pooling: {key: ALIGNED_POOLING, values: {unaligned: false, aligned: true}}
   pooling_samples: POOLING_SAMPLES
   min_score: MIN_SCORE

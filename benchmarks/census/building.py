@@ -53,7 +53,14 @@ def reason_of(error: BaseException) -> str:
 def _cached(zoo: Zoo, folder: Path, name: str, built: Built) -> Model:
     inference = sha256(built.inference.encode()).hexdigest()
     model = Model(
-        folder, name, bool(built.detect), built.config, inference, built.settings, built.unexercised
+        folder,
+        name,
+        bool(built.detect),
+        built.config,
+        inference,
+        built.settings,
+        built.unexercised,
+        built.flags,
     )
     state = built.network.state_dict()
     listing = {key: (tuple(t.shape), str(t.dtype).removeprefix("torch.")) for key, t in state.items()}

@@ -8,7 +8,7 @@ ZOO/detections/DIGEST.{tsv,npz}     how the weights are drawn, and what the fram
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -27,6 +27,7 @@ class Model:
     inference: str
     settings: Mapping[str, int]
     unexercised: Sequence[str]
+    flags: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def zoo(self) -> str:

@@ -16,6 +16,7 @@ _OFFER = "--only backbone"
 
 def convert(model: Model, weights: Path, **options: Any) -> Any:
     output = weights.with_name("converted.safetensors")
+    options |= {"conventions": model.flags}
     return weightport.convert(weights, "safetensors", output, config=model.config, force=True, **options)
 
 

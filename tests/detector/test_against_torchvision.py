@@ -14,7 +14,12 @@ from weightport.detector.structures import LossOptions
 from weightport.detector.training import Trainable
 from weightport.reading.opening import open_checkpoint
 
-MODELS = ["maskrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn_v2", "keypointrcnn_resnet50_fpn"]
+MODELS = [
+    "maskrcnn_resnet50_fpn",
+    "maskrcnn_resnet50_fpn_v2",
+    "keypointrcnn_resnet50_fpn",
+    "fasterrcnn_mobilenet_v3_large_fpn",
+]
 SHORT_SIDE, PROPOSALS, DETECTIONS, ROIS = 140, 60, 12, 16  # 140 takes resizing, padding and an odd p6
 LOSS_NAMES = {
     "loss_objectness": "rpn_score",
@@ -90,13 +95,19 @@ def test_features_and_detections_are_torchvision_s(pair):
     print(f"{detector.architecture}: features {error:.1e}, {measured}")
 
 
-def sampler_with_our_lots(count, share, generators):
-    """Stands in for torchvision's sampler: the labels are torchvision's, and only the luck is shared."""
+def sampler_with_our_lots(count, share, generators, sizes=0):
+    """Stands in for torchvision's sampler: the labels are torchvision's, and only the luck is shared.
+
+    With `sizes` to a cell, the candidates are anchors, which torchvision orders by ratio and we by size.
+    """
 
     def sample(labels_per_image):
         positives, negatives = [], []
         for labels, generator in zip(labels_per_image, generators, strict=True):
-            rows, drawn = sampling.draw(labels.clamp(max=1).long(), count, share, generator)
+            order = torch.arange(len(labels))
+            order = order.view(-1, 3, sizes).mT.flatten() if sizes else order
+            rows, drawn = sampling.draw(labels[order].clamp(max=1).long(), count, share, generator)
+            rows = order[rows]
             for masks, label in ((positives, sampling.FOREGROUND), (negatives, sampling.BACKGROUND)):
                 masks.append(
                     torch.zeros(len(labels), dtype=torch.uint8).index_fill(0, rows[drawn == label], 1)
@@ -112,7 +123,9 @@ def test_losses_and_gradients_are_torchvision_s(pair):
         *(scene(i, (SHORT_SIDE, 150 + 30 * i), keypoints=17) for i in range(2)), strict=True
     )
     generators = [torch.Generator().manual_seed(seed) for seed in (5, 6)]
-    model.rpn.fg_bg_sampler = sampler_with_our_lots(256, 0.5, generators)
+    model.rpn.fg_bg_sampler = sampler_with_our_lots(
+        256, 0.5, generators, len(model.rpn.anchor_generator.sizes[0])
+    )
     model.roi_heads.fg_bg_sampler = sampler_with_our_lots(ROIS, 0.25, generators)
     model.train()
     for module in model.modules():
@@ -131,7 +144,12 @@ def test_losses_and_gradients_are_torchvision_s(pair):
     assert set(ours) == {LOSS_NAMES[name] for name in theirs}
     errors = {name: abs(ours[LOSS_NAMES[name]].mean / loss - 1).item() for name, loss in theirs.items()}
     assert max(errors.values()) <= 1e-5, errors
-    their_layer, our_layer = model.backbone.body.layer4[2].conv2, detector.get_submodule("res5.2.conv2")
+    names = (
+        ("layer4.2.conv2", "res5.2.conv2")
+        if "res5.2" in dict(detector.named_modules())
+        else ("13.block.1.0", "timm.blocks.5.0.conv_dw")
+    )
+    their_layer, our_layer = model.backbone.body.get_submodule(names[0]), detector.get_submodule(names[1])
     (expected,) = torch.autograd.grad(sum(theirs.values()), their_layer.weight)
     (gradient,) = torch.autograd.grad(sum(term.mean for term in ours.values()), our_layer.weight)
     assert relative_error(gradient, expected) <= 3e-3  # rounding flips a few ReLUs

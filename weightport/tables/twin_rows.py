@@ -8,11 +8,14 @@ from weightport.model import names
 from weightport.model.architecture import Traits
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import Unrepresentable
+from weightport.model.families import mobile_fpn
 from weightport.model.families.timm_body import TimmBody
 from weightport.model.timm_index import landmarks_of
 from weightport.named_tensors.patterns import Pattern
 from weightport.tables.table import Facts, Row, Table
-from weightport.tables.twins import Twin, twin_of
+from weightport.tables.twins import FEATURES, IN_DETECTORS, Twin, twin_of
+
+_DETECTOR = Traits({mobile_fpn.MobileFpn.NAME})
 
 
 @lru_cache(maxsize=8)
@@ -21,6 +24,16 @@ def with_twin(table: Table, twin: Twin) -> Table:
     rows = [
         Row(Pattern.parse(name), (tuple(map(Pattern.parse, spellings)),), when, table.name, form)
         for name, (spellings, form) in twin.modules.items()
+    ]
+    rows += [
+        Row(
+            Pattern.parse(name),
+            ((Pattern.parse(key.replace(FEATURES, IN_DETECTORS)),),),
+            _DETECTOR,
+            table.name,
+        )
+        for name, ((key, *_), _) in twin.modules.items()
+        if key.startswith(FEATURES) and twin.name == mobile_fpn.BODY
     ]
     others = [
         row

@@ -12,6 +12,9 @@ from weightport.named_tensors.entries import Entry, read_document
 from weightport.named_tensors.forms import PLAIN, Form, read_right_side
 from weightport.named_tensors.patterns import Pattern
 
+# torchvision's detectors keep a twin's `features` under this name.
+FEATURES, IN_DETECTORS = "features.", "backbone.body."
+
 
 @dataclass(frozen=True, eq=False)
 class Twin:

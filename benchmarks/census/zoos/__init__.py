@@ -27,6 +27,7 @@ class Built:
         inference: all of the config that bears on `detect`. Models that share it and their tensors run once.
         settings: the stock values of what the census overrides for speed, by weightport's names for them.
         unexercised: options that are on and change the framework's results, but not those of `detect`.
+        flags: conventions that no tensor shows, as a note tells the user of this model to state them.
     """
 
     network: Any
@@ -36,6 +37,7 @@ class Built:
     inference: str = ""
     settings: Mapping[str, int] = field(default_factory=dict)
     unexercised: tuple[str, ...] = ()
+    flags: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

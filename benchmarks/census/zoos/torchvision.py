@@ -7,6 +7,15 @@ import numpy as np
 
 from benchmarks.census.zoos import Arrays, Built, Zoo
 
+_FLAGS = {
+    "fasterrcnn_mobilenet_v3_large_320_fpn": {
+        "min_size": 320,
+        "max_size": 640,
+        "proposals_before_nms": 150,
+        "proposals_after_nms": 150,
+    }
+}
+
 
 def _candidates() -> Iterator[list[str]]:
     from torchvision import models
@@ -44,7 +53,7 @@ def _build(name: str, limits: Mapping[str, int]) -> Built:
             fields["keypoints"] = found["keypoints"]
         return {ours: values.numpy() for ours, values in fields.items()}
 
-    return Built(network, detect, inference=name, settings=settings)
+    return Built(network, detect, inference=name, settings=settings, flags=_FLAGS.get(name, {}))
 
 
-ZOO = Zoo("torchvision", None, _candidates, _build)
+ZOO = Zoo("torchvision", None, _candidates, _build, version=2)

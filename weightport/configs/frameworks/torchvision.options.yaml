@@ -45,6 +45,10 @@ when:
   classifier:
     fixed:
       global_pool.pool_type: avg
+  mobile-fpn:
+    fixed:
+      backbone.body.return_layers.13: {is: "0", default: null, with: &returned backbone.body.return_layers.}
+      backbone.body.return_layers.16: {is: "1", default: null, with: *returned}
   detector:
     fixed:
       transform.size_divisible: 32

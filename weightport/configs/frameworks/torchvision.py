@@ -43,6 +43,11 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
 def _render(delivery: Delivery) -> list[str]:
     checkpoint = delivery.checkpoint
     values = {key: value for key, value in delivery.values.items() if (key, value) not in _STOCK_POOLS}
+    if "MOBILENET" in values:  # whose FPN has three levels, and not five
+        sizes = checkpoint.conventions.anchor_sizes
+        values["ANCHOR_SIZES"] = [
+            list(sizes[n * len(sizes) // 3 : (n + 1) * len(sizes) // 3]) for n in range(3)
+        ]
     if checkpoint.class_names:
         values["CLASS_NAMES"] = ["__background__", *checkpoint.class_names]
     advice = "build_model() returns it, ready for RGB images with values from 0 to 1"

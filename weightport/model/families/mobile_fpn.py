@@ -13,7 +13,7 @@ from weightport.model.slots import Feature, Slot, conv, with_norm
 LEVELS = (2, 3)  # numbered as an FPN's first two, whose names they have
 # Where MobileNetV3-Large first reaches stride 32. It is no stage's output, so it goes by its path in timm.
 _FIRST = Feature("blocks.5.0", 32, 160)
-_BODY = "mobilenetv3_large_100"
+BODY = "mobilenetv3_large_100"
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class MobileFpn(Neck):
     @classmethod
     def infer(cls, shapes: Shapes, stated: Stated, body: Body) -> Self | None:
         levels = {level for kind in ("lateral", "output") for (level,) in shapes.numbers(f"fpn.{kind}{{s}}")}
-        if not (isinstance(body, TimmBody) and body.name in ("", _BODY) and levels and levels <= set(LEVELS)):
+        if not (isinstance(body, TimmBody) and body.name in ("", BODY) and levels and levels <= set(LEVELS)):
             return None
         channels = majority(shapes.width(f"fpn.{kind}{n}") for kind in ("lateral", "output") for n in LEVELS)
         return cls(cls.new(body).reads, channels, shapes.has("fpn.", ".norm"))
@@ -48,6 +48,11 @@ class MobileFpn(Neck):
 
     def levels(self) -> tuple[Feature, ...]:
         return tuple(Feature(*level, self.channels) for level in (("p5", 32), ("p5-last", 32), ("p6", 64)))
+
+    def unsupported(self, shapes: Shapes) -> str:
+        fed = (shapes.size(f"fpn.lateral{level}", 1) for level in LEVELS)
+        is_other = any(width not in (0, one.width) for width, one in zip(fed, self.reads, strict=True))
+        return "a detector whose FPN reads other blocks of its MobileNetV3 than torchvision's" * is_other
 
     def conventions(self, values: Conventions) -> set[str]:
         return {"anchor_stride"}
