@@ -51,13 +51,14 @@ def found_by(model, image):
     }
 
 
-def tiny_one_stage(head, body="resnet", **conventions):
-    """For cat, dog and bird, 16 channels wide. It finds plenty in any image."""
+def tiny_one_stage(head, body="resnet", prior=1 / 3, **conventions):
+    """For cat, dog and bird, 16 channels wide. With a third of the prior bias, it finds plenty in any image."""
     whole = with_heads(tiny_backbone(body), classes=("cat", "dog", "bird"), head=head).checkpoint
     rng, narrow = np.random.default_rng(0), {}
     for name, module in whole.without("backbone").modules.items():
         shape = tuple(16 if side == 256 else side for side in module.weight.shape)
-        bias = Tensor.of(module.bias.load()[: shape[0]] / 3 + rng.normal(0, 0.1, shape[0]).astype(np.float32))
+        first = module.bias.load()[0] * prior if module.bias else 0
+        bias = Tensor.of(rng.normal(first, 0.1, shape[0]).astype(np.float32))
         spread = (0.3 if shape[0] % 4 == 0 and shape[0] != 16 else 1.4) / np.sqrt(np.prod(shape[1:]))
         weight = np.ones(shape) if isinstance(module, GroupNorm) else rng.normal(0, spread, shape)
         narrow[name] = type(module)(Tensor.of(weight.astype(np.float32)), bias)

@@ -17,7 +17,7 @@ def test_a_task_that_the_head_cannot_learn_is_refused_before_the_data_is_read(tm
 
 @pytest.mark.parametrize("head", ["retinanet", "fcos"])
 def test_a_one_stage_detector_keeps_its_head_and_learns_the_boxes_of_a_dataset_with_masks(head, tmp_path):
-    start = write_detector(tmp_path / "start.safetensors", tiny_one_stage(head, max_detections=5))
+    start = write_detector(tmp_path / "start.safetensors", tiny_one_stage(head, prior=1, max_detections=5))
     write_dataset(tmp_path / "data")
     trained = weightport.finetune(start, tmp_path / "data", output=tmp_path / "run", **QUICK)
     before, after = (open_checkpoint(path).checkpoint for path in (start, trained.last))
