@@ -199,6 +199,26 @@ def test_fcos_points_are_moved_within_their_cell_by_the_biases():
     assert_same_detections(detections(change_anchor_offset(before, 0)), detections(before))
 
 
+@pytest.mark.parametrize(
+    ("expression", "first"),
+    [
+        ("[[s, s * 2**0.5, 2 * s] for s in [10, 20, 40, 80, 160]]", (10, 14.1421356, 20)),
+        ("[[s, 9**9**9**9, s] for s in [10, 20, 40, 80, 160]]", None),
+        ("open('ran', 'w')", None),
+    ],
+)
+def test_detectron2s_computed_anchor_sizes_are_read_and_never_run(expression, first, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (config := tmp_path / "model.yaml").write_text(
+        "MODEL:\n  META_ARCHITECTURE: RetinaNet\n"
+        f'  ANCHOR_GENERATOR:\n    SIZES: !!python/object/apply:eval ["{expression}"]'
+    )
+    opened = open_arrays(stock("detectron2-pkl"), config=config)
+    assert [finding.rule for finding in check_config(opened)] == ["unreadable-config"] * (first is None)
+    assert first is None or opened.checkpoint.conventions.anchor_sizes[:3] == pytest.approx(first)
+    assert list(tmp_path.iterdir()) == [config]
+
+
 def test_detectrons_config_gives_the_anchors_and_is_accounted_for(tmp_path):
     (config := tmp_path / "model.yaml").write_text(DETECTRON_CONFIG + "  ANCHOR_SCALE: 2\n")
     opened = open_arrays(stock("detectron-pkl"), config=config)

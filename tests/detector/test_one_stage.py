@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import timm
 import torch
 
 from tests.support.networks import scene, tiny_backbone, tiny_detector
@@ -23,6 +24,7 @@ from weightport.detector.structures import Target
 from weightport.detector.training import Trainable
 from weightport.export.onnx_file import export_onnx
 from weightport.reading.opening import open_checkpoint
+from weightport.writing.saving import save_checkpoint
 
 HEADS = ["retinanet", "fcos"]
 RECORDINGS = ["detectron2-retinanet", "mmdet-retinanet", "mmdet-fcos"]
@@ -140,6 +142,30 @@ def test_a_new_head_starts_at_its_chance_losses_on_any_body(head, body):
     losses = Trainable(detector)([image], [target], [0])
     for name, expected in detector.head_part.chance_losses(3).items():
         assert float(losses[name].mean) == pytest.approx(expected, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("head", "body", "arguments"),
+    [
+        ("fcos", "vit_tiny_patch16_224", {"depth": 2}),
+        ("fcos", "convnext_atto", {}),
+        pytest.param("retinanet", "swin_tiny_patch4_window7_224", {}, marks=pytest.mark.slow),
+        pytest.param("fcos", "mobilenetv3_small_050", {}, marks=pytest.mark.slow),
+    ],
+)
+def test_a_head_on_a_modern_body_is_saved_and_read_as_it_was(head, body, arguments, tmp_path):
+    source = open_checkpoint(timm.create_model(body, **arguments).state_dict()).checkpoint
+    built = with_heads(source, classes=2, head=head).checkpoint
+    opened = open_checkpoint(save_checkpoint(built, "safetensors", tmp_path / "model.safetensors").outputs[0])
+    assert opened.findings == ()
+    kinds = [
+        {name: module.kind for name, module in one.modules.items()} for one in (built, opened.checkpoint)
+    ]
+    assert kinds[0] == kinds[1]
+    before, after = (
+        Detector(one).detect([scene(0, (70, 90))[0]], "native", 0)[0] for one in (built, opened.checkpoint)
+    )
+    assert len(before) and before.boxes.equal(after.boxes) and before.scores.equal(after.scores)
 
 
 @pytest.mark.parametrize("head", HEADS)

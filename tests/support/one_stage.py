@@ -52,7 +52,7 @@ def found_by(model, image):
 
 
 def tiny_one_stage(head, body="resnet", prior=1 / 3, **conventions):
-    """For cat, dog and bird, 16 channels wide. With a third of the prior bias, it finds plenty in any image."""
+    """For cat, dog and bird, 16 channels wide. With a third of the prior, it finds plenty anywhere."""
     whole = with_heads(tiny_backbone(body), classes=("cat", "dog", "bird"), head=head).checkpoint
     rng, narrow = np.random.default_rng(0), {}
     for name, module in whole.without("backbone").modules.items():

@@ -1,6 +1,7 @@
 """Python configs, with their bases. The text is parsed and never run: what needs running is UNKNOWN."""
 
 import ast
+import math
 import operator
 import os
 import re
@@ -21,6 +22,7 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
+    ast.Pow: math.pow,
 }
 _MUTATORS = {"update", "merge", "pop", "clear", "setdefault", "append", "extend", "insert", "remove"}
 # Newer configs put a class of these packages where older ones put its name.
@@ -48,6 +50,16 @@ def parse_python(text: str, origin: str, folder: Path | None) -> Config:
     for name, value in _File(origin, folder, budget, bases).read(text).items():
         _flatten(name, value, lines, budget)
     return Config(origin, lines, absent_bases=tuple(bases.absent), other_files=tuple(bases.read))
+
+
+def expression_value(text: str, budget: Budget) -> Any:
+    """Of one expression that stands alone, as under the `eval` tag of Detectron2's YAML."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text, mode="eval")
+    except (SyntaxError, ValueError, MemoryError):
+        return UNKNOWN
+    return _plain(_File("", None, budget, _Bases([], [])).evaluate(tree.body), budget)
 
 
 def _flatten(key: str, value: _Value, lines: dict[str, Line], budget: Budget) -> None:
@@ -117,15 +129,15 @@ class _File:
     def _run(self, statement: ast.stmt) -> None:
         match statement:
             case ast.Assign([ast.Name("_base_")], given):
-                bases = _plain(self._evaluate(given), self.budget)
+                bases = _plain(self.evaluate(given), self.budget)
                 for name in bases if isinstance(bases, list) else [bases]:
                     self.inherited |= self._base(str(name))
             case ast.Assign(targets, given):
-                value = self._evaluate(given)
+                value = self.evaluate(given)
                 for target in targets:
                     self._assign(target, value)
             case ast.AnnAssign(target, _, ast.expr() as given):
-                self._assign(target, self._evaluate(given))
+                self._assign(target, self.evaluate(given))
             case ast.With([ast.withitem(ast.Call(ast.Name("read_base")))], body):
                 for line in (line for line in body if isinstance(line, ast.ImportFrom)):
                     name = "../" * (line.level - 1) + str(line.module).replace(".", "/") + ".py"
@@ -136,7 +148,7 @@ class _File:
                     content = alias.name if are_classes else UNKNOWN
                     self.names[alias.asname or alias.name] = self._at(content, statement)
             case ast.Expr(ast.Call(ast.Attribute(owner, "update" | "merge"), arguments, keywords)):
-                target_value, changes = self._evaluate(owner), self._dict_call(arguments, keywords)
+                target_value, changes = self.evaluate(owner), self._dict_call(arguments, keywords)
                 if isinstance(target_value.content, dict) and isinstance(changes, dict):
                     target_value.content.update(self._merged(target_value.content, changes))
                 else:
@@ -144,7 +156,7 @@ class _File:
             case ast.Expr(ast.Call(ast.Attribute(owner, "pop"), [key, *_])):
                 self._delete(ast.Subscript(owner, key, ast.Del()))
             case ast.Expr(ast.Call(ast.Attribute(owner, "append" | "insert" | "extend" as method), added)):
-                self._grow(self._evaluate(owner), method, [self._evaluate(one) for one in added])
+                self._grow(self.evaluate(owner), method, [self.evaluate(one) for one in added])
             case ast.Delete(targets):
                 for target in targets:
                     self._delete(target)
@@ -174,7 +186,7 @@ class _File:
                         self._assign(node, self._at(UNKNOWN, node))
                 case ast.Call(ast.Attribute(owner, method)) if method in _MUTATORS:
                     # A step that is added to a pipeline leaves the other steps as they were.
-                    value = self._evaluate(owner)
+                    value = self.evaluate(owner)
                     if _is_steps(value.content) and method in ("append", "insert", "extend"):
                         value.content.append(self._at(UNKNOWN, node))
                     else:
@@ -184,7 +196,7 @@ class _File:
         if isinstance(target, ast.Name):
             self.names.pop(target.id, None)
         elif isinstance(target, ast.Attribute | ast.Subscript):
-            owner, key = self._evaluate(target.value), self._key(target)
+            owner, key = self.evaluate(target.value), self._key(target)
             if key is UNKNOWN:
                 owner.content = UNKNOWN
             with suppress(LookupError, TypeError):
@@ -197,17 +209,17 @@ class _File:
         if isinstance(target, ast.Name):
             self.names[target.id] = value
         elif isinstance(target, ast.Attribute | ast.Subscript):
-            owner, key = self._evaluate(target.value).content, self._key(target)
+            owner, key = self.evaluate(target.value).content, self._key(target)
             if isinstance(owner, dict) or (isinstance(owner, list) and key in range(-len(owner), len(owner))):
                 owner[key] = value
         else:
             self._forget(target)
 
     def _key(self, node: ast.Attribute | ast.Subscript) -> Any:
-        key = node.attr if isinstance(node, ast.Attribute) else self._evaluate(node.slice).content
+        key = node.attr if isinstance(node, ast.Attribute) else self.evaluate(node.slice).content
         return key if isinstance(key, str | int) else UNKNOWN
 
-    def _evaluate(self, node: ast.expr) -> _Value:
+    def evaluate(self, node: ast.expr) -> _Value:
         self.budget.spend()
         match node:
             case ast.Name("_base_"):
@@ -216,7 +228,7 @@ class _File:
                 return self.names[name]
             case ast.Attribute(owner) | ast.Subscript(owner):
                 try:
-                    found = self._evaluate(owner).content[self._key(node)]
+                    found = self.evaluate(owner).content[self._key(node)]
                 except (KeyError, IndexError, TypeError):
                     found = None
                 return found if isinstance(found, _Value) else self._at(UNKNOWN, node)
@@ -227,22 +239,35 @@ class _File:
             case ast.Constant(value):
                 return value
             case ast.List(items) | ast.Tuple(items):
-                return [self._evaluate(item) for item in items]
+                return [self.evaluate(item) for item in items]
+            case ast.ListComp(item, [ast.comprehension(ast.Name(name), source, [])]):
+                return self._each(item, name, self.evaluate(source).content)
             case ast.Dict(keys, values):
-                names = (None if key is None else str(self._evaluate(key).content) for key in keys)
+                names = (None if key is None else str(self.evaluate(key).content) for key in keys)
                 return self._dict_call([], list(map(ast.keyword, names, values)))
             case ast.Call(ast.Name("dict"), arguments, keywords):
                 return self._dict_call(arguments, keywords)
             case ast.Call(ast.Name("len"), [argument]):
-                items = self._evaluate(argument).content
+                items = self.evaluate(argument).content
                 return len(items) if isinstance(items, list | dict) else UNKNOWN
             case ast.Call(ast.Attribute(_, method)) if method in _MUTATORS:
                 self._forget(node)
             case ast.UnaryOp(ast.USub(), operand):
-                return _calculate(operator.sub, 0, self._evaluate(operand).content)
+                return _calculate(operator.sub, 0, self.evaluate(operand).content)
             case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
-                return self._combined(sign, self._evaluate(left).content, self._evaluate(right).content)
+                return self._combined(sign, self.evaluate(left).content, self.evaluate(right).content)
         return UNKNOWN
+
+    def _each(self, item: ast.expr, name: str, values: Any) -> Any:
+        if not isinstance(values, list):
+            return UNKNOWN
+        outer, items = self.names, []
+        for value in values:
+            self.budget.spend(len(outer))
+            self.names = outer | {name: value}
+            items.append(self.evaluate(item))
+        self.names = outer
+        return items
 
     def _combined(self, sign: ast.operator, left: Any, right: Any) -> Any:
         match left, sign, right:
@@ -262,7 +287,7 @@ class _File:
             *((None, argument) for argument in arguments),
             *((k.arg, k.value) for k in keywords),
         ]:
-            value = self._evaluate(node)
+            value = self.evaluate(node)
             if name is not None:
                 content[name] = value
             elif isinstance(value.content, dict):
@@ -279,5 +304,5 @@ def _calculate(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> A
         return UNKNOWN
     try:
         return operation(left, right)
-    except ZeroDivisionError:
+    except (ArithmeticError, ValueError):
         return UNKNOWN

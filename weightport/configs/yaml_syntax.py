@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from weightport.configs.config import UNKNOWN, Budget, Config, Line
+from weightport.configs.python_syntax import expression_value
 from weightport.documents import compose_yaml, line_of, read_text, scalar_of
 from weightport.model.errors import WeightportError
 
@@ -86,6 +87,13 @@ def _value(node: yaml.Node, budget: Budget) -> Any:
         return literal(value) if isinstance(value := scalar_of(node), str) else value
     if "numpy" in node.tag:
         return _numpy_value(node)
+    if (
+        node.tag.endswith("object/apply:eval")
+        and isinstance(node, yaml.SequenceNode)
+        and len(node.value) == 1
+    ):
+        text = node.value[0].value
+        return expression_value(text, budget) if isinstance(text, str) else UNKNOWN
     if isinstance(node, yaml.SequenceNode) and "python/object" not in node.tag:
         return [_value(item, budget) for item in node.value]
     return UNKNOWN

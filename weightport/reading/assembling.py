@@ -67,7 +67,11 @@ def assemble(file: TensorFile, match: Match, stated_norm: str | None) -> Assembl
                 assembly.modules[name] = _layer_type(name, tensors["weight"])(**tensors)
         elif fields == {"weight", "bias", "mean", "var"}:
             assembly.modules[name] = BatchNorm(**tensors)
-        elif fields == {"weight", "bias"} and are_layer_norms and "channelnorm" in kinds[name]:
+        elif (
+            fields == {"weight", "bias"}
+            and "channelnorm" in kinds[name]
+            and (are_layer_norms or len(kinds[name]) == 1)
+        ):
             assembly.modules[name] = ChannelNorm(**tensors)
         elif fields == {"weight", "bias"} and name in grouped:
             assembly.modules[name] = GroupNorm(**tensors)

@@ -50,6 +50,10 @@ def _is_lazy(checkpoint: Checkpoint) -> bool:
 
 def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
     (head, neck), norm = dense_on_p7(checkpoint), checkpoint.norm_of("dense")
+    require("resnet" in checkpoint.architecture.traits, f"its {head} is written for a ResNet")
+    require(
+        checkpoint.norm_of("fpn") in _NORMS, f"its {head} is written for an FPN with batch or group norms"
+    )
     require(norm in ("", "group"), "its towers share no batch norms among the levels")
     if _is_lazy(checkpoint):
         body: Any = checkpoint.architecture.body
