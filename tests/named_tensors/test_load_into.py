@@ -4,9 +4,9 @@ import copy
 from collections import OrderedDict
 
 import pytest
-import timm
 import torch
 import torchvision
+import transformers
 from torch import nn
 
 import weightport
@@ -97,13 +97,33 @@ def test_a_hole_is_an_error_whose_remedy_works(lost):
 
 
 def test_other_names_are_paired_where_that_needs_no_guess():
-    theirs = trained(torchvision.models.mobilenet_v3_small(num_classes=5))
-    mine = nn.ModuleDict(
-        {"net": timm.create_model("mobilenetv3_small_100", num_classes=5, bn_eps=1e-3)}
-    ).eval()
-    assert weightport.load_into(mine, theirs).findings == ()
-    image = torch.randn(2, 3, 32, 32)
-    torch.testing.assert_close(mine.net(image), theirs(image))
+    config = transformers.BertConfig(
+        hidden_size=8, num_hidden_layers=3, num_attention_heads=2, intermediate_size=20
+    )
+    theirs = trained(transformers.BertModel(config).encoder)
+    layer = nn.TransformerEncoderLayer(8, 2, 20, activation="gelu", layer_norm_eps=1e-12, batch_first=True)
+    mine = nn.TransformerEncoder(layer, 3).eval()
+    result = weightport.load_into(mine, theirs)
+    assert (result.how, result.findings) == ("draft", ())
+    x = torch.randn(2, 5, 8)
+    torch.testing.assert_close(mine(x), theirs(x).last_hidden_state)
+
+
+def test_an_eps_that_the_module_lacks_is_reported():
+    theirs, mine = net(), net()
+    theirs.blocks[1][1].eps = 1e-3
+    (finding,) = weightport.load_into(mine, theirs).findings
+    assert finding.items == ("blocks.1.1: 0.001, not 1e-05",)
+
+
+def test_a_head_that_no_layout_describes_is_loaded_beside_a_converted_body():
+    config = transformers.ResNetConfig(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512])
+    theirs = nn.ModuleDict({"encoder": transformers.ResNetModel(config), "neck": nn.Conv2d(512, 8, 3)})
+    mine = nn.ModuleDict({"body": torchvision.models.resnet18(), "neck": nn.Conv2d(512, 8, 3)})
+    mine.body.fc = nn.Identity()
+    result = weightport.load_into(mine, theirs)
+    assert (result.how, result.kept, result.unused) == ("transformers to torchvision", {}, {})
+    assert_same(mine.neck, theirs.neck)
 
 
 def test_a_guess_is_refused_and_a_table_settles_it(tmp_path):

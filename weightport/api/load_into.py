@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from weightport.containers.in_memory import is_module
 from weightport.containers.reading import read_tensors
@@ -16,26 +16,18 @@ from weightport.model.results import Result
 from weightport.model.tensors import Tensor, TensorFile
 from weightport.model.words import counted
 from weightport.named_tensors.drafting import findings as draft_findings
-from weightport.named_tensors.drafting.draft import Draft, draft
-from weightport.named_tensors.drafting.networks import one_network
-from weightport.named_tensors.drafting.table import BUFFERS
 from weightport.named_tensors.folding import starred
 from weightport.named_tensors.globs import glob_matcher
-from weightport.named_tensors.rename_table import load_rename_table, parent_of
 from weightport.named_tensors.wrappers import TRAINING_STATE, own_tensors, unwrapped
 from weightport.reading.accounting import misshapen_tensors
 from weightport.rules.values import non_finite_weights
-from weightport.writing.into_layout import KnownPair, conversion_notes, known_pair, other_conventions
 from weightport.writing.into_module import fill_module, globs_for, holes, own_buffers
+from weightport.writing.module_offers import by_table, without_table
 
 if TYPE_CHECKING:
     from torch import nn
 
 NO_PLACE, NO_SOURCE = "no place in the module", "nothing in the source"
-_NO_GUESSES = (
-    "Nothing was loaded. Draft a table with weightport.draft_table(source, module, 'table.yaml'), check its "
-    "guesses and pass it as `table`. Or name layers that are to stay as they are in `keep`."
-)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -74,16 +66,6 @@ class LoadedInto(Result):
         return [Section("Kept as they were", folded(self.kept)), Section("Not used", folded(self.unused))]
 
 
-class _Offer(NamedTuple):
-    """What a source has for a module: values and origins by the module's keys, and what it drops."""
-
-    how: str
-    tensors: dict[str, Tensor]
-    origins: dict[str, tuple[str, ...]]
-    dropped: dict[str, str]
-    findings: list[Finding]
-
-
 def load_into(
     module: "nn.Module",
     source: CheckpointArgument,
@@ -110,7 +92,7 @@ def load_into(
     theirs, ours = read_tensors(source), read_tensors(module)
     asked = _asked_to_keep(ours, [keep] if isinstance(keep, str) else keep)
     wanted = {key: tensor for key, tensor in ours.tensors.items() if key not in asked}
-    offer = _by_table(theirs, Path(table), wanted) if table else _without_table(theirs, ours, wanted, reading)
+    offer = by_table(theirs, Path(table), wanted) if table else without_table(theirs, ours, wanted, reading)
 
     tensors = {key: tensor for key, tensor in offer.tensors.items() if key in wanted}
     origins = {key: offer.origins[key] for key in tensors}
@@ -159,83 +141,6 @@ def _asked_to_keep(module: TensorFile, patterns: Sequence[str]) -> dict[str, Non
             )
         asked |= dict.fromkeys(keys)
     return asked
-
-
-def _by_table(source: TensorFile, path: Path, wanted: Mapping[str, Tensor]) -> _Offer:
-    renamed = load_rename_table(path).apply(own_tensors(source))
-    origins: dict[str, tuple[str, ...]] = dict.fromkeys(renamed.tensors, ())
-    for key, names in renamed.used.items():
-        origins |= {name: (*origins[name], key) for name in names}
-    # A table that was made for the bare module also serves it under DataParallel or torch.compile.
-    bare = {unwrapped(key): key for key in wanted}
-    keys = {name: name if name in wanted else bare.get(unwrapped(name), name) for name in renamed.tensors}
-    tensors = {keys[name]: tensor for name, tensor in renamed.tensors.items()}
-    return _Offer("table", tensors, {keys[n]: own for n, own in origins.items()}, renamed.dropped, [])
-
-
-def _without_table(
-    source: TensorFile, module: TensorFile, wanted: Mapping[str, Tensor], reading: ReadOptions
-) -> _Offer:
-    pair = known_pair(source, module, reading)
-    given, ignored, findings = one_network(source, wanted, reading.get("network"))
-    found = draft(given, wanted, once=True)
-    if pair and pair.source.layout != pair.target.layout and not _is_by_names(found):
-        return _by_layouts(pair, wanted)
-    findings += other_conventions(pair, is_converted=False) if pair else ()
-    dropped = {key: reason for reason, keys in (ignored | {BUFFERS: found.buffers}).items() for key in keys}
-    how = "names" if _is_by_names(found) else "draft"
-    return _offer_of(found, given, how, dropped, findings)
-
-
-def _is_by_names(found: Draft) -> bool:
-    def ends_alike(one: str, other: str) -> bool:
-        short, long = sorted((f".{unwrapped(one)}", f".{unwrapped(other)}"), key=len)
-        return long.endswith(short) or long.split(".")[2:] == short.split(".")[2:] != []
-
-    return all(ends_alike(row.target, row.sources[0]) for row in found.pairings)
-
-
-def _offer_of(
-    found: Draft, given: Mapping[str, Tensor], how: str, dropped: dict[str, str], findings: list[Finding]
-) -> _Offer:
-    guesses = draft_findings.guessed_pairings(found.pairings, _NO_GUESSES)
-    tensors = {row.target: row.made_from(given) for row in found.pairings}
-    origins = {row.target: row.sources for row in found.pairings}
-    return _Offer(
-        how, tensors, origins, dropped, [*(replace(g, severity="error") for g in guesses), *findings]
-    )
-
-
-def _by_layouts(pair: KnownPair, wanted: Mapping[str, Tensor]) -> _Offer:
-    """A converted tensor may be computed from all of its layer's, so its origin is that layer's keys."""
-    file, accounting, match = pair.source.file, pair.source.accounting, pair.source.evidence.match
-    names = {tensor: key for key, tensor in own_tensors(file).items()}
-    shown = {path: names.get(tensor, path) for path, tensor in file.tensors.items()}
-    dropped = {shown[path]: reason for path, reason in accounting.dropped.items()}
-    findings = [*conversion_notes(pair), *other_conventions(pair, is_converted=True)]
-    findings += [finding for finding in pair.source.findings if finding.rule != "unread-tensors"]
-    how = f"{pair.source.layout} to {pair.target.layout}"
-    offer = _offer_of(draft(pair.plan.tensors, wanted), pair.plan.tensors, how, dropped, findings)
-
-    paths: dict[str, list[str]] = {}
-    for path, place in match.placed():
-        paths.setdefault(place.module, []).append(path)
-    layers = {file.tensors[path].key: own for own in paths.values() for path in own}
-    direct = {tensor.key for tensor in pair.plan.tensors.values()}
-    for key, tensor in offer.tensors.items():
-        keys = {path: file.tensors[path].key for path in layers.get(tensor.key, ())}
-        offer.origins[key] = tuple(
-            shown[p] for p, own in keys.items() if own == tensor.key or own not in direct
-        )
-    # A conversion starts batch counters from 0, but a norm whose momentum is None goes on with them.
-    counters = {
-        paths[own[0].module][0]: path for path, own in match.counters.items() if own[0].module in paths
-    }
-    for key in (key for key in offer.tensors if key.endswith("num_batches_tracked")):
-        mean = offer.tensors.get(f"{parent_of(key)}.running_mean")
-        if mean and (path := counters.get(layers.get(mean.key, [""])[0])):
-            offer.tensors[key], offer.origins[key] = file.tensors[path], (shown[path],)
-    return offer
 
 
 def _misfits(source: str, tensors: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> list[Finding]:

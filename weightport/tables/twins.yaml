@@ -1,8 +1,9 @@
 # torchvision's models that compute the same as one of timm's, and what each calls the other's layers.
 # Under `models`, `layers`, `block` and `insides`, timm's name is on the left.
 #
-# {s} and {b} are a block's numbers in timm, and {n} counts all blocks from 0 and {stages} their stages. A block has the first of
-# `insides` that names all its layers. A layer that nothing here names has one name in both libraries.
+# {s} and {b} are a block's numbers in timm, {n} counts all blocks from 0, and {stages} their stages.
+# A block has the first of `insides` that names all its layers.
+# A layer that nothing here names has one name in both libraries.
 # `layers` starts with the first convolution, by which a file is searched. `classes` are those that a
 # live or pickled module has, besides the ones of a ResNet.
 

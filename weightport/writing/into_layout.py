@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.convention_values import as_text, same_value
-from weightport.model.conventions import INPUT_FIELDS
+from weightport.model.conventions import INPUT_FIELDS, InputConvention
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.options import ReadOptions
@@ -14,6 +14,8 @@ from weightport.model.tensors import TensorFile
 from weightport.reading.opening import Opened, open_tensors
 from weightport.reading.unsupported import UnknownNetwork
 from weightport.tables.layouts import OutputFormat
+from weightport.tables.timm_rows import table_for
+from weightport.writing.effects import is_slight
 from weightport.writing.planning import Plan, plan_conversion
 
 
@@ -49,7 +51,8 @@ def known_pair(source: TensorFile, target: TensorFile, reading: ReadOptions) -> 
 
 def _spared(checkpoint: Checkpoint, target: Opened) -> Checkpoint:
     """With the layout's usual values for what must not be folded: the input, and an eps that both share."""
-    facts = target.evidence.match.table.facts(checkpoint.architecture.traits)
+    table = table_for(target.evidence.match.table, checkpoint.architecture.body)
+    facts = table.facts(checkpoint.architecture.traits)
     own, usual = checkpoint.conventions, facts.defaults.for_bands(checkpoint.conventions.bands)
     spared = list(INPUT_FIELDS)
     has_statistics = all(any(one.batch_norms()) for one in (checkpoint, target.checkpoint))
@@ -74,24 +77,42 @@ def other_conventions(pair: KnownPair, *, is_converted: bool) -> Iterator[Findin
         planned = pair.plan.checkpoint.conventions
         theirs = theirs.updated({n: getattr(planned, n) for n in folded if hasattr(planned, n)})
     relevant = set(pair.source.checkpoint.relevant_conventions()) - set(INPUT_FIELDS)
-    items = [
-        f"{name}: {as_text(getattr(theirs, name))}, not {as_text(getattr(ours, name))}"
+    differing = {
+        name: values
         for name in pair.target.checkpoint.relevant_conventions()
-        if name in relevant and not same_value(getattr(theirs, name), getattr(ours, name))
+        if name in relevant and not same_value(*(values := (getattr(theirs, name), getattr(ours, name))))
         if not is_one_layout or theirs.source_of(name) != "assumed"
-    ]
-    inputs = [(one.order, one.input.pixel_mean, one.input.pixel_std) for one in (theirs, ours)]
+    }
+    items = {name: f"{as_text(needed)}, not {as_text(own)}" for name, (needed, own) in differing.items()}
+    if is_converted:  # what the target's network lacks, such as a class token
+        items |= {
+            d.name: d.detail for d in pair.plan.differences if not d.exact and not hasattr(ours, d.name)
+        }
+    inputs = [(one.order, one.pixel_mean, one.pixel_std) for one in (theirs.input, _input_of(pair.target))]
     if not all(map(same_value, *inputs)):
-        items.insert(0, f"input: {theirs.input}")
+        items = {"input": str(theirs.input)} | items
     if items:
-        yield Finding.warning(
+        yield Finding(
             "other-conventions",
+            "note" if all(is_slight(name, *differing.get(name, (0, 0))) for name in items) else "warning",
             where=pair.target.file.source,
             message=f"These {pair.source.layout} weights need other settings than {pair.target.file.source} "
-            f"has as a {pair.target.layout} network: {', '.join(item.partition(':')[0] for item in items)}.",
-            items=tuple(items),
+            f"has as a {pair.target.layout} network: {', '.join(items)}.",
+            items=tuple(f"{name}: {text}" for name, text in items.items()),
             remedy="Build and feed the target with these settings.",
         )
+
+
+def _input_of(target: Opened) -> InputConvention:
+    """A live timm model holds that of its published weights."""
+    held = {
+        path.rpartition("pretrained_cfg.")[2]: v
+        for path, v in target.file.module_attributes.items()
+        if "pretrained_cfg." in path
+    }
+    usual = target.checkpoint.conventions.input
+    is_held = "mean" in held and "std" in held and len(held["mean"]) == len(usual.mean)
+    return InputConvention("RGB", 1, tuple(held["mean"]), tuple(held["std"])) if is_held else usual
 
 
 @rule("converted-weights")

@@ -56,7 +56,11 @@ def draft(source: Mapping[str, Tensor], target: Mapping[str, Tensor], *, once: b
     theirs, ours = fused_like(theirs, ours), fused_like(ours, theirs)
     pairs = pair_layers(theirs, ours, once)
     partners = {ours_: theirs_ for theirs_, ours_ in pairs}
-    pairs |= {(partners[o], copy): pairs[partners[o], o] for copy, o in our_copies.items() if o in partners}
+    pairs |= {
+        (partners[o], replace(copy, axes=o.axes)): pairs[partners[o], o]
+        for copy, o in our_copies.items()
+        if o in partners
+    }
     flattening = _reading_flattened_maps(ours) if kernel_sides(theirs) != kernel_sides(ours) else set()
 
     pairings = [row for pair, doubt in pairs.items() for row in _rows(pair, doubt, pair[1] in flattening)]

@@ -5,6 +5,7 @@ Names, kinds, order and structure each speak for the pairs (1), against them (-1
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from weightport.named_tensors.drafting.layers import Layer
@@ -55,6 +56,8 @@ def _by_numbers(mine: Tokens, theirs: Tokens) -> int:
 
 
 def _by_words(mine: Tokens, theirs: Tokens, chains: Sequence[Chain]) -> int:
+    """Only by the words before a number: those after it order the layers of one block."""
+    mine, theirs = (tuple(takewhile(lambda token: isinstance(token, str), own)) for own in (mine, theirs))
     for chain in chains:
         ranks = [next((chain[str(t)] for t in tokens if t in chain), None) for tokens in (mine, theirs)]
         if ranks[0] is not None and ranks[1] is not None and ranks[0] != ranks[1]:
