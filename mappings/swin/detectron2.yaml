@@ -8,7 +8,8 @@ conventions:
   layer_norm_eps: 1.0e-5
   stride_in: 3x3  # as in the other layouts with these names; it has no such layer
 settings:
-  pad_to: {key: square_pad, values: {1: 0, 1024: 1024}}
+  # square_pad crops a larger image, so only the sizes of whole images are written to it.
+  pad_to: {key: square_pad, values: {1: 0, 256: 256, 512: 512, 640: 640, 768: 768, 896: 896, 1024: 1024}}
 build:
   model.backbone.bottom_up._target_: {is: SwinTransformer, default: absent}
   model.backbone.bottom_up.patch_size: {is: $body.patch, default: 4}

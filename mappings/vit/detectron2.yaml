@@ -9,7 +9,8 @@ settings:
   attention_heads: {key: model.backbone.net.num_heads, default: 12}
   attention_windows: attention_windows
   layer_norm_eps: {key: model.backbone.net.norm_layer.eps, default: 1.0e-5}
-  pad_to: {key: square_pad, values: {1: 0, 1024: 1024}}
+  # square_pad crops a larger image, so only the sizes of whole images are written to it.
+  pad_to: {key: square_pad, values: {1: 0, 256: 256, 512: 512, 640: 640, 768: 768, 896: 896, 1024: 1024}}
 build:
   model.backbone.net._target_: {is: ViT, default: absent}
   model.backbone.net.patch_size: {is: $body.patch, default: 16}
