@@ -164,7 +164,8 @@ def attention_layout(checkpoint: Checkpoint) -> Iterator[Finding]:
         width = len(scale) // heads
         if min(heads, max(_ROWS // width, 1)) * width * (width - 1) // 2 < _FEWEST_PAIRS:
             continue
-        if (given := min(_pairings(attention.qkv, attention.projection.T * scale, heads))) < _UNPAIRED:
+        columns = attention.projection.T[: max(_ROWS, width)] * scale
+        if (given := min(_pairings(attention.qkv, columns, heads))) < _UNPAIRED:
             reason, restored = max(_undone(attention, scale), key=lambda trial: min(trial[1]))
             if min(restored) >= _PAIRED:
                 found[reason].append((block, given, min(restored)))
@@ -186,24 +187,36 @@ def attention_layout(checkpoint: Checkpoint) -> Iterator[Finding]:
         )
 
 
+def _fits_of_groups(agreement: np.ndarray, sides: list[int]) -> dict[int, float]:
+    """For groups of each size: how the `agreement` of two rows correlates with their being in one group."""
+    rows = len(agreement)
+    pairs = agreement[~np.eye(rows, dtype=bool)]
+    centred = (agreement - pairs.mean()) / max(pairs.std(), 1e-9)
+    np.fill_diagonal(centred, 0)
+    fits = {}
+    for side in sides:
+        groups = [centred[at : at + side, at : at + side] for at in range(0, rows, side)]
+        inside = sum(group.size - len(group) for group in groups)
+        fits[side] = float(sum(map(np.sum, groups)) / np.sqrt(inside * (pairs.size - inside)))
+    return fits
+
+
 def measure_heads(checkpoint: Checkpoint) -> Measurement:
     """A ViT's. Two rows' cosines in q and in k agree in sign only where the rows are of one head."""
     blocks = list(attention_blocks(checkpoint).items())
     votes: list[int] = []
     for block, heads in blocks[:: max(len(blocks) // _BLOCKS_FOR_HEADS, 1)]:
         attention = _attention(checkpoint, block, heads)
-        width, columns = len(attention.projection), attention.projection.T * _scale_of(checkpoint, block)
+        width = len(attention.projection)
         rows = min(width, _ROWS_FOR_HEADS)
+        columns = attention.projection.T[:rows] * _scale_of(checkpoint, block)
         q, k, v, out = (_cosines(matrix[:rows], rows)[0] for matrix in (*np.split(attention.qkv, 3), columns))
-        above = np.triu_indices(rows, 1)
-        agreement = (np.sign(q * k) + np.sign(v * out))[above]
-        fits = {
-            width // side: _correlation(agreement, above[0] // side == above[1] // side)
-            for side in _HEAD_WIDTHS
-            if width % side == 0 and side < rows
-        }
-        if fits and max(fits.values()) * np.sqrt(len(agreement)) > 10:  # standard errors
-            votes.append(max(fits, key=fits.__getitem__))
+        agreement = np.sign(q * k) + np.sign(v * out)
+        fits = _fits_of_groups(
+            agreement, [side for side in _HEAD_WIDTHS if width % side == 0 and side < rows]
+        )
+        if fits and max(fits.values()) * np.sqrt(rows * (rows - 1) / 2) > 10:  # standard errors
+            votes.append(width // max(fits, key=fits.__getitem__))
     if not votes:
         return Measurement.unknown("no block's rows pair as those of trained heads do")
     shares = {str(count): votes.count(count) / len(votes) for count in sorted(set(votes))}

@@ -1,15 +1,19 @@
 """Writes a plan's weights, and beside them the target's config."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from shlex import quote
+from threading import Event
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from weightport.configs.config import nested
 from weightport.configs.framework import STAMP_KEY, Delivery, framework_named
+from weightport.containers.arrays import byte_count
 from weightport.containers.writing import write_tensors
 from weightport.files import check_outputs, flushing, replacing_all
 from weightport.model.checkpoint import Checkpoint
@@ -17,12 +21,14 @@ from weightport.model.errors import stop_on_errors
 from weightport.model.findings import Finding
 from weightport.model.options import PathArgument
 from weightport.model.stamps import Stamp, fingerprint
+from weightport.model.tensors import Tensor
 from weightport.tables.layouts import available_layouts, find_target
 from weightport.writing.output_paths import output_paths
 from weightport.writing.plan_checks import plan_findings
 from weightport.writing.planning import Plan, plan_conversion
 
 _NESTING_CONTAINERS = ("torch", "torch-legacy", "pickle", "pickle-py3")
+_LARGEST_HELD_TWICE = 32 << 20  # bytes: the block may load a tensor while another is being written
 
 
 class Saved(NamedTuple):
@@ -54,7 +60,7 @@ def save_checkpoint(
 def writing(
     plan: Plan, outputs: tuple[Path, ...], metadata: Mapping[str, str], *, force: bool
 ) -> Iterator[None]:
-    """The block runs while the weights are hashed and reach the disk.
+    """The block runs while the weights are written and hashed.
 
     No output takes its name unless the block ends well and all are whole.
     """
@@ -66,22 +72,41 @@ def writing(
     if nests and (places := table.embedded.get("classes")):
         stored |= nested({places[0]: stamp.class_names} if stamp.class_names else {})
     with replacing_all(outputs, force=force) as (weights_file, *config_files), flushing(weights_file):
-        write_tensors(
-            plan.target.container,
-            weights_file,
-            plan.tensors,
-            root=container.get("root", "") if nests else "",
-            metadata=stored if nests else {key: str(value) for key, value in stored.items()},
-        )
-        if not configs:
+        with ThreadPoolExecutor(1) as background, _abandonable(plan.tensors) as tensors:
+            written = background.submit(
+                write_tensors,
+                plan.target.container,
+                weights_file,
+                tensors,
+                root=container.get("root", "") if nests else "",
+                metadata=stored if nests else {key: str(value) for key, value in stored.items()},
+            )
+            if max(map(byte_count, tensors.values()), default=0) > _LARGEST_HELD_TWICE:
+                written.result()
+            digest = background.submit(fingerprint, weights_file) if configs else None
             yield
+            written.result()
+        if digest is None:
             return
-        with ThreadPoolExecutor(1) as background:
-            digest = background.submit(fingerprint, weights_file)
-            yield
         sealed = replace(stamp, sha256=digest.result(), seen_images="").to_text()
         texts = framework_named(table.config).render(
             Delivery(plan.checkpoint, plan.config_values, weights, sealed)
         )
         for path, text in zip(config_files, texts, strict=True):
             path.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+@contextmanager
+def _abandonable(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
+    """After the block they no longer load, so that a failed check or Ctrl-C stops the thread that writes."""
+    over = Event()
+
+    def unless_over(values: np.ndarray) -> np.ndarray:
+        if over.is_set():
+            raise CancelledError
+        return values
+
+    try:
+        yield {key: tensor.then(unless_over) for key, tensor in tensors.items()}
+    finally:
+        over.set()
