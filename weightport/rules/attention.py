@@ -132,11 +132,11 @@ def _undone(attention: Attention, scale: np.ndarray) -> Iterator[tuple[str, tupl
     columns, turns = (projection.T * scale, projection * scale), list(product((0, 1), repeat=2))
     first = {(a, b): _pairing(q[a], k[b], heads) for a, b in turns}
     second = {(a, b): _pairing(v[a], columns[b], heads) for a, b in turns}
-    best = max(first, key=first.__getitem__), max(second, key=second.__getitem__)
     layers = ("q", "k", "v", "the output projection")
-    if turned := [layer for layer, is_turned in zip(layers, best[0] + best[1], strict=True) if is_turned]:
+    for one, other in list(product(turns, turns))[1:]:
+        turned = [layer for layer, is_turned in zip(layers, one + other, strict=True) if is_turned]
         listed = " and ".join(filter(None, (", ".join(turned[:-1]), turned[-1])))
-        yield f"{listed} {'are' if turned[1:] else 'is'} transposed", (first[best[0]], second[best[1]])
+        yield f"{listed} {'are' if turned[1:] else 'is'} transposed", (first[one], second[other])
 
 
 def _scale_of(checkpoint: Checkpoint, block: str) -> np.ndarray:
@@ -147,6 +147,11 @@ def _scale_of(checkpoint: Checkpoint, block: str) -> np.ndarray:
         if scale and scale.weight.shape == width
         else np.ones(width, np.float32)
     )
+
+
+def _merit(reason: str, blocks: list[tuple[str, float, float]]) -> tuple[float, ...]:
+    transposed = reason.count(",") + reason.count(" and ") if reason.endswith("are transposed") else 0
+    return len(blocks), -transposed, sum(restored for _, _, restored in blocks)
 
 
 @rule("attention-layout")
@@ -166,10 +171,12 @@ def attention_layout(checkpoint: Checkpoint) -> Iterator[Finding]:
             continue
         columns = attention.projection.T[: max(_ROWS, width)] * scale
         if (given := min(_pairings(attention.qkv, columns, heads))) < _UNPAIRED:
-            reason, restored = max(_undone(attention, scale), key=lambda trial: min(trial[1]))
-            if min(restored) >= _PAIRED:
-                found[reason].append((block, given, min(restored)))
-    for reason, blocks in found.items():
+            for reason, restored in _undone(attention, scale):
+                found[reason] += [(block, given, min(restored))] * (min(restored) >= _PAIRED)
+    # Several mistakes may explain one block. A script makes the same one everywhere.
+    while blocks := found.get(reason := max(found, key=lambda one: _merit(one, found[one]), default="")):
+        explained = {block for block, _, _ in blocks}
+        found = {one: [case for case in cases if case[0] not in explained] for one, cases in found.items()}
         layer = "proj" if reason.startswith("the output") else "qkv"
         keys = [checkpoint.key_of(f"{block}.attn.{layer}") for block, _, _ in blocks]
         given, restored_pairing = np.median([pairings for _, *pairings in blocks], axis=0)
