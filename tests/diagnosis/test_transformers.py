@@ -1,7 +1,5 @@
 """Faults planted in a real DINOv2 and a real Swin are named, from the file alone and against the source."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -62,16 +60,22 @@ def test_the_source_shows_a_wrong_activation(ports, tmp_path):
     )
     result = weightport.verify(planted(ports["dinov2"], fault, tmp_path), against=MODELS["dinov2"], images=1)
     (found,) = alarms(result)
-    assert found.severity == "error" and "activation" in json.dumps([found.message, found.remedy])
+    assert (found.severity, found.where) == (
+        "error",
+        "blocks.0.mlp.fc2.weight",
+    ) and "activation" in found.remedy
 
 
-@pytest.mark.parametrize(
-    ("model", "format", "options"),
-    [("dinov2", "torchvision-pth", {"image_size": 224}), ("swin", "mmdet-pth", {})],
-)
-def test_our_own_conversion_raises_no_alarm_against_its_source(model, format, options, tmp_path):
-    weights = weightport.convert(MODELS[model], format, tmp_path / "out.pth", **options).outputs[0]
-    assert alarms(weightport.verify(weights, against=MODELS[model], images=1)) == []
+def test_our_own_conversion_raises_no_alarm_against_its_source(tmp_path):
+    done = weightport.convert(MODELS["dinov2"], "torchvision-pth", tmp_path / "out.pth", image_size=224)
+    assert alarms(weightport.verify(done.outputs[0], against=MODELS["dinov2"], images=1)) == []
+
+
+def test_a_difference_that_depends_on_the_image_size_is_called_so(tmp_path):
+    weights = weightport.convert(MODELS["swin"], "mmdet-pth", tmp_path / "out.pth").outputs[0]
+    (found,) = alarms(weightport.verify(weights, against=MODELS["swin"], images=1))
+    assert found.severity == "warning" and found.where.startswith("backbone.stages.3.blocks.1.")
+    assert "window_shift" in found.evidence[0] and "only at some image sizes" in found.evidence[0]
 
 
 def test_the_head_count_of_a_bare_file_is_read_off_its_weights(ports, tmp_path):
@@ -79,3 +83,17 @@ def test_the_head_count_of_a_bare_file_is_read_off_its_weights(ports, tmp_path):
     assert alarms(weightport.inspect(path)) == []
     (found,) = alarms(weightport.inspect(path, conventions={"attention_heads": 3}))
     assert "trained with 6 heads" in found.message and "attention_heads=6" in found.remedy
+
+
+@pytest.mark.parametrize(("converts", "remedy"), [(False, "convert_weights = True"), (True, None)])
+def test_mmdetection_loads_a_swin_of_its_authors_only_if_told_to_rename_it(converts, remedy, tmp_path):
+    weights = weightport.convert(MODELS["swin"], "swin-pth", tmp_path / "authors.pth").outputs[0]
+    ours, config = weightport.convert(MODELS["swin"], "mmdet-pth", tmp_path / "mm.pth").outputs
+    text = config.read_text().partition("# weightport:")[0].replace(str(ours), str(weights))
+    config.write_text(text.replace("convert_weights=False", f"convert_weights={converts}"))
+    found = [
+        one.remedy
+        for one in weightport.inspect(weights, config=config).findings
+        if one.rule == "loads-nothing"
+    ]
+    assert [remedy in text for text in found] == [True] * bool(remedy)

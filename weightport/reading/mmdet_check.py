@@ -16,14 +16,18 @@ from weightport.reading.opening import Opened
 
 # For each part that can be initialised from a file, a key that it has under its own name.
 _OWN_KEYS = {
-    "model": "backbone.layer1.0.conv1.weight",
-    "model.backbone": "layer1.0.conv1.weight",
     "model.neck": "lateral_convs.0.conv.weight",
     "model.rpn_head": "rpn_cls.weight",
     "model.roi_head": "bbox_head.fc_cls.weight",
     "model.roi_head.shared_head": "layer4.0.conv1.weight",
     "model.roi_head.bbox_head": "fc_cls.weight",
     "model.roi_head.mask_head": "conv_logits.weight",
+}
+_BODY_KEYS = {
+    "resnet": "layer1.0.conv1.weight",
+    "vit": "layers.0.ln1.weight",
+    "swin": "stages.0.blocks.0.norm1.weight",
+    "convnext": "stages.0.0.depthwise_conv.weight",
 }
 _NAMES_WEIGHTS = re.compile(r"(model[\w.]*?)\.(?:(init_cfg(?:\.\d+)?)\.checkpoint|pretrained)|load_from")
 
@@ -101,13 +105,18 @@ def _loads_nothing(opened: Opened, config: Config) -> Iterator[Finding]:
     root = "state_dict." if any(path.startswith("state_dict.") for path in paths) else ""
     # MMDetection reads torch files alone, and looks into no other dictionary than state_dict.
     keys = [t.key for path, t in paths.items() if path == root + t.key and opened.file.container == "torch"]
+    body = _BODY_KEYS.get(opened.checkpoint.architecture.body.NAME, _BODY_KEYS["resnet"])
+    own_keys = _OWN_KEYS | {"model": f"backbone.{body}", "model.backbone": body}
     for found in filter(None, map(_NAMES_WEIGHTS.fullmatch, config.lines)):
         key, part = found[0], found[1] or "model"
         part = "model.backbone" if key == "model.pretrained" else part
-        if part not in _OWN_KEYS or not _is_this_file(opened, config, config.get(key)):
+        if part not in own_keys or not _is_this_file(opened, config, config.get(key)):
+            continue
+        if part == "model.backbone" and body == _BODY_KEYS["swin"]:
+            yield from _swin_loads_nothing(opened, config, key)
             continue
         prefix_key = f"{part}.{found[2]}.prefix"
-        prefix, own = config.get(prefix_key) if found[2] else None, _OWN_KEYS[part]
+        prefix, own = config.get(prefix_key) if found[2] else None, own_keys[part]
         loaded = {f"{str(prefix).removesuffix('.')}.{own}"} if prefix else {own, f"module.{own}"}
         if not is_known(prefix) or loaded & set(keys):
             continue
@@ -130,6 +139,28 @@ def _loads_nothing(opened: Opened, config: Config) -> Iterator[Finding]:
             evidence=(f"It looks for keys such as {min(loaded, key=len)}; the file has {example}.",),
             remedy=remedy,
         )
+
+
+def _swin_loads_nothing(opened: Opened, config: Config, key: str) -> Iterator[Finding]:
+    """MMDetection's Swin has a loader of its own, which ignores `prefix` and can rename its authors' keys."""
+    converts, flag = config.get(flag_key := "model.backbone.convert_weights", False), None
+    wanted = {True: "layers.0.blocks.0.norm1.weight", False: f"backbone.{_BODY_KEYS['swin']}"}
+    paths = opened.file.tensors if opened.file.container == "torch" else {}
+    held = {path.removeprefix("state_dict.").removeprefix("model.") for path in paths}
+    if not is_known(converts) or wanted[bool(converts)] in held:
+        return
+    if wanted[not converts] in held and opened.evidence.match.table.name in ("swin", "mmdet"):
+        flag = f"In {config.origin}, set:\n  {config_line(config, 'mmdet', flag_key, not converts)}"
+    yield Finding.error(
+        "loads-nothing",
+        where=config.where(key),
+        message=f"{key} names {opened.file.source}, but MMDetection would load none of its tensors "
+        "into model.backbone.",
+        evidence=(
+            f"With convert_weights={bool(converts)} it looks for keys such as {wanted[bool(converts)]}.",
+        ),
+        remedy=flag or f"Convert it first: weightport convert {opened.checkpoint.arguments} --to mmdet-pth",
+    )
 
 
 def _is_this_file(opened: Opened, config: Config, name: Any) -> bool:

@@ -7,12 +7,12 @@ import numpy as np
 from weightport.diagnosis.against.effective import kernel_of
 from weightport.diagnosis.against.outputs import Differences
 from weightport.diagnosis.against.search import Explanation
-from weightport.diagnosis.against.transformers import MISTAKEN_SETTINGS, SIZE_SETTINGS
+from weightport.diagnosis.against.transformers import SIZE_SETTINGS, mistaken_settings
+from weightport.diagnosis.calibration import SIDE
 from weightport.diagnosis.running import layer_key
 from weightport.model import names
 from weightport.model.architecture import Architecture
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.conventions import Conventions
 from weightport.model.families.vit import TOKENS
 from weightport.model.findings import Finding, rule
 from weightport.model.words import counted
@@ -136,7 +136,8 @@ def _lesser_difference(
     reasons = [f"the weights were rounded to {explanation.rounding}"] * bool(explanation.rounding)
     reasons += [f"the {clause}" for clause in setting_differences(ours, source, ["padding"])]
     relevant = {*ours.relevant_conventions(), *source.relevant_conventions()}
-    reasons += setting_differences(ours, source, (name for name in SIZE_SETTINGS if name in relevant))
+    sizing = setting_differences(ours, source, (name for name in SIZE_SETTINGS if name in relevant))
+    reasons += [f"{clause}. That matters only at some image sizes; {SIDE} was run" for clause in sizing]
     lacking = (name for name in TOKENS if name in source.modules and name not in ours.modules)
     reasons += [f"this file has no place for {source.key_of(name)}" for name in lacking]
     if not np.allclose(sorted(here.input.pixel_mean), sorted(there.input.pixel_mean), atol=0.01):
@@ -144,7 +145,7 @@ def _lesser_difference(
             "another pixel mean was folded into the first layer, which is exact but for the border"
         )
     expected = bool(reasons)
-    mistaken = [name for name in MISTAKEN_SETTINGS if name in relevant and _is_felt(name, here, there)]
+    mistaken = mistaken_settings(ours, source)
     expected = expected and not mistaken
     reasons = [*setting_differences(ours, source, mistaken), *reasons]
     if ours.architecture.norm == "group":
@@ -155,12 +156,8 @@ def _lesser_difference(
         where=key,
         message=f"The weights match the source's, but the outputs differ from {key} on: {effect}.",
         evidence=tuple(f"Reason: {reason}." for reason in reasons),
+        remedy=f"Build the target with the source's {' and '.join(mistaken)}." * bool(mistaken),
     )
-
-
-def _is_felt(name: str, here: Conventions, there: Conventions) -> bool:
-    one, other = getattr(here, name), getattr(there, name)
-    return abs(one - other) > 1e-6 if name == "layer_norm_eps" else one != other
 
 
 def _reason(ours: Checkpoint, reason: str, layers: list[str], explanation: Explanation) -> str:

@@ -16,11 +16,23 @@ from weightport.rules.attention import ROW_MISTAKES, attention_blocks
 
 # A target may lack a setting for the first kind. The second kind is always a mistake.
 SIZE_SETTINGS = ("position_resampling", "partial_patches", "window_shift", "window_padding", "built_size")
-MISTAKEN_SETTINGS = ("attention_heads", "attention_windows", "activation", "layer_norm_eps")
+_MISTAKEN_SETTINGS = ("attention_heads", "attention_windows", "activation", "layer_norm_eps")
+
+
+def mistaken_settings(ours: Checkpoint, source: Checkpoint) -> list[str]:
+    def differs(name: str) -> bool:
+        one, other = getattr(ours.conventions, name), getattr(source.conventions, name)
+        return abs(one - other) > 1e-6 if name == "layer_norm_eps" else one != other
+
+    relevant = {*ours.relevant_conventions(), *source.relevant_conventions()}
+    return [name for name in _MISTAKEN_SETTINGS if name in relevant and differs(name)]
 
 
 def in_one_form(ours: Checkpoint, source: Checkpoint) -> tuple[Checkpoint, Checkpoint]:
     """With whatever a conversion rightly does to a ViT's tensors done to both."""
+    if mistaken_settings(ours, source):  # then the first layer that differs should be the mistake's
+        sizing = {name: getattr(ours.conventions, name) for name in SIZE_SETTINGS}
+        source = replace(source, conventions=source.conventions.updated(sizing))
     here, there = ours.architecture.body, source.architecture.body
     if not (isinstance(here, Vit) and isinstance(there, Vit)):
         return ours, source
