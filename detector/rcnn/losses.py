@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 from torchvision.ops import roi_align
 
 from weightport.detector import boxes as box_ops
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 # The IoU below which a candidate is background, and the one from which it is foreground.
 _ANCHOR_THRESHOLDS, _REGION_THRESHOLDS = (0.3, 0.7), (0.5, 0.5)
+_MASKS_AT_ONCE = 32
 _ANCHOR_FOREGROUND = 0.5  # the most of an image's sampled anchors that may be objects
 
 
@@ -61,9 +63,15 @@ class RcnnLosses:
         foreground = regions.select(rows)
         if head.mask is not None:
             shared = head.mask_reads_tail
-            logits = head.mask(
-                features[rows] if shared else foreground.pool(head.mask_side), foreground.classes
-            )
+            pooled = features[rows] if shared else foreground.pool(head.mask_side)
+            if len(pooled) > _MASKS_AT_ONCE and any(target.mask_windows is not None for target in targets):
+                # A crowded image fills every place for foreground, so the activations are not kept.
+                parts = zip(
+                    pooled.split(_MASKS_AT_ONCE), foreground.classes.split(_MASKS_AT_ONCE), strict=True
+                )
+                logits = torch.cat([checkpoint(head.mask, *part, use_reentrant=False) for part in parts])
+            else:
+                logits = head.mask(pooled, foreground.classes)
             losses["mask"] = self._mask_loss(logits, foreground, targets)
         if head.keypoint is not None:
             losses["keypoint"] = self._keypoint_loss(foreground, targets)

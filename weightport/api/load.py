@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from weightport.datasets.masks import Patch
 from weightport.detector.boxes import as_written
 from weightport.detector.devices import choose_device
-from weightport.detector.masks import each_mask
+from weightport.detector.masks import each_patch, paste_masks
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import ImageSize, as_image, checked_size
 from weightport.detector.structures import Detections
@@ -55,15 +56,15 @@ class Found:
     @cached_property
     def masks(self) -> np.ndarray | None:
         """(D, height, width) bool; None without a mask head. They are large, so made when asked for."""
-        return self._masks(len(self))
-
-    def _masks(self, count: int) -> np.ndarray | None:
         if self._detections.mask_probabilities is None:
             return None
-        masks = np.empty((count, *self._detections.image_size), bool)
-        for place, mask in zip(masks, each_mask(self._detections, self._conventions), strict=False):
-            place[:] = mask.numpy()
-        return masks
+        return paste_masks(self._detections, self._conventions).numpy()
+
+    def _patches(self, count: int) -> list[Patch] | None:
+        if self._detections.mask_probabilities is None:
+            return None
+        patches = each_patch(self._detections.select(slice(count)), self._conventions)
+        return [Patch(left, top, pixels.numpy()) for left, top, pixels in patches]
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -90,7 +91,7 @@ class Found:
             texts=[
                 f"{name} {score:.2f}" for name, score in zip(self.names[:count], self.scores, strict=False)
             ],
-            masks=self._masks(count) if count else None,
+            masks=self._patches(count),
             keypoints=self.keypoints[:count] if count and self.keypoints is not None else None,
             longest_side=min(max(self._picture.size), _PICTURE_SIDE),
         )

@@ -111,7 +111,7 @@ def plan(
     settle("frozen_stages", recipe.frozen_stages, "default; 1 is the stem")
     if settle("in_channels", checkpoint.conventions.bands, "the weights' own") != 3:
         settle("frozen_stages", 0, "the first layer has to learn the bands")
-    suited = body_settings(checkpoint, recipe, steps * batch / len(train))
+    suited = body_settings(checkpoint, recipe, steps * batch / _crops(train, tile))
     for name in (name for name in BODY_SETTINGS if name in given or name in suited):
         settle(name, *suited.get(name, (None, "")))
     check_body_settings(given, checkpoint, values["norms"])

@@ -36,12 +36,9 @@ def initial_weights(source: Checkpoint, train: Dataset, settings: Settings, devi
     if settings.tile:
         checkpoint = with_tiles(checkpoint, settings.tile, settings.overlap)
     usual = conventions = checkpoint.conventions
-    if (anchored := checkpoint.architecture.slot_with(rows="anchor")) and anchored.name in heads.new:
-        conventions = (
-            with_fitted_anchors(conventions, train)
-            if "anchor_sizes" in checkpoint.relevant_conventions()
-            else conventions
-        )
+    deltas = checkpoint.architecture.slot_with(rows="anchor")
+    if deltas and deltas.name in heads.new and "anchor_sizes" in checkpoint.relevant_conventions():
+        conventions = with_fitted_anchors(conventions, train)
     checkpoint = replace(checkpoint, conventions=with_limits(conventions, train))
     findings = (*fitted_anchors(usual, conventions), *detection_limits(usual, checkpoint.conventions, train))
     lateral = next((slot.name for slot in checkpoint.architecture.slots.values() if slot.reads), None)
