@@ -226,6 +226,8 @@ when:
     builds_only: {width_per_group: [64]}
   resnet pooled-shortcuts c4:
     builds_only: {neck: [none, fpn, dc5]}
+ignore:
+  the histograms of the GHM losses: [bbox_head.loss_*.edges, bbox_head.loss_*.acc_sum]
 # The first that fits names the file.
 other_heads:
   Sparse R-CNN or QueryInst: [rpn_head.init_proposal_bboxes.*]

@@ -38,6 +38,10 @@ def first_rows(listing: Listing) -> dict[str, Row]:
 def _first_row(key: str, shape: tuple[int, ...]) -> Row:
     if len(shape) > 1:
         return Row(shape, 0, float(np.prod(shape[1:])) ** -0.5)
+    if key.endswith("bbox_reg.bias") and shape == (
+        4,
+    ):  # FCOS's distances; from 0, half its boxes have no area
+        return Row(shape, 2, 0.1)
     if key.endswith(("bias", "running_mean")):
         return Row(shape, 0, 0.1)
     return Row(shape, 1, 0.2, "positive")
