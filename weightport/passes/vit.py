@@ -48,7 +48,8 @@ def at_image_size(checkpoint: Checkpoint, side: int) -> Change:
     table = _through(
         checkpoint.modules[POSITIONS].weight, resample, (1, body.placed_tokens + grid**2, body.width)
     )
-    detail = f"{body.grid}x{body.grid} resampled to {grid}x{grid}, for images of {side}x{side}"
+    done = "kept" if grid == body.grid else f"resampled to {grid}x{grid}"
+    detail = f"{body.grid}x{body.grid} {done}, for images of {side}x{side}"
     return Change(changed(checkpoint, {POSITIONS: Parameter(table)}), "positions", detail)
 
 

@@ -129,7 +129,7 @@ def _undone(attention: Attention, scale: np.ndarray) -> Iterator[tuple[str, tupl
             _pairings(restored, projection.T * scale, heads),
         )
     q, k, v = ((third, third.T) for third in np.split(qkv, 3))
-    columns, turns = (projection.T * scale, projection * scale), list(product((0, 1), repeat=2))
+    columns, turns = (projection.T * scale, projection * scale), list(product((0, 1), (0, 1)))
     first = {(a, b): _pairing(q[a], k[b], heads) for a, b in turns}
     second = {(a, b): _pairing(v[a], columns[b], heads) for a, b in turns}
     layers = ("q", "k", "v", "the output projection")

@@ -82,7 +82,7 @@ def merging_order(checkpoint: Checkpoint) -> Iterator[Finding]:
         name: np.linalg.norm(weight, axis=0)
         for name, weight in _whole(checkpoint, "downsample.reduction").items()
     }
-    wrong = {}
+    wrong: dict[str, tuple[float, float]] = {}
     for name, values in sizes.items():
         if len(values) >= 4 * _FEWEST_CHANNELS and (given := _likeness(values.reshape(4, -1))) < _APART:
             # Unfolded where it should not be, or folded once too often.

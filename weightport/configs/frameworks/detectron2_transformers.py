@@ -41,8 +41,8 @@ def transformer_facts(config: Config) -> _Values:
     facts: _Values = {"norm": "layer" if "LN" in norms else "group" if "GN" in norms else "batch"}
     if isinstance(square := config.get("model.backbone.square_pad", 0), int):
         facts["pad_to"] = max(square, 1)
-    arguments = (("depth", 12), ("window_size", 0), ("window_block_indexes", []))
-    match [config.get(f"{_VIT}.{name}", default) for name, default in arguments]:
+    arguments: _Values = {"depth": 12, "window_size": 0, "window_block_indexes": []}
+    match [config.get(f"{_VIT}.{name}", default) for name, default in arguments.items()]:
         case [int() as depth, int() as side, list() as windowed] if is_vit and 0 < depth <= 256 and side >= 0:
             facts["attention_windows"] = tuple(side * (block in windowed) for block in range(depth))
     return facts

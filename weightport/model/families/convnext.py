@@ -68,8 +68,15 @@ class ConvNeXt(Staged):
         )
 
     def slots(self) -> Iterator[Slot]:
-        first = {"stride": self.patch, "stage": "stem", "takes_pixels": True}
-        yield conv("body.stem.0", self.in_channels, self.stage_widths[0], self.patch, **first)
+        yield conv(
+            "body.stem.0",
+            self.in_channels,
+            self.stage_widths[0],
+            self.patch,
+            stride=self.patch,
+            stage="stem",
+            takes_pixels=True,
+        )
         yield layer_norm("body.stem.1", self.stage_widths[0], stage="stem")
         for s, (stage, _, width) in enumerate(self.features()):
             if s:

@@ -15,7 +15,7 @@ from weightport.model.slots import Slot, conv, layer_norm, linear, parameter
 
 BIAS_TABLE = "attn.relative_position_bias_table"
 _BLOCK = "body.layers.{s}.blocks.{b}"
-_SIZES = {
+_SIZES: dict[tuple[tuple[int, ...], int], str] = {
     ((2, 2, 6, 2), 96): "T",
     ((2, 2, 18, 2), 96): "S",
     ((2, 2, 18, 2), 128): "B",
@@ -81,8 +81,15 @@ class Swin(Staged):
         )
 
     def slots(self) -> Iterator[Slot]:
-        first = {"stride": self.patch, "stage": "stem", "takes_pixels": True}
-        yield conv("body.patch_embed.proj", self.in_channels, self.stage_widths[0], self.patch, **first)
+        yield conv(
+            "body.patch_embed.proj",
+            self.in_channels,
+            self.stage_widths[0],
+            self.patch,
+            stride=self.patch,
+            stage="stem",
+            takes_pixels=True,
+        )
         yield layer_norm("body.patch_embed.norm", self.stage_widths[0], stage="stem")
         for s, (stage, _, width) in enumerate(self.features()):
             if s:
