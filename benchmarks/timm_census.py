@@ -99,10 +99,31 @@ def identify(case, folder):
             shapes = {key: value.shape for key, value in built.body_part.model.named_parameters()}
             theirs = dict(model.named_parameters())
             assert all(shape == theirs[key].shape for key, shape in shapes.items() if key in theirs)
+        else:
+            same_settings(checkpoint, model)
         if not case.family:
             case.size, case.family = sum(p.numel() for p in model.parameters()), body.NAME
             case.sizes = sizes_taken(body)
             case.bare = without_config(case, hollow_file(model), body)
+
+
+def same_settings(checkpoint, model):
+    """Where one of our own families takes the model, what the shapes leave open must be timm's."""
+    ours, relevant = checkpoint.conventions, checkpoint.relevant_conventions()
+    kinds = {type(module).__name__ for module in model.modules()}
+    norms = [
+        m for name, m in model.named_modules() if isinstance(m, torch.nn.LayerNorm) and "head" not in name
+    ]
+    theirs = {
+        "activation": {
+            "quick-gelu" if "QuickGELU" in kinds else "gelu-tanh" if "GELUTanh" in kinds else "gelu"
+        },
+        "attention_heads": {m.num_heads for m in model.modules() if hasattr(m, "num_heads")},
+        "layer_norm_eps": {norm.eps for norm in norms},
+        "built_size": {model.pretrained_cfg["input_size"][1]},
+    }
+    for name in theirs.keys() & relevant:
+        assert theirs[name] == {getattr(ours, name)}, f"{name} is {getattr(ours, name)}, not {theirs[name]}"
 
 
 def sizes_taken(body):

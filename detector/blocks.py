@@ -6,15 +6,17 @@ from functools import partial
 from torch.utils.checkpoint import checkpoint
 
 from weightport.detector.backbone import Backbone
+from weightport.detector.bodies.timm_body import TimmModel
 from weightport.model.errors import WeightportError
 
 
 def set_drop_path(network: Backbone, rate: float) -> None:
     """The chance rises evenly with depth, to `rate` at the last block."""
-    blocks = [
-        m for layer in network.body_part.layers.values() for m in layer.modules() if hasattr(m, "drop_prob")
-    ]
-    if rate and not blocks:
+    if not rate:
+        return
+    part = network.body_part
+    blocks = [m for layer in part.layers.values() for m in layer.modules() if hasattr(m, "drop_prob")]
+    if not (part.set_drop_path(rate) if isinstance(part, TimmModel) else blocks):
         message = f"--drop-path leaves out blocks that a {network.architecture.body} cannot do without."
         raise WeightportError(message, "Leave --drop-path out.")
     for number, block in enumerate(blocks):
@@ -23,5 +25,8 @@ def set_drop_path(network: Backbone, rate: float) -> None:
 
 def recompute(network: Backbone, blocks: Iterable[str]) -> None:
     """From now on these blocks keep only their input for the backward pass. The gradients stay the same."""
+    if isinstance(network.body_part, TimmModel):
+        network.body_part.model.set_grad_checkpointing()
+        return
     for block in map(network.get_submodule, blocks):
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)

@@ -20,7 +20,7 @@ def freeze(
     """
     slots = network.architecture.slots
     order = list(dict.fromkeys(slot.stage for slot in slots.values() if slot.stage))
-    if network.last_stage:  # a later one is part of the head
+    if network.last_stage in order:  # a later one is part of the head
         del order[order.index(network.last_stage) + 1 :]
     read = [feature.name for feature in neck.reads] if (neck := network.architecture.neck) else []
     for name, module in network.named_modules():

@@ -1,5 +1,6 @@
 """From a file to a canonical checkpoint, with an account of every tensor."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from shlex import quote
@@ -12,6 +13,7 @@ from weightport.documents import encoding_notes
 from weightport.model import names
 from weightport.model.architecture import Architecture, from_names, infer
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import INPUT_FIELDS
 from weightport.model.errors import WeightportError, stop_on_errors
 from weightport.model.family import Stated
 from weightport.model.findings import Finding
@@ -123,16 +125,19 @@ def _open_any_body(file: TensorFile, reading: ReadOptions, only_backbone: bool) 
     named = timm_bodies.named_body(file, reading)
     if named and timm_bodies.needs_timm(named):
         return _open_named(file, reading, only_backbone, named)
-    if named and named.origin == "--body":
-        timm_bodies.refuse_other_own(file, named)
+    flagged = named if named and named.origin == "--body" else None
     try:
-        opened = _open(file, reading, only_backbone)
+        opened = _open(
+            file, reading, only_backbone, implied=timm_bodies.own_conventions(flagged) if flagged else {}
+        )
     except unsupported.UnknownNetwork as refusal:
-        if not refusal.spares_backbone and named and not timm_bodies.misfit(file, named):
-            return _open(file, reading, only_backbone, named)
+        if not refusal.spares_backbone and named and (flagged or not timm_bodies.misfit(file, named)):
+            return _open_named(file, reading, only_backbone, named)
         if choice := timm_bodies.by_shapes(file, reading, may_be_damaged=refusal.closest is None):
             return _open(file, reading, only_backbone, choice)
         raise
+    if flagged and opened.complete:
+        timm_bodies.refuse_other_own(file, flagged, opened.checkpoint)
     is_settled = named or opened.evidence.stamp or (opened.complete and not opened.accounting.unread)
     if not is_settled and (choice := timm_bodies.by_shapes(file, reading, may_be_damaged=False)):
         return _open(file, reading, only_backbone, choice)
@@ -155,8 +160,13 @@ def _open_named(file: TensorFile, reading: ReadOptions, only_backbone: bool, nam
 
 
 def _open(
-    file: TensorFile, reading: ReadOptions, only_backbone: bool, choice: Choice | None = None
+    file: TensorFile,
+    reading: ReadOptions,
+    only_backbone: bool,
+    choice: Choice | None = None,
+    implied: Mapping[str, Any] | None = None,
 ) -> Opened:
+    """`choice` is the timm model to read it as. `implied` are conventions that follow from --body."""
     flags = stated_conventions(reading)
     given = given_config(Path(path)) if (path := reading.get("config")) else None
     file, findings = prepared_for_tables(file, reading)
@@ -165,7 +175,10 @@ def _open(
     match = network.match
     if choice := choice or timm_bodies.twin_in(file, match):
         timm_bodies.refuse_without_maps(file, choice.body)
-        flags = timm_bodies.tag_input(choice) | flags
+        implied = timm_bodies.tag_input(choice)
+    # An input that is stated in part is not mixed with the one that a name implies.
+    is_stated = not flags.keys().isdisjoint(("range", "mean", "std"))
+    flags = {n: v for n, v in (implied or {}).items() if not (is_stated and n in INPUT_FIELDS)} | flags
     refuse_altered_layers(file, match, only_backbone)
     unsupported.refuse_by_keys(file, match, only_backbone)
     kept = {name for name in match.modules() if not only_backbone or accounts.is_backbone(name)}

@@ -1,6 +1,7 @@
 """Which of timm's architectures a file holds: as --body, a stamp or a config names it, or by its shapes."""
 
 import json
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,10 +9,12 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from weightport.configs.config import nested
+from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
 from weightport.model.errors import WeightportError
 from weightport.model.families.timm_body import TimmBody
 from weightport.model.findings import Finding, rule
+from weightport.model.modules import Conv, Linear
 from weightport.model.options import ReadOptions
 from weightport.model.tensors import Tensor, TensorFile
 from weightport.model.timm_index import Description, catalogue, description_of
@@ -224,14 +227,39 @@ def _has_shape(tensor: Tensor, shape: tuple[int, ...], *, any_inputs: bool) -> b
 
 
 def needs_timm(choice: Choice) -> bool:
-    """Whether none of our own families describes it."""
-    return not _OWN_FAMILIES.fullmatch(choice.body.name) or choice.is_stamped
+    """Whether none of our own families describes it, with every one of its arguments."""
+    if choice.is_stamped or not _OWN_FAMILIES.fullmatch(choice.body.name):
+        return True
+    return bool(choice.body.model_args) and not _followed_arguments().issuperset(choice.body.model_args)
 
 
-def refuse_other_own(file: TensorFile, choice: Choice) -> None:
-    """Our own families read such a network from any layout, so only timm's keys can contradict the name."""
-    if any(fit.is_exact for fit in Shelf(file).fits()) and (error := misfit(file, choice)):
-        raise error
+def _followed_arguments() -> set[str]:
+    whole = builtin_table("timm")
+    blocks = [facts for family in whole.parts for _, facts in whole.for_traits([family]).blocks]
+    keys = [key for facts in blocks for key in facts.build]
+    keys += [key for facts in blocks for setting in facts.settings.values() for key in setting.keys]
+    return {key.removeprefix("model_args.") for key in keys}
+
+
+def own_conventions(choice: Choice) -> dict[str, Any]:
+    """What --body says of a network that our own families read, beyond its shapes."""
+    name, description = choice.body.name, choice.body.description
+    mean, std, _ = description.inputs[0]
+    values = {} if description.inputs[1:] else {"range": 1, "mean": tuple(mean), "std": tuple(std)}
+    values |= {"activation": "quick-gelu" if "quickgelu" in name else "gelu"} if "clip" in name else {}
+    return values | tag_input(choice)
+
+
+def refuse_other_own(file: TensorFile, choice: Choice, checkpoint: Checkpoint) -> None:
+    """Our own families read a network from any layout, so it is held against --body by its layers' sizes."""
+    layers = (one for name, one in choice.body.layers.items() if not name.startswith("classifier"))
+    named = [math.prod(layer.shape) for layer in layers if layer.kind in ("conv", "linear")]
+    held = [
+        m.weight.size for m in checkpoint.only("backbone").modules.values() if isinstance(m, Conv | Linear)
+    ]
+    if sorted(named[1:]) != sorted(held[1:]):  # the first may take any number of bands
+        message = f"{file.source} is not the {choice.body.name} that --body names, but a {checkpoint.architecture.body}."
+        raise WeightportError(message, "Leave --body out.", file.source)
 
 
 def by_shapes(file: TensorFile, reading: ReadOptions, *, may_be_damaged: bool) -> Choice | None:

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from weightport.detector.bodies.timm_body import can_recompute, drop_paths
 from weightport.model.architecture import Architecture
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
+from weightport.model.families.timm_body import TimmBody
 from weightport.training.recipes import Recipe
 
 BODY_SETTINGS = ("body_lr", "layer_decay", "drop_path", "checkpointing")
@@ -25,19 +27,24 @@ def body_settings(checkpoint: Checkpoint, recipe: Recipe, epochs: float) -> dict
         return {}
     blocks = max(len(block_names(architecture)), 1)
     is_long = epochs >= _EPOCHS_FOR_DROP_PATH
+    drop_path = _DROP_PATH * is_long, f"{_DROP_PATH} from {_EPOCHS_FOR_DROP_PATH} epochs on"
+    if is_long and isinstance(architecture.body, TimmBody) and not drop_paths(architecture.body, _DROP_PATH):
+        drop_path = 0.0, "timm's model has none"
     return {
         "body_lr": (_LAST_BLOCK_SHARE, "of the rate, for the last block of a body with layer norms"),
         "layer_decay": (
             round(_FIRST_OF_LAST ** (1 / blocks), 2),
             f"a tenth as much, {blocks} blocks earlier",
         ),
-        "drop_path": (_DROP_PATH * is_long, f"{_DROP_PATH} from {_EPOCHS_FOR_DROP_PATH} epochs on"),
+        "drop_path": drop_path,
     }
 
 
 def check_body_settings(given: Mapping[str, Any], checkpoint: Checkpoint, norms: str) -> None:
     body = checkpoint.architecture.body
-    if given.get("checkpointing") and not block_names(checkpoint.architecture):
+    if isinstance(body, TimmBody):
+        _check_timm_has(given, body)
+    elif given.get("checkpointing") and not block_names(checkpoint.architecture):
         raise WeightportError(
             f"--checkpointing computes a body's blocks again, and a {body} has none.",
             "To save memory, use --accumulate or a smaller --image-size.",
@@ -47,3 +54,13 @@ def check_body_settings(given: Mapping[str, Any], checkpoint: Checkpoint, norms:
             "--checkpointing runs each block twice, so batch norms that train would count each batch twice.",
             "Add --norms affine, or leave --checkpointing out.",
         )
+
+
+def _check_timm_has(given: Mapping[str, Any], body: TimmBody) -> None:
+    if given.get("checkpointing") and not can_recompute(body):
+        raise WeightportError(
+            f"timm has no activation checkpointing for {body.name}.",
+            "Leave --checkpointing out. To save memory, use --accumulate or a smaller --image-size.",
+        )
+    if given.get("drop_path") and not drop_paths(body, given["drop_path"]):
+        raise WeightportError(f"timm has no drop path for {body.name}.", "Leave --drop-path out.")
