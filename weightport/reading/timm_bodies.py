@@ -258,7 +258,8 @@ def refuse_other_own(file: TensorFile, choice: Choice, checkpoint: Checkpoint) -
         m.weight.size for m in checkpoint.only("backbone").modules.values() if isinstance(m, Conv | Linear)
     ]
     if sorted(named[1:]) != sorted(held[1:]):  # the first may take any number of bands
-        message = f"{file.source} is not the {choice.body.name} that --body names, but a {checkpoint.architecture.body}."
+        found = checkpoint.architecture.body
+        message = f"{file.source} is not the {choice.body.name} that --body names, but a {found}."
         raise WeightportError(message, "Leave --body out.", file.source)
 
 
