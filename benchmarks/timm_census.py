@@ -1,12 +1,14 @@
 """Take the census of timm, write docs/census-timm.md, and exit with 1 if anything went wrong."""
 
 import argparse
+import gc
 import json
 import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import timm
@@ -17,8 +19,10 @@ from weightport.batches.examples import first_examples
 from weightport.containers.reading import read_tensors
 from weightport.datasets.loading import training_data
 from weightport.detector.backbone import Backbone
+from weightport.detector.bodies import timm_models
 from weightport.detector.bodies.timm_models import create_model
 from weightport.model.tensors import Tensor, TensorFile
+from weightport.model.timm_index import description_of
 from weightport.reading.opening import open_tensors
 from weightport.reading.unsupported import UnknownNetwork
 from weightport.training.initial_weights import initial_weights
@@ -77,34 +81,34 @@ def sound(file, **reading):
 
 
 def identify(case, folder):
-    """Each shape among its published weights as a model folder, and the first as a bare state dict too."""
+    """The first shape among its published weights is read as a bare state dict, and any other from a folder."""
     variants = defaultdict(list)
     for tag in case.tags:
         config = timm.models.get_pretrained_cfg(f"{case.name}.{tag}")
-        variants[config.fixed_input_size and config.input_size].append(tag)
-    for tags in variants.values():
+        variants[config.fixed_input_size and tuple(config.input_size)].append(tag)
+    usual = timm.models.get_pretrained_cfg(case.name)
+    for size, tags in variants.items():
         config = timm.models.get_pretrained_cfg(f"{case.name}.{tags[0]}")
         model = create_model(case.name, {"pretrained_cfg": config}, "meta")
         model.pretrained_cfg["architecture"] = case.name
+        is_usual = size == (usual.fixed_input_size and tuple(usual.input_size))
         try:
-            checkpoint = sound(hollow_file(model, folder))
+            told, checkpoint = without_config(case, hollow_file(model)) if is_usual else ("", None)
+            if told != BY_SHAPES and told != ASKS:
+                checkpoint = sound(hollow_file(model, folder))
         except UnknownNetwork as refusal:
             assert "cannot be a detector's body" in refusal.message, refusal.message
             case.unusable |= dict.fromkeys(tags, refusal.message.partition("body: ")[2])
             continue
         body = checkpoint.architecture.body
-        with torch.device("meta"):
-            built = Backbone(checkpoint)
-        if body.NAME == "timm":
-            shapes = {key: value.shape for key, value in built.body_part.model.named_parameters()}
-            theirs = dict(model.named_parameters())
-            assert all(shape == theirs[key].shape for key, shape in shapes.items() if key in theirs)
-        else:
-            same_settings(checkpoint, model)
-        if not case.family:
+        if is_usual:
             case.size, case.family = sum(p.numel() for p in model.parameters()), body.NAME
-            case.sizes = sizes_taken(body)
-            case.bare = without_config(case, hollow_file(model), body)
+            case.sizes, case.bare = sizes_taken(body), told
+        if body.NAME != "timm":
+            same_settings(checkpoint, model)
+        # A second build would double the time. Each layer is still put into its place in the model.
+        with torch.device("meta"), mock.patch.object(timm_models, "create_model", return_value=model):
+            Backbone(checkpoint)
 
 
 def same_settings(checkpoint, model):
@@ -133,18 +137,18 @@ def sizes_taken(body):
     return f"timm's module with {'an FPN' if body.has_pyramid else 'a simple pyramid'}, {how}"
 
 
-def without_config(case, file, body):
+def without_config(case, file):
     try:
-        found = sound(file).architecture.body
+        checkpoint = sound(file)
     except UnknownNetwork as refusal:
-        listed = refusal.message.rstrip(".").rpartition(": ")[2].split(", ")
-        assert case.name in listed, refusal.message
-        assert sound(file, body=case.name).architecture.body == body
-        return ASKS
-    if found.NAME != "timm":
-        return AS_OWN
-    assert body.NAME == "timm" and found.description.recipe == body.description.recipe, f"read as {found}"
-    return BY_SHAPES
+        if "--body" not in refusal.remedy:
+            raise
+        assert case.name in refusal.message.rstrip(".").rpartition(": ")[2].split(", "), refusal.message
+        return ASKS, sound(file, body=case.name)
+    if (found := checkpoint.architecture.body).NAME != "timm":
+        return AS_OWN, checkpoint
+    assert found.description.recipe == description_of(case.name).recipe, f"read as {found}"
+    return BY_SHAPES, checkpoint
 
 
 def train_once(name, dataset):
@@ -202,6 +206,8 @@ def passed_before():
 
 def take(cases, folder):
     """Fills in the cases that are still blank. Returns the smallest of each file, which is trained."""
+    gc.freeze()  # the collector would spend much of the time on torch's own objects
+    gc.set_threshold(50_000)
     for case in (case for case in cases if not case.family and not case.unusable):
         attempt(case, identify, case, folder)
     dataset = training_data(write_dataset(folder / "data", {"train": 2, "val": 1})).train

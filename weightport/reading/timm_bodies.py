@@ -172,11 +172,16 @@ class Shelf:
 
     def fits(self) -> list[Fit]:
         """The architectures that describe it best: exactly if any does, else but for a few layers."""
-        found = [
-            self._fit(TimmBody.named(name), prefix)
+        places = [
+            (name, prefix)
             for name, (_, landmarks) in catalogue()["architectures"].items()
+            if any((key, size) in self._prefixes for key, size in landmarks)
             for prefix, count in self._places(landmarks).most_common(1)
             if count > 1
+        ]
+        likely = [self._fit(TimmBody.named(n), prefix) for n, prefix in places if self._has_layers(n, prefix)]
+        found = [fit for fit in likely if fit.is_exact] or [
+            self._fit(TimmBody.named(n), p) for n, p in places
         ]
         close = [fit for fit in found if fit.is_exact] or [fit for fit in found if fit.is_close]
         merits = [(fit.explained, -len(fit.amiss)) for fit in close]
@@ -185,6 +190,12 @@ class Shelf:
     def fit_of(self, body: TimmBody) -> Fit:
         marks = [(layer.key, layer.shape[0]) for layer in body.layers.values() if len(layer.shape) > 1]
         return self._fit(body, next((prefix for prefix, _ in self._places(marks).most_common(1)), ""))
+
+    def _has_layers(self, name: str, prefix: str) -> bool:
+        """A quick test, which ends at the first layer that is amiss."""
+        layers = (layer for layer in TimmBody.named(name).description.layers if layer.level > 0)
+        held = ((self._tensors.get(prefix + unwrapped(layer.key)), layer) for layer in layers)
+        return all(tensor and tensor.shape == layer.shape for tensor, layer in held)
 
     def _places(self, landmarks: Sequence[Sequence[Any]]) -> Counter[str]:
         return Counter(

@@ -40,7 +40,7 @@ class Twin:
     def classes(self) -> tuple[str, ...]:
         return self.facts["classes"].texts()
 
-    @property
+    @cached_property
     def first_key(self) -> str:
         return f"{next(iter(self.facts['layers'].entries().values())).text()}.weight"
 
