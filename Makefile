@@ -104,8 +104,17 @@ benchmark-convert: $(INSTALLED)
 
 # Every model of the frameworks' zoos, into docs/census.md. Installs the frameworks as test-peers does.
 .PHONY: census
-census: $(INSTALLED)
+census: $(INSTALLED) $(if $(MODELS),,census-timm)
 	$(BIN)/python -m benchmarks.census $(MODELS)
+
+# Every architecture of timm's that has pretrained weights, into docs/census-timm.md.
+.PHONY: census-timm timm-index
+census-timm: $(INSTALLED)
+	$(BIN)/python -m benchmarks.timm_census $(MODELS)
+
+# After upgrading timm.
+timm-index: $(INSTALLED)
+	$(BIN)/python -m tests.project.timm_index
 
 # `map` and `diff` on pairs of real implementations. Keras runs on torch.
 .PHONY: benchmark-pairs

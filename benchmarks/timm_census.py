@@ -81,7 +81,7 @@ def sound(file, **reading):
 
 
 def identify(case, folder):
-    """The first shape among its published weights is read as a bare state dict, and any other from a folder."""
+    """Weights of its usual shape are read as a bare state dict, and any others from a folder."""
     variants = defaultdict(list)
     for tag in case.tags:
         config = timm.models.get_pretrained_cfg(f"{case.name}.{tag}")

@@ -68,7 +68,8 @@ def measure_input_scale(
         return Measurement.unknown("the first layer is not a small filter on three channels")
     if isinstance(norm, GroupNorm):
         return Measurement.unknown("group norms store no statistics")
-    if norm is None and checkpoint.architecture.norm == "none":
+    # Nothing is known of the usual output of the first layers of timm's other models.
+    if norm is None and (checkpoint.architecture.norm == "none" or "timm" in checkpoint.architecture.traits):
         return Measurement.unknown("the first layer has no norm")
 
     given = checkpoint.conventions.input

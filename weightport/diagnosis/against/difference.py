@@ -55,7 +55,7 @@ def differs_from_source(
     unmeasured = [name for name in explanation.layers if name not in differences.layers]
     if not measured and not unmeasured:
         return
-    first = (measured or unmeasured)[0]
+    first = ours.architecture.in_order([*measured, *unmeasured])[0]
     key = layer_key(ours, first)
     stage, error = list(differences.stages.items())[-1]
     if not is_mistaken:
