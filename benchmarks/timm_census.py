@@ -21,6 +21,8 @@ from weightport.datasets.loading import training_data
 from weightport.detector.backbone import Backbone
 from weightport.detector.bodies import timm_models
 from weightport.detector.bodies.timm_models import create_model
+from weightport.detector.bodies.timm_tracing import describe
+from weightport.model import timm_index
 from weightport.model.tensors import Tensor, TensorFile
 from weightport.model.timm_index import description_of
 from weightport.reading.opening import open_tensors
@@ -171,9 +173,15 @@ def train_once(name, dataset):
     learner.update(step, settings.lr)
 
 
+def described_here(name, arguments):
+    """Without the seconds that a new process takes to import torch."""
+    return timm_index.Description.parse(json.dumps(describe(name, json.loads(arguments))))
+
+
 def attempt(case, job, *arguments):
     try:
-        job(*arguments)
+        with mock.patch.object(timm_index, "_built", described_here):
+            job(*arguments)
     except Exception as error:  # noqa: BLE001 - every kind of failure is counted
         case.faults.append(f"{job.__name__}: {type(error).__name__}: {str(error)[:300]}")
     print(

@@ -18,7 +18,7 @@ from weightport.export.graph import FLOAT, OPSET, GraphBuilder, Shape
 from weightport.export.image import image_graph
 from weightport.export.layers import Layers
 from weightport.export.rcnn import RcnnGraph
-from weightport.export.self_check import Trial, backbone_trials, detector_trials
+from weightport.export.self_check import RUNTIME_ERRORS, Trial, backbone_trials, detector_trials
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError, stop_on_errors
@@ -75,11 +75,19 @@ def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = sile
     path.write_bytes(model.SerializeToString())
     del model, graph
 
-    if isinstance(network, Detector):
-        trials = list(detector_trials(network, path, progress))
-    else:
-        trials = list(backbone_trials(network, path, progress))
-    findings = [_onnx_self_check(trials), *_not_exported(checkpoint, exported), *_without_tiles(checkpoint)]
+    try:
+        if isinstance(network, Detector):
+            trials = list(detector_trials(network, path, progress))
+        else:
+            trials = list(backbone_trials(network, path, progress))
+    except RUNTIME_ERRORS as error:
+        trials = [(False, str(error).partition("\n")[0][:300])]
+    is_foreign = "timm" in exported.architecture.traits
+    findings = [
+        _onnx_self_check(trials, is_foreign),
+        *_not_exported(checkpoint, exported),
+        *_without_tiles(checkpoint),
+    ]
     stop_on_errors(findings)
     return findings
 
@@ -135,12 +143,13 @@ def _metadata(checkpoint: Checkpoint) -> dict[str, str]:
 
 
 @rule("onnx-self-check")
-def _onnx_self_check(trials: list[Trial]) -> Finding:
+def _onnx_self_check(trials: list[Trial], is_foreign: bool) -> Finding:
     """An exported ONNX file was run in onnxruntime and compared with the network that it was made from.
 
     It is run at two sizes, and a detector also on an image with no detections. When the two agree this is a
     note. When they differ it is an error and no file is delivered. The usual cause is weights whose
-    activations overflow, so that rounding decides the result; `verify` finds those.
+    activations overflow, so that rounding decides the result; `verify` finds those. The code of some of
+    timm's models fixes the image size when it is traced, and those cannot be exported.
     """
     evidence = tuple(measured for _, measured in trials)
     if all(agreed for agreed, _ in trials):
@@ -151,7 +160,12 @@ def _onnx_self_check(trials: list[Trial]) -> Finding:
         where="",
         message="onnxruntime does not compute from the file what the network does. Nothing was written.",
         evidence=evidence,
-        remedy="Run `weightport verify` on the weights. If they are healthy, please report this as a bug.",
+        remedy="Run `weightport verify` on the weights. If they are healthy, "
+        + (
+            "timm's code for this model cannot be traced for any size: run it with `weightport predict`."
+            if is_foreign
+            else "please report this as a bug."
+        ),
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from weightport.detector.agreement import partners
 from weightport.detector.backbone import Backbone
@@ -21,6 +22,13 @@ _BOX, _SCORE, _MASK, _KEYPOINT = 0.1, 1e-3, 0.02, 0.5
 # Rounding can tip a near tie in NMS or in a heatmap, but a fault in the graph spoils nearly every detection.
 _BEST, _SHARE = 10, 0.8
 
+RUNTIME_ERRORS = (
+    errors.Fail,
+    errors.InvalidArgument,
+    errors.InvalidGraph,
+    errors.NotImplemented,
+    errors.RuntimeException,
+)
 Trial = tuple[bool, str]  # whether the two agreed, and what was measured
 
 
@@ -84,6 +92,7 @@ def _as_stored(pixels: torch.Tensor, network: Backbone) -> torch.Tensor:
 
 def _run(path: Path, images: torch.Tensor, min_score: float | None = None) -> dict[str, torch.Tensor]:
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # a failure is raised, and need not be printed too
     options.intra_op_num_threads = torch.get_num_threads()
     cut_off = onnxruntime.OrtValue.ortvalue_from_numpy(np.array(min_score or 0, np.float32))
     if min_score is not None:

@@ -50,9 +50,9 @@ def _smooth_resize(mode: str) -> Any:
     def write(g: Any, x: Any, size: Any, *others: Any) -> Any:
         absent = g.op("prim::Constant")
         absent.setType(torch._C.OptionalType.ofTensor())
-        sizes = g.op(
-            "Concat", g.op("Shape", x, end_i=2), g.op("Cast", size, to_i=onnx.TensorProto.INT64), axis_i=0
-        )
+        # Where the shape is constant, torch folds it without regard to Shape's `end`.
+        leading = g.op("Gather", g.op("Shape", x), g.op("Constant", value_t=torch.tensor([0, 1])), axis_i=0)
+        sizes = g.op("Concat", leading, g.op("Cast", size, to_i=onnx.TensorProto.INT64), axis_i=0)
         return g.op(
             "Resize",
             x,

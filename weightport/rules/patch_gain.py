@@ -19,8 +19,10 @@ _UNIT = "gain of the first layer"
 
 
 def cuts_patches(checkpoint: Checkpoint) -> bool:
-    first = checkpoint.architecture.slots[checkpoint.first_conv]
-    return checkpoint.architecture.norm == "layer" and first.shape[1:] == (3, first.stride, first.stride)
+    """In one of our own families: the bounds are not known to hold for timm's other models."""
+    architecture = checkpoint.architecture
+    first, is_own = architecture.slots[checkpoint.first_conv], "timm" not in architecture.traits
+    return is_own and architecture.norm == "layer" and first.shape[1:] == (3, first.stride, first.stride)
 
 
 def _response(kernel: np.ndarray, convention: InputConvention) -> float:
