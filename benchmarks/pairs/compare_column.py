@@ -62,7 +62,10 @@ def compare_column(case: Case) -> dict[str, object]:
         Called(pair.target, case.ported),
         pair.example()[:2],
     )
-    healthy, missed, tried = weightport.compare(theirs, mine, example), [], 0
+    healthy, missed, tried, mended = weightport.compare(theirs, mine, example), [], 0, 0
+    while healthy.cause == "eps" and mended < 50:  # some libraries do differ in it, so follow the advice
+        mine.get_submodule(healthy.first.mine).eps = theirs.get_submodule(healthy.first.theirs).eps
+        healthy, mended = weightport.compare(theirs, mine, example), mended + 1
     for cause, (can_have, name, value) in FAULTS.items():
         if layers := [(path, layer) for path, layer in mine.named_modules() if can_have(layer)]:
             path, layer = layers[len(layers) // 2]
@@ -73,6 +76,7 @@ def compare_column(case: Case) -> dict[str, object]:
             if found.cause != cause or (found.first.mine != path and cause != "activation"):
                 missed.append(f"{cause} in {path} as {found.cause} in {found.first and found.first.mine}")
     return {
-        "Healthy": "quiet" if healthy.ok else healthy.findings[0].message,
+        "Healthy": ("quiet" if healthy.ok else healthy.findings[0].message)
+        + f", once {mended} eps that it named were set" * bool(mended),
         "Faults": f"{tried - len(missed)} of {tried}" + "".join(f"; {text}" for text in missed),
     }

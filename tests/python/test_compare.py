@@ -151,8 +151,24 @@ def test_functions_between_layers_are_named(theirs, mine, place, words):
     assert words in finding.message
 
 
+def test_a_mask_that_is_made_in_float32_does_not_spoil_attention():
+    def fused(x):
+        return F.scaled_dot_product_attention(x, x, x, nn.Transformer.generate_square_subsequent_mask(30))
+
+    def plain(x):
+        return (x @ x.mT / 30**0.5 + nn.Transformer.generate_square_subsequent_mask(30)).softmax(-1) @ x
+
+    result = weightport.compare(Small(fused), Small(plain), IMAGES)
+    assert (result.error < 1e-12, result.not_checked) == (True, ())
+
+
+def only_float32(x):
+    assert x.dtype == torch.float32
+    return x
+
+
 def test_a_module_that_cannot_run_in_float64_is_compared_as_it_is():
-    result = weightport.compare(Small(lambda x: x.float()), Small(lambda x: x.float().relu()), (IMAGES, 1))
+    result = weightport.compare(Small(only_float32), Small(lambda x: only_float32(x).relu()), (IMAGES, 1))
     assert (result.cause, len(result.not_checked)) == ("activation", 1)
 
 

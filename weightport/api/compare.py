@@ -128,16 +128,23 @@ def _traces(
     """In float64 if both can, where rounding cannot hide a wrong eps; and the error that is rounding."""
     types = [{p.dtype for p in module.parameters() if p.is_floating_point()} for module in (theirs, mine)]
     rounding = max((torch.finfo(dtype).eps for dtype in types[0] | types[1]), default=0.0)
+    coarse = max(JUMP * _NOISE, 2 * rounding)
+    skipped = (
+        NotChecked("the smallest differences", "a module does not run, or runs otherwise, in float64"),
+    )
     try:
         wide = trace(theirs, example, in_float64=True), trace(mine, example, in_float64=True)
     except (RuntimeError, TypeError, ValueError, AssertionError):
-        skipped = NotChecked("the smallest differences", "a module does not run in float64")
-        return (
-            (_run(theirs, "theirs", example), _run(mine, "mine", example)),
-            max(JUMP * _NOISE, 2 * rounding),
-            (skipped,),
-        )
+        return (_run(theirs, "theirs", example), _run(mine, "mine", example)), coarse, skipped
+    if (error := _output_error(wide)) > JUMP * coarse:  # which must be the modules' doing, and not float64's
+        plain = _run(theirs, "theirs", example), _run(mine, "mine", example)
+        if _output_error(plain) < min(error / JUMP, JUMP * coarse):
+            return plain, coarse, skipped
     return wide, max(_NOISE, 2 * rounding * (types[0] != types[1])), ()
+
+
+def _output_error(traces: tuple[Trace, Trace]) -> float:
+    return max((step.made for step in paired_outputs(*traces)), default=0.0)
 
 
 def _run(module: nn.Module, side: str, example: Any) -> Trace:

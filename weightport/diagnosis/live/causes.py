@@ -116,7 +116,7 @@ def _in_the_layer(step: Step) -> Iterator[tuple[str, str]]:
     for pair in (pair for pair in step.weights if pair.relation in ("transposed", "permuted", "flipped")):
         yield "weights", _weights_text(pair)
     for pair in (pair for pair in step.weights if _leaf(pair.a[0]) != _leaf(pair.b[0])):
-        if any(_leaf(key) == _leaf(pair.a[0]) for key in mine.weights):
+        if len(pair.a) == len(pair.b) and type(theirs.module) is type(mine.module):
             yield "weights", f"{pair.b[0]} holds their {pair.a[0]}"
     if type(theirs.module) is not type(mine.module):
         yield "kind of layer", f"theirs is {_described(theirs)} and mine is {_described(mine)}"

@@ -14,6 +14,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.GroupNorm, nn.LayerNorm)
+# A module may make masks and kernels in float32 as it runs. These functions then fail, and attention on a
+# CPU (torch 2.14) gives wrong values without failing.
+_NEED_ONE_TYPE = (
+    *("scaled_dot_product_attention", "multi_head_attention_forward", "linear", "matmul", "bmm", "einsum"),
+    *("conv1d", "conv2d", "conv3d", "layer_norm", "grid_sample"),
+)
 
 
 @dataclass(eq=False)
@@ -65,7 +71,7 @@ def trace(module: nn.Module, example: Any, *, in_float64: bool) -> Trace:
     own_type = next((value.dtype for value in parameters.values() if value.is_floating_point()), None)
 
     def widened(value: Tensor) -> Tensor:
-        return value.detach().double() if in_float64 and value.is_floating_point() else value.detach()
+        return _as_double(value.detach()) if in_float64 else value.detach()
 
     def as_input(value: Tensor) -> Tensor:
         value = value.to(own_type) if own_type and value.is_floating_point() and not in_float64 else value
@@ -106,6 +112,10 @@ def _attributes_restored(layer: nn.Module) -> Iterator[None]:
     finally:
         own.clear()
         own.update(before)
+
+
+def _as_double(value: Tensor) -> Tensor:
+    return value.double() if value.is_floating_point() else value
 
 
 def _mapped(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
@@ -150,7 +160,10 @@ class _Tracer(TorchFunctionMode):
     ) -> Any:
         name, kwargs = getattr(function, "__name__", "").strip("_"), kwargs or {}
         sources = self.sources((args, kwargs))
-        result = function(*args, **kwargs)
+        if name in _NEED_ONE_TYPE and any(x.dtype == torch.float64 for x in tensors_in((args, kwargs))):
+            result = function(*_mapped(args, _as_double), **_mapped(kwargs, _as_double))
+        else:
+            result = function(*args, **kwargs)
         made = args[0] if name == "setitem" else result
         if next(tensors_in(made), None) is not None:
             plain = [repr(value) for value in args if _is_plain(value)]
