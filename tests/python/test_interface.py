@@ -23,6 +23,7 @@ def test_editors_see_each_name_where_it_is_found_at_run_time():
 def test_a_notebook_shows_a_result_as_tables_and_names_as_text():
     page = bs4.BeautifulSoup(weightport.inspect(RESNET18)._repr_html_(), "html.parser")
     assert page.find("td", string="architecture").next_sibling.text.startswith("ResNet-18")
+    assert "<td" in weightport.formats()._repr_html_().partition("detectron2")[2]
     result = weightport.diff({"<b>w": np.arange(3.0)}, {"<script>": np.arange(3.0)})
     page = bs4.BeautifulSoup(result._repr_html_(), "html.parser")
     assert not page.script

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from weightport.model.display import Section
 from weightport.model.errors import WeightportError
 from weightport.model.results import Result
 from weightport.model.words import did_you_mean
@@ -19,6 +20,9 @@ class Explanation(Result):
 
     def json_fields(self) -> dict[str, Any]:
         return {"rules": dict(self.rules)}
+
+    def _sections(self) -> list[Section]:
+        return [Section(name, [(" ".join(text.split()),)]) for name, text in self.rules.items()]
 
 
 def explain(rule: str | None = None) -> Explanation:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from weightport.model.findings import SEVERITIES, Finding
 from weightport.model.words import printable
 
-_MOST_ROWS, _MOST_ITEMS, _LONGEST_VALUE = 40, 3, 160
+_MOST_ROWS, _MOST_ITEMS, _MOST_COLUMNS, _LONGEST_VALUE = 40, 3, 8, 400
 _COLOURS = {"error": "#d23a3f", "warning": "#b97a00", "note": "#3b7bd4"}  # legible on light and dark
 _CELL = 'style="text-align:left;padding:1px 10px 1px 0"'
 
@@ -26,13 +26,20 @@ class Section(NamedTuple):
 
 
 def field_sections(fields: Mapping[str, Any]) -> list[Section]:
-    """For the fields of a JSON object: its plain values together, then each dictionary on its own."""
-    given = {name.replace("_", " "): value for name, value in fields.items() if value or value == 0}
-    nested = {name: value for name, value in given.items() if isinstance(value, Mapping)}
-    plain = {"": {name: value for name, value in given.items() if name not in nested}}
-    return [
-        Section(title, [(k, _short(v)) for k, v in own.items()]) for title, own in (plain | nested).items()
-    ]
+    """For the fields of a JSON object: its plain values together, then a table for each other field."""
+    plain, sections = [], []
+    for name, value in fields.items():
+        title = name.replace("_", " ")
+        if isinstance(value, Mapping):
+            sections.append(Section(title, [(key, _short(item)) for key, item in value.items()]))
+        elif isinstance(value, list | tuple) and value and all(isinstance(item, Mapping) for item in value):
+            header = list(value[0])[:_MOST_COLUMNS]
+            sections.append(
+                Section(title, [[_short(item.get(key)) for key in header] for item in value], header)
+            )
+        elif value or value == 0:
+            plain.append((title, _short(value)))
+    return [Section("", plain), *sections]
 
 
 def _short(value: Any) -> str:
@@ -42,7 +49,7 @@ def _short(value: Any) -> str:
         is_plain = not any(isinstance(item, Mapping) for item in value)
         text = ", ".join(map(_short, value[:_LONGEST_VALUE])) if is_plain else f"a list of {len(value):,}"
     else:
-        text = f"{value:.6g}" if isinstance(value, float) else str(value)
+        text = f"{value:.6g}" if isinstance(value, float) else "" if value is None else str(value)
     return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
 
 
