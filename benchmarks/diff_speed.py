@@ -115,7 +115,9 @@ def main() -> None:
             )
         print(f"\n| Of one shape | {COUNTS[1]:,} | {COUNTS[0]:,} | Ratio | Peak |\n|---|---|---|---|---|")
         for name in names(COUNTS[0]):
-            print(row(name, [(diff(COUNTS[1], name), diff(COUNTS[0], name)) for _ in rounds]), flush=True)
+            print(
+                row(name, [(diff(COUNTS[1], name), diff(COUNTS[0], name)) for _ in rounds[::2]]), flush=True
+            )
 
 
 if __name__ == "__main__":

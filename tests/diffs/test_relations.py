@@ -140,6 +140,12 @@ def test_a_folded_scale_is_found_with_its_axis(y, detail):
     assert pair.distance < np.finfo(y.dtype).eps
 
 
+def test_a_scale_is_found_where_rows_start_with_pruned_values():
+    x = normal(40, 100) * (np.arange(100) >= np.arange(40)[:, None])
+    (pair,) = weightport.diff({"x": x}, {"y": x * (2 + np.arange(40, dtype="f4")[:, None])}).pairs
+    assert (pair.relation, pair.detail) == ("scaled", "along axis 0")
+
+
 @pytest.mark.parametrize("size", [1e-30, 1, 1e30])
 @pytest.mark.parametrize("by", [1e-6, 1e-2, 0.5])
 def test_the_distance_of_a_change_is_the_relative_error(size, by):

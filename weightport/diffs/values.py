@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 _BLOCK = 1 << 16
-_CORNER = 8
+_CORNER, _START = 8, 32
 _ODD = np.uint32(0x9E3779B1)
 _ROUNDING = {"float64": 2.0**-22, "float32": 2.0**-22, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
@@ -172,12 +172,17 @@ def _scaled(a: np.ndarray, b: np.ndarray, distance: float) -> Likeness | None:
         return None
     long_axes = [axis for axis, length in enumerate(a.shape) if length > 1]
     for axes in (axes for count in range(3) for axes in combinations(long_axes, count)):
-        if 2 * sum(a.shape[axis] for axis in axes) > a.size or _fitted(x, y, axes)[1] > 2 * bound:
+        if (
+            2 * sum(a.shape[axis] for axis in axes) > a.size
+            or _residual(x, y, _scale(x, y, axes)) > 2 * bound
+        ):
             continue
-        scale, error = _fitted(a, b, axes)
-        if error <= bound and scale.any():
-            along = f"along {'axes' if axes[1:] else 'axis'} {' and '.join(map(str, axes))}"
-            return Likeness("scaled", error, detail=along if axes else f"by {scale.item():.6g}")
+        # The start of each slice gives its factor, unless that start was pruned.
+        start = tuple(slice(None if axis in axes else _START) for axis in range(a.ndim))
+        for scale in (_scale(a[part], b[part], axes) for part in (start, ...)):
+            if (error := _residual(a, b, scale)) <= bound and scale.any():
+                along = f"along {'axes' if axes[1:] else 'axis'} {' and '.join(map(str, axes))}"
+                return Likeness("scaled", error, detail=along if axes else f"by {scale.item():.6g}")
     return None
 
 
@@ -190,8 +195,8 @@ def _may_be_scaled(x: np.ndarray, y: np.ndarray, bound: float) -> bool:
     return abs(one - other) <= 8 * bound * max(abs(one), abs(other)) or np.abs(y).min() < 2**-14
 
 
-def _fitted(a: np.ndarray, b: np.ndarray, axes: tuple[int, ...]) -> tuple[np.ndarray, float]:
-    """The scale, in a shape that broadcasts, and |b - scale * a| / |b|."""
+def _scale(a: np.ndarray, b: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """By least squares, in a shape that broadcasts."""
     others = tuple(axis for axis in range(a.ndim) if axis not in axes)
     shape = [length if axis in axes else 1 for axis, length in enumerate(a.shape)]
     products, squares = np.zeros(shape), np.zeros(shape)
@@ -204,12 +209,22 @@ def _fitted(a: np.ndarray, b: np.ndarray, axes: tuple[int, ...]) -> tuple[np.nda
         at = np.unravel_index(np.abs(products).argmax(), shape)
         row, column = (scale.take([at[axis]], axis) for axis in axes)
         scale = row * column / (scale[at] or 1)
-    error = whole = 0.0
-    for x, y, factor in blocks(a, b, np.broadcast_to(scale, a.shape)):
-        y = y.astype(np.float64)
-        rest = y - factor * x.astype(np.float64)
-        error, whole = error + float(np.vdot(rest, rest)), whole + float(np.vdot(y, y))
-    return scale, math.sqrt(error / whole) if whole else 0.0
+    return scale
+
+
+def _residual(a: np.ndarray, b: np.ndarray, scale: np.ndarray) -> float:
+    """|b - scale * a| / |b|, in float32 if the arrays are no wider and its range will do."""
+    for dtype in (np.float32, np.float64)[max(a.itemsize, b.itemsize) > 4 :]:
+        error = whole = 0.0
+        factors = np.broadcast_to(scale.astype(dtype), a.shape)
+        for rows in _row_slices(a):
+            y = b[rows].astype(dtype, copy=False)
+            rest = factors[rows] * a[rows].astype(dtype, copy=False)
+            rest -= y
+            error, whole = error + float(np.vdot(rest, rest)), whole + float(np.vdot(y, y))
+        if 1e-12 < whole < math.inf and error < math.inf:
+            break
+    return math.sqrt(error / whole) if whole else 0.0
 
 
 def is_related(correlation: float, count: int, least: float, candidates: int = 1) -> bool:
