@@ -4,6 +4,7 @@ import copy
 from collections import OrderedDict
 
 import pytest
+import timm
 import torch
 import torchvision
 import transformers
@@ -212,3 +213,18 @@ def test_mistakes_are_named(tmp_path):
     assert "Nothing in" in refusal(net(), {"w": torch.ones(7, 7)}).message
     with pytest.raises(TypeError, match="The module comes first"):
         weightport.load_into("model.pth", net())
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: torchvision.models.VisionTransformer(32, 16, 2, 1, 64, 256),
+        lambda: timm.create_model("convnext_atto", conv_mlp=False, norm_eps=1e-5, depths=[1] * 4),
+        lambda: torchvision.models.SwinTransformer([4, 4], 32, [2] * 4, [1, 2, 4, 8], [7, 7]),
+    ],
+)
+def test_a_live_transformer_or_convnext_is_read_with_its_own_eps(build):
+    module = build()
+    result = weightport.inspect(module)
+    assert result.conventions.layer_norm_eps == next(m.eps for m in module.modules() if hasattr(m, "eps"))
+    assert "unread-options" not in {finding.rule for finding in result.findings}

@@ -45,6 +45,25 @@ _REPEATED = {
     "roi_heads.mask_roi_pool.output_size": "MASK_POOL",
     "roi_heads.keypoint_roi_pool.output_size": "KEYPOINT_POOL",
 }
+# Those that torchvision's and timm's ViT, Swin and ConvNeXt have, besides the ones of a ResNet.
+_MODERN_CLASSES = (
+    *(
+        "GELU",
+        "LayerNorm",
+        "LayerNorm2d",
+        "MLP",
+        "Mlp",
+        "Permute",
+        "Softmax",
+        "StochasticDepth",
+        "PatchEmbed",
+    ),
+    *("VisionTransformer", "Encoder", "EncoderBlock", "MLPBlock", "Block", "Attention", "LayerScale"),
+    *("MultiheadAttention", "NonDynamicallyQuantizableLinear", "ClassifierHead", "FastAdaptiveAvgPool"),
+    *("SwinTransformer", "SwinTransformerStage", "SwinTransformerBlock", "PatchMerging"),
+    *("WindowAttention", "ShiftedWindowAttention", "ConvNeXt", "ConvNeXtStage", "ConvNeXtBlock", "CNBlock"),
+    *("GlobalResponseNorm", "GlobalResponseNormMlp", "NormMlpClassifierHead"),
+)
 _Attributes = Mapping[str, Any]
 
 
@@ -57,11 +76,20 @@ def config_of_module(file: TensorFile, match: Match) -> Config | None:
         return None
     origin = f"{file.source}[module]"
     twin = twin_by_shapes(file) if match.table.twins and TimmBody.NAME in match.traits else None
-    expected = twin.classes if twin else ()
+    expected = twin.classes if twin else _MODERN_CLASSES * _has_layer_norms(match)
     lines = {k: Line(v, origin) for k, v in own.items() if not (k.endswith("__class__") and v in expected)}
     for key, value, spelling in (*_detector(own), *_layers(own, match, twin), *_pools(own)):
         lines[key] = Line(value, origin, spelling)
     return Config(origin, lines, "torchvision")
+
+
+def _has_layer_norms(match: Match) -> bool:
+    return any(names.kind_of(name) == "layernorm" for name in match.modules())
+
+
+def _cuts_patches(own: _Attributes, module: str) -> bool:
+    size = own.get(f"{module}.kernel_size")
+    return size != [1, 1] and (own.get(f"{module}.stride"), own.get(f"{module}.padding")) == (size, [0, 0])
 
 
 def _detector(own: _Attributes) -> Iterator[tuple[str, Any, str]]:
@@ -87,11 +115,12 @@ def _layers(own: _Attributes, match: Match, twin: Twin | None) -> Iterator[tuple
     architecture = Architecture(TimmBody.named(twin.name)) if twin else from_names(theirs)
     early = architecture.slot_with(may_stride=True)
     strides_early = bool(early and own.get(f"{theirs.get(early.name)}.stride") == [2, 2])
+    is_modern = _has_layer_norms(match)
     moved = {slot.block for slot in architecture.slots.values() if slot.may_stride}
     if early and strides_early:
         yield "STRIDE_IN", "1x1", f"{theirs[early.name]}.stride"
     for name, slot in architecture.slots.items():
-        if slot.kind == "conv" and name in theirs:
+        if slot.kind == "conv" and name in theirs and not (is_modern and _cuts_patches(own, theirs[name])):
             is_strided = slot.stride > 1
             if strides_early and slot.block in moved and not slot.adds_to:
                 is_strided = slot.may_stride
@@ -99,7 +128,7 @@ def _layers(own: _Attributes, match: Match, twin: Twin | None) -> Iterator[tuple
             roles = {"stride": 1 + is_strided, "padding": slot.shape[2] // 2, "dilation": part}
             keys = {attribute: f"{theirs[name]}.{attribute}" for attribute in roles}
             yield from ((f"{a}-{roles[a]}.{key}", own[key], key) for a, key in keys.items() if key in own)
-    for attribute, constant in (("eps", "NORM_EPS"), ("num_groups", "NORM_GROUPS")):
+    for attribute, constant in (("eps", "LAYER_" * is_modern + "NORM_EPS"), ("num_groups", "NORM_GROUPS")):
         found = {key: own[key] for module in theirs.values() if (key := f"{module}.{attribute}") in own}
         for usual, _ in Counter(map(str, found.values())).most_common(1):
             for key, value in reversed(found.items()):
