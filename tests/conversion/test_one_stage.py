@@ -238,7 +238,9 @@ def test_anchor_offsets_and_box_weights_fold_into_the_deltas_exactly(change):
     assert_same_detections(detections(after), detections(before))
 
 
-@pytest.fixture(params=["retinanet_resnet50_fpn_v2", "fcos_resnet50_fpn"])
+@pytest.fixture(
+    params=["retinanet_resnet50_fpn_v2", pytest.param("fcos_resnet50_fpn", marks=pytest.mark.slow)]
+)
 def small(request):
     """A checkpoint with no convention at its default that some target can be given."""
     settings = {"min_size": 192, "max_detections": 30, "min_score": 0.1, "proposals_before_nms": 50}
@@ -310,6 +312,7 @@ def test_label_0_of_torchvision_is_a_class_unless_the_user_says_otherwise():
     assert_same_detections(rest, {name: values[every["classes"] >= 0] for name, values in every.items()})
 
 
+@pytest.mark.slow
 def test_a_model_that_was_pickled_whole_brings_its_settings(tmp_path):
     model = torchvision.models.detection.retinanet_resnet50_fpn(
         weights_backbone=None, num_classes=2, nms_thresh=0.3
@@ -318,7 +321,7 @@ def test_a_model_that_was_pickled_whole_brings_its_settings(tmp_path):
     assert (alarms(opened.findings), opened.checkpoint.conventions.detection_nms) == ([], 0.3)
 
 
-@pytest.mark.parametrize("bias", [None, 0, 4.595])
+@pytest.mark.parametrize("bias", [None, 4.595, pytest.param(0, marks=pytest.mark.slow)])
 def test_verify_finds_a_lost_prior(bias, tmp_path):
     start = with_heads(open_checkpoint(RESNET18).checkpoint, classes=2, head="retinanet").checkpoint
     scores = start.modules["dense.scores"]

@@ -148,7 +148,7 @@ def test_a_new_head_starts_at_its_chance_losses_on_any_body(head, body):
     ("head", "body", "arguments"),
     [
         ("fcos", "vit_tiny_patch16_224", {"depth": 2}),
-        ("fcos", "convnext_atto", {}),
+        pytest.param("fcos", "convnext_atto", {}, marks=pytest.mark.slow),
         pytest.param("retinanet", "swin_tiny_patch4_window7_224", {}, marks=pytest.mark.slow),
         pytest.param("fcos", "mobilenetv3_small_050", {}, marks=pytest.mark.slow),
     ],

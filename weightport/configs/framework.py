@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 from weightport.configs.config import Config
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
-from weightport.model.family import Head
 
 _PACKAGE, _FOLDER = "weightport.configs.frameworks", Path(__file__).with_name("frameworks")
 STAMP_KEY = "weightport"
@@ -48,7 +47,7 @@ class Delivery:
 class HeadConfig(NamedTuple):
     """What stands in for those parts of a `Framework` when the head is of this family."""
 
-    family: type[Head]
+    family: type  # perhaps an abstract one
     structure: Callable[[Checkpoint], dict[str, Any]]
     render: Callable[[Delivery], list[str]]
     restate: Callable[[Config, Checkpoint, dict[str, Any]], dict[str, Any]] = lambda config, _, needed: needed
