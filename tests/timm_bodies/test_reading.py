@@ -88,6 +88,10 @@ def test_a_wrong_body_is_an_error_that_leads_on(held, named, said):
         open_checkpoint(hollow(held), {"body": named})
 
 
+def test_a_head_without_biases_tells_two_architectures_apart():
+    assert body_of(hollow("hrnet_w18_ssld")).name == "hrnet_w18_ssld"
+
+
 def test_a_hole_is_damage_and_not_another_network():
     state = hollow("regnety_002")
     del state["s3.b2.conv2.bn.running_var"], state["s4.b1.se.fc1.weight"]
@@ -108,6 +112,7 @@ def test_a_module_is_built_with_its_own_arguments_or_refused_if_changed_since():
         open_checkpoint(model)
 
 
+@pytest.mark.slow  # a new process builds the model
 def test_a_config_with_arguments_is_followed_there_and_back_again(tmp_path):
     arguments = {"act_layer": "gelu", "channel_multiplier": 0.5}
     model, pixels = drawn("test_efficientnet", **arguments), torch.randn(1, 3, 64, 96)

@@ -20,8 +20,10 @@ _SMOOTH_RESIZING = {"aten::_upsample_bicubic2d_aa": "cubic", "aten::_upsample_bi
 def traced(module: nn.Module, family: Body) -> onnx.GraphProto:
     """The exporter that is built on torch.export fixes the padding of the tf_ models at one size."""
     file, pixels = io.BytesIO(), torch.zeros(2, family.in_channels, *_TRACED_SIZE)
-    for operator, mode in _SMOOTH_RESIZING.items():
-        torch.onnx.register_custom_op_symbolic(operator, _smooth_resize(mode), OPSET)
+    ours = {operator: _smooth_resize(mode) for operator, mode in _SMOOTH_RESIZING.items()}
+    ours["aten::repeat_interleave"] = _repeat_each
+    for operator, write in ours.items():
+        torch.onnx.register_custom_op_symbolic(operator, write, OPSET)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             torch.onnx.export(
@@ -39,9 +41,17 @@ def traced(module: nn.Module, family: Body) -> onnx.GraphProto:
             "Convert --to safetensors, and run it with `weightport predict`.",
         ) from error
     finally:
-        for operator in _SMOOTH_RESIZING:
+        for operator in ours:
             torch.onnx.unregister_custom_op_symbolic(operator, OPSET)
     return onnx.load_from_string(file.getvalue()).graph
+
+
+def _repeat_each(g: Any, x: Any, repeats: Any, axis: Any, *others: Any) -> Any:
+    """torch's own turns an axis of -1 positive in place, and with it every other -1 in the graph."""
+    zero, one = (g.op("Constant", value_t=torch.tensor(number)) for number in (0, 1))
+    length = g.op("Gather", g.op("Shape", x), axis, axis_i=0)
+    places = g.op("Div", g.op("Range", zero, g.op("Mul", length, repeats), one), repeats)
+    return g.op("Gather", x, places, axis_i=int(axis.node().t("value")))
 
 
 def _smooth_resize(mode: str) -> Any:

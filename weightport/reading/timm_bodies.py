@@ -64,12 +64,14 @@ class Fit(NamedTuple):
         explained: the number of tensors that it has a place for.
         amiss: a clause for each layer of its body that is absent or has another shape.
         extra: the keys, among those of its body, that it has no place for.
+        gaps: the number of layers of its head that are there without their bias.
     """
 
     body: TimmBody
     explained: int
     amiss: list[str]
     extra: list[str]
+    gaps: int
 
     @property
     def is_exact(self) -> bool:
@@ -184,7 +186,7 @@ class Shelf:
             self._fit(TimmBody.named(n), p) for n, p in places
         ]
         close = [fit for fit in found if fit.is_exact] or [fit for fit in found if fit.is_close]
-        merits = [(fit.explained, -len(fit.amiss)) for fit in close]
+        merits = [(fit.explained, -len(fit.amiss) - fit.gaps) for fit in close]
         return [fit for fit, merit in zip(close, merits, strict=True) if merit == max(merits)]
 
     def fit_of(self, body: TimmBody) -> Fit:
@@ -204,7 +206,7 @@ class Shelf:
 
     def _fit(self, body: TimmBody, prefix: str) -> Fit:
         left = {key[len(prefix) :]: t for key, t in self._tensors.items() if key.startswith(prefix)}
-        count, amiss, tops = len(left), [], set()
+        count, amiss, tops, gaps = len(left), [], set(), 0
         first = next((layer for layer in body.layers.values() if layer.path == body.first_layer), None)
         for name, layer in body.layers.items():
             layer = layer._replace(path=unwrapped(layer.path))
@@ -212,6 +214,7 @@ class Shelf:
             others = _OTHER_LEAVES[: 4 if "batchnorm" in layer.kind else layer.has_bias]
             bias, *_ = [left.pop(f"{layer.path}.{leaf}", None) for leaf in others] or [None]
             if name.startswith("classifier"):
+                gaps += weight is not None and layer.has_bias and bias is None
                 continue
             tops.add(layer.path.partition(".")[0])
             if weight is None or (layer.has_bias and bias is None):
@@ -228,7 +231,7 @@ class Shelf:
             for key, tensor in left.items()
             if tensor.is_float and key.partition(".")[0] in tops and key.rpartition(".")[2] not in known
         ]
-        return Fit(body, count - len(left), amiss, extra)
+        return Fit(body, count - len(left), amiss, extra, gaps)
 
 
 def _has_shape(tensor: Tensor, shape: tuple[int, ...], *, any_inputs: bool) -> bool:
