@@ -275,3 +275,40 @@ def test_map_refuses_what_it_cannot_do_and_imports_no_torch(tmp_path):
     assert not table.exists()
     program = "import sys, weightport; weightport.draft_table(*sys.argv[1:]); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program, a, a], text=True) == "False\n"
+
+
+_WORDS = (
+    "q",
+    "k",
+    "v",
+    "qkv",
+    "attn",
+    "embed",
+    "out",
+    "0",
+    "1",
+    "norm",
+    "é",
+    "weight",
+    "bias",
+    "kernel",
+    "mean",
+)
+_KEYS = st.builds(str.join, st.sampled_from("._/"), st.lists(st.sampled_from(_WORDS), min_size=1, max_size=3))
+_SHAPES = st.lists(st.sampled_from([0, 1, 2, 2, 2, 6]), max_size=4).map(tuple)
+_FILES = st.dictionaries(
+    _KEYS, st.tuples(_SHAPES, st.sampled_from(["f4", "f4", "f2", "i8"])), min_size=1, max_size=8
+)
+
+
+@given(_FILES, _FILES, st.data())
+def test_any_table_gives_the_targets_shapes_and_accounts_for_every_key(theirs, ours, data):
+    ours |= {data.draw(_KEYS): (shape[::-1], dtype) for shape, dtype in theirs.values()}
+    source, target = hollow(theirs), hollow(ours)
+    try:
+        result = weightport.draft_table(source, target)
+    except weightport.WeightportError as error:
+        assert "has the shape of" in error.message
+        return
+    made = {key: (values.shape, values.dtype) for key, values in applied(result, source).items()}
+    assert made == {key: (v.shape, v.dtype) for key, v in target.items() if key not in result.unfilled}

@@ -143,10 +143,14 @@ def _forms(sources: Sequence[tuple[Tensor, Axes]], targets: Sequence[tuple[Tenso
     """One for each target, or none if they do not fit. At most one side has several tensors."""
     (source, their_axes), (target, our_axes) = sources[0], targets[0]
     theirs, ours = ([sizes_of(t.shape, axes) for t, axes in side] for side in (sources, targets))
+    if len({tensor.is_float for tensor, _ in (*sources, *targets)}) > 1:
+        return []
+    if not all(tensor.size for tensor, _ in (*sources, *targets)):
+        return [Form()] if len(sources) == len(targets) and source.shape == target.shape else []
     if len(sources) == len(targets):
         return [form_between(source.shape, their_axes, target.shape, our_axes)] if theirs == ours else []
     lengths = [sizes[0] if sizes else 1 for sizes in max(theirs, ours, key=len)]
-    if sum(t.size for t, _ in sources) != sum(t.size for t, _ in targets) or not source.size:
+    if sum(t.size for t, _ in sources) != sum(t.size for t, _ in targets):
         return []
     # Reshaping and transposing come before a split and a join, so they give a target of the source's size.
     axis, shape = our_axes[0][0], list(target.shape)
