@@ -1,6 +1,6 @@
 """Large and crowded images: what --tile gains, and what memory and time the jobs take.
 
-python -m benchmarks.large_images [memory | accuracy] [--steps N]
+python -m benchmarks.large_images [predict | finetune | tiled | accuracy] [--steps N] [--narrow]
 """
 
 import argparse
@@ -16,6 +16,7 @@ from PIL import Image, ImageDraw
 
 import weightport
 from weightport.detector.new_heads import with_heads
+from weightport.model.families.fpn import Fpn
 from weightport.model.tiles import tile_starts
 from weightport.reading.opening import open_checkpoint
 from weightport.writing.saving import save_checkpoint
@@ -67,50 +68,50 @@ def measured(*arguments):
     return usage.ru_maxrss / 2**20, usage.ru_utime + usage.ru_stime
 
 
-def memory(scratch):
-    def report(job, bound, figures):
-        print(f"{job}: {figures[0]:.2f} GiB (bound {bound}), {figures[1]:.0f} CPU-seconds", flush=True)
+def report(job, figures):
+    print(f"{job}: {figures[0]:.2f} GiB, {figures[1]:.0f} CPU-seconds", flush=True)
 
-    for count in (300, 3000):
+
+def finetune(scratch, options):
+    for count in (3000, 300):
         data = write_scenes(scratch / f"crowd{count}", {"train": 2, "val": 1}, 800, count)
-        flags = ["--data", data, "--steps", 2, "--image-size", 800, "--no-verify", "-o", data / "run"]
-        report(f"finetune with masks, {count} objects an image", 3, measured("finetune", BODY, *flags))
+        flags = ["--data", data, "--steps", options.steps or 2, "--image-size", 800, "--no-verify"]
+        report(
+            f"finetune with masks, {count} objects an image",
+            measured("finetune", BODY, *flags, "-o", data / "run"),
+        )
 
+
+def prediction_inputs(scratch):
+    """A Mask R-CNN with fresh heads, which fills its limit of 100 detections, and a 12,000-pixel square."""
     fresh = with_heads(open_checkpoint(BODY).checkpoint, classes=1, heads=("box", "mask")).checkpoint
-    save_checkpoint(fresh, "safetensors", weights := scratch / "fresh.safetensors")
-    scene(4000, 500, np.random.default_rng(0))[0].crop((0, 0, 4000, 3000)).save(scratch / "photo.jpg")
-    flags = ["--min-score", 0, "-o", scratch / "photo"]
-    report(
-        "predict, 100 masks on 12 megapixels", 2, measured("predict", weights, scratch / "photo.jpg", *flags)
-    )
-
-    scene(12_000, 5000, np.random.default_rng(0))[0].save(square := scratch / "square.jpg")
-    report(
-        "predict, a 12,000-pixel square resized", 2, measured("predict", weights, square, "-o", scratch / "a")
-    )
-    # Fewer regions than usual, which shortens the run and leaves the largest tensors as they are.
-    flags = [
-        "--tile",
-        800,
-        "--overlap",
-        0.1,
-        "--set",
-        "proposals_after_nms=100",
-        "--set",
-        "max_detections=10",
-    ]
-    report(
-        "predict, the same in tiles of 800",
-        2,
-        measured("predict", weights, square, *flags, "-o", scratch / "b"),
-    )
+    save_checkpoint(fresh, "safetensors", scratch / "fresh.safetensors")
+    scene(12_000, 5000, np.random.default_rng(0))[0].save(scratch / "square.jpg")
+    return scratch / "fresh.safetensors", scratch / "square.jpg"
 
 
-def accuracy(scratch, steps):
-    data = write_scenes(scratch / "discs", {"train": 8, "test": 2}, SIDE, 600)
-    small = write_scenes(
-        scratch / "small", {"val": 1}, 512, 20
-    )  # finetune wants some, and it chooses nothing
+def predict(scratch, options):
+    weights, square = prediction_inputs(scratch)
+    scene(4000, 500, np.random.default_rng(0))[0].crop((0, 0, 4000, 3000)).save(
+        photo := scratch / "photo.jpg"
+    )
+    report(
+        "100 masks on 12 megapixels",
+        measured("predict", weights, photo, "--min-score", 0, "-o", scratch / "a"),
+    )
+    report("a 12,000-pixel square, resized", measured("predict", weights, square, "-o", scratch / "b"))
+
+
+def tiled(scratch, options):
+    flags = ["--tile", 800, "--overlap", 0, "-o", scratch / "a"]
+    # Fewer regions than usual shorten the run, and leave the feature maps as large as they are.
+    flags += ["--set", "proposals_after_nms=50", "--set", "max_detections=2"]
+    report("a 12,000-pixel square in tiles of 800", measured("predict", *prediction_inputs(scratch), *flags))
+
+
+def accuracy(scratch, options):
+    data, steps = write_scenes(scratch / "discs", {"train": 8, "test": 1}, SIDE, 300), options.steps or 80
+    small = write_scenes(scratch / "small", {"val": 1}, 256, 5)  # with one evaluation, it chooses nothing
     common = {
         "val": small,
         "task": "box",
@@ -119,13 +120,14 @@ def accuracy(scratch, steps):
         "verify": False,
         "device": "cpu",
     }
+    if options.narrow:
+        Fpn.new = classmethod(lambda cls, body: cls(body.features()[-4:], channels=32))
+        common |= {"frozen_stages": 5, "rois": 128}
     for name, flags in (("tiled", {"tile": TILE}), ("resized", {"image_size": 800})):
         run = weightport.finetune(BODY, data, output=scratch / name, **common, **flags)
         scores = weightport.evaluate(run.best, data, output=scratch / f"{name}-scores", device="cpu")
-        print(
-            f"{name}: AP50 {scores.metrics['box']['AP50']:.1f}, AP {scores.metrics['box']['AP']:.1f}",
-            flush=True,
-        )
+        box = scores.metrics["box"]
+        print(f"{name}: AP50 {box['AP50']:.1f}, AP {box['AP']:.1f}", flush=True)
         if name == "tiled":
             on_seams(data / "test.json", scores.folder / "coco_results.json")
 
@@ -153,8 +155,13 @@ def on_seams(truth, results):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["memory", "accuracy"], default="memory")
-    parser.add_argument("--steps", type=int, default=150)
+    parts = {part.__name__: part for part in (predict, finetune, tiled, accuracy)}
+    parser.add_argument("part", nargs="?", choices=list(parts), help="default: all")
+    parser.add_argument("--steps", type=int)
+    parser.add_argument(
+        "--narrow", action="store_true", help="accuracy with a frozen body and an FPN of 32 channels"
+    )
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        memory(Path(folder)) if options.part == "memory" else accuracy(Path(folder), options.steps)
+    for name in [options.part] if options.part else parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder), options)

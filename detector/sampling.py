@@ -13,7 +13,7 @@ from weightport.detector import boxes as box_ops
 from weightport.detector.structures import Target
 
 IGNORED, BACKGROUND, FOREGROUND = -1, 0, 1
-_PAIRS_AT_ONCE = 2**22  # thousands of objects by all the anchors would take gigabytes
+PAIRS_AT_ONCE = 2**22  # thousands of objects by all the anchors would take gigabytes
 _TINY = 1e-30
 _INSIDE_IGNORED = 0.5  # the share of a box's area at which it counts as lying inside a crowd
 
@@ -58,7 +58,7 @@ def match(
     background, foreground = thresholds
     best = candidates.new_zeros(len(candidates))
     objects, is_best = best.long(), best.bool()
-    step = max(_PAIRS_AT_ONCE // max(len(candidates), 1), 1)
+    step = max(PAIRS_AT_ONCE // max(len(candidates), 1), 1)
     for first in range(0, len(target.boxes), step):
         overlaps = box_ops.iou(target.boxes[first : first + step], candidates)
         most, rows = overlaps.max(0)

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from weightport.detector import boxes as box_ops
 from weightport.detector.dense.head import DenseHead, Outputs
 from weightport.detector.parts import Body
-from weightport.detector.sampling import BACKGROUND, FOREGROUND, IGNORED, Samples
+from weightport.detector.sampling import BACKGROUND, FOREGROUND, IGNORED, PAIRS_AT_ONCE, Samples
 from weightport.detector.structures import LossTerm, Target
 from weightport.model.checkpoint import Checkpoint
 
@@ -54,15 +54,23 @@ class FcosHead(DenseHead):
     def match(self, anchors: Tensor, target: Target) -> tuple[Tensor, Tensor]:
         """Of the boxes that suit a point's level, it takes the smallest."""
         boxes = target.boxes if len(target.boxes) else anchors.new_zeros(1, 4)
-        distances, units = _distances(anchors[:, None], boxes), box_ops.sides(anchors)[:, :1]
-        fits, longest = distances.amin(2) > 0, distances.amax(2)
-        if not self.takes_exp:
-            fits &= (distances[..., :2] - distances[..., 2:]).abs().amax(2) / 2 < _RADIUS * units
+        units = box_ops.sides(anchors)[:, :1]
         least = (_NEAREST * units).where(units > units.min(), 0)
         most = (_FARTHEST * units).where(units < units.max(), math.inf)
-        # torchvision and Detectron2 leave out both ends, and so never learn from a point that is just on one.
-        fits &= (longest >= least) & (longest <= most)
-        area, objects = box_ops.areas(boxes).where(fits, math.inf).min(1)
+
+        def smallest(points: Tensor, unit: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+            distances = _distances(points[:, None], boxes)
+            fits, longest = distances.amin(2) > 0, distances.amax(2)
+            if not self.takes_exp:
+                fits &= (distances[..., :2] - distances[..., 2:]).abs().amax(2) / 2 < _RADIUS * unit
+            # torchvision and Detectron2 leave out both ends, and so never learn from a point just on one.
+            fits &= (longest >= low) & (longest <= high)
+            return box_ops.areas(boxes).where(fits, math.inf).min(1)
+
+        parts = (
+            column.split(max(PAIRS_AT_ONCE // len(boxes), 1)) for column in (anchors, units, least, most)
+        )
+        area, objects = map(torch.cat, zip(*map(smallest, *parts), strict=True))
         others = torch.full_like(objects, BACKGROUND)
         if target.ignored is not None and len(target.ignored):
             others = others.masked_fill(

@@ -131,7 +131,7 @@ def test_matching_in_parts_is_matching_at_once(monkeypatch):
     boxes = torch.cat([corners, corners + torch.randint(4, 30, (540, 2))], 1)
     target = Target(boxes[:30], torch.zeros(30), ignored=boxes[30:40])
     whole = sampling.match(boxes[40:], target, (0.3, 0.7), keep_best=True)
-    monkeypatch.setattr(sampling, "_PAIRS_AT_ONCE", 1500)
+    monkeypatch.setattr(sampling, "PAIRS_AT_ONCE", 1500)
     assert all(map(torch.equal, whole, sampling.match(boxes[40:], target, (0.3, 0.7), keep_best=True)))
 
 
