@@ -51,6 +51,10 @@ DEVICE ?= cpu
 benchmark-detector: $(INSTALLED)
 	$(BIN)/python -m benchmarks.detector_speed --device $(DEVICE)
 
+.PHONY: benchmark-large
+benchmark-large: $(INSTALLED)
+	$(BIN)/python -m benchmarks.large_images --narrow
+
 .PHONY: benchmark-refusals
 benchmark-refusals: $(INSTALLED)
 	$(BIN)/python -m benchmarks.refusals

@@ -174,3 +174,24 @@ def test_a_target_is_told_the_intensity_range_and_the_file_keeps_it(tmp_path):
     assert any("2990 is 0 and 4200 is 255" in item for f in converted.findings for item in f.items)
     weightport.convert(tmp_path / "out.pkl", "onnx", tmp_path / "out.onnx", config=tmp_path / "out.yaml")
     assert weightport.inspect(tmp_path / "out.onnx").conventions.intensity_range == (2990, 4200)
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_convnext", "mobilenetv3_small_050"])
+@torch.no_grad()
+def test_other_bodies_keep_their_response_to_grey(tmp_path, name):
+    """With one mean for all bands the padding is the same grey, so every feature agrees."""
+    torch.manual_seed(0)
+    source = timm.create_model(name).eval()
+    timm.models._hub.save_for_hf(source, tmp_path / "in", safe_serialization=True)
+    (tmp_path / "out").mkdir()
+    weightport.convert(
+        tmp_path / "in",
+        "timm-safetensors",
+        tmp_path / "out/model.safetensors",
+        in_channels=5,
+        input="minus-one-to-one",
+    )
+    adapted = timm.create_model(f"local-dir:{tmp_path / 'out'}", pretrained=True).eval()
+    grey = torch.rand(1, 1, 160, 160) * 2 - 1
+    expected = source.forward_features(grey.repeat(1, 3, 1, 1))
+    assert relative_error(adapted.forward_features(grey.repeat(1, 5, 1, 1)), expected) < 1e-4

@@ -77,6 +77,7 @@ SPLITS = {
     | {"train.csv": "\n".join(["filename", *NAMES[:4]]), "test.csv": "filename\nim4\nim5"},
     "a column": COCO | {"splits.csv": "id;split\n" + "".join(f"{n};{s}\n" for n, s in SPLIT_OF.items())},
     "json lists": VOC | {"split.json": {"train": NAMES[:4], "test": NAMES[4:]}},
+    "full-width letters": COCO | {"splits.json": SPLIT_OF | {"im5": "\uff54\uff45\uff53\uff54"}},
     "json values": COCO | {"splits.json": SPLIT_OF},
     "image folders": {name: photo(n) for n, name in enumerate(IN_FOLDERS)} | {"all.json": coco(IN_FOLDERS)},
     "VIA attributes": photos()
@@ -100,6 +101,11 @@ def test_a_split_is_kept_however_it_is_stated(tmp_path, how):
     checked = check_dataset(write(tmp_path, SPLITS[how]))
     assert {image.path[-7:-4]: image.split for image in checked.dataset.images} == SPLIT_OF
     assert (len(checked.dataset.objects), rules(checked)) == (6, set())
+
+
+def test_a_damaged_list_of_splits_is_an_error(tmp_path):
+    checked = check_dataset(write(tmp_path, COCO | {"split.json": '{"val": ["im0",]}'}))
+    assert rules(checked) == {"unreadable-annotations"}
 
 
 def test_an_image_that_two_tables_claim_is_a_leak(tmp_path):

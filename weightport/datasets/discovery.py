@@ -27,7 +27,9 @@ from weightport.model.results import Progress, Step
 
 _SUFFIXES = (".json", ".xml", ".yaml", ".yml", ".csv", ".tsv", ".txt")
 _TEXTS_TRIED_AS_TABLES = 20
-_ANNOTATION_NAME = re.compile(r"annot|label|instances|keypoints|coco|pix3d|via_|^data(set)?\.", re.IGNORECASE)
+_ANNOTATION_NAME = re.compile(
+    r"annot|label|instances|keypoints|coco|pix3d|via_|split|^data(set)?\.", re.IGNORECASE
+)
 _ANNOTATION_START = re.compile(rb'"(images|annotations|licenses|shapes|regions|imagePath)"|<annotations?\b')
 
 

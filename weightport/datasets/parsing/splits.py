@@ -1,6 +1,7 @@
 """Tell train, val or test from the name of a file or folder."""
 
 import re
+import unicodedata
 from pathlib import PurePath
 
 from weightport.datasets.dataset import UNSPLIT
@@ -48,4 +49,5 @@ def stated_split(value: object, otherwise: str) -> str:
 
 
 def _words(name: str) -> list[str]:
+    name = unicodedata.normalize("NFKC", name)  # full-width letters
     return [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
