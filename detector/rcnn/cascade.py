@@ -43,15 +43,8 @@ class CascadeHead(RcnnHead):
             return MaskHead(checkpoint)
         return MeanOfMasks({_own(name): MaskHead(checkpoint, name) for name in names})
 
-    def losses(
-        self,
-        levels: Maps,
-        batch: Batch,
-        targets: Sequence[Target],
-        seeds: Sequence[int],
-        options: LossOptions,
-    ) -> dict[str, LossTerm]:
-        return CascadeLosses(self, options).on(levels, batch, targets, seeds)
+    def _losses(self, options: LossOptions) -> RcnnLosses:
+        return CascadeLosses(self, options)
 
     def chance_losses(self, classes: int) -> dict[str, float]:
         return super().chance_losses(classes) | {"class": len(self.stages) * math.log(classes + 1)}
@@ -115,7 +108,7 @@ class _Damped(torch.autograd.Function):
         return x.view_as(x)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return gradient / ctx.divisor, None
 
 

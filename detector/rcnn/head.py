@@ -72,7 +72,10 @@ class RcnnHead:
         seeds: Sequence[int],
         options: LossOptions,
     ) -> dict[str, LossTerm]:
-        return RcnnLosses(self, options).on(levels, batch, targets, seeds)
+        return self._losses(options).on(levels, batch, targets, seeds)
+
+    def _losses(self, options: LossOptions) -> RcnnLosses:
+        return RcnnLosses(self, options)
 
     def chance_losses(self, classes: int) -> dict[str, float]:
         choices = {"rpn_score": 2, "class": classes + 1, "mask": 2, "keypoint": self.heatmap_side**2}

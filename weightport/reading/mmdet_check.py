@@ -110,7 +110,8 @@ def _loads_nothing(opened: Opened, config: Config) -> Iterator[Finding]:
     for found in filter(None, map(_NAMES_WEIGHTS.fullmatch, config.lines)):
         key, part = found[0], found[1] or "model"
         part = "model.backbone" if key == "model.pretrained" else part
-        if part not in own_keys or not _is_this_file(opened, config, config.get(key)):
+        is_staged = part.startswith("model.roi_head") and "cascade" in opened.checkpoint.architecture.traits
+        if part not in own_keys or is_staged or not _is_this_file(opened, config, config.get(key)):
             continue
         if part == "model.backbone" and body == _BODY_KEYS["swin"]:
             yield from _swin_loads_nothing(opened, config, key)

@@ -14,7 +14,7 @@ _MOST_STAGES = 64
 
 def stage_lines(config: Config) -> dict[str, Line]:
     """The stages' options under the keys of a single head, with the deltas' stds end to end."""
-    box, lines = f"{HEAD}.bbox_head", {}
+    box, lines = f"{HEAD}.bbox_head", dict[str, Line]()
     stds = [1] * 4 if config.has_section(f"{box}.0.bbox_coder.") else _USUAL_STDS
     for part in (f"{HEAD}.{name}" for name in _PARTS):
         lines |= as_one_head(config, part, part, {_STDS: stds} if part == box else {})
