@@ -27,6 +27,7 @@ class Checkpointer(DetectionCheckpointer):
 
 
 Checkpointer(model).load(config.MODEL.WEIGHTS)
+predictor = DefaultPredictor(config) if job == "predict" else None
 with torch.no_grad():
     for number, path in enumerate(images):
         pixels = read_image(path, config.INPUT.FORMAT)
@@ -34,7 +35,7 @@ with torch.no_grad():
         if job == "features":
             results["res5"] = model.backbone.bottom_up(model.preprocess_image(inputs).tensor)["res5"].numpy()
             continue
-        result = DefaultPredictor(config)(read_image(path, "BGR")) if job == "predict" else model(inputs)[0]
+        result = predictor(read_image(path, "BGR")) if job == "predict" else model(inputs)[0]
         found = result["instances"]
         results[f"boxes{number}"] = found.pred_boxes.tensor.numpy()
         results[f"scores{number}"] = found.scores.numpy()
