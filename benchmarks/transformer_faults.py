@@ -181,7 +181,8 @@ FAULTS = [
 def names_it(result, fault):
     """It is the only cause given."""
     found = alarms(result)
-    return len(found) == 1 and found[0].rule == fault.rule and fault.words in found[0].message
+    is_sure = len(found) == 1 and "or else" not in found[0].message
+    return is_sure and found[0].rule == fault.rule and fault.words in found[0].message
 
 
 def port_of(model, folder):

@@ -23,7 +23,7 @@ from weightport.rules.attention import attention_blocks
 
 _IMAGES = 2
 # Healthy bodies score 0.77 or more on photos, and these mistakes 0.64 or less.
-_SUSPECT, _CLEAR_GAIN, _SCRAMBLED = 0.7, 0.1, 0.55
+_SUSPECT, _CLEAR_GAIN, _SCRAMBLED, _TOO_CLOSE = 0.7, 0.1, 0.55, 0.05
 _DINOV2 = (14, 37)  # its patch and its grid
 
 
@@ -94,10 +94,11 @@ def scrambled_features(
     ]
     (restored, reason, first), body = max(trials), checkpoint.architecture.body
     if restored - given >= _CLEAR_GAIN and restored >= _SCRAMBLED:
+        rivals = [other for score, other, _ in trials if other != reason and restored - score < _TOO_CLOSE]
         yield Finding.error(
             "scrambled-features",
             where=checkpoint.key_of(first),
-            message=f"The features are scrambled: {reason}.",
+            message=f"The features are scrambled: {', or else '.join([reason, *rivals])}.",
             evidence=(f"{measured}, and at {restored:.2f} with that undone.",),
             remedy="Convert again from the source with `weightport convert`.",
         )

@@ -132,8 +132,16 @@ def _undone(attention: Attention, scale: np.ndarray) -> Iterator[tuple[str, tupl
     columns, turns = (projection.T * scale, projection * scale), list(product((0, 1), (0, 1)))
     first = {(a, b): _pairing(q[a], k[b], heads) for a, b in turns}
     second = {(a, b): _pairing(v[a], columns[b], heads) for a, b in turns}
+    # Two transposed layers pair as well, as they share an input. v shares it too, and shows which is upright.
+    inputs = {
+        ((a, b), c): sum(abs(_pairing(layer.T, v[c].T, heads)) for layer in (q[a], k[b]))
+        for a, b in turns
+        for c in (0, 1)
+    }
     layers = ("q", "k", "v", "the output projection")
     for one, other in list(product(turns, turns))[1:]:
+        if inputs[one, other[0]] < inputs[(1 - one[0], 1 - one[1]), other[0]]:
+            continue
         turned = [layer for layer, is_turned in zip(layers, one + other, strict=True) if is_turned]
         listed = " and ".join(filter(None, (", ".join(turned[:-1]), turned[-1])))
         yield f"{listed} {'are' if turned[1:] else 'is'} transposed", (first[one], second[other])
