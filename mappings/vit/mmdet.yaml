@@ -9,7 +9,7 @@ adapts: [class-position, token-norm]
 settings:
   attention_heads: model.backbone.arch.num_heads
   layer_norm_eps: {key: model.backbone.norm_cfg.eps, default: 1.0e-6}
-  activation: {key: model.backbone.layer_cfgs.act_cfg.type, values: {gelu: GELU, quick-gelu: QuickGELU}}
+  activation: {key: model.backbone.layer_cfgs.act_cfg.type, values: {gelu: GELU, quick-gelu: mmpretrain.QuickGELU}}
   norm_eps: none
 build:
   model.backbone.type: {is: mmpretrain.VisionTransformer, default: absent}

@@ -72,6 +72,8 @@ def backbone_lines(config: Config) -> dict[str, Line]:
             lines[f"{_BODY}.{key}" if is_swin else own] = Line(values[at], arch.where, f"{_BODY}.arch")
         elif is_swin and own in config.lines:
             lines[f"{_BODY}.{key}"] = replace(config.lines[own], spelling=own)
+    if config.get(activation := f"{_BODY}.layer_cfgs.act_cfg.type") == "QuickGELU":
+        lines[activation] = replace(config.lines[activation], value="mmpretrain.QuickGELU")
     window = f"{_BODY}.stage_cfgs.block_cfgs.window_size"
     if is_swin and window in config.lines:
         lines[f"{_BODY}.window_size"] = replace(config.lines[window], spelling=window)
