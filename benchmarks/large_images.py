@@ -110,7 +110,7 @@ def tiled(scratch, options):
 
 
 def accuracy(scratch, options):
-    data, steps = write_scenes(scratch / "discs", {"train": 8, "test": 1}, SIDE, 300), options.steps or 80
+    data, steps = write_scenes(scratch / "discs", {"train": 8, "test": 1}, SIDE, 300), options.steps or 120
     small = write_scenes(scratch / "small", {"val": 1}, 256, 5)  # with one evaluation, it chooses nothing
     common = {
         "val": small,
@@ -122,8 +122,11 @@ def accuracy(scratch, options):
     }
     if options.narrow:
         Fpn.new = classmethod(lambda cls, body: cls(body.features()[-4:], channels=32))
-        common |= {"frozen_stages": 5, "rois": 128}
-    for name, flags in (("tiled", {"tile": TILE}), ("resized", {"image_size": 800})):
+        common |= {"frozen_stages": 5, "rois": 64, "recipe": "adamw", "lr": 0.002}
+    for name, flags in (
+        ("tiled", {"tile": TILE, "conventions": {"proposals_after_nms": 100}}),
+        ("resized", {"image_size": 800}),
+    ):
         run = weightport.finetune(BODY, data, output=scratch / name, **common, **flags)
         scores = weightport.evaluate(run.best, data, output=scratch / f"{name}-scores", device="cpu")
         box = scores.metrics["box"]
