@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -56,7 +56,8 @@ class Extent(NamedTuple):
     is_float: bool
 
 
-class Bands(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Bands:
     """`alpha` is set if the last band is marked as transparency. A "cut-out" one also looks like it."""
 
     count: int = 3
@@ -263,7 +264,7 @@ def _opened(path: str | Path) -> Iterator[Image.Image | Tiff]:
         raise UnreadableImage(name, f"is damaged ({error})") from error
 
 
-def _content(path: str | Path) -> io.BufferedIOBase:
+def _content(path: str | Path) -> BinaryIO:
     """A LabelMe file stands for the image that it holds."""
     if str(path).lower().endswith(".json"):
         text = Path(path).read_bytes()  # only its base64 matters, which any code page leaves alone

@@ -59,7 +59,7 @@ def test_five_bands_are_read_however_they_are_stored(tmp_path, rng, writer, dtyp
     WRITERS[writer](path, values)
     np.testing.assert_array_equal(read_values(path)[0], values, strict=True)
     assert upright_size(path) == probe_image(path).upright_size == (36, 20)
-    assert bands_of(path)[:2] == (5, "")
+    assert (bands_of(path).count, bands_of(path).alpha) == (5, "")
 
 
 @pytest.mark.parametrize("bands", [3, 4])

@@ -31,5 +31,5 @@ def in_window(boxes: np.ndarray, window: np.ndarray) -> tuple[np.ndarray, np.nda
     is_enough = (seen.prod(axis=1) >= _LEAST_SHARE * sides(boxes).prod(axis=1)) | (seen >= _LEAST_SIDE).all(
         axis=1
     )
-    shows = (seen > 0).all(axis=1)
+    shows = seen.min(axis=1) > 0
     return pieces, shows, shows & is_enough

@@ -65,7 +65,7 @@ def read_data_yaml(path: str, read: TextReader) -> YoloConfig | None:
     )
 
 
-def _duplicate_keys(root: yaml.MappingNode, file: str) -> Iterator[Issue]:
+def _duplicate_keys(root: Any, file: str) -> Iterator[Issue]:
     """Those of the document, and of `names` and the like."""
     for mapping in (root, *(value for _, value in root.value if isinstance(value, yaml.MappingNode))):
         lines: dict[str, int] = {}
