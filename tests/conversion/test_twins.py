@@ -47,7 +47,9 @@ def alarms(result):
 def test_a_twin_converts_both_ways_and_each_library_computes_the_same(name, tmp_path):
     theirs = as_if_trained(torchvision.models.get_model(twins()[name].model, num_classes=7))
 
-    there = weightport.convert(theirs, "timm-safetensors", f"{tmp_path}/timm/")
+    there = weightport.convert(
+        theirs, "timm-safetensors", f"{tmp_path}/timm/", input="imagenet"
+    )  # the noise's scale
     assert name in there.architecture
     assert_same_function(theirs, timm.create_model(f"local-dir:{tmp_path}/timm", pretrained=True))
 

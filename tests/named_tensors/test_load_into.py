@@ -220,7 +220,7 @@ def test_mistakes_are_named(tmp_path):
     [
         lambda: torchvision.models.VisionTransformer(32, 16, 2, 1, 64, 256),
         lambda: timm.create_model("convnext_atto", conv_mlp=False, norm_eps=1e-5, depths=[1] * 4),
-        lambda: torchvision.models.SwinTransformer([4, 4], 32, [2] * 4, [1, 2, 4, 8], [7, 7]),
+        lambda: torchvision.models.SwinTransformer([4, 4], 32, [2, 2, 6, 2], [1, 2, 4, 8], [7, 7]),
     ],
 )
 def test_a_live_transformer_or_convnext_is_read_with_its_own_eps(build):

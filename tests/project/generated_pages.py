@@ -49,7 +49,16 @@ BACKBONES = ("resnet18", "resnet50", "resnet152", "resnext101_32x8d", "wide_resn
 # Differences that vanish when images are given at the size that the network takes.
 _OF_RESIZING = {"resize", "size_rounding"}
 _RULE_GROUPS = {
-    "Files and conversion": ("model", "containers", "named_tensors", "reading", "writing", "api", "export"),
+    "Files and conversion": (
+        "model",
+        "containers",
+        "named_tensors",
+        "reading",
+        "writing",
+        "porting",
+        "api",
+        "export",
+    ),
     "Weights and activations": ("rules", "diagnosis"),
     "Datasets": ("datasets",),
     "Training and prediction": ("training", "evaluation", "batches", "report"),

@@ -23,10 +23,10 @@ from weightport.named_tensors.drafting.draft import Draft, Pairing, draft
 from weightport.named_tensors.drafting.networks import one_network
 from weightport.named_tensors.drafting.table import draft_text
 from weightport.named_tensors.wrappers import own_tensors
+from weightport.porting.known_layouts import KnownPair, known_pair, other_conventions
 from weightport.reading.drafted_mapping import canonical_tensors, mapping_text
 from weightport.reading.opening import Opened, open_tensors
 from weightport.reading.unsupported import UnknownNetwork
-from weightport.writing.into_layout import KnownPair, known_pair, other_conventions
 
 _CHECK_GUESS = "Check the rows marked `guess`, and correct them if need be."
 

@@ -19,10 +19,10 @@ from weightport.named_tensors.drafting import findings as draft_findings
 from weightport.named_tensors.folding import starred
 from weightport.named_tensors.globs import glob_matcher
 from weightport.named_tensors.wrappers import TRAINING_STATE, own_tensors, unwrapped
+from weightport.porting.filling import fill_module, globs_for, holes, own_buffers
+from weightport.porting.offers import by_table, without_table
 from weightport.reading.accounting import misshapen_tensors
 from weightport.rules.values import non_finite_weights
-from weightport.writing.into_module import fill_module, globs_for, holes, own_buffers
-from weightport.writing.module_offers import by_table, without_table
 
 if TYPE_CHECKING:
     from torch import nn
@@ -131,7 +131,7 @@ def load_into(
 
 
 def _asked_to_keep(module: TensorFile, patterns: Sequence[str]) -> dict[str, None]:
-    asked = {}
+    asked: dict[str, None] = {}
     for pattern in patterns:
         fits = glob_matcher((pattern, f"{pattern}.*"))
         if not (keys := [key for key in module.tensors if fits(key) or fits(unwrapped(key))]):

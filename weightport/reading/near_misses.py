@@ -66,6 +66,6 @@ def _likeness(missing: Layer, unread: Layer) -> float:
         return 0
     if "mean" in missing.tensors and len(unread.main.shape) > 1:
         return 0
-    names = (".".join(map(str, layer.path)) for layer in (missing, unread))
+    ours, theirs = (".".join(map(str, layer.path)) for layer in (missing, unread))
     same_roles = missing.tensors.keys() == unread.tensors.keys() - {"counter"}
-    return SequenceMatcher(None, *names).ratio() + 0.1 * same_roles
+    return SequenceMatcher(None, ours, theirs).ratio() + 0.1 * same_roles

@@ -73,7 +73,7 @@ def draft(source: Mapping[str, Tensor], target: Mapping[str, Tensor], *, once: b
     for row in _leftovers(spare, lacking):
         pairings.append(row)
         del spare[row.sources[0]], lacking[row.target]
-    fill = {key: made for key, tensor in lacking.items() if (made := _buffer(tensor))}
+    fill = {key: own for key, tensor in lacking.items() if (own := _buffer(tensor))}
     buffers = dict.fromkeys(key for key, tensor in spare.items() if not tensor.is_float or _buffer(tensor))
     places = {key: place for place, key in enumerate(target)}
     return Draft(
@@ -95,7 +95,7 @@ def _buffer(tensor: Tensor) -> Fill | None:
 
 def _tied(layers: Sequence[Layer], others: Sequence[Layer]) -> dict[Layer, Layer]:
     """Copies of an embedding, such as an output layer that shares it, which the other side stores once."""
-    copies = {}
+    copies: dict[Layer, Layer] = {}
     for table in layers:
         if table.words & lexicon().tables and len(table.main.shape) == 2 and table not in copies:
             alike, theirs = (

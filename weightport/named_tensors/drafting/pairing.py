@@ -89,12 +89,15 @@ def _hold_the_same(one: Layer | None, other: Layer | None) -> bool:
     return all(np.array_equal(t.load(), other.tensors[role].load()) for role, t in one.tensors.items())
 
 
+def _in_order(one: Layer, other: Layer) -> int:
+    return order_of(one, other).sign
+
+
 class _Alike:
     """The layers of one shape. Entry i of the source is paired with entry i of the target; None pads."""
 
     def __init__(self, sources: list[Layer], targets: list[Layer], witnesses: Witnesses) -> None:
-        in_order = cmp_to_key(lambda one, other: order_of(one, other).sign)
-        both = list(zip_longest(*(sorted(side, key=in_order) for side in (sources, targets))))
+        both = list(zip_longest(*(sorted(side, key=cmp_to_key(_in_order)) for side in (sources, targets))))
         self._sources: list[Layer | None] = [source for source, _ in both]
         self._targets: list[Layer | None] = [target for _, target in both]
         self._witnesses = witnesses

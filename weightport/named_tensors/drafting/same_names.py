@@ -27,7 +27,8 @@ def pairs_by_name(sources: Sequence[Layer], targets: Sequence[Layer]) -> list[Pa
             for theirs, source in by_ending[ending, signature(layer)][:_MOST_NAMESAKES]:
                 if not prefix or prefix[-1:] != theirs[-1:]:
                     found[theirs, prefix].append((source, layer))
-    best, second, *_ = [*sorted(found.values(), key=len, reverse=True), [], []]
+    ranked: list[list[Pair]] = [*sorted(found.values(), key=len, reverse=True), [], []]
+    best, second = ranked[:2]
     paired = Counter(layer for pair in best for layer in pair)
     theirs_left, ours_left = ({signature(x) for x in side if x not in paired} for side in (sources, targets))
     is_shifted = theirs_left & ours_left & {signature(source) for source, _ in best}

@@ -13,6 +13,7 @@ from weightport.named_tensors.drafting.words import Chain, Tokens, lexicon
 
 Pair = tuple[Layer, Layer]  # the source's, and the target's
 _LETTERS = tuple("abcde")  # as in conv_a and conv_b
+_SHORTCUT_NUMBERS: dict[Tokens, int] = {(0, 2): 1, (0, 3): 1, (2, 0): -1, (3, 0): -1}
 
 
 class Verdict(NamedTuple):
@@ -115,8 +116,7 @@ def _shortcut_first(one: Layer, other: Layer) -> int:
     """1 if the first of two layers looks like its block's shortcut. Keras gives that the number 0."""
     shared = _shared(one.path, other.path)
     mine, theirs = one.path[shared:], other.path[shared:]
-    numbered = {((0,), (2,)): 1, ((0,), (3,)): 1, ((2,), (0,)): -1, ((3,), (0,)): -1}
-    return ("shortcut" in mine) - ("shortcut" in theirs) or numbered.get((mine[:1], theirs[:1]), 0)
+    return ("shortcut" in mine) - ("shortcut" in theirs) or _SHORTCUT_NUMBERS.get(mine[:1] + theirs[:1], 0)
 
 
 def _likeness(one: Layer, other: Layer) -> int:

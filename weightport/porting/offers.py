@@ -17,8 +17,8 @@ from weightport.named_tensors.drafting.networks import one_network
 from weightport.named_tensors.drafting.table import BUFFERS
 from weightport.named_tensors.rename_table import load_rename_table, parent_of
 from weightport.named_tensors.wrappers import own_tensors, unwrapped
+from weightport.porting.known_layouts import KnownPair, conversion_notes, known_pair, other_conventions
 from weightport.reading.opening import open_tensors
-from weightport.writing.into_layout import KnownPair, conversion_notes, known_pair, other_conventions
 
 _NO_GUESSES = (
     "Nothing was loaded. Draft a table with weightport.draft_table(source, module, 'table.yaml'), check its "
@@ -150,6 +150,6 @@ def _by_layouts(pair: KnownPair, wanted: Mapping[str, Tensor]) -> Offer:
     }
     for key in (key for key in offer.tensors if key.endswith("num_batches_tracked")):
         mean = offer.tensors.get(f"{parent_of(key)}.running_mean")
-        if mean and (path := counters.get(layers.get(mean.key, [""])[0])):
-            offer.tensors[key], offer.origins[key] = file.tensors[path], (shown[path],)
+        if mean and (counter := counters.get(layers.get(mean.key, [""])[0])):
+            offer.tensors[key], offer.origins[key] = file.tensors[counter], (shown[counter],)
     return offer
