@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -214,7 +214,8 @@ def _scale(a: np.ndarray, b: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
 
 def _residual(a: np.ndarray, b: np.ndarray, scale: np.ndarray) -> float:
     """|b - scale * a| / |b|, in float32 if the arrays are no wider and its range will do."""
-    for dtype in (np.float32, np.float64)[max(a.itemsize, b.itemsize) > 4 :]:
+    types: tuple[Any, ...] = (np.float64,) if max(a.itemsize, b.itemsize) > 4 else (np.float32, np.float64)
+    for dtype in types:
         error = whole = 0.0
         factors = np.broadcast_to(scale.astype(dtype), a.shape)
         for rows in _row_slices(a):
