@@ -19,8 +19,8 @@ modules:
   fpn.output{s}.norm: neck.fpn_convs.{s-2}.bn
   fpn.down{s}: neck.downsample_convs.{s-3}.conv
   fpn.down{s}.norm: neck.downsample_convs.{s-3}.bn
-  fpn.path{s}: neck.pafpn_convs.{s-3}.conv
-  fpn.path{s}.norm: neck.pafpn_convs.{s-3}.bn
+  fpn.smooth{s}: neck.pafpn_convs.{s-3}.conv
+  fpn.smooth{s}.norm: neck.pafpn_convs.{s-3}.bn
   dense.class_conv{i}: bbox_head.cls_convs.{i-1}.conv
   dense.class_conv{i}.norm: bbox_head.cls_convs.{i-1}.bn
   dense.box_conv{i}: bbox_head.reg_convs.{i-1}.conv
@@ -58,7 +58,7 @@ when:
     fpn.lateral{s}.norm: neck.lateral_convs.{s-2}.gn
     fpn.output{s}.norm: neck.fpn_convs.{s-2}.gn
     fpn.down{s}.norm: neck.downsample_convs.{s-3}.gn
-    fpn.path{s}.norm: neck.pafpn_convs.{s-3}.gn
+    fpn.smooth{s}.norm: neck.pafpn_convs.{s-3}.gn
     box.conv{i}.norm: roi_head.bbox_head.shared_convs.{i-1}.gn
     mask.conv{i}.norm: roi_head.mask_head.convs.{i-1}.gn
     box.stage{s}.conv{i}.norm: roi_head.bbox_head.{s-1}.shared_convs.{i-1}.gn

@@ -11,7 +11,7 @@ class PafpnNeck(FpnNeck):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint)
         for level in PATH_LEVELS:
-            for name, stride in (f"down{level}", 2), (f"path{level}", 1):
+            for name, stride in (f"down{level}", 2), (f"smooth{level}", 1):
                 self._convs[name] = build(checkpoint, f"fpn.{name}", stride)
                 self.layers["fpn"].add_module(name, self._convs[name])
 
@@ -20,5 +20,5 @@ class PafpnNeck(FpnNeck):
         passed = levels["p2"]
         for level in PATH_LEVELS:
             passed = levels[f"p{level}"] + self._convs[f"down{level}"].normed(passed)
-            levels[f"p{level}"] = self._convs[f"path{level}"].normed(passed)
+            levels[f"p{level}"] = self._convs[f"smooth{level}"].normed(passed)
         return levels | {"p6": self._coarser(levels["p5"])}

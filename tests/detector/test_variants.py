@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -129,7 +130,8 @@ def test_box_weights_must_be_four_for_each_stage():
 
 def test_offsets_that_start_at_zero_learn():
     detector = Detector(deformed(tiny_detector(), gain=0))
-    optimizer, (image, target) = Optimizer(detector, RECIPES["adamw"]), scene(0)
+    optimizer = Optimizer(detector, Mock(method=RECIPES["adamw"], body_lr=None, layer_decay=None))
+    image, target = scene(0)
     sum(term.mean for term in Trainable(detector)([image], [target], [0]).values()).backward()
     optimizer.step(1e-3)
     assert detector.res4[0].conv2.offsets.weight.any()

@@ -73,5 +73,5 @@ def deformed(checkpoint, stages=(3, 4, 5), *, modulated=False, groups=1, gain=1.
 
 def with_path(checkpoint):
     rng, width = np.random.default_rng(5), checkpoint.architecture.neck.width
-    names = (f"fpn.{kind}{level}" for kind in ("down", "path") for level in (3, 4, 5))
+    names = (f"fpn.{kind}{level}" for kind in ("down", "smooth") for level in (3, 4, 5))
     return checkpoint.with_modules({name: _layer(rng, width, width, 3, 3, gain=0.7) for name in names})

@@ -32,9 +32,8 @@ class Optimizer:
             for name, weight in self.parameters.items():
                 if weight.ndim == 4 and names.component_of(name) == "backbone":
                     rms = weight.detach().square().mean((1, 2, 3), keepdim=True).sqrt()
-                    if (
-                        not rms.any()
-                    ):  # a layer that starts at zero, as deformable offsets do, has no size yet
+                    # A layer that starts at zero, as deformable offsets do, has no size yet.
+                    if not rms.any():
                         rms += USUAL_WEIGHT_RMS
                     self._shares[name] = recipe.body_lr * rms / USUAL_WEIGHT_RMS
         # What torch's optimizer changes: the weight itself, or the move proposed for it.
