@@ -130,7 +130,7 @@ def test_box_weights_must_be_four_for_each_stage():
 
 def test_offsets_that_start_at_zero_learn():
     detector = Detector(deformed(tiny_detector(), gain=0))
-    optimizer = Optimizer(detector, Mock(method=RECIPES["adamw"], body_lr=None, layer_decay=None))
+    optimizer = Optimizer(detector, Mock(method=RECIPES["adamw"], body_lr=None, layer_decay=1))
     image, target = scene(0)
     sum(term.mean for term in Trainable(detector)([image], [target], [0]).values()).backward()
     optimizer.step(1e-3)
