@@ -76,7 +76,10 @@ def hollow_file(model, folder=None):
 
 
 def sound(file, **reading):
-    opened = open_tensors(file, reading)
+    return checked(open_tensors(file, reading))
+
+
+def checked(opened):
     faults = [finding.message for finding in opened.findings if finding.severity != "note"]
     assert opened.complete and not faults, faults
     return opened.checkpoint
@@ -141,7 +144,10 @@ def sizes_taken(body):
 
 def without_config(case, file):
     try:
-        checkpoint = sound(file)
+        opened = open_tensors(file, {})
+        if doubt := next((finding for finding in opened.findings if finding.rule == "other-body"), None):
+            raise UnknownNetwork(doubt.message, doubt.remedy)
+        checkpoint = checked(opened)
     except UnknownNetwork as refusal:
         if "--body" not in refusal.remedy:
             raise

@@ -92,7 +92,7 @@ class TimmModel:
                 setattr(module, rate, 0.0)
         self.layers: dict[str, nn.Module] = {"timm": _Tree(self.model)}
         present = {name: layer for name, layer in family.layers.items() if name in checkpoint.modules}
-        paths, filled = self._paths_today(present), {}
+        paths, filled = self._paths_today(present), dict[int, nn.Module]()
         for name, layer in present.items():
             self._place(name, self._fill(checkpoint, name, layer, paths[name], filled))
         self._names = [feature.name for feature in family.features()]
@@ -179,7 +179,11 @@ class TimmModel:
         return stages
 
     def features(self, stages: Maps) -> Maps:
-        return stages
+        if self.family.has_pyramid or not self.model.training:
+            return stages
+        # Every parameter must take part in training, and CrossViT has some that only an earlier map uses.
+        *earlier, last = stages
+        return {**stages, last: stages[last] + 0 * sum(stages[name][0, 0, 0, 0] for name in earlier)}
 
     def logits(self, stages: Maps) -> Tensor:
         """timm has no way from the maps to the head, so the model is run again."""

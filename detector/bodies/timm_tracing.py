@@ -89,7 +89,7 @@ def describe(
 ) -> dict[str, Any]:
     """As `weightport.model.timm_index` reads it. `results` saves time when it is shared between calls."""
     model = create_model(name, arguments, "meta")
-    accepted = {p for kind in type(model).__mro__ for p in inspect.signature(kind.__init__).parameters}
+    accepted = {p for kind in type(model).__mro__[:-1] for p in inspect.signature(kind).parameters}
     if any_size := {key: value for key, value in _ANY_SIZE.items() if key in accepted}:
         model = create_model(name, {**arguments, **any_size}, "meta")
     channels, *size = model.pretrained_cfg["input_size"]
@@ -171,7 +171,7 @@ def _watching(model: nn.Module, before: dict[nn.Module, Any]) -> ExitStack:
     hooks = ExitStack()
     for module in model.modules():
         if type(module) in _PLAIN_CONVS:
-            hooks.enter_context(module.register_forward_hook(lambda conv, _, y: vars(y).update(conv=conv)))
+            hooks.enter_context(module.register_forward_hook(lambda conv, _, y: setattr(y, "conv", conv)))
         elif type(module) in BATCH_NORMS:
             hooks.enter_context(
                 module.register_forward_pre_hook(

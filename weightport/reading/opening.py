@@ -138,9 +138,14 @@ def _open_any_body(file: TensorFile, reading: ReadOptions, only_backbone: bool) 
         raise
     if flagged and opened.complete:
         timm_bodies.refuse_other_own(file, flagged, opened.checkpoint)
-    is_settled = named or opened.evidence.stamp or (opened.complete and not opened.accounting.unread)
-    if not is_settled and (choice := timm_bodies.by_shapes(file, reading, may_be_damaged=False)):
-        return _open(file, reading, only_backbone, choice)
+    if named or opened.evidence.stamp:
+        return opened
+    # A plain ViT has the shapes of some of timm's other models, so only a tensor more speaks for one.
+    if unread := opened.accounting.unread:
+        choice = timm_bodies.by_shapes(file, reading, may_be_damaged=False, placing=unread)
+        return _open(file, reading, only_backbone, choice) if choice else opened
+    if any(finding.rule in ("missing-tensors", "ambiguous-layout") for finding in opened.findings):
+        return replace(opened, findings=(*opened.findings, *timm_bodies.other_body(file)))
     return opened
 
 

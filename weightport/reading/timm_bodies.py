@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -61,14 +61,14 @@ class Fit(NamedTuple):
     """How well an architecture describes the tensors under one prefix.
 
     Attributes:
-        explained: the number of tensors that it has a place for.
+        explained: the keys that it has a place for.
         amiss: a clause for each layer of its body that is absent or has another shape.
         extra: the keys, among those of its body, that it has no place for.
         gaps: the number of layers of its head that are there without their bias.
     """
 
     body: TimmBody
-    explained: int
+    explained: set[str]
     amiss: list[str]
     extra: list[str]
     gaps: int
@@ -186,7 +186,7 @@ class Shelf:
             self._fit(TimmBody.named(n), p) for n, p in places
         ]
         close = [fit for fit in found if fit.is_exact] or [fit for fit in found if fit.is_close]
-        merits = [(fit.explained, -len(fit.amiss) - fit.gaps) for fit in close]
+        merits = [(len(fit.explained), -len(fit.amiss) - fit.gaps) for fit in close]
         return [fit for fit, merit in zip(close, merits, strict=True) if merit == max(merits)]
 
     def fit_of(self, body: TimmBody) -> Fit:
@@ -206,7 +206,7 @@ class Shelf:
 
     def _fit(self, body: TimmBody, prefix: str) -> Fit:
         left = {key[len(prefix) :]: t for key, t in self._tensors.items() if key.startswith(prefix)}
-        count, amiss, tops, gaps = len(left), [], set(), 0
+        held, amiss, tops, gaps = set(left), [], set(), 0
         first = next((layer for layer in body.layers.values() if layer.path == body.first_layer), None)
         for name, layer in body.layers.items():
             layer = layer._replace(path=unwrapped(layer.path))
@@ -231,7 +231,7 @@ class Shelf:
             for key, tensor in left.items()
             if tensor.is_float and key.partition(".")[0] in tops and key.rpartition(".")[2] not in known
         ]
-        return Fit(body, count - len(left), amiss, extra, gaps)
+        return Fit(body, {prefix + key for key in held - left.keys()}, amiss, extra, gaps)
 
 
 def _has_shape(tensor: Tensor, shape: tuple[int, ...], *, any_inputs: bool) -> bool:
@@ -277,8 +277,14 @@ def refuse_other_own(file: TensorFile, choice: Choice, checkpoint: Checkpoint) -
         raise WeightportError(message, "Leave --body out.", file.source)
 
 
-def by_shapes(file: TensorFile, reading: ReadOptions, *, may_be_damaged: bool) -> Choice | None:
-    """None if it is none of timm's, or one that our own families describe."""
+def by_shapes(
+    file: TensorFile, reading: ReadOptions, *, may_be_damaged: bool, placing: Collection[str] = ()
+) -> Choice | None:
+    """None if it is none of timm's, or one that our own families describe.
+
+    Args:
+        placing: paths in the file, for at least one of which it must have a place.
+    """
     layout = (reading.get("layout") or "").partition("-")[0]
     if reading.get("mapping") or layout not in ("", "timm", "torchvision"):
         return None
@@ -291,7 +297,26 @@ def by_shapes(file: TensorFile, reading: ReadOptions, *, may_be_damaged: bool) -
     )
     if not fits or any(_OWN_FAMILIES.fullmatch(fit.body.name) for fit in fits):
         return None
+    if placing and all(fit.explained.isdisjoint(map(unwrapped, placing)) for fit in fits):
+        return None
     return _chosen(file, [fit.body for fit in fits])
+
+
+@rule("other-body")
+def other_body(file: TensorFile) -> Iterator[Finding]:
+    """The file was read as one of weightport's own families, with doubts, and is whole as another of timm's.
+
+    A ViT with rotary positions has just the tensors of a plain ViT that has lost its position table. Nothing
+    in a bare state dict tells the two apart.
+    """
+    names = [fit.body.name for fit in Shelf(file).fits() if fit.is_exact]
+    if names and not any(map(_OWN_FAMILIES.fullmatch, names)):
+        yield Finding.warning(
+            "other-body",
+            where=file.source,
+            message=f"The shapes in {file.source} also fit other models of timm's: {', '.join(names)}.",
+            remedy=f"If it is such a model, say so, as in --body {names[0]}.",
+        )
 
 
 def twin_in(file: TensorFile, match: Match) -> Choice | None:
