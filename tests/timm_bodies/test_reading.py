@@ -95,11 +95,8 @@ def test_a_head_without_biases_tells_two_architectures_apart():
 def test_a_plain_vit_is_never_taken_for_a_rotary_one_with_its_shapes():
     pooled = hollow("vit_base_patch16_224", global_pool="avg") | {"my_head.weight": np.zeros((2, 768), "f")}
     assert open_checkpoint(pooled).checkpoint.architecture.body.NAME == "vit"
-    opened = open_checkpoint(
-        {key: v for key, v in hollow("vit_base_patch16_224").items() if key != "pos_embed"}
-    )
-    missing, other = (finding for finding in opened.findings if finding.severity != "note")
-    assert missing.where == "pos_embed" and "--body vit_base_patch16_rope" in other.remedy
+    doubts = open_checkpoint(hollow("qwen3_vit_306m")).findings
+    assert "--body qwen3_vit_306m" in next(one.remedy for one in doubts if one.rule == "other-body")
 
 
 def test_a_hole_is_damage_and_not_another_network():

@@ -306,8 +306,8 @@ def by_shapes(
 def other_body(file: TensorFile) -> Iterator[Finding]:
     """The file was read as one of weightport's own families, with doubts, and is whole as another of timm's.
 
-    A ViT with rotary positions has just the tensors of a plain ViT that has lost its position table. Nothing
-    in a bare state dict tells the two apart.
+    Qwen3's ViT, which has rotary positions, has just the tensors of a plain ViT without a class token.
+    Nothing in a bare state dict tells the two apart.
     """
     names = [fit.body.name for fit in Shelf(file).fits() if fit.is_exact]
     if names and not any(map(_OWN_FAMILIES.fullmatch, names)):
