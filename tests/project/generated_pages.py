@@ -60,7 +60,10 @@ _RULE_GROUPS = {
         "export",
     ),
     "Weights and activations": ("rules", "diagnosis"),
-    "Datasets": ("datasets",),
+    "Datasets": (
+        "datasets",
+        "pixels.py",
+    ),
     "Training and prediction": ("training", "evaluation", "batches", "report"),
 }
 

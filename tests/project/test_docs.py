@@ -48,7 +48,8 @@ def test_a_generated_page_is_current(name):
 
 def test_every_rule_that_can_fire_is_documented_once():
     documented = Counter(name for name, text, _ in documented_rules() if text)
-    paths = (path for package in (ROOT / "weightport").iterdir() for path in package.rglob("*.py"))
+    paths = (path for entry in (ROOT / "weightport").iterdir() for path in (entry, *entry.rglob("*.py")))
+    paths = (path for path in paths if path.suffix == ".py")
     source = "".join(path.read_text(encoding="utf-8") for path in paths)
     fired = set(re.findall(r'(?:Finding(?:\.\w+)?\(|Fault[(,]|\.finding\()\s*"([a-z0-9-]+)"', source))
     assert len(fired) > 40

@@ -37,7 +37,8 @@ def explain(rule: str | None = None) -> Explanation:
 
 def documented_rules() -> Iterator[tuple[str, str, str]]:
     """Each rule's name, docstring and package. The source is parsed, since importing it would load torch."""
-    for path in sorted(path for package in _PACKAGE.iterdir() for path in package.rglob("*.py")):
+    inner = (path for package in _PACKAGE.iterdir() for path in package.rglob("*.py"))  # links too
+    for path in sorted([*_PACKAGE.glob("*.py"), *inner]):
         source = path.read_text(encoding="utf-8")
         for node in ast.walk(ast.parse(source)) if "@rule(" in source else ():
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
