@@ -15,11 +15,13 @@ from tests.support.cli import run
 from tests.support.places import ROOT
 from tests.support.timm_models import drawn, last_map, model_folder
 from weightport import WeightportError
+from weightport.containers.reading import read_tensors
 from weightport.detector.backbone import Backbone
 from weightport.detector.bodies import timm_models
 from weightport.detector.bodies.timm_tracing import describe
 from weightport.model import timm_index
 from weightport.reading.opening import open_checkpoint
+from weightport.reading.timm_bodies import named_body
 
 FROZEN = ROOT / "tests" / "data" / "timm"
 
@@ -97,6 +99,13 @@ def test_a_plain_vit_is_never_taken_for_a_rotary_one_with_its_shapes():
     assert open_checkpoint(pooled).checkpoint.architecture.body.NAME == "vit"
     doubts = open_checkpoint(hollow("qwen3_vit_306m")).findings
     assert "--body qwen3_vit_306m" in next(one.remedy for one in doubts if one.rule == "other-body")
+
+
+def test_a_config_gives_a_model_no_arguments_but_its_own(tmp_path):
+    folder = model_folder(tmp_path / "m", drawn("test_vit3"))
+    config = (folder / "config.json").read_text().replace("test_vit3", "vit_base_patch16_siglip_224")
+    (folder / "config.json").write_text(config.replace("160", "224"))
+    assert named_body(read_tensors(folder), {}).body.arguments == "{}"
 
 
 def test_a_hole_is_damage_and_not_another_network():

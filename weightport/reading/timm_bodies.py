@@ -112,7 +112,10 @@ def _stated_body(file: TensorFile) -> Choice | None:
     if config is None:
         return None
     name = str(config.get("architecture"))
-    given = nested({key: line.value for key, line in config.lines.items() if key.startswith("model_args.")})
+    own = {
+        key: line for key, line in config.lines.items() if not line.spelling
+    }  # not those that tidying adds
+    given = nested({key: line.value for key, line in own.items() if key.startswith("model_args.")})
     if (usual := description_of(name)) is None:
         return None
     arguments = _of_the_body(given.get("model_args", {}), config.get("pretrained_cfg.input_size"), usual)

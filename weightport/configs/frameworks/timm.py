@@ -21,9 +21,11 @@ def _tidy(config: Config) -> Config:
     """What an architecture's name says beyond its shapes, as the arguments that would say it."""
     name, lines = str(config.get("architecture")), dict(config.lines)
     if "quickgelu" in name:
-        lines.setdefault("model_args.act_layer", Line("quick_gelu", config.where("architecture")))
+        lines.setdefault(
+            "model_args.act_layer", Line("quick_gelu", config.where("architecture"), "architecture")
+        )
     elif _WITH_LAYER_NORMS.match(name):
-        lines.setdefault("model_args.act_layer", Line("gelu", config.where("architecture")))
+        lines.setdefault("model_args.act_layer", Line("gelu", config.where("architecture"), "architecture"))
     match config.get("model_args.img_size"):
         case [height, width] if height == width:
             lines["model_args.img_size"] = Line(height, config.where("model_args.img_size"))
