@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -264,7 +264,7 @@ def _opened(path: str | Path) -> Iterator[Image.Image | Tiff]:
         raise UnreadableImage(name, f"is damaged ({error})") from error
 
 
-def _content(path: str | Path) -> BinaryIO:
+def _content(path: str | Path) -> io.BytesIO | io.BufferedReader:
     """A LabelMe file stands for the image that it holds."""
     if str(path).lower().endswith(".json"):
         text = Path(path).read_bytes()  # only its base64 matters, which any code page leaves alone
