@@ -35,7 +35,8 @@ class Trainable(nn.Module):
         detector = self.detector
         batch = detector.prepare(images, "native", canvas)
         # The blocks that are left out follow from the seeds, so that a resumed run draws the same.
-        with torch.random.fork_rng([batch.pixels.device] if batch.pixels.is_cuda else []):
+        has_own_generator = batch.pixels.is_cuda and torch.cuda.is_initialized()
+        with torch.random.fork_rng([batch.pixels.device] * has_own_generator):
             torch.manual_seed(seeds[0])
             levels = detector.levels(detector.stages(batch.pixels))
         return detector.head_part.losses(levels, batch, targets, seeds, self.options)
