@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple, cast
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -235,7 +235,7 @@ def _opened(path: str | Path) -> Iterator[Image.Image | Tiff]:
     Image.init()
     try:
         with ExitStack() as stack:
-            file: BinaryIO = stack.enter_context(_content(path))
+            file = cast(BinaryIO, stack.enter_context(_content(path)))
             image: Image.Image | Tiff | None = stack.enter_context(rich_tiff(file))
             if image is None:
                 warnings.filterwarnings(

@@ -58,7 +58,7 @@ def dropped_layer_scale(ours: Checkpoint, source: Checkpoint) -> Iterator[Findin
         return
     layer = f"{source.architecture.slots[scale].block}.mlp.fc2"
     if layer in ours.modules and np.array_equal(
-        *(side.modules[layer].weight.load() for side in (ours, source))
+        ours.modules[layer].weight.load(), source.modules[layer].weight.load()
     ):
         yield Finding.error(
             "differs-from-source",

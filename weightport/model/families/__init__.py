@@ -28,4 +28,4 @@ HEADS: list[type[Head]] = [Cascade, Rcnn, Fcos, RetinaNet]
 
 def head_choices() -> dict[str, type[Head]]:
     """What `finetune --head` takes, the default first."""
-    return {head.choice(): head for head in (Rcnn, *HEADS)}
+    return {head.choice(): head for head in sorted(HEADS, key=lambda head: head is not Rcnn)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from weightport.model.families.resnet import STAGES, ResNet
 from weightport.model.family import Name, Stated
@@ -54,7 +54,7 @@ class DeformableResNet(ResNet):
         ]
         if layer.stage in stages and layer.name.endswith(".conv2"):
             channels = self.offset_groups * (WITH_WEIGHTS if self.modulated else SHIFTS)
-            roles = {"stride": layer.stride, "stage": layer.stage, "block": layer.block}
+            roles: dict[str, Any] = {"stride": layer.stride, "stage": layer.stage, "block": layer.block}
             yield conv(f"{layer.name}.{OFFSETS}", layer.inputs, channels, 3, spread=0.0, **roles)
         yield from super()._with_norms(layer)
 

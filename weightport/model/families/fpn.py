@@ -15,7 +15,7 @@ LEVELS = range(2, 6)  # those with layers of their own
 @dataclass(frozen=True)
 class Fpn(Neck):
     NAME = "fpn"
-    NAMES = (Name("fpn.lateral{s}", "conv"), Name("fpn.output{s}", "conv"))
+    NAMES: ClassVar[tuple[Name, ...]] = (Name("fpn.lateral{s}", "conv"), Name("fpn.output{s}", "conv"))
     WORDS: ClassVar = {"fpn": "an FPN detector"}
     size_multiple = 32
 

@@ -31,7 +31,7 @@ class ResNet(Body):
 
     NAME = "resnet"
     TITLE = "ResNet"
-    NAMES = (
+    NAMES: ClassVar[tuple[Name, ...]] = (
         Name("stem", "conv"),
         Name("stem{i}", "conv", i=range(2, 4), part="deep stem"),
         Name("res{s}.{b}.conv{i}", "conv", i=range(1, 4)),
@@ -40,7 +40,15 @@ class ResNet(Body):
         Name(FINAL_NORM, "norm"),
     )
     LANDMARKS = ("stem", "res2.0.conv1", "res3.0.conv2", "res4.1.conv1")
-    TRAITS = ("basic", "bottleneck", "deep-stem", "pooled-shortcuts", "usual-depth", "grouped", "wide")
+    TRAITS: ClassVar[tuple[str, ...]] = (
+        "basic",
+        "bottleneck",
+        "deep-stem",
+        "pooled-shortcuts",
+        "usual-depth",
+        "grouped",
+        "wide",
+    )
     ASPECTS: ClassVar = {
         "block": ("basic", "bottleneck"),
         "stem": ("7x7", "deep", "deep_tiered"),
