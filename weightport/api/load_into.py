@@ -25,7 +25,9 @@ from weightport.reading.accounting import misshapen_tensors
 from weightport.rules.values import non_finite_weights
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch.nn import Module
+else:  # its annotations can be evaluated without torch
+    Module = Any
 
 NO_PLACE, NO_SOURCE = "no place in the module", "nothing in the source"
 
@@ -67,7 +69,7 @@ class LoadedInto(Result):
 
 
 def load_into(
-    module: "nn.Module",
+    module: Module,
     source: CheckpointArgument,
     table: PathArgument | None = None,
     *,

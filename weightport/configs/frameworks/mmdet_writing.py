@@ -230,6 +230,7 @@ _SCHEDULE = {
     "train_cfg": {"type": "EpochBasedTrainLoop", "max_epochs": 12},
     "val_cfg": {"type": "ValLoop"},
     "test_cfg": {"type": "TestLoop"},
+    "optim_wrapper": {},  # filled in for each head and body
     "param_scheduler": [
         {"type": "LinearLR", "start_factor": 0.001, "by_epoch": False, "end": 500},
         {"type": "MultiStepLR", "milestones": [8, 11], "gamma": 0.1},
