@@ -72,6 +72,8 @@ docs: $(INSTALLED)
 .PHONY: benchmark-accuracy
 benchmark-accuracy: $(INSTALLED)
 	$(BIN)/python -m benchmarks.accuracy box $(DATA)/bccd --with detectron2 --with sgd --with adamw --seed 0 --seed 1
+	$(BIN)/python -m benchmarks.accuracy box $(DATA)/bccd --body swin --with adamw --with wired
+	$(BIN)/python -m benchmarks.accuracy box $(DATA)/bccd --body dinov2 --with adamw --with wired
 	$(BIN)/python -m benchmarks.one_stage_accuracy retinanet $(DATA)/bccd
 	$(BIN)/python -m benchmarks.one_stage_accuracy fcos $(DATA)/bccd --steps 150
 	$(BIN)/python -m benchmarks.accuracy keypoint $(DATA)/glue_tubes

@@ -11,7 +11,7 @@ from weightport.model.families.timm_body import TimmBody
 from weightport.training.recipes import Recipe
 
 BODY_SETTINGS = ("body_lr", "layer_decay", "drop_path", "checkpointing")
-# docs/figures/training.md has the runs that these come from.
+# Not tuned. docs/figures/training.md has what they reach.
 _LAST_BLOCK_SHARE, _FIRST_OF_LAST = 0.4, 0.1
 _DROP_PATH, _EPOCHS_FOR_DROP_PATH = 0.1, 10
 
