@@ -13,7 +13,7 @@ from weightport.rules.input_scale import GIVEN, ScaleMeasurement
 from weightport.rules.measurement import Measurement
 from weightport.rules.patches import PATCH_SIDE, natural_photos
 
-_USUAL, _POSSIBLE = (0.4, 8), (0.1, 20)  # trained bodies have 0.8 to 3
+_USUAL, _POSSIBLE = (0.4, 8), (0.1, 20)  # trained bodies have 0.6 to 3
 _GROSS = 10  # times, between two conventions' stds
 _UNIT = "gain of the first layer"
 
@@ -56,7 +56,7 @@ def measure_patch_gain(checkpoint: Checkpoint) -> Measurement:
     scores = {label: _response(kernel, convention) / floor for label, convention in candidates.items()}
     evidence = (
         f"on natural photos {layer.weight.key or 'the first layer'} responds with {scores[GIVEN]:.2g} times "
-        "the size of what is added to it, where trained bodies have 0.8 to 3"
+        "the size of what is added to it, where trained bodies have 0.6 to 3"
     )
     for label, expected in candidates.items() if not _POSSIBLE[0] <= scores[GIVEN] <= _POSSIBLE[1] else ():
         excess = float(np.mean(expected.pixel_std) / np.mean(given.pixel_std))
