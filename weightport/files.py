@@ -136,7 +136,7 @@ def _claim(temporary: Path, path: Path) -> None:
 def flushing(temporary: Path) -> Iterator[None]:
     """Send a large file to the disk while the block writes it, so that `replacing` has little to wait for.
 
-    With one fsync at the end instead, `convert` misses the 4x goal of benchmarks/conversion_speed.py.
+    With one fsync at the end instead, `convert` is slower in benchmarks/conversion_speed.py.
     """
     done = threading.Event()
     failures: list[OSError] = []
