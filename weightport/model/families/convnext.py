@@ -68,16 +68,7 @@ class ConvNeXt(Staged):
         )
 
     def slots(self) -> Iterator[Slot]:
-        yield conv(
-            "body.stem.0",
-            self.in_channels,
-            self.stage_widths[0],
-            self.patch,
-            stride=self.patch,
-            stage="stem",
-            takes_pixels=True,
-        )
-        yield layer_norm("body.stem.1", self.stage_widths[0], stage="stem")
+        yield from self.stem_slots("body.stem.0", "body.stem.1")
         for s, (stage, _, width) in enumerate(self.features()):
             if s:
                 fed = self.stage_widths[s - 1]

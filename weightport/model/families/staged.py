@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from weightport.model.family import Body, Name, Stated
 from weightport.model.shapes import Shapes
-from weightport.model.slots import Feature, Slot, layer_norm, linear
+from weightport.model.slots import Feature, Slot, conv, layer_norm, linear
 
 STAGES = range(4)
 OUTPUT_NORM = Name("body.norm{s}", "layernorm", s=STAGES, part="norms on its stages' outputs")
@@ -35,6 +35,11 @@ class Staged(Body):
 
     def features(self) -> tuple[Feature, ...]:
         return tuple(Feature(f"stage{s + 1}", self.patch << s, self.stage_widths[s]) for s in STAGES)
+
+    def stem_slots(self, projection: str, norm: str) -> Iterator[Slot]:
+        width, patch = self.stage_widths[0], self.patch
+        yield conv(projection, self.in_channels, width, patch, stride=patch, stage="stem", takes_pixels=True)
+        yield layer_norm(norm, width, stage="stem")
 
     def last_slots(self) -> Iterator[Slot]:
         for stage in self.output_norms:

@@ -11,7 +11,7 @@ from weightport.model.families.attention import attention_slots, block_names, ml
 from weightport.model.families.staged import OUTPUT_NORM, STAGES, Staged, last_layers, stage_blocks
 from weightport.model.family import Name, Stated
 from weightport.model.shapes import Shapes, majority
-from weightport.model.slots import Slot, conv, layer_norm, linear, parameter
+from weightport.model.slots import Slot, layer_norm, linear, parameter
 
 BIAS_TABLE = "attn.relative_position_bias_table"
 _BLOCK = "body.layers.{s}.blocks.{b}"
@@ -81,16 +81,7 @@ class Swin(Staged):
         )
 
     def slots(self) -> Iterator[Slot]:
-        yield conv(
-            "body.patch_embed.proj",
-            self.in_channels,
-            self.stage_widths[0],
-            self.patch,
-            stride=self.patch,
-            stage="stem",
-            takes_pixels=True,
-        )
-        yield layer_norm("body.patch_embed.norm", self.stage_widths[0], stage="stem")
+        yield from self.stem_slots("body.patch_embed.proj", "body.patch_embed.norm")
         for s, (stage, _, width) in enumerate(self.features()):
             if s:
                 merging = f"body.layers.{s}.downsample"
