@@ -15,6 +15,7 @@ from weightport.evaluation.scoring import Metrics
 from weightport.model.errors import ChecksFailed, WeightportError
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, silent
+from weightport.training.early_stopping import stopped_early
 from weightport.training.job import Job
 from weightport.training.loop import train
 from weightport.training.loss_failures import skipped_steps
@@ -178,7 +179,7 @@ def _trained(prepared: Prepared, ranks: Ranks, progress: Progress) -> Finetuned:
         warnings = [finding for finding in prepared.findings if finding.severity == "warning"]
         raise ChecksFailed([*failure.findings, *warnings]) from None
     return Finetuned(
-        findings=(*prepared.findings, *skipped_steps(history)),
+        findings=(*prepared.findings, *skipped_steps(history), *stopped_early(history, job.settings)),
         not_checked=prepared.not_checked,
         run=job.folder.path,
         best=job.folder.best,

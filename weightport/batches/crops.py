@@ -1,4 +1,4 @@
-"""The tile of an image that a training step sees, and the objects in it."""
+"""The part of an image that a training step sees, and the objects in it."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from weightport.batches.sampler import Pick
 from weightport.datasets.dataset import ImageRecord, Objects
 from weightport.datasets.geometry import sides
 
-_AROUND_AN_OBJECT = 0.75  # of the tiles; the rest lie anywhere, so that empty ground is learnt too
+_AROUND_AN_OBJECT = 0.75  # of the crops; the rest lie anywhere, so that empty ground is learnt too
 # A piece of an object is taught if it is this share of the whole, or this many pixels each way.
 _LEAST_SHARE, _LEAST_SIDE = 0.25, 32
 

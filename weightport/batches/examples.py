@@ -1,4 +1,4 @@
-"""Load one training example: the image and its targets, resized and perhaps mirrored."""
+"""Load one training example: the image and its targets, resized and augmented."""
 
 import math
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from weightport.batches.augmentation import recoloured, turned
 from weightport.batches.crops import in_window, window_of
 from weightport.batches.sampler import Pick, Sampler
 from weightport.datasets.dataset import Dataset, ImageRecord, Objects
@@ -27,7 +28,7 @@ _WINDOW_SIDE = 64  # of each beyond that: over twice the side of the mask that a
 class Example:
     """
     Attributes:
-        image: (bands, height, width), 0-255, of the pick's shape.
+        image: (bands, height, width), 0-255, of the pick's turned shape.
         target: in pixels of that image.
         rows: (G,) the row of each of its objects in `Dataset.objects`.
     """
@@ -81,7 +82,9 @@ def load_example(
         ignored=_boxes(boxes[is_ignored], window, pick),
         extras={"shapes": _shapes(objects, record, pick)} if task == "mesh" else {},
     )
-    return Example(pick, image.flip(-1) if pick.flipped else image, target, rows)
+    if pick.colour:
+        image = recoloured(image, pick.colour)
+    return Example(pick, *turned(image.flip(-1) if pick.flipped else image, target, pick.turns), rows)
 
 
 def _moved(points: np.ndarray, window: np.ndarray, pick: Pick) -> np.ndarray:
@@ -117,8 +120,8 @@ def _masks(
         if patch.pixels.size:
             view = Image.fromarray(patch.pixels * np.uint8(255)).crop(tuple(own - np.tile(patch.box[:2], 2)))
             mask[:] = np.asarray(view.resize(mask.shape[::-1], Image.Resampling.BILINEAR)) > 127
-    turned = torch.from_numpy(masks[:, :, ::-1].copy() if pick.flipped else masks)
-    return turned, None if is_whole else _boxes(windows, window, pick)
+    planes = torch.from_numpy(masks[:, :, ::-1].copy() if pick.flipped else masks)
+    return planes, None if is_whole else _boxes(windows, window, pick)
 
 
 def _shapes(objects: Objects, record: ImageRecord, pick: Pick) -> list[ShapeTarget | None]:

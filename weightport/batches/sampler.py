@@ -1,4 +1,4 @@
-"""`Sampler`: which images each step trains on, at what size, and whether mirrored.
+"""`Sampler`: which images each step trains on, at what size, and how augmented.
 
 All of it is a function of the seed and the step. There is no state to save, so a resumed run sees what an
 unbroken one would, and every process knows what the others hold.
@@ -11,10 +11,12 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from weightport.batches.presets import Colour, draw_colour, draw_zoom
 from weightport.detector.preprocessing import resized_shape
+from weightport.detector.structures import Size
 from weightport.model.tiles import tile_count
 
-_EPOCH_STREAM, _STEP_STREAM = 0, 1
+_EPOCH_STREAM, _STEP_STREAM, _AUGMENT_STREAM = 0, 1, 2
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,10 @@ class Pick:
 
     Attributes:
         index: of the sample in its split.
-        shape: (height, width) after resizing.
+        shape: (height, width) after resizing, and before any turn.
         seed: for sampling its anchors and RoIs.
-        crop: (height, width) of the tile that is cut from it before resizing, if one is.
+        crop: (height, width) of the part that is cut from it before resizing, if one is.
+        turns: quarter turns anticlockwise, after mirroring. A vertical flip is a mirroring and two turns.
     """
 
     index: int
@@ -33,6 +36,12 @@ class Pick:
     flipped: bool
     seed: int
     crop: tuple[int, int] | None = None
+    turns: int = 0
+    colour: Colour | None = None
+
+    @property
+    def turned_shape(self) -> tuple[int, int]:
+        return (self.shape[1], self.shape[0]) if self.turns % 2 else self.shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +61,7 @@ class Sampler:
     smallest_scale: float = 1
     flips: bool = True
     tile: int = 0
+    presets: tuple[str, ...] = ()
 
     @cached_property
     def epoch(self) -> np.ndarray:
@@ -65,22 +75,44 @@ class Sampler:
         rng = np.random.default_rng((self.seed, _STEP_STREAM, step))
         # One size for the whole step, since a smaller image would only be padded up to the largest.
         scale = rng.uniform(self.smallest_scale, 1)
+        varying = np.random.default_rng((self.seed, _AUGMENT_STREAM, step))
+        sideways = int(varying.integers(2))  # for the whole step, or its images would be padded to a square
         picks = []
         for index in indices.tolist():
-            height, width = self.shapes[index]
-            crop = (min(height, self.tile), min(width, self.tile)) if self.tile else None
-            if crop:
-                shape = max(round(crop[0] * scale), 1), max(round(crop[1] * scale), 1)
-            else:
-                shape = resized_shape(height, width, round(self.short_side * scale), self.long_side)
+            zoom, turns, colour = draw_zoom(varying), 2 * int(varying.integers(2)), draw_colour(varying)
+            shape, crop = self._sizes(index, scale, zoom if "scale" in self.presets else 1)
             flipped = bool(rng.random() < 0.5) and self.flips
-            picks.append(Pick(index, shape, flipped, int(rng.integers(1 << 62)), crop))
+            picks.append(
+                Pick(
+                    index,
+                    shape,
+                    flipped,
+                    int(rng.integers(1 << 62)),
+                    crop,
+                    turns + sideways if "overhead" in self.presets else 0,
+                    colour if "colour" in self.presets else None,
+                )
+            )
         return picks
+
+    def _sizes(self, index: int, scale: float, zoom: float) -> tuple[Size, Size | None]:
+        """A pick's shape and crop. Zooming in crops, so that no step is larger than it would be without."""
+        height, width = stored = self.shapes[index]
+        if self.tile:
+            side = round(self.tile / zoom)
+            crop = min(height, side), min(width, side)
+            return _times(crop, min(zoom, self.tile / max(crop)) * scale), crop
+        shape = resized_shape(height, width, round(self.short_side * scale), self.long_side)
+        return (shape, _times(stored, 1 / zoom)) if zoom > 1 else (_times(shape, zoom), None)
+
+
+def _times(size: Size, factor: float) -> Size:
+    return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
 
 
 def canvas_of(picks: Sequence[Pick]) -> tuple[int, int]:
     """The (height, width) that holds any of them."""
-    heights, widths = zip(*(pick.shape for pick in picks), strict=True)
+    heights, widths = zip(*(pick.turned_shape for pick in picks), strict=True)
     return max(heights), max(widths)
 
 

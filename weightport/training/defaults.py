@@ -15,6 +15,7 @@ from weightport.model.families import head_choices
 from weightport.model.findings import Finding, rule
 from weightport.model.tiles import tile_count, tile_side
 from weightport.model.words import counted
+from weightport.training.augment_choice import checked_presets, default_presets
 from weightport.training.body_settings import BODY_SETTINGS, body_settings, check_body_settings
 from weightport.training.precision import check_precision, choose_precision
 from weightport.training.recipes import RECIPES, Recipe
@@ -111,12 +112,17 @@ def plan(
     settle("frozen_stages", recipe.frozen_stages, "default; 1 is the stem")
     if settle("in_channels", checkpoint.conventions.bands, "the weights' own") != 3:
         settle("frozen_stages", 0, "the first layer has to learn the bands")
-    suited = body_settings(checkpoint, recipe, steps * batch / _crops(train, tile))
+    epochs = steps * batch / _crops(train, tile)
+    suited = body_settings(checkpoint, recipe, epochs)
     for name in (name for name in BODY_SETTINGS if name in given or name in suited):
         settle(name, *suited.get(name, (None, "")))
     check_body_settings(given, checkpoint, values["norms"])
     settle("flip", *_flip(task, train))
     settle("smallest_scale", 1.0, "default: every step has the same size")
+    augment = settle("augment", *default_presets(task, values["in_channels"], steps, epochs))
+    values["augment"] = checked_presets(augment, task)
+    settle("ema", False)
+    settle("patience", 0, "default: the run makes all its steps")
     check_precision(settle("precision", *choose_precision(device)), device)
     settle("compile", False)
     settle("seed", 0)

@@ -33,6 +33,11 @@ class History:
     best_per_class: Metrics = field(default_factory=dict)
     skipped: list[int] = field(default_factory=list)
 
+    def is_finished(self, steps: int, patience: int) -> bool:
+        """All the steps are made and scored, or the last `patience` evaluations brought no new best."""
+        since_best = sum("box/AP" in row and (row["step"] or 0) > self.best_step for row in self.rows)
+        return self.evaluated_step == steps or 0 < patience <= since_best
+
     def add_step(self, losses: Mapping[str, float]) -> None:
         total = sum(losses.values())
         self.step += 1

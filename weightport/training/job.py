@@ -42,10 +42,16 @@ class Job:
     def sampler(self) -> Sampler:
         settings = self.settings
         plain = sampler_for(self.train, self.checkpoint.conventions, settings.batch_size)
-        return replace(plain, seed=settings.seed, smallest_scale=settings.smallest_scale, flips=settings.flip)
+        return replace(
+            plain,
+            seed=settings.seed,
+            smallest_scale=settings.smallest_scale,
+            flips=settings.flip,
+            presets=settings.presets,
+        )
 
     def example(self, pick: Pick, rows: np.ndarray | None = None) -> Example:
-        read = self._kept_pixels if pick.crop else ImageRecord.pixels
+        read = self._kept_pixels if self.settings.tile else ImageRecord.pixels
         return load_example(self.train, pick, self.settings.task, self.checkpoint.conventions, rows, read)
 
     @cached_property

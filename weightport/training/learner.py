@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -17,6 +17,7 @@ from weightport.detector.network import Detector
 from weightport.detector.structures import LossOptions, LossTerm, sent
 from weightport.detector.training import Trainable
 from weightport.model.checkpoint import Checkpoint
+from weightport.training.averaging import WeightAverage
 from weightport.training.body_settings import block_names
 from weightport.training.optimizer import Optimizer
 from weightport.training.precision import STEPS_BEFORE_DOUBLING, autocast, grad_scaler
@@ -73,6 +74,7 @@ class Learner:
         if ranks.count > 1:
             self._model = DistributedDataParallel(self._model)
         self.optimizer = Optimizer(self.detector, settings)
+        self.average = WeightAverage(self.detector, settings.norms == "trained") if settings.ema else None
         self.scaler = grad_scaler(settings.precision, ranks.device)
 
     def compute_gradient(self, batch: LocalBatch, stop_asked: bool = False) -> StepResult:
@@ -105,6 +107,10 @@ class Learner:
             torch._foreach_mul_(self.optimizer.gradients(), longest / outcome.gradient_norm)
         self.optimizer.step(lr)
 
+    def averaged(self) -> AbstractContextManager[None]:
+        """Within it, the detector has the weights that the run scores."""
+        return self.average.in_place() if self.average else nullcontext()
+
     def agree_on_statistics(self) -> None:
         """Each process measures its own batch statistics. The first's are the run's."""
         if self._settings.norms == "trained":
@@ -116,6 +122,10 @@ class Learner:
         return (
             {f"weights/{name}": value for name, value in self.detector.state_dict().items()}
             | {f"optimizer/{name}": value for name, value in self.optimizer.state().items()}
+            | {
+                f"average/{name}": value
+                for name, value in (self.average.state if self.average else {}).items()
+            }
             | {"loss_scale": scale}
         )
 
@@ -125,6 +135,8 @@ class Learner:
 
         self.detector.load_state_dict(under("weights/"))
         self.optimizer.restore(under("optimizer/"))
+        if self.average:
+            self.average.restore(under("average/"))
         scale, good_steps = state["loss_scale"].tolist()
         tracker = int(good_steps) % STEPS_BEFORE_DOUBLING  # older runs counted on past each doubling
         self.scaler.load_state_dict(self.scaler.state_dict() | {"scale": scale, "_growth_tracker": tracker})

@@ -33,7 +33,7 @@ MOST_LOADERS = 8
 
 def train(job: Job, ranks: Ranks, progress: Progress) -> History:
     """Raises KeyboardInterrupt after saving, if interrupted, and ChecksFailed if the loss goes wrong."""
-    if job.state and job.state.history.evaluated_step == job.settings.steps:
+    if job.state and job.state.history.is_finished(job.settings.steps, job.settings.patience):
         return job.state.history
     with _repeatable(ranks.device), deferred_interrupts() as stop, warnings.catch_warnings():
         # Those of a channels-last 1x1 kernel differ only along axes of length 1, which costs nothing.
@@ -64,7 +64,7 @@ class _Loop:
         steps = range(history.step, settings.steps)
         batches = prefetched(partial(self.job.local_batch, ranks=self.ranks), steps, _loaders(self.ranks))
         with closing(batches):
-            for _ in steps:
+            while not history.is_finished(settings.steps, settings.patience):
                 began = time.monotonic()
                 batch = next(batches)
                 outcome = self.learner.compute_gradient(batch, self.stop.is_set())
@@ -91,6 +91,8 @@ class _Loop:
             if self.last_good:
                 self.last_good.consider(outcome, history)
             self.learner.update(outcome, self.job.settings.lr_at(history.step))
+            if self.learner.average:
+                self.learner.average.update(history.step)
         history.add_step(outcome.losses)
 
     def _check_last_update(self, batch: LocalBatch) -> None:
@@ -124,14 +126,15 @@ class _Loop:
         if not self._is_evaluation_due():
             return
         job, ranks = self.job, self.ranks
-        self.learner.agree_on_statistics()
         tasks = scorable_tasks(job.checkpoint, job.val)
         indices, own = range(ranks.rank, len(job.val), ranks.count), []
-        for answer in detect_each(self.learner.detector, job.val, indices, tasks):
-            if self.stop.is_set():
-                break
-            own.append(answer)
-            self.progress(Step("scoring", len(own), len(indices)))
+        with self.learner.averaged():
+            self.learner.agree_on_statistics()
+            for answer in detect_each(self.learner.detector, job.val, indices, tasks):
+                if self.stop.is_set():
+                    break
+                own.append(answer)
+                self.progress(Step("scoring", len(own), len(indices)))
         found = sorted((answer for part in ranks.all_gather(own) for answer in part), key=lambda a: a.index)
         if len(found) < len(job.val):
             self._save_and_stop()

@@ -68,7 +68,8 @@ class Recorder:
     def record_evaluation(self, found: Sequence[ImageDetections], scores: Scores, is_best: bool) -> None:
         self.log_last_row(only=list(scores.metrics))
         if is_best:
-            self._save_weights(self._folder.best)
+            with self._learner.averaged():
+                self._save_weights(self._folder.best)
             write_scores(self._folder.path, self._job.val, found, scores)
         self._plot_history()
         self._save_state()
@@ -92,7 +93,7 @@ class Recorder:
 
     def _save_state(self) -> None:
         settings = self._job.settings
-        is_finished = self._history.evaluated_step == settings.steps
+        is_finished = self._history.is_finished(settings.steps, settings.patience)
         tensors = {} if is_finished else self._learner.state()
         state = State(tensors, self._history, self._data, settings.values(), torch.get_num_threads())
         write_state(state, self._folder.state)
@@ -114,6 +115,9 @@ class Recorder:
             "path": train.images[pick.index].path,
             "height_and_width": pick.shape,
             "flipped": pick.flipped,
+            "crop_height_and_width": pick.crop,
+            "quarter_turns": pick.turns,
+            "colour": pick.colour and pick.colour._asdict(),
             "seed": pick.seed,
             "objects": [
                 {"annotation": train.describe_object(row), "box": box}

@@ -26,6 +26,7 @@ from weightport.reading.in_channels import open_adapted
 from weightport.reading.opening import Opened, open_checkpoint
 from weightport.training import defaults
 from weightport.training.band_statistics import fitted_to_images
+from weightport.training.early_stopping import unused_patience
 from weightport.training.initial_weights import initial_weights, new_layers
 from weightport.training.job import Job, in_memory
 from weightport.training.precision import check_precision
@@ -88,6 +89,7 @@ def new_run(
         *defaults.learning_rate(settings),
         *defaults.long_warmup(settings),
         *defaults.batch_statistics(settings),
+        *unused_patience(settings, data.val is not None),
     ]
     stop_on_errors(findings)
     if strict and any(finding.severity == "warning" for finding in findings):
@@ -134,12 +136,13 @@ def resumed_run(
             settings, folder, in_memory(checkpoint), data.train, _val_of(data), data.val is not None, state
         )
         step = state.history.step if state else 0
-        if step < settings.steps:
-            progress(f"Resuming {folder.path} at step {step} of {settings.steps}.")
+        more = f"For more, start a new run from {folder.last}."
+        if step == settings.steps:
+            progress(f"{folder.path} has made all its {step} steps. {more}")
+        elif state and state.history.is_finished(settings.steps, settings.patience):
+            progress(f"{folder.path} stopped early, at step {step}. {more}")
         else:
-            progress(
-                f"{folder.path} has made all its {step} steps. For more, start a new run from {folder.last}."
-            )
+            progress(f"Resuming {folder.path} at step {step} of {settings.steps}.")
         yield Prepared(job, tuple(findings))
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypedDict, get_origin, get_type_hints
 import numpy as np
 import yaml
 
+from weightport.batches.presets import NONE, PRESETS, presets_in
 from weightport.detector.preprocessing import SHORT_SIDES
 from weightport.model.conventions import MOST_BANDS, Conventions
 from weightport.model.errors import WeightportError
@@ -19,7 +20,7 @@ from weightport.model.tiles import check_tiles
 from weightport.training.precision import PRECISIONS
 from weightport.training.recipes import RECIPES, Recipe
 
-VERSION = 2
+VERSION = 3
 TASK_HEADS = {
     "box": ("box",),
     "mask": ("box", "mask"),
@@ -47,6 +48,7 @@ LIMITS = {
     "seed": (0, 2**63 - 1),
     "val_every": (1, 10**9),
     "save_every": (1, 10**9),
+    "patience": (0, 10**9),
 }
 
 
@@ -74,6 +76,9 @@ class GivenSettings(TypedDict, total=False):
     checkpointing: bool | None
     flip: bool | None
     smallest_scale: float | None
+    augment: str | None
+    ema: bool | None
+    patience: int | None
     precision: str | None
     compile: bool | None
     seed: int | None
@@ -117,6 +122,9 @@ class Settings:
         layer_decay: each earlier block gets this share of the next one's rate.
         drop_path: how often the last block's branches are left out. It falls to 0 towards the first.
         checkpointing: the body's activations are computed again in the backward pass, and not kept.
+        augment: "none", or presets with commas between them.
+        ema: the weights that are scored, and saved as `best`, are a moving average.
+        patience: the run ends after this many evaluations without a new best; never, if 0.
         origins: where each value came from, in words.
     """
 
@@ -140,7 +148,7 @@ class Settings:
     save_every: int | None
     device: str
     devices: int
-    # Version 1 of args.yaml had none of these, and ran as their defaults say.
+    # Earlier versions of args.yaml lack some of these, and ran as their defaults say.
     head: str = "faster"
     in_channels: int = 3
     body_lr: float | None = None
@@ -149,11 +157,22 @@ class Settings:
     checkpointing: bool = False
     tile: int = 0
     overlap: float = Conventions.tile_overlap
+    augment: str = NONE
+    ema: bool = False
+    patience: int = 0
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def method(self) -> Recipe:
         return RECIPES[self.recipe]
+
+    @property
+    def presets(self) -> tuple[str, ...]:
+        return presets_in(self.augment) or ()
+
+    @property
+    def evaluations(self) -> int:
+        return math.ceil(self.steps / self.val_every)
 
     def lr_at(self, step: int) -> float:
         return self.lr * self.method.lr_share(step, self.steps, self.warmup)
@@ -196,7 +215,9 @@ def _out_of_range(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield name, "a share above 0, and up to 1"
         elif name == "drop_path" and not (isinstance(value, int | float) and 0 <= value < 1):
             yield name, "a chance from 0, and below 1"
-        elif name in ("flip", "compile", "checkpointing") and not isinstance(value, bool):
+        elif name == "augment" and not (isinstance(value, str) and presets_in(value) is not None):
+            yield name, f"{NONE}, or any of {', '.join(PRESETS)} with commas between them"
+        elif name in ("flip", "compile", "checkpointing", "ema") and not isinstance(value, bool):
             yield name, "True or False"
 
 
@@ -226,7 +247,7 @@ def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
     if not isinstance(document, dict) or not isinstance(version := document.pop("version", None), int):
         raise damaged("it states no version")
     check_version(path, version, VERSION)
-    if version == 1:
+    if version < VERSION:
         document = {f.name: f.default for f in fields(Settings) if f.default is not MISSING} | document
     kinds = get_type_hints(RunInputs) | get_type_hints(Settings)
     kinds |= dict.fromkeys(("lr", "smallest_scale", "layer_decay", "drop_path", "overlap"), int | float)

@@ -73,6 +73,11 @@ if TYPE_CHECKING:
 @click.option(
     "--smallest-scale", type=float, metavar="X", help="Vary the image size down to this share of it."
 )
+@click.option(
+    "--augment", metavar="NAMES", help="none, or any of scale, colour and overhead, with commas between."
+)
+@click.option("--ema/--no-ema", default=None, help="Score and keep a moving average of the weights.")
+@click.option("--patience", type=int, metavar="N", help="Stop after N evaluations without a new best.")
 @click.option("--val-every", type=int, metavar="N", help="Steps between evaluations.")
 @click.option("--save-every", type=int, metavar="N", help="Steps between saves. Default: about a minute's.")
 @click.option("--verify/--no-verify", default=True, help="Check the weights first (default).")
