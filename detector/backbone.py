@@ -59,22 +59,32 @@ class Backbone(nn.Module):
             canvas: pad to this size at least.
         """
         originals = tuple((image.shape[1], image.shape[2]) for image in images)
-        sizes = tuple(input_shape(original, size, self.conventions) for original in originals)
-        if large := [shape for shape in sizes if shape[0] * shape[1] > _MOST_PIXELS]:
-            raise WeightportError(
-                f"An image of {large[0][1]}x{large[0][0]} is over the {_MOST_PIXELS // 10**6} megapixels "
-                "that the network may be given.",
-                "Use a smaller --image-size, or --tile.",
-            )
+        sizes = tuple(self.input_size(original, size) for original in originals)
         resized = [
             resize(image.to(self.device), shape, self.conventions.resize)
             for image, shape in zip(images, sizes, strict=True)
         ]
+        padded = self.padded_size(*sizes, canvas or sizes[0])
+        return Batch(normalised_batch(resized, padded, self.conventions), sizes, originals)
+
+    def input_size(self, original: Size, size: ImageSize = None) -> Size:
+        """Of an image after resizing. One that would be too large is refused."""
+        height, width = input_shape(original, size, self.conventions)
+        if height * width > _MOST_PIXELS:
+            raise WeightportError(
+                f"An image of {width}x{height} is over the {_MOST_PIXELS // 10**6} megapixels "
+                "that the network may be given.",
+                "Use a smaller --image-size, or --tile.",
+            )
+        return height, width
+
+    def padded_size(self, *sizes: Size) -> Size:
+        """Of a batch that holds images of these sizes."""
         height, width = (
             -(-max(SMALLEST_CANVAS, *lengths) // self.size_multiple) * self.size_multiple
-            for lengths in zip(*sizes, canvas or sizes[0], strict=True)
+            for lengths in zip(*sizes, strict=True)
         )
-        return Batch(normalised_batch(resized, (height, width), self.conventions), sizes, originals)
+        return height, width
 
     def stages(self, pixels: Tensor) -> dict[str, Tensor]:
         """The output of each stage, by its name."""

@@ -33,11 +33,25 @@ def detect_in_tiles(
     detect: Callable[[Tensor], Detections], image: Tensor, conventions: Conventions
 ) -> Detections:
     """`image` is (bands, H, W), and `detect` takes a part of it."""
-    tile, (_, height, width) = conventions.tile, image.shape
-    xs, ys = (tile_starts(length, tile, conventions.tile_overlap) for length in (width, height))
-    parts = [detect(image[:, y : y + tile, x : x + tile]).cpu() for y, x in product(ys, xs)]
-    found = merged(parts, xs, ys, (height, width))
+    parts = [detect(tile).cpu() for tile in tiles_of(image, conventions)]
+    return from_tiles(parts, (image.shape[1], image.shape[2]), conventions)
+
+
+def tiles_of(image: Tensor, conventions: Conventions) -> list[Tensor]:
+    """Row by row. They are views, and all of one size."""
+    tile, starts = conventions.tile, _starts(image.shape[1:], conventions)
+    return [image[:, y : y + tile, x : x + tile] for y, x in product(*starts)]
+
+
+def from_tiles(parts: Sequence[Detections], size: tuple[int, int], conventions: Conventions) -> Detections:
+    """An image's detections, from those of `tiles_of` it."""
+    ys, xs = _starts(size, conventions)
+    found = merged(parts, xs, ys, size)
     return replace(found, is_truncated=any(is_truncated(part, conventions) for part in parts))
+
+
+def _starts(size: Sequence[int], conventions: Conventions) -> list[list[int]]:
+    return [tile_starts(length, conventions.tile, conventions.tile_overlap) for length in size]
 
 
 def is_truncated(found: Detections, conventions: Conventions) -> bool:

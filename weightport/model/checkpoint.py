@@ -22,6 +22,7 @@ class Checkpoint:
         stated: what a config or a stamp says of the architecture, for what shapes cannot tell.
         arguments: what names it in a suggested command: its file, and the flags that it was read with.
         seen_images: those that `finetune` has trained it on, as `seen_images` marks them.
+        threshold: the score from which its detections are best believed, if one was chosen.
     """
 
     modules: Mapping[str, Module]
@@ -31,6 +32,7 @@ class Checkpoint:
     stated: Stated = ()
     arguments: str = "CKPT"
     seen_images: frozenset[bytes] = field(default=frozenset(), repr=False)
+    threshold: float | None = None
 
     def __post_init__(self) -> None:
         ordered = {name: self.modules[name] for name in self.architecture.in_order(self.modules)}
@@ -109,4 +111,5 @@ class Checkpoint:
             modules=kept,
             class_names=self.class_names if "class" in rows else (),
             keypoint_names=self.keypoint_names if "keypoint" in rows else (),
+            threshold=self.threshold if "class" in rows else None,
         )

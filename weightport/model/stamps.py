@@ -13,6 +13,7 @@ from weightport.model.convention_values import convention_value
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS
 from weightport.model.errors import WeightportError
 from weightport.model.seen_images import marks_as_text, marks_in
+from weightport.model.thresholds import threshold_in
 
 VERSION = 2
 
@@ -35,6 +36,7 @@ class Stamp:
     keypoint_names: tuple[str, ...] = ()
     sha256: str = ""
     seen_images: str = ""
+    threshold: float | None = None
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, layout: str) -> "Stamp":
@@ -55,6 +57,7 @@ class Stamp:
             checkpoint.class_names,
             checkpoint.keypoint_names,
             seen_images=marks_as_text(checkpoint.seen_images),
+            threshold=checkpoint.threshold,
         )
 
     def to_text(self) -> str:
@@ -81,6 +84,7 @@ class Stamp:
                 tuple(map(str, record.get("keypoint_names", ()))),
                 str(record.get("sha256", "")),
                 marks_as_text(marks_in(record.get("seen_images", ""))),
+                threshold_in(record.get("threshold")),
             )
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
             raise WeightportError(
