@@ -44,6 +44,13 @@ def test_a_bad_loss_at_step_0_blames_the_weights_and_not_the_rate(data, tmp_path
     assert not (tmp_path / "run" / "weights").exists()
 
 
+def test_a_dry_run_finds_a_bad_first_loss_too(data, tmp_path):
+    source = write_detector(tmp_path / "bad.safetensors", scaled(tiny_detector(), stem=1e12))
+    with pytest.raises(ChecksFailed) as failure:
+        finetune(source, data, dry_run=True, **QUICK)
+    assert failure.value.findings[0].rule == "bad-first-loss"
+
+
 def test_exploding_weights_are_refused_before_a_folder_is_made(data, tmp_path):
     weights = write_detector(tmp_path / "bad.safetensors", scaled(tiny_detector(), res3_0_conv1=1e12))
 

@@ -11,7 +11,7 @@ from weightport.datasets.keypoints import Skeleton
 from weightport.model.errors import WeightportError
 from weightport.model.modules import Affine, BatchNorm
 from weightport.model.tensors import Tensor
-from weightport.training.defaults import batch_statistics, describe, learning_rate, long_warmup
+from weightport.training.defaults import batch_statistics, learning_rate, long_warmup
 from weightport.training.precision import choose_precision
 from weightport.training.settings import CHOICES, check_values
 
@@ -63,11 +63,10 @@ def test_text_is_not_taken_for_a_switch():
 
 def test_an_explicit_value_wins_and_each_value_says_where_it_came_from(train):
     settings = settings_for(train, lr=0.0003, warmup=0, flip=False, batch_size=4)
-    lines = {line.split()[0]: " ".join(line.split()) for line in describe(settings)}
 
     assert (settings.lr, settings.warmup, settings.flip) == (0.0003, 0, False)
-    assert lines["lr"] == "lr 0.0003 from --lr"
-    assert lines["steps"] == "steps 125 100 epochs of 5 images, 4 at a time"
+    assert settings.origins["lr"] == "from --lr"
+    assert (settings.steps, settings.origins["steps"]) == (125, "100 epochs of 5 images, 4 at a time")
 
 
 def test_an_8_gpu_rate_on_2_images_is_used_with_a_warning(train):

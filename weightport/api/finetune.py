@@ -1,11 +1,12 @@
 """`finetune`: check the weights, the data and the schedule, then train."""
 
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Unpack, cast
+from typing import Any, Literal, Unpack, cast, overload
 
 import torch
 
@@ -13,9 +14,11 @@ from weightport.containers.in_memory import source_name
 from weightport.detector.devices import choose_device
 from weightport.evaluation.scoring import Metrics
 from weightport.model.errors import ChecksFailed, WeightportError
+from weightport.model.findings import NotChecked
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, silent
 from weightport.training.early_stopping import stopped_early
+from weightport.training.estimate import Estimate, estimate
 from weightport.training.job import Job
 from weightport.training.loop import train
 from weightport.training.loss_failures import skipped_steps
@@ -28,7 +31,7 @@ from weightport.training.processes import (
 )
 from weightport.training.ranks import Ranks
 from weightport.training.run_folder import find_run
-from weightport.training.run_setup import Prepared, new_run, resumed_run
+from weightport.training.run_setup import Prepared, checked_job, new_run, resumed_run
 from weightport.training.settings import (
     GivenSettings,
     RunInputs,
@@ -74,6 +77,59 @@ class Finetuned(Result):
         }
 
 
+@dataclass(frozen=True, kw_only=True)
+class DryRun(Result):
+    """
+    Attributes:
+        settings: every value that the run would use.
+        origins: where each came from, in words.
+    """
+
+    settings: Mapping[str, Any]
+    origins: Mapping[str, str]
+    estimate: Estimate
+
+    def json_fields(self) -> dict[str, Any]:
+        return {
+            "dry_run": True,
+            "outputs": [],
+            "settings": dict(self.settings),
+            "origins": dict(self.origins),
+            "estimate": asdict(self.estimate),
+        }
+
+
+class _Keywords(_Options, total=False):
+    val: PathArgument | None
+    output: PathArgument | None
+    resume: PathArgument | None
+    device: str
+    devices: int | None
+    verify: bool
+    strict: bool
+    progress: Progress
+
+
+@overload
+def finetune(
+    checkpoint: CheckpointArgument | None = None,
+    data: PathArgument | None = None,
+    *,
+    dry_run: Literal[False] = False,
+    **keywords: Unpack[_Keywords],
+) -> Finetuned: ...
+
+
+@overload
+def finetune(
+    checkpoint: CheckpointArgument,
+    data: PathArgument,
+    *,
+    dry_run: Literal[True],
+    **keywords: Unpack[_Keywords],
+) -> DryRun: ...
+
+
 def finetune(
     checkpoint: CheckpointArgument | None = None,
     data: PathArgument | None = None,
@@ -85,13 +141,15 @@ def finetune(
     devices: int | None = None,
     verify: bool = True,
     strict: bool = False,
+    dry_run: bool = False,
     progress: Progress = silent,
     **options: Unpack[_Options],
-) -> Finetuned:
+) -> Finetuned | DryRun:
     """Train a detector from `checkpoint` on `data`, or continue the run in `resume`.
 
     Args:
         strict: do not start if the checks give a warning.
+        dry_run: run the checks and a few steps, write nothing, and give the settings with an `estimate`.
         options: a keyword for each other flag of the command, such as `steps`, `batch_size` or `input`.
 
     Raises:
@@ -104,28 +162,41 @@ def finetune(
     given = {name: value for name, value in plain.items() if value is not None and value != {}}
     check_values(given | {"devices": devices})
     if resume is not None:
-        _check_only_resuming({"CKPT": checkpoint, "--data": data, "--val": val, "-o": output}, given)
+        places = {"CKPT": checkpoint, "--data": data, "--val": val, "-o": output}
+        _check_only_resuming(places | {"--dry-run": dry_run or None}, given)
     elif checkpoint is None or data is None:
         raise WeightportError(
             "finetune needs a checkpoint and a dataset.", "Give CKPT and --data DATASET, or --resume RUN."
         )
 
-    def prepare(chosen: torch.device, processes: int) -> AbstractContextManager[Prepared]:
-        if resume is not None:
-            return resumed_run(find_run(Path(resume)), device=chosen, devices=processes, progress=progress)
-        reading = {name: value for name, value in given.items() if name in ReadOptions.__optional_keys__}
+    folder = None if output is None else Path(output)
+
+    def check(chosen: torch.device, processes: int) -> tuple[Prepared, RunInputs]:
         assert checkpoint is not None
-        return new_run(
+        reading = {name: value for name, value in given.items() if name in ReadOptions.__optional_keys__}
+        inputs = RunInputs(
+            source_name(checkpoint), str(data), None if val is None else os.fspath(val), reading
+        )
+        checked = checked_job(
             checkpoint,
-            RunInputs(source_name(checkpoint), str(data), None if val is None else os.fspath(val), reading),
+            inputs,
             cast(GivenSettings, {name: value for name, value in given.items() if name not in reading}),
-            None if output is None else Path(output),
+            folder,
             device=chosen,
             devices=processes,
             verify=verify,
             strict=strict,
             progress=progress,
         )
+        return checked, inputs
+
+    def prepare(chosen: torch.device, processes: int) -> AbstractContextManager[Prepared]:
+        if resume is not None:
+            return resumed_run(find_run(Path(resume)), device=chosen, devices=processes, progress=progress)
+        return new_run(*check(chosen, processes), folder, progress)
+
+    if dry_run:
+        return _dry_run(lambda *where: check(*where)[0], choose_device(device), devices or 1, progress)
 
     with ExitStack() as stack:
         if (processes := torchrun_processes()) > 1:
@@ -161,6 +232,27 @@ def _check_only_resuming(places: Mapping[str, object], options: Mapping[str, obj
             f"--resume continues a run exactly as it was set up, so it cannot take {', '.join(extra)}.",
             "For other settings, start a new run from RUN/weights/last.safetensors.",
         )
+
+
+def _dry_run(
+    check: Callable[[torch.device, int], Prepared], device: torch.device, processes: int, progress: Progress
+) -> DryRun:
+    if torchrun_processes() > 1:
+        raise WeightportError("--dry-run uses one process.", "Run it without torchrun, with --devices N.")
+    check_devices(device, processes)
+    began = time.monotonic()
+    with threads_shared(processes):
+        checked = check(device, processes)
+        estimated = estimate(checked.job, device, time.monotonic() - began, progress)
+    exchange = NotChecked("the time that processes take to exchange gradients", "one process was timed")
+    settings = checked.job.settings
+    return DryRun(
+        findings=checked.findings,
+        not_checked=checked.not_checked + (exchange,) * (processes > 1),
+        settings=settings.values(),
+        origins=settings.origins,
+        estimate=estimated,
+    )
 
 
 def _train_as_worker(ranks: Ranks) -> Finetuned:

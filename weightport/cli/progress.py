@@ -1,6 +1,7 @@
 """Progress on standard error: a bar on a terminal, plain lines elsewhere."""
 
 import time
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -18,7 +19,8 @@ SECONDS_BETWEEN_LINES = 10
 
 
 class ProgressDisplay:
-    def __init__(self) -> None:
+    def __init__(self, brief: bool = False) -> None:
+        self._brief = brief
         self.findings_shown: list[Finding] = []
         self._terminal = Terminal(self._write)
         self._bar: rich.progress.Progress | None = None
@@ -37,7 +39,7 @@ class ProgressDisplay:
         if isinstance(event, str):
             self._terminal.line(event)
         elif isinstance(event, Finding):
-            self._terminal.findings([event])
+            self._terminal.findings([_shortened(event) if self._brief else event])
             self.findings_shown.append(event)
         elif self._console.is_terminal:
             self._move_bar(event)
@@ -96,3 +98,10 @@ class ProgressDisplay:
         self._last_line = now
         left = timedelta(seconds=round((now - began) / (step.done - done_before) * (step.total - step.done)))
         self._terminal.line(f"{step.task} {step.done}/{step.total}  {left} left  {step.detail}".rstrip())
+
+
+def _shortened(finding: Finding) -> Finding:
+    """A note is one line, and a warning keeps its place and its remedy."""
+    if finding.severity == "note":
+        return Finding.note(finding.rule, where="", message=finding.message)
+    return replace(finding, evidence=(), items=(), consequences=())

@@ -19,11 +19,16 @@ _Result = TypeVar("_Result", bound=Result)
 
 
 def run(
-    job: Callable[[Progress], _Result], show: Callable[[Terminal, _Result], None], as_json: bool, strict: bool
+    job: Callable[[Progress], _Result],
+    show: Callable[[Terminal, _Result], None],
+    as_json: bool,
+    strict: bool,
+    brief: bool = False,
 ) -> NoReturn:
+    """`brief` shortens the findings that come during the job, for one that keeps them whole in a file."""
     try:
         # Libraries print too, and standard output is kept for the result.
-        with ProgressDisplay() as progress, redirect_stdout(sys.stderr):
+        with ProgressDisplay(brief) as progress, redirect_stdout(sys.stderr):
             result = job(progress)
     except KeyboardInterrupt:
         _fail(WeightportError("Interrupted."), 130, as_json)

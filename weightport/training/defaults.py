@@ -139,15 +139,6 @@ def check_batch(batch_size: int, devices: int, accumulate: int) -> None:
         )
 
 
-def describe(settings: Settings) -> Iterator[str]:
-    """A line for each value, with where it came from."""
-    values = settings.values()
-    for name, origin in settings.origins.items():
-        value = values[name]
-        shown = ("no", "yes")[value] if isinstance(value, bool) else "-" if value is None else value
-        yield f"  {name.replace('_', ' '):<14} {shown!s:<9} {origin}"
-
-
 @rule("learning-rate")
 def learning_rate(settings: Settings) -> Iterator[Finding]:
     """The learning rate is far from what suits the batch.

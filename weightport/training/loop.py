@@ -35,7 +35,7 @@ def train(job: Job, ranks: Ranks, progress: Progress) -> History:
     """Raises KeyboardInterrupt after saving, if interrupted, and ChecksFailed if the loss goes wrong."""
     if job.state and job.state.history.is_finished(job.settings.steps, job.settings.patience):
         return job.state.history
-    with _repeatable(ranks.device), deferred_interrupts() as stop, warnings.catch_warnings():
+    with repeatable(ranks.device), deferred_interrupts() as stop, warnings.catch_warnings():
         # Those of a channels-last 1x1 kernel differ only along axes of length 1, which costs nothing.
         warnings.filterwarnings("ignore", "Grad strides do not match")
         loop = _Loop(job, ranks, progress, stop)
@@ -62,7 +62,7 @@ class _Loop:
         history, settings = self.history, self.job.settings
         self._evaluate_if_due()  # a run that was stopped while scoring still owes that
         steps = range(history.step, settings.steps)
-        batches = prefetched(partial(self.job.local_batch, ranks=self.ranks), steps, _loaders(self.ranks))
+        batches = prefetched(partial(self.job.local_batch, ranks=self.ranks), steps, loaders(self.ranks))
         with closing(batches):
             while not history.is_finished(settings.steps, settings.patience):
                 began = time.monotonic()
@@ -172,7 +172,7 @@ class _Loop:
         raise ChecksFailed([self.ranks.broadcast(finding)])
 
 
-def _loaders(ranks: Ranks) -> int:
+def loaders(ranks: Ranks) -> int:
     """On a CPU the network needs the cores, and one loader keeps well ahead of it."""
     if ranks.device.type == "cpu":
         return 1
@@ -181,7 +181,7 @@ def _loaders(ranks: Ranks) -> int:
 
 
 @contextmanager
-def _repeatable(device: torch.device) -> Iterator[None]:
+def repeatable(device: torch.device) -> Iterator[None]:
     """With several threads, a CPU sums the gradient of an indexing in any order unless it is told not to."""
     if device.type != "cpu" or torch.are_deterministic_algorithms_enabled():
         yield

@@ -29,8 +29,9 @@ from weightport.training.band_statistics import fitted_to_images
 from weightport.training.early_stopping import unused_patience
 from weightport.training.initial_weights import initial_weights, new_layers
 from weightport.training.job import Job, in_memory
+from weightport.training.opening_text import opening_lines
 from weightport.training.precision import check_precision
-from weightport.training.run_folder import RunFolder, check_not_failed, check_unused, create_run
+from weightport.training.run_folder import RUNS, RunFolder, check_not_failed, check_unused, create_run
 from weightport.training.settings import GivenSettings, RunInputs, Settings, read_yaml, to_yaml
 from weightport.training.state import State, fingerprint, read_state
 
@@ -44,8 +45,7 @@ class Prepared:
     not_checked: tuple[NotChecked, ...] = ()
 
 
-@contextmanager
-def new_run(
+def checked_job(
     checkpoint: CheckpointArgument,
     inputs: RunInputs,
     requested: GivenSettings,
@@ -56,8 +56,8 @@ def new_run(
     verify: bool,
     strict: bool,
     progress: Progress,
-) -> Iterator[Prepared]:
-    """Nothing is written unless the checks pass. The folder is held until the block ends."""
+) -> Prepared:
+    """Runs every check, and writes nothing: the job's folder does not exist yet."""
     check_unused(output)
     reading, bands = cast(ReadOptions, inputs.reading), requested.get("in_channels")
     adapted = open_adapted(partial(open_checkpoint, checkpoint), reading, bands)
@@ -96,11 +96,24 @@ def new_run(
         raise ChecksFailed(findings)
     start = initial_weights(_having_seen(source, data), data.train, settings, device)
     findings += [*new_layers(opened.checkpoint, start), *start.findings]
-    folder = create_run(output, to_yaml(inputs.absolute(), settings))
+    folder = RunFolder(output or RUNS)
+    job = Job(settings, folder, in_memory(start.checkpoint), data.train, val, data.val is not None)
+    return Prepared(job, tuple(findings), (*not_checked, *data.not_checked))
+
+
+@contextmanager
+def new_run(
+    checked: Prepared, inputs: RunInputs, output: Path | None, progress: Progress
+) -> Iterator[Prepared]:
+    """The folder is held until the block ends."""
+    folder = create_run(output, to_yaml(inputs.absolute(), checked.job.settings, checked.findings))
     with folder.held():
-        job = Job(settings, folder, in_memory(start.checkpoint), data.train, val, data.val is not None)
-        _announce(job, findings, progress)
-        yield Prepared(job, tuple(findings), (*not_checked, *data.not_checked))
+        job = replace(checked.job, folder=folder)
+        for finding in checked.findings:
+            progress(finding)
+        for line in opening_lines(job):
+            progress(line)
+        yield replace(checked, job=job)
 
 
 @contextmanager
@@ -181,18 +194,6 @@ def _val_of(data: TrainingData) -> Dataset:
     if data.val is not None:
         return data.val
     return data.train.with_images(np.linspace(0, len(data.train) - 1, TRAINING_IMAGES_SCORED).astype(int))
-
-
-def _announce(job: Job, findings: Sequence[Finding], progress: Progress) -> None:
-    for finding in findings:
-        progress(finding)
-    val = f", {len(job.val):,} for validation" if job.has_val else ""
-    processes = f" in {job.settings.devices} processes" if job.settings.devices > 1 else ""
-    progress(
-        f"{job.folder.path}: {len(job.train):,} training images{val}, on {job.settings.device}{processes}"
-    )
-    for line in defaults.describe(job.settings):
-        progress(line)
 
 
 def _check_unchanged(folder: RunFolder, state: State, settings: Settings, train: Dataset, data: str) -> None:

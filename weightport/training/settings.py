@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypedDict, get_origin, get_type_hints
@@ -16,6 +16,7 @@ from weightport.detector.preprocessing import SHORT_SIDES
 from weightport.model.conventions import MOST_BANDS, Conventions
 from weightport.model.errors import WeightportError
 from weightport.model.families import head_choices
+from weightport.model.findings import Finding
 from weightport.model.tiles import check_tiles
 from weightport.training.precision import PRECISIONS
 from weightport.training.recipes import RECIPES, Recipe
@@ -227,8 +228,12 @@ def check_version(path: Path, version: int, newest: int) -> None:
         raise WeightportError(message, "Upgrade weightport.", str(path))
 
 
-def to_yaml(inputs: RunInputs, settings: Settings) -> str:
-    document = {"version": VERSION, **asdict(inputs), **asdict(settings)}
+def to_yaml(inputs: RunInputs, settings: Settings, findings: Iterable[Finding] = ()) -> str:
+    """The findings of the checks are kept for people, and never read back."""
+    found = [
+        {key: value for key, value in item.items() if value} for f in findings for item in f.json_objects()
+    ]
+    document = {"version": VERSION, **asdict(inputs), **asdict(settings), "findings": found}
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=200)
 
 
@@ -247,6 +252,7 @@ def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
     if not isinstance(document, dict) or not isinstance(version := document.pop("version", None), int):
         raise damaged("it states no version")
     check_version(path, version, VERSION)
+    document.pop("findings", None)
     if version < VERSION:
         document = {f.name: f.default for f in fields(Settings) if f.default is not MISSING} | document
     kinds = get_type_hints(RunInputs) | get_type_hints(Settings)

@@ -23,7 +23,7 @@ from weightport.model.families import head_choices
 from weightport.model.results import Progress, silent
 
 if TYPE_CHECKING:
-    from weightport.api.finetune import Finetuned
+    from weightport.api.finetune import DryRun, Finetuned
 
 
 @click.command()
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 @click.option(
     "--resume", type=click.Path(), metavar="RUN", help="Continue this run exactly where it stopped."
 )
+@click.option("--dry-run", is_flag=True, help="Check, show the settings, and estimate time and memory.")
 @click.option("--steps", type=int, metavar="N", help="Updates. Default: 12 epochs; more for a small dataset.")
 @click.option("--batch-size", type=int, metavar="N", help="Images per update, over all devices and passes.")
 @click.option("--lr", type=float, metavar="X", help="The highest rate. Default: in proportion to the batch.")
@@ -92,7 +93,7 @@ if TYPE_CHECKING:
 @in_channels_option
 @reading_options
 @output_options
-def command(as_json: bool, strict: bool, **options: Any) -> None:
+def command(as_json: bool, strict: bool, dry_run: bool, **options: Any) -> None:
     """Train a detector, after checking the weights, the data and the schedule.
 
     CKPT is a backbone or any framework's detector. The weights go to RUN/weights/best.safetensors and
@@ -109,10 +110,15 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
     def job(progress: Progress) -> "Finetuned":
         return weightport.finetune(strict=strict, progress=progress, **options)
 
-    if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0":
+    def dry_job(progress: Progress) -> "DryRun":
+        return weightport.finetune(strict=strict, dry_run=True, progress=progress, **options)
+
+    if dry_run:
+        run(dry_job, _show_dry_run, as_json, strict)
+    elif "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0":
         _work_in_silence(job)
     else:
-        run(job, show, as_json, strict)
+        run(job, show, as_json, strict, brief=True)
 
 
 def _work_in_silence(job: Callable[[Progress], "Finetuned"]) -> None:
@@ -137,3 +143,31 @@ def show(terminal: Terminal, result: "Finetuned") -> None:
     terminal.line(f"Weights: {result.best}")
     terminal.line(f"Curves, pictures and logs: {result.run}")
     terminal.line(f"To use them: weightport predict {shlex.quote(str(result.best))} IMAGE")
+
+
+def _show_dry_run(terminal: Terminal, result: "DryRun") -> None:
+    estimate, settings = result.estimate, result.settings
+    memory = f", and {estimate.peak_bytes / 2**30:.1f} GiB of memory" if estimate.peak_bytes else ""
+    terminal.line(
+        f"On {settings['device']}, this run would take about {_duration(estimate.seconds)}{memory}.", "bold"
+    )
+    terminal.line(
+        f"A step takes {estimate.seconds_per_step:.2g} s, and an evaluation "
+        f"{_duration(estimate.seconds_per_evaluation)}. Nothing was written."
+    )
+    terminal.findings(result.findings)
+    terminal.not_checked(result.not_checked)
+    rows = [
+        (name.replace("_", "-"), _shown(settings[name]), origin) for name, origin in result.origins.items()
+    ]
+    terminal.section("Settings", rows)
+
+
+def _shown(value: object) -> object:
+    return ("no", "yes")[value] if isinstance(value, bool) else "-" if value is None else value
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:.1f} hours"
