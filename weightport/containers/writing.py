@@ -22,6 +22,8 @@ _WRITERS = {
     "keras-h5": ("keras", "write"),
 }
 WRITABLE = tuple(_WRITERS)
+# Zip and HDF5 writers go back to fill in headers. These only append, so a file can be read as it grows.
+APPENDING = ("safetensors", "torch-legacy", "pickle", "pickle-py3", "mxnet")
 _LACKING = {"safetensors": ("complex128",), "torch-legacy": ("uint64",), "mxnet": ("complex64", "complex128")}
 
 

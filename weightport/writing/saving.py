@@ -1,7 +1,8 @@
 """Writes a plan's weights, and beside them the target's config."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +15,13 @@ import numpy as np
 from weightport.configs.config import nested
 from weightport.configs.framework import STAMP_KEY, Delivery, framework_named
 from weightport.containers.arrays import byte_count
-from weightport.containers.writing import write_tensors
+from weightport.containers.writing import APPENDING, write_tensors
 from weightport.files import check_outputs, flushing, replacing_all
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
 from weightport.model.findings import Finding
 from weightport.model.options import PathArgument
-from weightport.model.stamps import Stamp, fingerprint
+from weightport.model.stamps import Stamp
 from weightport.model.tensors import Tensor
 from weightport.tables.layouts import available_layouts, find_target
 from weightport.writing.output_paths import output_paths
@@ -29,6 +30,7 @@ from weightport.writing.planning import Plan, plan_conversion
 
 _NESTING_CONTAINERS = ("torch", "torch-legacy", "pickle", "pickle-py3")
 _LARGEST_HELD_TWICE = 32 << 20  # bytes: the block may load a tensor while another is being written
+_BYTES_HASHED_AT_ONCE, _SECONDS_TO_GROW = 4 << 20, 0.002
 
 
 class Saved(NamedTuple):
@@ -72,7 +74,7 @@ def writing(
     if nests and (places := table.embedded.get("classes")):
         stored |= nested({places[0]: stamp.class_names} if stamp.class_names else {})
     with replacing_all(outputs, force=force) as (weights_file, *config_files), flushing(weights_file):
-        with ThreadPoolExecutor(1) as background, _abandonable(plan.tensors) as tensors:
+        with ThreadPoolExecutor(2) as background, _abandonable(plan.tensors) as tensors:
             written = background.submit(
                 write_tensors,
                 plan.target.container,
@@ -81,9 +83,10 @@ def writing(
                 root=container.get("root", "") if nests else "",
                 metadata=stored if nests else {key: str(value) for key, value in stored.items()},
             )
+            appends = plan.target.container in APPENDING
+            digest = background.submit(_fingerprint_of, weights_file, written, appends) if configs else None
             if max(map(byte_count, tensors.values()), default=0) > _LARGEST_HELD_TWICE:
                 written.result()
-            digest = background.submit(fingerprint, weights_file) if configs else None
             yield
             written.result()
         if digest is None:
@@ -94,6 +97,22 @@ def writing(
         )
         for path, text in zip(config_files, texts, strict=True):
             path.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def _fingerprint_of(path: Path, written: Future[None], appends: bool) -> str:
+    """As `stamps.fingerprint` will find it. A file that is only appended to is hashed as it grows."""
+    if not appends:
+        wait([written])
+    digest, buffer = hashlib.sha256(), memoryview(bytearray(_BYTES_HASHED_AT_ONCE))
+    with path.open("rb", buffering=0) as file:
+        while True:
+            is_whole = written.done()  # before the read, or the last bytes could be missed
+            if count := file.readinto(buffer):
+                digest.update(buffer[:count])
+            elif is_whole:
+                return digest.hexdigest()
+            else:
+                wait([written], _SECONDS_TO_GROW)
 
 
 @contextmanager
