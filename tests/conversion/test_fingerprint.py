@@ -4,14 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.networks import tiny_backbone
-from weightport.writing.saving import _fingerprint_of, save_checkpoint
+from tests.support.places import RESNET18
+from weightport import convert
+from weightport.writing.saving import _fingerprint_of
 
 
 @pytest.mark.parametrize("ending", ["safetensors", "pth", "pth-legacy", "pkl", "npz", "params"])
 def test_a_configs_stamp_has_the_hash_of_the_finished_weights(tmp_path, ending):
     path = tmp_path / f"weights.{ending.removesuffix('-legacy')}"
-    weights, config = save_checkpoint(tiny_backbone(), f"torchvision-{ending}", path).outputs
+    weights, config = convert(RESNET18, f"torchvision-{ending}", path).outputs
     assert f'"sha256": "{hashlib.sha256(weights.read_bytes()).hexdigest()}"' in config.read_text()
 
 

@@ -116,11 +116,11 @@ def test_several_mistakes_in_one_layer_are_all_found(compared):
     assert comparison.is_settled
 
 
-def test_further_training_is_not_passed_off_as_a_mistake(compared, rng):
+def test_noise_in_one_layer_is_passed_off_neither_as_a_mistake_nor_as_training(compared, rng):
     tuned = edited(SOURCE, "res4.0.conv2", weight=lambda w: w + rng.normal(0, 0.01, w.shape).astype(w.dtype))
     (found,) = compared(tuned).difference
     assert "Reason" not in found.message
-    assert "as after more training" in found.evidence[0]
+    assert "close to the source's" in found.evidence[0]
 
 
 def test_another_network_is_said_to_be_one(compared):

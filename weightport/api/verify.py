@@ -26,6 +26,7 @@ from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, silent
+from weightport.model.words import counted
 from weightport.passes.bands import with_bands
 from weightport.pixels import band_count, with_usual_range
 from weightport.reading.opening import Opened, open_checkpoint
@@ -69,10 +70,16 @@ class Verification(Result):
             text = f"{self.source} {'fails' if fails else 'needs a look'}: {_rules(faults)}."
             text += f" First bad layer: {self.first_bad_layer}." if self.first_bad_layer else ""
         else:
-            matches = self.errors and not any(f.rule == "differs-from-source" for f in self.findings)
-            text = f"No fault found in {self.source}{', and it matches its source' if matches else ''}."
+            text = f"No fault found in {self.source}{self._relation}."
             text += f" {len(self.not_checked)} of the checks could not be made." if self.not_checked else ""
         return f"{text} The dataset has faults: {_rules(self.data_faults)}." if self.data_faults else text
+
+    @property
+    def _relation(self) -> str:
+        rules = {finding.rule for finding in self.findings}
+        if "fine-tuned-descendant" in rules:
+            return ". It is not a copy of its source, but was fine-tuned from it"
+        return ", and it matches its source" if self.errors and "differs-from-source" not in rules else ""
 
     def json_fields(self) -> dict[str, Any]:
         def rows(activities: Sequence[Activity]) -> list[dict[str, Any]]:
@@ -145,7 +152,8 @@ def verify(
         comparison, detections = compare(opened, original, found.calibration.squares, place), None
         ours, source, count = opened.checkpoint, comparison.source, images or _IMAGES_FOR_DETECTIONS
         classes = ours.architecture.classes
-        if comparison.differences.layers and classes and classes == source.architecture.classes:
+        is_copy = comparison.differences.layers and not comparison.is_descendant
+        if is_copy and classes and classes == source.architecture.classes:
             detections = compare_detections(ours, source, found.calibration, count, size, place, progress)
         result = _with_comparison(result, comparison, detections)
     if checked:
@@ -180,6 +188,8 @@ def _facts(opened: Opened, original: Opened | None, calibration: Calibration) ->
     architecture, conventions = checkpoint.architecture, checkpoint.conventions
     fresh = " (run with fresh heads)" if architecture.neck is None and opened.complete else ""
     yield "network", f"{architecture}, {opened.layout} layout{fresh}"
+    if checkpoint.seen_images:
+        yield "origin", f"trained by weightport finetune, on {counted(len(checkpoint.seen_images), 'image')}"
     yield "input", f"{conventions.input}; {origin_of(checkpoint, *vars(conventions.input))}"
     if any(conventions.intensity_range):
         yield (
@@ -246,6 +256,8 @@ def _with_report(
     pictures = list(zip(found.calibration.names, found.calibration.squares, proposals, strict=False))
     stages = {name: slot.stage for name, slot in opened.checkpoint.architecture.slots.items()}
     write_text(
-        path, verification_page(result, result.layers, stages, result.first_bad_layer, pictures), force=force
+        path,
+        verification_page(result, result.layers, result.errors, stages, result.first_bad_layer, pictures),
+        force=force,
     )
     return replace(result, report=path)

@@ -1,7 +1,7 @@
 """The images that a network is run on."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -47,6 +47,11 @@ class Calibration:
     def names(self) -> list[str]:
         return [path.name for path in self.paths] or [f"generated {n + 1}" for n in range(len(self.squares))]
 
+    @property
+    def is_all_generated(self) -> bool:
+        """Whether these are all of the built-in images, so that there are no others to fall back on."""
+        return not self.paths and len(self.squares) == _GENERATED
+
     def whole_images(self, count: int) -> Iterator[np.ndarray]:
         if self.paths:
             return (read_pixels(path, self.conventions) for path in self.paths[:count])
@@ -55,7 +60,7 @@ class Calibration:
     def __str__(self) -> str:
         count = len(self.squares)
         if not self.paths:
-            return f"{count} built-in generated images"
+            return counted(count, "built-in generated image")
         if count == self.available:
             return counted(count, "image")
         return f"{count} of {self.available:,} images"
@@ -66,7 +71,8 @@ def choose_calibration(paths: Sequence[Path], count: int, conventions: Conventio
     if not 1 <= count <= _MOST_IMAGES:
         raise WeightportError(f"Cannot use {count} images.", f"Give --images from 1 to {_MOST_IMAGES}.")
     if not paths:
-        return generated_calibration(conventions)
+        generated = generated_calibration(conventions)
+        return replace(generated, squares=generated.squares[:count])
     chosen: dict[Path, Bands] = {}
     failures = []
     for index in np.random.default_rng(0).permutation(len(paths)):

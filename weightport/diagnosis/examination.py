@@ -141,7 +141,7 @@ def _telling_run(
     doubtful = len(calibration.squares) < 2 or any(
         finding.rule == "collapsed-activations" for finding in symptoms(checkpoint, run.layers)
     )
-    if not calibration.paths or not (doubtful or run.typical_misfit > _OTHER_DOMAIN):
+    if calibration.is_all_generated or not (doubtful or run.typical_misfit > _OTHER_DOMAIN):
         return calibration, run
     generated = generated_calibration(checkpoint.conventions)
     other = probe(checkpoint.only("backbone"), generated.squares, device)

@@ -15,7 +15,7 @@ from weightport.model.words import number
 from weightport.report.drawing import draw_objects
 from weightport.report.page import render_page
 
-_WIDTH, _LEFT, _TOP, _BOTTOM = 1000, 56, 22, 26
+_WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 1000, 64, 16, 22, 26
 _PROPOSALS_DRAWN = 8
 _PICTURE_SIDE = 448
 
@@ -45,6 +45,7 @@ class _Chart:
 def verification_page(
     result: Result,
     layers: Sequence[Activity],
+    errors: Mapping[str, float],
     stages: Mapping[str, str],
     first_bad_layer: str | None,
     pictures: Sequence[tuple[str, np.ndarray, np.ndarray]],
@@ -52,15 +53,18 @@ def verification_page(
     """
     Args:
         result: what `verify` returns.
+        errors: of the layers' outputs against a source's, by name.
         stages: of the layers that belong to one. Others are grouped by the first part of their names.
         first_bad_layer: a key.
         pictures: for each image its name, its (H, W, bands) pixels, and its (R, 4) proposals, best first.
     """
     body = [layer for layer in layers if layer.dependence is not None]
+    compared = [layer for layer in layers if layer.name in errors]
     return render_page(
         "verification.html",
         result=result,
         first_bad=first_bad_layer,
+        differences=_error_chart(compared, errors, stages) if compared else None,
         sizes=_size_chart(layers, stages) if layers else None,
         dependence=_dependence_chart(body, stages) if body else None,
         pictures=[(name, _drawn(pixels, boxes)) for name, pixels, boxes in pictures],
@@ -80,6 +84,14 @@ def _size_chart(layers: Sequence[Activity], stages: Mapping[str, str]) -> _Chart
     return _chart(layers, stages, levels, (low, high), ticks, (-2, 1), 260)
 
 
+def _error_chart(
+    layers: Sequence[Activity], errors: Mapping[str, float], stages: Mapping[str, str]
+) -> _Chart:
+    ticks = {-7.0: "0", -5.0: "0.001%", -3.0: "0.1%", -1.0: "10%", 1.0: "≥ 1000%"}
+    levels = np.log10(np.nan_to_num([errors[layer.name] for layer in layers], nan=10).clip(1e-7, 10))
+    return _chart(layers, stages, levels.tolist(), (-7, 1), ticks, (-7, -3), 220)
+
+
 def _dependence_chart(layers: Sequence[Activity], stages: Mapping[str, str]) -> _Chart:
     ticks = {share: f"{share:.0%}" for share in (0, 0.5, 1)}
     return _chart(layers, stages, [layer.dependence or 0 for layer in layers], (0, 1), ticks, (0.1, 1), 150)
@@ -95,7 +107,7 @@ def _chart(
     height: int,
 ) -> _Chart:
     def x(index: float) -> float:
-        return round(_LEFT + index / len(layers) * (_WIDTH - _LEFT), 1)
+        return round(_LEFT + index / len(layers) * (_WIDTH - _LEFT - _RIGHT), 1)
 
     def y(level: float) -> float:
         return round(float(np.interp(level, limits, (height - _BOTTOM, _TOP))), 1)

@@ -14,6 +14,7 @@ from weightport.detector.new_heads import NewHeads, with_heads
 from weightport.detector.preprocessing import at_size
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import ALL_FIELDS, Conventions
 from weightport.model.findings import Finding, rule
 from weightport.model.tiles import with_tiles
 from weightport.training.fitted_anchors import fitted_anchors, with_fitted_anchors
@@ -39,12 +40,18 @@ def initial_weights(source: Checkpoint, train: Dataset, settings: Settings, devi
     deltas = checkpoint.architecture.slot_with(rows="anchor")
     if deltas and deltas.name in heads.new and "anchor_sizes" in checkpoint.relevant_conventions():
         conventions = with_fitted_anchors(conventions, train)
-    checkpoint = replace(checkpoint, conventions=with_limits(conventions, train))
+    checkpoint = replace(checkpoint, conventions=_settled(with_limits(conventions, train)))
     findings = (*fitted_anchors(usual, conventions), *detection_limits(usual, checkpoint.conventions, train))
     lateral = next((slot.name for slot in checkpoint.architecture.slots.values() if slot.reads), None)
     if recipe.feature_rms and lateral in heads.new:
         checkpoint = _with_scaled_laterals(checkpoint, train, recipe.feature_rms, device)
     return replace(heads, checkpoint=checkpoint, findings=findings)
+
+
+def _settled(conventions: Conventions) -> Conventions:
+    """What was only assumed of the source is true of the weights that are trained with it."""
+    assumed = (name for name in ALL_FIELDS if conventions.source_of(name) == "assumed")
+    return conventions.updated({name: getattr(conventions, name) for name in assumed}, "embedded")
 
 
 @rule("new-layers")

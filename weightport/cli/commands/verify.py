@@ -17,6 +17,13 @@ if TYPE_CHECKING:
     from weightport.diagnosis.first_step import FirstStep
 
 _SOURCE_OPTIONS = ("layout", "network", "body", "mapping", "config", "input", "conventions")
+_COLUMNS = {
+    "RMS": "the size of the output; trained networks keep between 0.01 and 10",
+    "varies by image": "near 0%, the output ignores the image",
+    "at or below 0": "the share that a ReLU zeroes",
+    "misfit": "how far the norms' inputs are from their stored statistics",
+    "error against source": "as a share of its output; a copy is under 0.001",
+}
 
 
 def _for_source(flag: str, name: str, **settings: Any) -> Any:
@@ -84,7 +91,7 @@ def _show(terminal: Terminal, result: "Verification") -> None:
 
 
 def _show_stages(terminal: Terminal, result: "Verification") -> None:
-    header = ["stage", "RMS", "varies by image", "at or below 0", "misfit", "error against source"]
+    header = ["stage", *_COLUMNS]
     rows = [
         [
             stage.name,
@@ -98,6 +105,10 @@ def _show_stages(terminal: Terminal, result: "Verification") -> None:
     ]
     filled = [column for column in range(len(header)) if any(row[column] != "-" for row in rows)]
     terminal.section("Outputs", ([row[c] for c in filled] for row in rows), [header[c] for c in filled])
+    if rows:
+        terminal.line()
+    for name in (header[column] for column in filled[1:]):
+        terminal.line(f"  {name}: {_COLUMNS[name]}", "dim")
 
 
 def _show_first_step(terminal: Terminal, step: "FirstStep") -> None:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
+from weightport.diagnosis.against.descent import descent, fine_tuned_descendant
 from weightport.diagnosis.against.difference import SETTING_REASONS, differs_from_source, other_architecture
 from weightport.diagnosis.against.effective import input_differences
 from weightport.diagnosis.against.mistakes import DROPPED_STATISTICS
 from weightport.diagnosis.against.outputs import Differences, output_differences
 from weightport.diagnosis.against.search import Explanation, explain
-from weightport.diagnosis.against.transformers import dropped_layer_scale, in_one_form
+from weightport.diagnosis.against.transformers import dropped_layer_scale, in_one_form, mistaken_settings
 from weightport.diagnosis.causes import with_consequences
 from weightport.diagnosis.running import layer_key
 from weightport.model import names
@@ -39,6 +40,7 @@ class Comparison:
         differences: empty if the two could not be run side by side.
         is_settled: the causes account for the whole difference.
         about_source: what its weights say about its own input.
+        is_descendant: the file was trained on from the source, which so cannot stand in for any check.
     """
 
     source: Checkpoint
@@ -48,6 +50,7 @@ class Comparison:
     is_settled: bool = False
     about_source: tuple[Finding, ...] = ()
     not_checked: tuple[NotChecked, ...] = ()
+    is_descendant: bool = False
 
     def merged_with(self, findings: Sequence[Finding], skipped: Sequence[NotChecked]) -> list[Finding]:
         """With the findings of an examination, which could not make the `skipped` checks."""
@@ -73,10 +76,14 @@ class Comparison:
                 "attention-heads",
                 *SETTING_REASONS,
             )
-            if self.differences.layers
+            if self.differences.layers and not self.is_descendant
             else ()
         )
-        return (*(skip for skip in skipped if skip.check not in answered), *self.not_checked)
+        hidden = NotChecked(
+            "small mistakes, such as another eps", "training hides them; compare with an exact source"
+        )
+        unanswered = (skip for skip in skipped if skip.check not in answered)
+        return (*unanswered, *self.not_checked, *[hidden] * self.is_descendant)
 
 
 def compare(
@@ -97,6 +104,11 @@ def compare(
     differences = output_differences(ours, source, squares, device)
     explanation = explain(ours, source)
     causes = tuple(_causes(opened, ours, source, explanation))
+    if not mistaken_settings(ours, source) and (trained := descent(ours, source, explanation)):
+        found = tuple(fine_tuned_descendant(ours, trained))
+        return Comparison(
+            source, found, differences, causes, False, about_source, skipped, is_descendant=True
+        )
     residual = None
     if (explanation.reasons or causes) and not explanation.unexplained:
         fed, mistaken = _once_explained(ours, source, explanation)

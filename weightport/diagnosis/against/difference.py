@@ -178,7 +178,7 @@ def _resemblance(ours: Checkpoint, source: Checkpoint, layers: list[str]) -> str
         cosine = np.nan_to_num(np.vdot(one, other) / (np.linalg.norm(one) * np.linalg.norm(other)))
     if cosine > 1 - 1e-9:
         return f"{start}: its weight is the source's, but its bias or its norm is not."
-    kind = "close to the source's, as after more training" if cosine > 0.5 else "unrelated to the source's"
+    kind = "close to the source's" if cosine > 0.5 else "unrelated to the source's"
     return f"{start}: its weights are {kind} (cosine {cosine:.4f})."
 
 
