@@ -1,6 +1,7 @@
 """The names that a program can use, as plain values: functions, classes, commands and flags."""
 
 import inspect
+from types import UnionType
 from typing import get_args, get_type_hints
 
 import click
@@ -51,7 +52,9 @@ def _default(value):
 
 def _callable(public):
     if not inspect.isclass(public):
-        return signature_of(public) | {"result": {"names": attributes_of(get_type_hints(public)["return"])}}
+        result = get_type_hints(public)["return"]
+    usual = get_args(result)[0] if isinstance(result, UnionType) else result  # the others need a new keyword
+    return signature_of(public) | {"result": {"names": attributes_of(usual)}}
     bases = [base.__name__ for base in public.__mro__]
     return signature_of(public) | {"attributes": {"names": attributes_of(public)}, "bases": {"names": bases}}
 
