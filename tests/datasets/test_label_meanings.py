@@ -355,3 +355,28 @@ def test_a_patch_is_coded_as_pycocotools_codes_its_plane(pixels, margins):
     patch = decode_patch(code, *plane.shape[::-1])
     left, top, right, bottom = patch.box
     assert patch.pixels.sum() == plane.sum() and (plane[top:bottom, left:right] == patch.pixels).all()
+
+
+@pytest.mark.parametrize(("source", "corner"), [("Unknown", [60, 110]), ("PASCAL VOC2007", [59, 109])])
+def test_cvats_voc_export_counts_from_0_and_vocs_own_from_1(tmp_path, source, corner):
+    text = voc("a.png").replace("<object>", f"<source><annotation>{source}</annotation></source><object>")
+    checked = check_dataset(write(tmp_path, {"a.png": photo(), "a.xml": text}))
+    assert checked.dataset.objects.boxes.tolist() == [[*corner, 260, 130]]
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        '<mask {} rle="0, 100" left="50" top="30" width="10" height="10"/>',
+        '<polygon {} points="50,30;60,30;60,40;50,40"/>',
+    ],
+)
+def test_painted_parts_of_one_group_are_one_object(tmp_path, second):
+    parts = '<mask {} rle="0, 200" left="10" top="10" width="20" height="10"/>' + second
+    shapes = parts.replace("{}", 'label="pen" group_id="4"')
+    text = f'<annotations><image id="0" name="a.png" width="320" height="240">{shapes}</image></annotations>'
+
+    objects = check_dataset(write(tmp_path, {"a.png": photo(), "annotations.xml": text})).dataset.objects
+
+    assert objects.boxes.tolist() == [[10, 10, 60, 40]]
+    assert decode_patch(objects.masks[0], 320, 240).pixels.sum() == 300

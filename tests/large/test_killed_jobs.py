@@ -12,6 +12,7 @@ import weightport
 from tests.support.networks import tiny_detector
 from tests.support.runs import write_dataset, write_detector
 from tests.support.trained import saved, trained_arrays, without_statistics, write_photos
+from weightport.api import repair
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
@@ -74,9 +75,25 @@ def test_predict(tmp_path):
 
 
 @pytest.mark.slow
-def test_repair(tmp_path):
+def test_repair(tmp_path, monkeypatch):
+    """Measuring the statistics changes nothing on the disk, so it is done once, and not in every child."""
     lost = saved(without_statistics(trained_arrays()), tmp_path / "lost.pth")
     photos, out = write_photos(tmp_path / "photos", 2), tmp_path / "out"
-    assert_only_whole_files(
-        lambda: weightport.repair(lost, calib=photos, output=out / "a.pth", device="cpu"), out
-    )
+
+    def job(folder=out):
+        weightport.repair(lost, calib=photos, output=folder / "a.pth", device="cpu")
+
+    for name in ("examine", "rebuilt", "probe"):
+        monkeypatch.setattr(repair, name, done_once(getattr(repair, name)))
+    job(tmp_path)
+    assert_only_whole_files(job, out)
+
+
+def done_once(function):
+    results = []
+
+    def first_result(*arguments, **keywords):
+        results[:] = results or [function(*arguments, **keywords)]
+        return results[0]
+
+    return first_result

@@ -14,7 +14,7 @@ from torchvision.ops import box_iou
 import weightport
 from tests.support.bands import write_yolo
 from tests.support.cli import run
-from tests.support.networks import tiny_detector
+from tests.support.networks import tiny_backbone, tiny_detector
 from tests.support.runs import QUICK, job_for, write_dataset, write_detector
 from weightport.batches import examples
 from weightport.datasets.loading import training_data
@@ -198,3 +198,23 @@ def test_small_objects_get_the_advice_to_tile_and_anchors_that_fit(tmp_path):
     assert with_fitted_anchors(replace(tiled, sources={"anchor_sizes": "flag"}), train) == tiled
     poles = train.with_columns(boxes=np.array([[0.0, 0, 20, 160]]))
     assert with_fitted_anchors(tiled, poles) == replace(tiled, anchor_ratios=(4, 8, 16))
+
+
+def test_objects_that_the_fitted_anchors_reach_raise_no_warning_in_finetune(tmp_path):
+    data = write_yolo(
+        tmp_path / "data",
+        {f"{n}.png": np.full((128, 128), n, np.uint8) for n in range(4)},
+        "0 0.5 0.5 0.1 0.1\n",
+    )
+    weights = write_detector(tmp_path / "body.safetensors", tiny_backbone())
+
+    def severity(**options):
+        found = weightport.finetune(
+            weights, data, dry_run=True, **QUICK | {"image_size": 128}, **options
+        ).findings
+        return [finding.severity for finding in found if finding.rule == "tiny-object"]
+
+    assert severity(conventions={"proposals_after_nms": 5}) == ["note"]
+    assert severity(conventions={"proposals_after_nms": 5, "anchor_sizes": (32, 64, 128, 256, 512)}) == [
+        "warning"
+    ]

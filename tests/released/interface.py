@@ -53,8 +53,8 @@ def _default(value):
 def _callable(public):
     if not inspect.isclass(public):
         result = get_type_hints(public)["return"]
-    usual = get_args(result)[0] if isinstance(result, UnionType) else result  # the others need a new keyword
-    return signature_of(public) | {"result": {"names": attributes_of(usual)}}
+        usual = get_args(result)[0] if isinstance(result, UnionType) else result  # others need a new keyword
+        return signature_of(public) | {"result": {"names": attributes_of(usual)}}
     bases = [base.__name__ for base in public.__mro__]
     return signature_of(public) | {"attributes": {"names": attributes_of(public)}, "bases": {"names": bases}}
 

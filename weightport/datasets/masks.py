@@ -109,6 +109,15 @@ def coco_rle(mask: Mask, width: int, height: int) -> dict[str, Any]:
     return {"size": [int(side) for side in rle["size"]], "counts": rle["counts"].decode()}
 
 
+def joined(one: Mask, other: Mask) -> Mask:
+    """Two parts of an object. Unless both are polygons, one must be run lengths, which give the size."""
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return one + other
+    sized = next(mask for mask in (one, other) if isinstance(mask, RunLengths))
+    rle = coco_mask.merge([coco_rle(mask, sized.width, sized.height) for mask in (one, other)])
+    return RunLengths(sized.height, sized.width, rle["counts"].decode())
+
+
 def encode_mask(plane: np.ndarray) -> RunLengths:
     """From (height, width) bool."""
     rle = coco_mask.encode(np.asfortranarray(plane, np.uint8))

@@ -1,11 +1,13 @@
 """Anchors for a new head that fit the dataset's objects, where the usual ones do not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.geometry import sides_in_training
+from weightport.datasets.rules.boxes import MANY_TINY, too_small_for
 from weightport.model.convention_values import as_text
 from weightport.model.conventions import Conventions
 from weightport.model.findings import Finding, rule
@@ -38,6 +40,20 @@ def with_fitted_anchors(conventions: Conventions, train: Dataset) -> Conventions
     return conventions.updated(
         {n: v for n, v in fitted.items() if conventions.source_of(n) != "flag"}, "embedded"
     )
+
+
+def eased_by_anchors(findings: Iterable[Finding], used: Conventions, train: Dataset) -> Iterator[Finding]:
+    """The data's checks judge objects by the usual anchors, and the run may have smaller ones."""
+    for finding in findings:
+        if (finding.rule, finding.severity) == ("tiny-object", "warning"):
+            sides = sides_in_training(train, used.min_size or "native")[~train.objects.crowd]
+            if too_small_for(smallest := min(used.anchor_sizes), sides).mean() < MANY_TINY:
+                message = (
+                    f"{finding.message} This run's anchors start at {smallest:g} pixels, and reach most."
+                )
+                yield replace(finding, severity="note", message=message)
+                continue
+        yield finding
 
 
 @rule("fitted-anchors")

@@ -27,6 +27,7 @@ from weightport.reading.opening import Opened, open_checkpoint
 from weightport.training import defaults
 from weightport.training.band_statistics import fitted_to_images
 from weightport.training.early_stopping import unused_patience
+from weightport.training.fitted_anchors import eased_by_anchors
 from weightport.training.initial_weights import initial_weights, new_layers
 from weightport.training.job import Job, in_memory
 from weightport.training.opening_text import opening_lines
@@ -92,9 +93,11 @@ def checked_job(
         *unused_patience(settings, data.val is not None),
     ]
     stop_on_errors(findings)
+    start = initial_weights(_having_seen(source, data), data.train, settings, device)
+    if "anchor_sizes" in start.checkpoint.relevant_conventions():
+        findings = list(eased_by_anchors(findings, start.checkpoint.conventions, data.train))
     if strict and any(finding.severity == "warning" for finding in findings):
         raise ChecksFailed(findings)
-    start = initial_weights(_having_seen(source, data), data.train, settings, device)
     findings += [*new_layers(opened.checkpoint, start), *start.findings]
     folder = RunFolder(output or RUNS)
     job = Job(settings, folder, in_memory(start.checkpoint), data.train, val, data.val is not None)

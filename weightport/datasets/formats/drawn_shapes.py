@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from weightport.datasets.masks import BrokenMask, Mask, Patch, RunLengths, encode_patch
+from weightport.datasets.masks import BrokenMask, Mask, Patch, RunLengths, encode_patch, joined
 from weightport.datasets.parsing.annotation_set import Collector, Shape
 from weightport.datasets.parsing.text import number
 from weightport.images import MAX_PIXELS
 
 _ELLIPSE_CORNERS = 48
+_FARTHEST = 2**17  # pixels; pycocotools draws a polygon in time and memory that grow with its outline
 
 
 def add_shapes(collector: Collector, image: int, shapes: Sequence[Shape]) -> None:
@@ -23,9 +24,7 @@ def add_shapes(collector: Collector, image: int, shapes: Sequence[Shape]) -> Non
             objects.append(shape)
             continue
         whole.box = whole.box or shape.box
-        if isinstance(whole.mask, tuple) and isinstance(shape.mask, tuple):
-            whole.mask += shape.mask
-        whole.mask = whole.mask or shape.mask
+        whole.mask = joined(whole.mask, shape.mask) if whole.mask and shape.mask else whole.mask or shape.mask
     for shape in filterfalse(_has_area, shapes):
         if owner := _owner(shape, objects):
             owner.keypoints |= shape.keypoints
@@ -82,7 +81,14 @@ def _completes(shape: Shape, other: Shape) -> bool:
     if (shape.label, shape.group) != (other.label, other.group) or (shape.box and other.box):
         return False
     masks = [mask for mask in (shape.mask, other.mask) if mask is not None]
-    return len(masks) < 2 or all(isinstance(mask, tuple) for mask in masks)
+    return len(masks) < 2 or all(isinstance(mask, tuple) for mask in masks) or all(map(_is_sound, masks))
+
+
+def _is_sound(mask: Mask) -> bool:
+    """What is not stays an object of its own, for the checks to report."""
+    if isinstance(mask, tuple):
+        return all(len(part) >= 6 and np.abs(part).max() < _FARTHEST for part in mask)
+    return isinstance(mask, RunLengths)
 
 
 def _owner(points: Shape, objects: Sequence[Shape]) -> Shape | None:

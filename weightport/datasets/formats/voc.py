@@ -49,6 +49,8 @@ def read_voc(documents: Iterable[tuple[str, Element]], place: str, folder: Folde
 
 
 def _add_objects(collector: Collector, image: int, root: Element) -> None:
+    # CVAT and Datumaro fill in this field so, and write continuous corners that count from 0.
+    corners = _stated_corners if root.findtext("source/annotation") == "Unknown" else _corners
     for n, element in enumerate(root.iterfind("object"), 1):
         if element.findtext("deleted", "").strip() == "1":
             continue
@@ -56,7 +58,7 @@ def _add_objects(collector: Collector, image: int, root: Element) -> None:
             name, box, mask = element.findtext("name", ""), element.find("bndbox"), _polygon(element)
             if not name.strip():
                 raise KeyError("<name>")
-            shape = Shape(name, f"object {n}", None if box is None else _corners(box), mask)
+            shape = Shape(name, f"object {n}", None if box is None else corners(box), mask)
             attributes = {
                 own.findtext("name", "").strip().lower(): own.findtext("value", "")
                 for own in element.iterfind("attributes/attribute")
@@ -79,18 +81,21 @@ def _rotated(element: Element, attributes: dict[str, str]) -> tuple[float, ...] 
     box, degrees = element.find("bndbox"), number(attributes.get("rotation") or 0)
     if box is None or not degrees:
         return None
-    # CVAT writes its own continuous corners, and does not count from 1.
-    return enclosed([number(box.findtext(tag)) for tag in _CORNERS], math.radians(degrees))
+    return enclosed(_stated_corners(box), math.radians(degrees))
 
 
-def _corners(box: Element) -> tuple[float, ...]:
-    """VOC counts pixels from 1 and includes both ends. Equal corners are a click, and stay without area."""
+def _stated_corners(box: Element) -> tuple[float, ...]:
     values = []
     for tag in _CORNERS:
         if (text := box.findtext(tag)) is None:
             raise KeyError(f"<{tag}>")
         values.append(number(text))
-    x1, y1, x2, y2 = values
+    return tuple(values)
+
+
+def _corners(box: Element) -> tuple[float, ...]:
+    """VOC counts pixels from 1 and includes both ends. Equal corners are a click, and stay without area."""
+    x1, y1, x2, y2 = _stated_corners(box)
     # Many tools count from 0 all the same, so 0 stays 0.
     return (x1 - 1 if 1 <= x1 < x2 else x1), (y1 - 1 if 1 <= y1 < y2 else y1), x2, y2
 

@@ -25,7 +25,7 @@ from weightport.model.words import counted
 # The usual smallest anchors are 32 pixels, and below an overlap of 0.3 an anchor counts as background.
 _SMALLEST_ANCHOR, _BACKGROUND_OVERLAP = 32, 0.3
 _WORTH_TILES = 1.5
-_MANY_TINY = 1 / 3
+MANY_TINY = 1 / 3
 
 
 @rule("missing-box")
@@ -143,28 +143,34 @@ def duplicate_annotation(dataset: Dataset) -> Iterator[Fault]:
         )
 
 
+def too_small_for(anchor: float, scaled: np.ndarray) -> np.ndarray:
+    """Which of these (N, 2) widths and heights overlap an anchor of that side as little as background."""
+    area, best = scaled.prod(axis=1), np.zeros(len(scaled))
+    for ratio in (0.5, 1, 2):
+        shared = np.minimum(scaled, anchor * np.sqrt([ratio, 1 / ratio])).prod(axis=1)
+        best = np.maximum(best, shared / (area + anchor**2 - shared))
+    return (best < _BACKGROUND_OVERLAP) & (area < anchor**2)
+
+
 @rule("tiny-object")
 def tiny_object(dataset: Dataset, image_size: TrainingSize) -> Iterator[Fault]:
     """At the training size, an object is too small for any of the usual anchors.
 
     Even centred on it, the smallest anchors (32 pixels, in three shapes) overlap it by less than 0.3, which
     is what background does. It is still trained on through its best anchor, but is seldom found. Most
-    datasets have some such objects, so this is a note until they are a third of all.
+    datasets have some such objects, so this is a note until they are a third of all. In `finetune` it stays
+    a note if the run's own anchors, which are fitted to the objects, do reach them.
 
     `--tile` trains on crops at full resolution. Then only objects that anchors of 8 pixels miss are reported.
     """
     objects = dataset.objects
     scaled = sides_in_training(dataset, image_size)
-    area = scaled.prod(axis=1)
-    best, anchor = np.zeros(len(objects)), _SMALLEST_ANCHOR / (4 if image_size == "native" else 1)
-    for ratio in (0.5, 1, 2):
-        shared = np.minimum(scaled, anchor * np.sqrt([ratio, 1 / ratio])).prod(axis=1)
-        best = np.maximum(best, shared / (area + anchor**2 - shared))
-    rows = np.flatnonzero((best < _BACKGROUND_OVERLAP) & (area < anchor**2) & ~objects.crowd)
+    area, anchor = scaled.prod(axis=1), _SMALLEST_ANCHOR / (4 if image_size == "native" else 1)
+    rows = np.flatnonzero(too_small_for(anchor, scaled) & ~objects.crowd)
     if not len(rows):
         return
     rows = rows[np.argsort(area[rows], kind="stable")]
-    many = len(rows) >= _MANY_TINY * len(objects)
+    many = len(rows) >= MANY_TINY * len(objects)
     subject = share(len(rows), len(objects), "object", "is/are")
     if image_size == "native":
         message, remedy = f"{subject} too small for any anchor at full resolution.", "Enlarge the images."
