@@ -1,12 +1,13 @@
 """Progress on standard error: a bar on a terminal, plain lines elsewhere."""
 
+import sys
 import time
 from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from weightport.cli.terminal import Terminal, to_stderr
+from weightport.cli.terminal import Terminal, to_stderr, width_of
 from weightport.model.findings import Finding
 from weightport.model.results import Step
 from weightport.model.words import printable
@@ -16,13 +17,15 @@ if TYPE_CHECKING:
     import rich.progress
 
 SECONDS_BETWEEN_LINES = 10
+_BAR = 12
+_BAR_AND_TIME = _BAR + 14  # with the gaps between the columns
 
 
 class ProgressDisplay:
     def __init__(self, brief: bool = False) -> None:
         self._brief = brief
         self.findings_shown: list[Finding] = []
-        self._terminal = Terminal(self._write)
+        self._terminal = Terminal(self._write, width=width_of(sys.stderr))
         self._bar: rich.progress.Progress | None = None
         self._bar_rows: dict[str, rich.progress.TaskID] = {}
         self._starts: dict[str, tuple[float, int]] = {}
@@ -68,11 +71,10 @@ class ProgressDisplay:
         if self._bar is None:
             self._bar = progress.Progress(
                 progress.TextColumn("{task.description}", markup=False),
-                progress.BarColumn(bar_width=20, table_column=Column(no_wrap=True)),
+                progress.BarColumn(bar_width=_BAR, table_column=Column(no_wrap=True)),
                 progress.MofNCompleteColumn(table_column=Column(no_wrap=True)),
                 progress.TimeRemainingColumn(table_column=Column(no_wrap=True)),
-                # The one column that may wrap, so that long losses do not squeeze out the others.
-                progress.TextColumn("{task.fields[detail]}", markup=False, table_column=Column()),
+                progress.TextColumn("{task.fields[detail]}", markup=False),
                 console=self._console,
                 transient=True,
                 redirect_stdout=False,
@@ -83,7 +85,9 @@ class ProgressDisplay:
             row = self._bar.add_task(printable(step.task), completed=step.done, detail="")
             self._bar_rows[step.task] = row
         row = self._bar_rows[step.task]
-        self._bar.update(row, completed=step.done, total=step.total, detail=printable(step.detail))
+        room = self._console.width - len(step.task) - 2 * len(str(step.total)) - _BAR_AND_TIME
+        detail = _whole_items(printable(step.detail), room)
+        self._bar.update(row, completed=step.done, total=step.total, detail=detail)
         if step.done >= step.total:
             self._bar.remove_task(self._bar_rows.pop(step.task))
 
@@ -105,3 +109,8 @@ def _shortened(finding: Finding) -> Finding:
     if finding.severity == "note":
         return Finding.note(finding.rule, where="", message=finding.message)
     return replace(finding, evidence=(), items=(), consequences=())
+
+
+def _whole_items(detail: str, room: int) -> str:
+    """As many as fit of the items, which have two spaces between them. The first matter most."""
+    return detail if len(detail) <= room else detail[: max(room + 2, 0)].rpartition("  ")[0]

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from weightport.cli.progress import ProgressDisplay
-from weightport.cli.terminal import Terminal, to_stderr, to_stdout
+from weightport.cli.terminal import Terminal, to_stderr, to_stdout, width_of
 from weightport.model.errors import ChecksFailed, WeightportError
 from weightport.model.results import Progress, Result
 
@@ -43,7 +43,7 @@ def run(
     if as_json:
         _print_json(result.to_json() | {"ok": ok})
     else:
-        terminal = Terminal(to_stdout, already_shown=progress.findings_shown)
+        terminal = Terminal(to_stdout, progress.findings_shown, width_of(sys.stdout))
         show(terminal, result)
         if result.ok and not ok:
             terminal.line("Failed: --strict counts warnings as errors.", "red")
@@ -93,7 +93,7 @@ def _fail(error: WeightportError, status: int, as_json: bool) -> NoReturn:
     if as_json:
         _print_json(Result(findings=error.findings).to_json() | {"ok": False})
     else:
-        Terminal(to_stderr).findings(error.findings)
+        Terminal(to_stderr, width=width_of(sys.stderr)).findings(error.findings)
     sys.exit(status)
 
 

@@ -1,15 +1,19 @@
 """Print lines, tables and findings. Text from a user's file is never taken as markup or an escape code."""
 
 import os
+import shutil
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TextIO
 
 import click
 
+from weightport.cli.wrapping import table_lines, wrapped
 from weightport.model.findings import SEVERITIES, Finding, NotChecked
 from weightport.model.words import printable
 
 EXAMPLES_SHOWN = 3
+_NARROWEST = 40
 _COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 
 
@@ -33,17 +37,28 @@ def _styled(text: str, style: str) -> str:
     words = set(style.split())
     colour = next(iter(words - {"bold", "dim"}), None)
     bold, dim = ("bold" in words) or None, ("dim" in words) or None
-    return click.style(printable(text), fg=colour, bold=bold, dim=dim, reset=bool(words))
+    return click.style(text, fg=colour, bold=bold, dim=dim, reset=bool(words))
+
+
+def width_of(stream: TextIO) -> int | None:
+    """None for a file or a pipe, whose reader is better served by whole lines."""
+    return max(shutil.get_terminal_size().columns, _NARROWEST) if stream.isatty() else None
 
 
 class Terminal:
-    """Lines are never wrapped, which leaves commands and paths in one piece, ready to copy."""
+    """With a `width`, long lines are broken between words."""
 
-    def __init__(self, write: Callable[[str], None], already_shown: Collection[Finding] = ()) -> None:
-        self._write, self._already_shown = write, already_shown
+    def __init__(
+        self, write: Callable[[str], None], already_shown: Collection[Finding] = (), width: int | None = None
+    ) -> None:
+        self._write, self._already_shown, self._width = write, already_shown, width
 
-    def line(self, text: str = "", style: str = "") -> None:
-        self._write(_styled(text, style))
+    def line(self, text: str = "", style: str = "", hanging: int = 0) -> None:
+        for line in self._fitted(text, hanging):
+            self._write(_styled(line, style))
+
+    def _fitted(self, text: str, hanging: int) -> list[str]:
+        return wrapped(printable(text), self._width, hanging) if self._width else [printable(text)]
 
     def heading(self, text: str) -> None:
         self.line()
@@ -52,10 +67,9 @@ class Terminal:
     def table(self, rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: int = 2) -> None:
         """Aligned columns. Nothing is cut short, whatever the terminal's width."""
         cells = [[printable(cell) for cell in row] for row in (header, *rows) if row]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        for number, row in enumerate(cells):
-            text = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-            self.line(" " * indent + text.rstrip(), "dim" if header and number == 0 else "")
+        for number, lines in enumerate(table_lines(cells, self._width and self._width - indent)):
+            for line in lines:
+                self._write(_styled(" " * indent + line, "dim" if header and number == 0 else ""))
 
     def section(self, heading: str, rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
         """A table under a heading; nothing if it has no rows."""
@@ -74,7 +88,10 @@ class Terminal:
 
     def _finding(self, finding: Finding) -> None:
         label = finding.severity if finding.rule == "cannot-run" else f"{finding.severity}[{finding.rule}]"
-        self._write(_styled(f"{label}: ", _COLOURS[finding.severity]) + printable(finding.message))
+        first, *rest = self._fitted(f"{label}: {finding.message}", hanging=4)
+        self._write(_styled(f"{label}:", _COLOURS[finding.severity]) + first.removeprefix(f"{label}:"))
+        for line in rest:
+            self._write(line)
         if finding.where and finding.where not in finding.message:
             self._indented(f"at {finding.where}")
         for line in finding.evidence:
@@ -91,4 +108,4 @@ class Terminal:
             self._indented(line, "green")
 
     def _indented(self, text: str, style: str = "") -> None:
-        self.line(f"  {text}", style)
+        self.line(f"  {text}", style, hanging=2)
