@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torchvision.ops import batched_nms, nms
 
 from weightport.detector.structures import Size, constant
 from weightport.model.conventions import Conventions
 
 _TINY = 1e-6  # stands in for the side of an empty box
+BOXES_IN_ONE_NMS = 20_000  # on a GPU, where the alternative is to wait for several calls
 
 
 def corner_shift(conventions: Conventions) -> tuple[int, int, int, int]:
@@ -72,3 +74,14 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     """(len(first), len(second)); 0 between empty boxes."""
     shared = intersections(first, second)
     return shared / (areas(first)[:, None] + areas(second) - shared).clamp_(min=_TINY)
+
+
+def nms_by_class(boxes: Tensor, scores: Tensor, classes: Tensor, threshold: float) -> Tensor:
+    """The rows that are kept, best first."""
+    # Classes are set apart by offsets, which would cost float32 its fractions of a pixel.
+    exact = torch.float32 if boxes.is_mps else torch.float64
+    boxes, scores = boxes.to(exact), scores.to(exact)
+    if boxes.is_cpu or not 0 < len(boxes) <= BOXES_IN_ONE_NMS:
+        return batched_nms(boxes, scores, classes, threshold)
+    low, high = boxes.aminmax()  # `batched_nms` would wait for the device once more
+    return nms(boxes + classes[:, None] * (high - low + 1), scores, threshold)

@@ -4,6 +4,7 @@ A convolution owns its norm, so that the names are canonical, but `forward` is t
 a hook on it, and a hook on its norm, each see one step.
 """
 
+from collections.abc import Callable
 from dataclasses import fields
 from itertools import count, takewhile
 from typing import Any, ClassVar, Self
@@ -194,7 +195,7 @@ class Conv(Stored):
         self.prenorm: Norm | None = None
         self.norm: Norm | None = None
         self.fast = False
-        self._kept: dict[tuple[bool, bool], tuple[object, _Kernel]] = {}
+        self._kept: dict[object, tuple[object, Any]] = {}
 
     def forward(self, x: Tensor) -> Tensor:
         return self._convolve(x, None)
@@ -242,7 +243,10 @@ class Conv(Stored):
         weight: Tensor = self.weight
         bias: Tensor | None = self.bias
         if folded is not None:
-            scale, shift = folded.scale_and_shift()
+            learns = folded.weight.requires_grad
+            scale, shift = (
+                folded.scale_and_shift() if learns else self._keep("norm", folded.scale_and_shift, folded)
+            )
             weight, bias = (
                 weight * scale[:, None, None, None],
                 shift if bias is None else bias * scale + shift,
@@ -255,13 +259,21 @@ class Conv(Stored):
         return not self.weight.requires_grad and not (folded is not None and folded.weight.requires_grad)
 
     def _kept_kernel(self, folded: BatchNorm | Affine | None, by_tiles: bool) -> _Kernel:
+        def kernel() -> _Kernel:
+            weight, bias = self._kernel(folded, by_tiles)
+            return weight.mT.contiguous().mT if by_tiles else weight, bias  # as the products read it fastest
+
+        return self._keep((folded is not None, by_tiles), kernel, self, folded or self)
+
+    def _keep(self, key: object, compute: Callable[[], Any], *sources: nn.Module) -> Any:
+        """Computed again only when a tensor of these layers has changed."""
         if torch.compiler.is_compiling():
-            return self._kernel(folded, by_tiles)
-        stamp = [(t.data_ptr(), t._version) for t in (*self.parameters(), *self.buffers())]
-        key = folded is not None, by_tiles
+            return compute()
+        held = (t for layer in sources for t in (*layer._parameters.values(), *layer._buffers.values()))
+        stamp = [(t.data_ptr(), t._version) for t in held if t is not None]
         if key not in self._kept or self._kept[key][0] != stamp:
             with torch.inference_mode(False), torch.no_grad():
-                self._kept[key] = stamp, self._kernel(folded, by_tiles)
+                self._kept[key] = stamp, compute()
         return self._kept[key][1]
 
 

@@ -1,6 +1,7 @@
 """A whole detector: a body, a neck and a head."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,10 +10,13 @@ from weightport.detector.backbone import Backbone
 from weightport.detector.families import MODULES
 from weightport.detector.parts import Head, Maps, Neck
 from weightport.detector.preprocessing import ImageSize
-from weightport.detector.structures import Detections
+from weightport.detector.smaller_sizes import too_large
+from weightport.detector.structures import Detections, Size
+from weightport.detector.tf32 import full_precision
 from weightport.detector.tiling import detect_in_tiles
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
+from weightport.model.memory import if_it_fits
 
 
 class Detector(Backbone):
@@ -59,5 +63,27 @@ class Detector(Backbone):
                 return self.detect([tile], "native", min_score)[0]
 
             return [detect_in_tiles(in_tile, image, self.conventions) for image in images]
-        batch = self.prepare(images, size)
-        return self.head_part.detections(self.levels(self.stages(batch.pixels)), batch, min_score)
+        shapes = [self.input_size((image.shape[1], image.shape[2]), size) for image in images]
+        return self._in_parts(images, size, min_score, shapes, self.padded_size(*shapes))
+
+    def _in_parts(
+        self, images: Sequence[Tensor], size: ImageSize, min_score: float, shapes: list[Size], canvas: Size
+    ) -> list[Detections]:
+        """A batch that does not fit in memory is halved. Its canvas stays, and so do the results."""
+        if (found := if_it_fits(partial(self._in_one_batch, images, size, min_score, canvas))) is not None:
+            return found
+        if half := len(images) // 2:
+            first = self._in_parts(images[:half], size, min_score, shapes[:half], canvas)
+            return first + self._in_parts(images[half:], size, min_score, shapes[half:], canvas)
+
+        def trial(image: Tensor, smaller: ImageSize) -> object:
+            return self._in_one_batch([image], smaller, min_score)
+
+        raise too_large(trial, images[0], shapes[0], str(self.device), bool(self.conventions.tile))
+
+    def _in_one_batch(
+        self, images: Sequence[Tensor], size: ImageSize, min_score: float, canvas: Size | None = None
+    ) -> list[Detections]:
+        with full_precision():
+            batch = self.prepare(images, size, canvas)
+            return self.head_part.detections(self.levels(self.stages(batch.pixels)), batch, min_score)

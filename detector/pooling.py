@@ -1,10 +1,12 @@
 """Features of a fixed size for each region."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
+import torchvision
 from torch import Tensor
+from torch.torch_version import TorchVersion
 from torchvision.ops import roi_align, roi_pool
 
 from weightport.detector import boxes as box_ops
@@ -14,6 +16,7 @@ from weightport.model.conventions import Conventions
 
 # A box of 224 x 224 pixels is read from p4, the third level (Lin et al., Feature Pyramid Networks, eq. 1).
 CANONICAL_SIDE, CANONICAL_LEVEL = 224, 2
+_OFF_THE_MAP = (0, -1e4, -1e4, -1e4, -1e4)  # a RoI for which the kernels read nothing, and give zeros
 
 
 class Pooler:
@@ -25,6 +28,8 @@ class Pooler:
         self.maps, self.strides, self.conventions = maps, strides, conventions
         self.level_count = len(strides)
         self.by_table = fast and maps[0].is_cpu and conventions.pooling != "max"
+        self._on_the_cpu = maps[0].is_mps and maps[0].requires_grad and _is_wrong_on_mps(conventions.pooling)
+        self._never_waits = fast and not maps[0].is_cpu and not self._on_the_cpu
 
     @cached_property
     def cells(self) -> Cells:
@@ -33,7 +38,7 @@ class Pooler:
     @cached_property
     def _plain_maps(self) -> list[Tensor]:
         """As torchvision's kernels read them. Otherwise each head's call would copy every map twice."""
-        pooled = self.maps[: self.level_count]
+        pooled = [level.cpu() if self._on_the_cpu else level for level in self.maps[: self.level_count]]
         return [level.to(torch.float32, memory_format=torch.contiguous_format) for level in pooled]
 
     def __call__(self, boxes: Tensor, images: Tensor, side: int) -> Tensor:
@@ -46,6 +51,11 @@ class Pooler:
             return self.cells.roi_align(in_cells, levels, images, side, samples, aligned)
         if self.level_count == 1:
             return self._from_level(0, rois, side)
+        if self._never_waits:  # to learn how many a level has. Each takes all, with the others' off its map.
+            nowhere = constant(_OFF_THE_MAP, rois)
+            own = (rois.where((levels == level)[:, None], nowhere) for level in range(self.level_count))
+            parts = (self._from_level(level, its_rois, side) for level, its_rois in enumerate(own))
+            return reduce(Tensor.add_, parts).to(self.maps[0].dtype)
         pooled = self.maps[0].new_zeros(len(rois), self.maps[0].shape[1], side, side)
         for level in range(self.level_count):
             rows = (levels == level).nonzero()[:, 0]
@@ -59,7 +69,13 @@ class Pooler:
 
     def _from_level(self, level: int, rois: Tensor, side: int) -> Tensor:
         features, scale = self._plain_maps[level], 1 / self.strides[level]
-        kind = self.conventions.pooling
+        kind, samples = self.conventions.pooling, self.conventions.pooling_samples
+        placed = rois.to(features.device)
         if kind == "max":
-            return roi_pool(features, rois, side, scale)
-        return roi_align(features, rois, side, scale, self.conventions.pooling_samples, kind == "aligned")
+            return roi_pool(features, placed, side, scale).to(rois.device)
+        return roi_align(features, placed, side, scale, samples, kind == "aligned").to(rois.device)
+
+
+def _is_wrong_on_mps(pooling: str) -> bool:
+    """torchvision's Metal kernels add each gradient many times over. It mended `roi_align` in 0.29."""
+    return pooling == "max" or TorchVersion(torchvision.__version__) < "0.29"

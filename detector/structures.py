@@ -88,10 +88,14 @@ class Detections:
 
     def cpu(self) -> "Detections":
         extras = {name: v.cpu() if isinstance(v, Tensor) else v for name, v in self.extras.items()}
-        return replace(_with_tensors(self, Tensor.cpu), extras=extras)
+        if not self.boxes.is_cuda:
+            return replace(_with_tensors(self, Tensor.cpu), extras=extras)
+        queued = _with_tensors(self, lambda tensor: tensor.to("cpu", non_blocking=True))
+        torch.cuda.synchronize(self.boxes.device)  # one wait for all the copies
+        return replace(_with_tensors(queued, Tensor.clone), extras=extras)  # out of scarce pinned memory
 
     def select(self, index: Tensor | slice) -> "Detections":
-        rows = torch.arange(len(self), device=self.boxes.device)[index].tolist()
+        rows = torch.arange(len(self), device=self.boxes.device)[index].tolist() if self.extras else []
         extras = {
             name: values[rows] if isinstance(values, Tensor) else [values[row] for row in rows]
             for name, values in self.extras.items()

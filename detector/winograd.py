@@ -69,7 +69,10 @@ class _Convolution(torch.autograd.Function):
             part = y[images, rows]
             count, height, width, channels = part.shape
             tiles = tiles.view(_OUT, _OUT, count, -(-height // _OUT), -1, channels).permute(2, 3, 0, 4, 1, 5)
-            cells = tiles.reshape(count, -1, tiles.shape[3] * _OUT, channels)[:, :height, :width]
+            if height % _OUT or width % _OUT:
+                cells = tiles.reshape(count, -1, tiles.shape[3] * _OUT, channels)[:, :height, :width]
+            else:  # whole tiles go straight to their places
+                cells, part = tiles, part.view(tiles.shape)
             if bias is None:
                 part.copy_(cells)
             else:

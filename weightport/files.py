@@ -2,15 +2,23 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 from weightport.model.errors import WeightportError, error_about
 
 _SECONDS_BETWEEN_FLUSHES = 0.005
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)  # seconds
+_IN_USE = (5, 32)  # Windows' codes for a file that is open elsewhere
 _EXISTS = "already exists. Nothing was written.", "Choose another name, or add --force to replace it."
+
+
+class FileInUse(WeightportError):
+    """Windows cannot replace a file that a program has open."""
 
 
 def check_outputs(
@@ -66,9 +74,22 @@ def check_writable(paths: Iterable[Path]) -> None:
                 trial.unlink()
 
 
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
+def _identity(path: Path | str) -> object:
+    """The same for all names of one file. Some of Windows' network drives number every file 0."""
+    status = os.stat(path)
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+
+
+def patiently(rename: Callable[[], object]) -> None:
+    """On Windows, virus scanners and indexers open each new file for a moment, which forbids renaming."""
+    for pause in (*_PAUSES, None):
+        try:
+            rename()
+            return
+        except OSError as error:
+            if pause is None or getattr(error, "winerror", None) not in _IN_USE:
+                raise
+            time.sleep(pause)
 
 
 def _temporary(path: Path) -> Path:
@@ -80,6 +101,9 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if getattr(error, "winerror", None) in _IN_USE and error.filename2:
+            message = f"Could not replace {error.filename2}: it is open in a program, or read-only."
+            raise FileInUse(message, "Close it there, and try again.", str(path)) from error
         raise WeightportError(
             f"Could not write {path}: {error.strerror or error}.",
             "Check the folder's permissions and free space, or choose another output.",
@@ -107,7 +131,7 @@ def replacing_all(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]]
                 _flush(temporary)
             for temporary, path in zip(temporaries, paths, strict=True):
                 if force:
-                    temporary.replace(path)
+                    patiently(partial(temporary.replace, path))
                 else:
                     _claim(temporary, path)
                     leftovers.append(path)
@@ -127,7 +151,7 @@ def _claim(temporary: Path, path: Path) -> None:
             raise
         except OSError:  # a file system without links
             path.touch(exist_ok=False)
-            temporary.replace(path)
+            patiently(partial(temporary.replace, path))
     except FileExistsError:
         raise error_about(path, *_EXISTS) from None
 

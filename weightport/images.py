@@ -194,10 +194,11 @@ def visible_files(folder: str | Path, *, strict: bool = True) -> Iterator[tuple[
         message = f"Could not list {error.filename}: {error.strerror}."
         raise WeightportError(message, "Check its permissions.", error.filename) from error
 
-    above: dict[str, frozenset[tuple[int, int]]] = {}
+    above: dict[str, frozenset[object]] = {}
     for current, folders, names in os.walk(folder, onerror=refuse if strict else None, followlinks=True):
         status, ancestors = os.stat(current), above.pop(current, frozenset())
-        if (identity := (status.st_dev, status.st_ino)) in ancestors:
+        # Some of Windows' network drives number every folder 0.
+        if (identity := (status.st_dev, status.st_ino or os.path.realpath(current))) in ancestors:
             folders.clear()
             continue
         folders[:] = _visible(folders)

@@ -16,7 +16,7 @@ class StagedBody:
             self.layers["classifier"] = build(checkpoint, "classifier")
 
     def features(self, stages: Maps) -> Maps:
-        return {name: self._normed(stage, x) for stage, (name, x) in enumerate(stages.items())}
+        return {name: self._normed(int(name.removeprefix("stage")) - 1, x) for name, x in stages.items()}
 
     def _normed(self, stage: int, x: Tensor) -> Tensor:
         return channels_first(self._body.apply_any(f"norm{stage}", channels_last(x)))

@@ -28,7 +28,8 @@ class SwinBlock(Block):
         return self.mix_channels(self.attend(x, windows, partial(self._bias, windows, x.shape[0])))
 
     def _bias(self, windows: Windows, images: int, queries: Tensor) -> Tensor:
-        bias = F.embedding(self.index, self[BIAS_TABLE](queries)).permute(2, 0, 1)[None]
+        # CUDA's fused attention takes only a bias whose last axis is contiguous.
+        bias = F.embedding(self.index, self[BIAS_TABLE](queries)).permute(2, 0, 1).contiguous()[None]
         return bias if windows.mask is None else (bias + windows.mask).repeat(images, 1, 1, 1)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import batched_nms, sigmoid_focal_loss
+from torchvision.ops import sigmoid_focal_loss
 
 from weightport.detector import boxes as box_ops
 from weightport.detector.anchors import anchors
@@ -110,13 +110,12 @@ class DenseHead(ABC):
 
     def detections(self, levels: Maps, batch: Batch, min_score: float) -> list[Detections]:
         outputs, anchors, found = self.outputs(levels), self.anchors(levels, batch), []
+        # A sum is finite only if all of its terms are.
+        finite = torch.stack([part.sum((1, 2)) for level in outputs for part in level]).isfinite().all(0)
         for image, (size, original) in enumerate(zip(batch.sizes, batch.original_sizes, strict=True)):
             own = [[part[image] for part in level] for level in outputs]
-            best = self._suppressed(self._candidates(own, anchors, size, min_score), original)
-            # A sum is finite only if all of its terms are.
-            is_finite = torch.stack([part.sum() for level in own for part in level]).isfinite().all()
-            found.append(replace(best, overflowed=not is_finite))
-        return found
+            found.append(self._suppressed(self._candidates(own, anchors, size, min_score), original))
+        return [replace(one, overflowed=not ok) for one, ok in zip(found, finite.tolist(), strict=True)]
 
     def trial(self, levels: Maps, batch: Batch, regions: int) -> Trial:
         outputs, anchors = self.outputs(levels), torch.cat(self.anchors(levels, batch))
@@ -129,16 +128,27 @@ class DenseHead(ABC):
     def _candidates(
         self, outputs: Sequence[Outputs], anchors: Sequence[Tensor], size: Size, min_score: float
     ) -> Detections:
-        """Each level's best pairs of an anchor and a class, so one anchor can give several."""
-        parts = []
+        """Each level's best pairs of an anchor and a class, so one anchor can give several.
+
+        A GPU does not wait to learn how many pass `min_score`. It gives the others a score of -1.
+        """
+        parts, most = [], self.conventions.proposals_before_nms
         for level, references in zip(outputs, anchors, strict=True):
             ranks, scores = (values.flatten() for values in self.scores(level))
-            places = (ranks > min_score).nonzero()[:, 0]
-            places = places[
-                ranks[places].topk(min(self.conventions.proposals_before_nms, len(places))).indices
-            ]
+            passes = ranks > min_score
+            if ranks.is_cpu:
+                places = passes.nonzero()[:, 0]
+                places = places[ranks[places].topk(min(most, len(places))).indices]
+            else:
+                places = ranks.where(passes, -1).topk(min(most, len(ranks))).indices
             rows, classes = places // self.family.classes, places % self.family.classes
-            parts.append((self.boxes(level[1][rows], references[rows]), scores[places], classes))
+            parts.append(
+                (
+                    self.boxes(level[1][rows], references[rows]),
+                    scores[places].where(passes[places], -1),
+                    classes,
+                )
+            )
         boxes, scores, classes = map(torch.cat, zip(*parts, strict=True))
         return Detections(boxes, scores, classes, size)
 
@@ -147,11 +157,9 @@ class DenseHead(ABC):
         boxes = box_ops.rescale(found.boxes, found.image_size, original, conventions)
         clipped = box_ops.clip(boxes[None], [original], conventions)[0]
         has_area, clips_first = (box_ops.sides(clipped) > 0).all(1), conventions.clipping == "before-nms"
-        rows = (has_area if clips_first else boxes.isfinite().all(1)).nonzero()[:, 0]
-        # Classes are set apart by offsets, which would cost float32 its fractions of a pixel.
-        exact = torch.float32 if boxes.is_mps else torch.float64
-        compared = (clipped if clips_first else boxes)[rows].to(exact)
-        kept = batched_nms(compared, scores[rows].to(exact), classes[rows], conventions.detection_nms)
+        rows = ((has_area if clips_first else boxes.isfinite().all(1)) & (scores >= 0)).nonzero()[:, 0]
+        compared = (clipped if clips_first else boxes)[rows]
+        kept = box_ops.nms_by_class(compared, scores[rows], classes[rows], conventions.detection_nms)
         best = rows[kept][: conventions.max_detections or None]
-        best = best[has_area[best]]
+        best = best if clips_first else best[has_area[best]]
         return Detections(clipped[best], scores[best], classes[best], original)

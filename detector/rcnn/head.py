@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import batched_nms
 
 from weightport.detector import boxes as box_ops
 from weightport.detector.anchors import anchors
@@ -34,6 +33,7 @@ from weightport.model.families.rcnn_branches import Mask
 
 _REGIONS_AT_ONCE = 256  # bounds the memory that a stage of the body takes as a box head
 _POOLED_AT_ONCE, _DESCRIBED_AT_ONCE = 2048, 128  # and that of a crowded image's proposals and masks
+_POOLED_ON_A_CPU = 256  # more would pass the size from which the allocator gets fresh pages for each tensor
 
 
 class RcnnHead:
@@ -84,9 +84,8 @@ class RcnnHead:
     def detections(self, levels: Maps, batch: Batch, min_score: float) -> list[Detections]:
         outputs = self.rpn(levels)
         proposals = self.proposals(outputs, batch)
-        found = self.chosen(levels, *self.classified(levels, proposals, batch), batch, min_score)
-        finite = torch.cat(outputs.by_anchor()[0], 1).isfinite().all(1).tolist()
-        return [one if ok else replace(one, overflowed=True) for one, ok in zip(found, finite, strict=True)]
+        objectness = torch.cat(outputs.by_anchor()[0], 1)
+        return self.chosen(levels, *self.classified(levels, proposals, batch), batch, min_score, objectness)
 
     def trial(self, levels: Maps, batch: Batch, regions: int) -> Trial:
         """The branches after the box head take one region of each image."""
@@ -120,7 +119,8 @@ class RcnnHead:
             conventions.proposals_before_nms,
             conventions.proposals_after_nms,
         )
-        return [image_boxes[rows] for image_boxes, rows in zip(boxes, usable, strict=True)]
+        counts = usable.sum(1).tolist()  # those that count come first
+        return [image_boxes[:count] for image_boxes, count in zip(boxes, counts, strict=True)]
 
     def pooler(self, levels: Maps) -> Pooler:
         return Pooler(list(levels.values()), self.pooled_strides, self.conventions, self.fast)
@@ -139,7 +139,13 @@ class RcnnHead:
         """(R, K + 1) logits and (R, 4K) or (R, 4) deltas, for the proposals of all images in a row."""
         boxes, images = torch.cat(list(proposals)), _image_of_each(proposals)
         tail = self.family.neck.tail
-        step = _REGIONS_AT_ONCE if tail and tail.is_map else _POOLED_AT_ONCE
+        step = (
+            _REGIONS_AT_ONCE
+            if tail and tail.is_map
+            else _POOLED_ON_A_CPU
+            if boxes.is_cpu
+            else _POOLED_AT_ONCE
+        )
         parts = [
             box(self.region_features(pool(some_boxes, their_images, self.family.pooled_side)))
             for some_boxes, their_images in zip(boxes.split(step), images.split(step), strict=True)
@@ -160,14 +166,25 @@ class RcnnHead:
         deltas: Tensor,
         batch: Batch,
         min_score: float,
+        objectness: Tensor | None = None,
     ) -> list[Detections]:
-        """Choose the final boxes, and run the further heads on them."""
+        """Choose the final boxes, and run the further heads on them.
+
+        Args:
+            objectness: (N, anchors), to tell whether the RPN overflowed.
+        """
         counts = [len(boxes) for boxes in proposals]
-        found = []
+        found, finite = [], []
         for image, (size, original) in enumerate(zip(batch.sizes, batch.original_sizes, strict=True)):
             references = box_ops.rescale(proposals[image], size, original, self.conventions)
             outputs = logits.split(counts)[image], deltas.split(counts)[image]
             found.append(self._best_boxes(references, *outputs, original, min_score))
+            checked = outputs if objectness is None else (*outputs, objectness[image])
+            finite.append(torch.cat([part.flatten().float() for part in checked]).isfinite().all())
+        found = [
+            replace(one, overflowed=not ok)
+            for one, ok in zip(found, torch.stack(finite).tolist(), strict=True)
+        ]
         if not self.family.branches:
             return found
         pooler = self.pooler(levels)
@@ -178,22 +195,15 @@ class RcnnHead:
     ) -> Detections:
         conventions = self.conventions
         probabilities = logits.float().softmax(1)[:, :-1]
-        rows, classes = (probabilities > min_score).nonzero().unbind(1)
-        per_class = deltas.unflatten(1, (-1, 4)).expand(-1, probabilities.shape[1], -1)
-        boxes = box_ops.decode(
-            per_class[rows, classes], proposals[rows], conventions.box_weights[-4:], conventions.delta_cap
-        )
-        boxes, scores = box_ops.clip(boxes[None], [size], conventions)[0], probabilities[rows, classes]
-        # Classes are set apart by offsets, which would cost float32 its fractions of a pixel.
-        exact = torch.float32 if boxes.is_mps else torch.float64
-        rows = (box_ops.sides(boxes) > 0).all(1).nonzero()[:, 0]
-        kept = batched_nms(
-            boxes[rows].to(exact), scores[rows].to(exact), classes[rows], conventions.detection_nms
-        )
-        rows = rows[kept.sort().values]  # so that equal scores keep their order
+        per_class, weights = deltas.unflatten(1, (-1, 4)), conventions.box_weights[-4:]
+        boxes = box_ops.decode(per_class, proposals[:, None], weights, conventions.delta_cap)
+        boxes = box_ops.clip(boxes.flatten(0, 1)[None], [size], conventions).view_as(boxes)
+        rows, classes = ((probabilities > min_score) & (box_ops.sides(boxes) > 0).all(2)).nonzero().unbind(1)
+        boxes, scores = boxes.expand(*probabilities.shape, 4)[rows, classes], probabilities[rows, classes]
+        kept = box_ops.nms_by_class(boxes, scores, classes, conventions.detection_nms)
+        rows = kept.sort().values  # so that equal scores keep their order
         best = rows[scores[rows].argsort(descending=True, stable=True)][: conventions.max_detections or None]
-        overflowed = not (logits.isfinite().all() and deltas.isfinite().all())
-        return Detections(boxes[best], scores[best], classes[best], size, overflowed=overflowed)
+        return Detections(boxes[best], scores[best], classes[best], size)
 
     def _described(self, found: Detections, pooler: Pooler, image: int, size: Size) -> Detections:
         if len(found) > _DESCRIBED_AT_ONCE and self.shapes is None:

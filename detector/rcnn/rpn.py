@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,7 +13,7 @@ from torchvision.ops import nms
 from weightport.detector import boxes as box_ops
 from weightport.detector.cells import Cells
 from weightport.detector.layers import Conv, Stack, build
-from weightport.detector.structures import Size
+from weightport.detector.structures import Size, constant
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
 
@@ -85,29 +86,41 @@ def best_proposals(
 
     Rejected boxes are marked and not removed, so that no shape depends on a value held by the device.
     """
-    candidates, ranks = [], []
+    picked = []
     for logits, deltas, references in zip(*outputs.by_anchor(), anchors, strict=True):
         scores, best = logits.float().topk(min(before_nms, logits.shape[1]))
-        chosen = deltas.gather(1, best[..., None].expand(-1, -1, 4))
-        boxes = box_ops.decode(chosen, references[best], RPN_WEIGHTS, conventions.delta_cap)
-        boxes = box_ops.clip(boxes, sizes, conventions)
-        usable = (box_ops.sides(boxes) >= conventions.proposal_min_size).all(-1) & scores.isfinite()
-        if conventions.proposal_min_score:
-            usable &= scores.sigmoid() >= conventions.proposal_min_score
-        boxes, scores = boxes.nan_to_num(), scores.where(usable, -torch.inf)
-        candidates.append(boxes)
-        ranks.append(scores.where(_survivors(boxes, scores, conventions.proposal_nms), -torch.inf))
-    scores, best = torch.cat(ranks, 1).sort(dim=1, descending=True, stable=True)
-    best = best[:, :after_nms, None].expand(-1, -1, 4)
-    return torch.cat(candidates, 1).gather(1, best), scores[:, :after_nms] > -torch.inf
+        picked.append((scores, deltas.gather(1, best[..., None].expand(-1, -1, 4)), references[best]))
+    scores, deltas, references = (torch.cat(column, 1) for column in zip(*picked, strict=True))
+    boxes = box_ops.decode(deltas, references, RPN_WEIGHTS, conventions.delta_cap)
+    boxes = box_ops.clip(boxes, sizes, conventions)
+    usable = (box_ops.sides(boxes) >= conventions.proposal_min_size).all(-1) & scores.isfinite()
+    if conventions.proposal_min_score:
+        usable &= scores.sigmoid() >= conventions.proposal_min_score
+    boxes, scores = boxes.nan_to_num(), scores.where(usable, -torch.inf)
+    kept = _survivors(boxes, scores, [level[0].shape[1] for level in picked], conventions.proposal_nms)
+    scores, best = scores.where(kept, -torch.inf).sort(dim=1, descending=True, stable=True)
+    return boxes.gather(1, best[:, :after_nms, None].expand(-1, -1, 4)), scores[:, :after_nms] > -torch.inf
 
 
-def _survivors(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
-    """(N, R): which boxes NMS keeps within each image."""
-    kept = torch.zeros_like(scores, dtype=torch.bool)
-    # On the CPU the cost is in the pairs. Elsewhere it is in waiting for each call, so images share one.
-    together = 1 if boxes.is_cpu else max(_BOXES_PER_NMS // boxes.shape[1], 1)
-    for flags, some, ranks in zip(*(part.split(together) for part in (kept, boxes, scores)), strict=True):
-        apart = torch.arange(len(some), device=some.device)[:, None, None] * (some.max() + 1)
-        flags.view(-1).index_fill_(0, nms((some + apart).flatten(0, 1), ranks.flatten(), threshold), True)
-    return kept
+def _survivors(boxes: Tensor, scores: Tensor, counts: Sequence[int], threshold: float) -> Tensor:
+    """(N, R): which boxes NMS keeps within each image and level. `counts` are those of the levels.
+
+    On the CPU the cost is in the pairs. Elsewhere it is in waiting for each call, so they share calls.
+    """
+    if not boxes.is_cpu and scores.numel() <= box_ops.BOXES_IN_ONE_NMS:
+        levels = constant(np.repeat(np.arange(len(counts)), counts)[:, None] * (1, 0, 1, 0), boxes)
+        return _in_one_call(boxes + levels * (boxes.max() + 1), scores, threshold)  # side by side
+    kept = []
+    for level, ranks in zip(boxes.split(list(counts), 1), scores.split(list(counts), 1), strict=True):
+        together = 1 if boxes.is_cpu else max(_BOXES_PER_NMS // level.shape[1], 1)
+        parts = zip(level.split(together), ranks.split(together), strict=True)
+        kept.append(torch.cat([_in_one_call(*part, threshold) for part in parts]))
+    return torch.cat(kept, 1)
+
+
+def _in_one_call(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
+    if len(boxes) > 1:  # one image below the other
+        images = constant(np.arange(len(boxes))[:, None, None] * (0, 1, 0, 1), boxes)
+        boxes = boxes + images * (boxes[..., 3].max() + 1)
+    rows = nms(boxes.flatten(0, 1), scores.flatten(), threshold)
+    return scores.new_zeros(scores.numel(), dtype=torch.bool).index_fill_(0, rows, True).view(scores.shape)

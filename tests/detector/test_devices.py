@@ -9,6 +9,7 @@ from weightport.detector.devices import choose_device
 from weightport.detector.freezing import freeze
 from weightport.detector.network import Detector
 from weightport.detector.structures import LossOptions
+from weightport.detector.tf32 import full_precision
 from weightport.detector.training import Trainable
 from weightport.model.errors import WeightportError
 
@@ -65,10 +66,10 @@ def step(count, device="cpu"):
 
 @pytest.mark.parametrize("device", ACCELERATORS)
 def test_an_accelerator_has_the_losses_and_detections_of_the_cpu(device):
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with full_precision():  # as finetune has it. Detecting gets no help, since users give none.
         torch.testing.assert_close(step(2, device), step(2), rtol=1e-3, atol=1e-4)
-        checkpoint = tiny_detector(heads=("mask", "keypoint"))
-        found = [Detector(checkpoint, fast=True).to(d).detect([scene(0)[0]]) for d in (device, "cpu")]
+    checkpoint = tiny_detector(heads=("mask", "keypoint"))
+    found = [Detector(checkpoint, fast=True).to(d).detect([scene(0)[0]]) for d in (device, "cpu")]
     measured = agreement(*found)
     assert (measured.share, measured.total) == (1, 20)
     assert measured.max_box_shift < 0.1

@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from tests.support.networks import scene, tiny_detector
-from tests.support.pretend_gpu import on_host, pretend_gpu
+from tests.support.pretend_gpu import pretend_gpu
 from tests.support.runs import CPU, job_for
 from tests.support.solids import write_solids
 from weightport.detector.agreement import agreement
@@ -55,8 +55,8 @@ def with_few_voxels(checkpoint):
 
 def step_on_a_gpu(job):
     """The outcome, and the waits from the loaded batch to the update."""
-    learner = Learner(job.checkpoint, job.settings, ALONE)
     with pretend_gpu() as waits:
+        learner = Learner(job.checkpoint, job.settings, ALONE)
         share = job.local_batch(0, LOADING_FOR_A_GPU)
         waits.clear()
         outcome = learner.compute_gradient(share)
@@ -174,7 +174,9 @@ def test_detecting_finds_what_the_cpu_finds_and_waits_no_more_often_with_more_cl
         detector = Detector(with_few_voxels(checkpoint) if heads else checkpoint, fast=True)
         expected = Detector(checkpoint).detect([image])
         with pretend_gpu() as waits:
-            found = detector.detect([on_host(image.clone())])[0].cpu()
+            detector.to(CPU)
+            waits.clear()
+            found = detector.detect([image])[0].cpu()
         counts.append(+waits)
 
         assert agreement([found], expected).matched == 8

@@ -157,7 +157,7 @@ def test_compiling_changes_no_gradient(data):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", ["float32", "float16"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 def test_a_gpu_gets_pinned_batches_and_a_finite_gradient(data, precision):
     job, gpu = job_for(data, task="mask", precision=precision), Ranks(torch.device("cuda"))
     share = job.local_batch(0, gpu)

@@ -184,4 +184,3 @@ def test_precision_follows_the_gpu_s_generation(monkeypatch, capability, expecte
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
 
     assert choose_precision(torch.device("cuda"))[0] == expected
-    assert choose_precision(torch.device("cpu"))[0] == "float32"

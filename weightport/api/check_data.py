@@ -1,6 +1,5 @@
 """Find what would break or weaken training on a dataset."""
 
-import shlex
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +17,7 @@ from weightport.model.conventions import Conventions
 from weightport.model.errors import WeightportError, error_about
 from weightport.model.findings import Finding
 from weightport.model.results import Progress, Result, silent
+from weightport.model.shell import quote
 from weightport.model.tiles import check_tiles
 
 if TYPE_CHECKING:
@@ -151,7 +151,7 @@ def _after_fix(outcome: RuleResult, output: Path) -> Finding:
     if not outcome.repaired:
         return finding
     severity = "warning" if finding.severity == "error" else finding.severity
-    return replace(finding, severity=severity, remedy=f"In {shlex.quote(str(output))}: {outcome.change}.")
+    return replace(finding, severity=severity, remedy=f"In {quote(str(output))}: {outcome.change}.")
 
 
 def _training_batch(checked: Checked, conventions: Conventions) -> "list[Image.Image]":

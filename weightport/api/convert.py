@@ -3,7 +3,6 @@
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from shlex import quote
 from typing import Any, Literal, Unpack
 
 from weightport.api.description import Description
@@ -14,6 +13,7 @@ from weightport.model.errors import ChecksFailed, WeightportError, stop_on_error
 from weightport.model.findings import Finding
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, silent
+from weightport.model.shell import quote
 from weightport.model.tensors import TensorFile
 from weightport.named_tensors.wrappers import TRAINING_STATE, own_tensors
 from weightport.reading.convert_checks import checked_structure, value_findings

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from shlex import quote
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -16,6 +15,7 @@ from weightport.model.errors import WeightportError, stop_on_errors
 from weightport.model.findings import Finding, rule
 from weightport.model.options import CheckpointArgument, PathArgument
 from weightport.model.results import Result
+from weightport.model.shell import quote
 from weightport.model.tensors import Tensor, TensorFile
 from weightport.model.words import counted
 from weightport.named_tensors.drafting import findings as draft_findings

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Unpack, cast, overload
 
@@ -22,6 +23,7 @@ from weightport.training.estimate import Estimate, estimate
 from weightport.training.job import Job
 from weightport.training.loop import train
 from weightport.training.loss_failures import skipped_steps
+from weightport.training.out_of_memory import within_memory
 from weightport.training.processes import (
     check_devices,
     joined_by_torchrun,
@@ -31,7 +33,7 @@ from weightport.training.processes import (
 )
 from weightport.training.ranks import Ranks
 from weightport.training.run_folder import find_run
-from weightport.training.run_setup import Prepared, checked_job, new_run, resumed_run
+from weightport.training.run_setup import MEMORY_SETTINGS, Prepared, checked_job, new_run, resumed_run
 from weightport.training.settings import (
     GivenSettings,
     RunInputs,
@@ -192,7 +194,9 @@ def finetune(
 
     def prepare(chosen: torch.device, processes: int) -> AbstractContextManager[Prepared]:
         if resume is not None:
-            return resumed_run(find_run(Path(resume)), device=chosen, devices=processes, progress=progress)
+            return resumed_run(
+                find_run(Path(resume)), given, device=chosen, devices=processes, progress=progress
+            )
         return new_run(*check(chosen, processes), folder, progress)
 
     if dry_run:
@@ -227,7 +231,8 @@ def finetune(
 
 
 def _check_only_resuming(places: Mapping[str, object], options: Mapping[str, object]) -> None:
-    if extra := [*(name for name, value in places.items() if value is not None), *map(flag_of, options)]:
+    fixed = (flag_of(name) for name in options if name not in MEMORY_SETTINGS)
+    if extra := [*(name for name, value in places.items() if value is not None), *fixed]:
         raise WeightportError(
             f"--resume continues a run exactly as it was set up, so it cannot take {', '.join(extra)}.",
             "For other settings, start a new run from RUN/weights/last.safetensors.",
@@ -243,7 +248,10 @@ def _dry_run(
     began = time.monotonic()
     with threads_shared(processes):
         checked = check(device, processes)
-        estimated = estimate(checked.job, device, time.monotonic() - began, progress)
+        rehearse = partial(estimate, checked.job, device, time.monotonic() - began, progress)
+        estimated = within_memory(
+            rehearse, checked.job, Ranks(device, 0, processes), progress, has_folder=False
+        )
     exchange = NotChecked("the time that processes take to exchange gradients", "one process was timed")
     settings = checked.job.settings
     return DryRun(
@@ -265,7 +273,7 @@ def _train_as_worker(ranks: Ranks) -> Finetuned:
 def _trained(prepared: Prepared, ranks: Ranks, progress: Progress) -> Finetuned:
     job = prepared.job
     try:
-        history = train(job, ranks, progress)
+        history = within_memory(lambda: train(job, ranks, progress), job, ranks, progress)
     except ChecksFailed as failure:
         # A warning given at the start may well be the explanation.
         warnings = [finding for finding in prepared.findings if finding.severity == "warning"]

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
@@ -13,9 +14,11 @@ import click
 from weightport.cli.progress import ProgressDisplay
 from weightport.cli.terminal import Terminal, to_stderr, to_stdout, width_of
 from weightport.model.errors import ChecksFailed, WeightportError
+from weightport.model.memory import is_out_of_memory
 from weightport.model.results import Progress, Result
 
 _Result = TypeVar("_Result", bound=Result)
+_LESS_MEMORY = {"--batch-size": "a smaller", "--image-size": "a smaller", "--images": "fewer"}
 
 
 def run(
@@ -81,11 +84,30 @@ def _unforeseen(error: Exception) -> WeightportError:
         return WeightportError(
             f"{error.filename}: {error.strerror}.", "Check the path and its permissions.", str(error.filename)
         )
-    if isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__:
-        return WeightportError("Out of memory.", "Use a smaller --image-size or --batch-size.")
+    if is_out_of_memory(error):
+        return WeightportError("Out of memory. No file was left half written.", _ways_to_need_less(error))
+    if isinstance(error, NotImplementedError) and "MPS" in str(error):
+        operator = "".join(re.findall(r" '[\w:.]+'", str(error))[:1])
+        return WeightportError(
+            f"Apple's GPU lacks the operator{operator} that this network needs.",
+            "Use --device cpu, or set PYTORCH_ENABLE_MPS_FALLBACK=1.",
+        )
     return WeightportError(
         f"weightport failed unexpectedly: {type(error).__name__}: {error}",
         "This is a bug. Run again with WEIGHTPORT_TRACEBACK=1 and report the output.",
+    )
+
+
+def _ways_to_need_less(error: Exception) -> str:
+    """Those that this command has flags for. Training and detecting try theirs, and never come here."""
+    context = click.get_current_context(silent=True)
+    flags = {flag for parameter in (context.command.params if context else ()) for flag in parameter.opts}
+    ways = [f"{less} {flag}" for flag, less in _LESS_MEMORY.items() if flag in flags]
+    ways += ["--device cpu"] * ("--device" in flags and bool(re.search("CU(DA|BLAS|DNN)|MPS", str(error))))
+    return (
+        f"Use {' or '.join(ways)}, or close other programs."
+        if ways
+        else "Close other programs, and try again."
     )
 
 

@@ -3,7 +3,6 @@
 These raise only when nothing usable can be read. Callers stop on errors among the findings.
 """
 
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
 from weightport.model.seen_images import is_seen
+from weightport.model.shell import quote
 from weightport.model.words import counted
 
 _TRAINABLE = ("train", "trainval", UNSPLIT)
@@ -148,7 +148,7 @@ def _training_split(annotations: Annotations) -> str:
     pointed_at = not annotations.folder.whole or names == [split_called(annotations.path.resolve().name)]
     if pointed_at and len(names) == 1:
         return names[0]
-    source = shlex.quote(str(Path(annotations.folder.root, annotations.sources[0].name)))
+    source = quote(str(Path(annotations.folder.root, annotations.sources[0].name)))
     remedy = f"Add a train split. To train on these images all the same, give --data {source}"
     raise _no_split(annotations, f"training split, only {' and '.join(names)}", remedy)
 

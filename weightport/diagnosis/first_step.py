@@ -12,6 +12,7 @@ from weightport.detector.boxes import iou
 from weightport.detector.network import Detector
 from weightport.detector.new_heads import with_heads
 from weightport.detector.preprocessing import as_image
+from weightport.detector.tf32 import full_precision
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
 
@@ -61,7 +62,7 @@ def first_step(
     detector = Detector(prepared.checkpoint, fast=True).to(device)
     labelled = np.unique(dataset.objects.image[~dataset.objects.crowd])
     chosen = np.random.default_rng(0).permutation(labelled)[:_IMAGES].tolist()
-    with torch.no_grad():
+    with torch.no_grad(), full_precision():
         batch = detector.prepare(
             [as_image(dataset.images[i].pixels(detector.conventions)) for i in chosen], size
         )

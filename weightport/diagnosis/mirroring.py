@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from weightport.diagnosis.running import build_network, full_precision, run_body
+from weightport.detector.tf32 import full_precision
+from weightport.diagnosis.running import build_network, run_body
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.swin import BIAS_TABLE
 from weightport.model.families.vit import POSITIONS, Vit

@@ -13,6 +13,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from weightport.detector.network import Detector
+from weightport.detector.tf32 import full_precision
 from weightport.diagnosis.calibration import SIDE, Calibration, reshaped
 from weightport.diagnosis.folded import folded_norms
 from weightport.diagnosis.running import build_network, run_body, run_heads
@@ -76,7 +77,7 @@ def rebuilt(
             module.register_forward_pre_hook(partial(measure, name))
     batches = -(-max(_FEWEST_VIEWS, len(calibration.paths)) // _BATCH)
     views = _views(calibration)
-    with torch.no_grad():
+    with torch.no_grad(), full_precision():
         for done in range(1, batches + 1):
             batch, stages = run_body(network, list(islice(views, _BATCH)))
             if isinstance(network, Detector):

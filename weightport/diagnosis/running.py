@@ -11,6 +11,7 @@ from weightport.detector.backbone import Backbone
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import as_image
 from weightport.detector.structures import Batch
+from weightport.detector.tf32 import full_precision
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.mesh_rcnn import SHAPE_COMPONENTS
@@ -41,17 +42,6 @@ def watching(network: Backbone, checkpoint: Checkpoint, watcher: Watcher) -> Ite
                 hook = module.register_forward_hook(lambda _, x, y, name=name: watcher(name, x[0], y))
                 hooks.callback(hook.remove)
         yield
-
-
-@contextmanager
-def full_precision() -> Iterator[None]:
-    """CUDA convolutions round to 10 bits by default, which is more than the differences looked for."""
-    before = torch.backends.cudnn.allow_tf32
-    torch.backends.cudnn.allow_tf32 = False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = before
 
 
 def ends_layer(name: str, checkpoint: Checkpoint) -> bool:

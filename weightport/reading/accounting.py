@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from os.path import commonprefix
-from shlex import quote
 from typing import NamedTuple
 
 from weightport.model import names
 from weightport.model.architecture import Architecture
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
+from weightport.model.shell import quote
 from weightport.model.slots import Slot
 from weightport.model.tensors import TensorFile
 from weightport.model.words import counted

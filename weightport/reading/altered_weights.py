@@ -1,9 +1,9 @@
 """Pruned, quantised, reparametrised and LoRA-adapted layers, which are refused with the way to undo them."""
 
 from collections.abc import Iterator
-from shlex import quote
 from typing import NamedTuple
 
+from weightport.model.shell import quote
 from weightport.model.tensors import TensorFile
 from weightport.named_tensors.wrappers import unwrapped, wrapper_rule
 from weightport.reading.accounting import is_backbone

@@ -1,13 +1,13 @@
 """Errors that stop a conversion: missing, misshapen or non-finite tensors."""
 
 from collections.abc import Iterator
-from shlex import quote
 
 from weightport.model import names
 from weightport.model.conventions import BODY_FIELDS
 from weightport.model.errors import ChecksFailed
 from weightport.model.findings import Finding, rule
 from weightport.model.modules import Affine
+from weightport.model.shell import quote
 from weightport.reading.config_check import check_config
 from weightport.reading.opening import Opened
 from weightport.rules.weights import as_warnings, check_weights

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from shlex import quote
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.convention_values import as_text
 from weightport.model.conventions import BODY_FIELDS, Conventions
 from weightport.model.findings import Finding, rule
+from weightport.model.shell import quote
 from weightport.model.stamps import fingerprint
 from weightport.model.tensors import TensorFile
 from weightport.reading.evidence import Evidence

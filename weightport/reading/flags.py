@@ -1,13 +1,13 @@
 """Conventions as the user states them, and the flags that would state others."""
 
 from collections.abc import Mapping
-from shlex import quote
 from typing import Any
 
 from weightport.model.convention_values import as_text, convention_value, same_value
 from weightport.model.conventions import INPUT_FIELDS, INPUT_PRESETS, Conventions, InputConvention
 from weightport.model.errors import WeightportError
 from weightport.model.options import ReadOptions
+from weightport.model.shell import quote
 from weightport.model.words import did_you_mean
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from shlex import quote
 from typing import Any
 
 from weightport.configs.config import Config
@@ -19,6 +18,7 @@ from weightport.model.family import Stated
 from weightport.model.findings import Finding
 from weightport.model.options import CheckpointArgument, ReadOptions
 from weightport.model.seen_images import marks_in
+from weightport.model.shell import quote
 from weightport.model.tensors import TensorFile
 from weightport.model.words import counted
 from weightport.named_tensors.wrappers import unwrapped

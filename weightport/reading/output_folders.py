@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from shlex import quote
 from typing import NamedTuple
 
 from weightport.containers.paths import last_checkpoint
 from weightport.documents import read_text
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
+from weightport.model.shell import quote
 
 _MOST_FILES = 50  # that are looked into, in a folder full of scripts
 

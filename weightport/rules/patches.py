@@ -48,7 +48,7 @@ class PatchStatistics:
 @cache
 def natural_photos() -> PatchStatistics:
     """Computed by `python -m benchmarks.natural_prior`."""
-    table = json.loads(PRIOR.read_text())
+    table = json.loads(PRIOR.read_text("utf-8"))
     if table["version"] != PRIOR_VERSION:
         raise WeightportError(f"{PRIOR} has version {table['version']}.", "Install weightport again.")
     return PatchStatistics("natural photos", np.array(table["mean"]), np.array(table["covariance"]))

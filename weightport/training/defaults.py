@@ -19,7 +19,7 @@ from weightport.training.augment_choice import checked_presets, default_presets
 from weightport.training.body_settings import BODY_SETTINGS, body_settings, check_body_settings
 from weightport.training.precision import check_precision, choose_precision
 from weightport.training.recipes import RECIPES, Recipe
-from weightport.training.settings import TASK_HEADS, GivenSettings, Settings, flag_of
+from weightport.training.settings import LIMITS, TASK_HEADS, GivenSettings, Settings, flag_of
 
 EPOCHS = 12  # the frameworks' "1x" schedule
 # A small dataset needs more epochs than that, for new heads to converge at all.
@@ -114,6 +114,8 @@ def plan(
         settle("frozen_stages", 0, "the first layer has to learn the bands")
     epochs = steps * batch / _crops(train, tile)
     suited = body_settings(checkpoint, recipe, epochs)
+    if "drop_path" in suited and values["frozen_stages"] == LIMITS["frozen_stages"][1]:
+        suited["drop_path"] = 0.0, "the body is frozen"
     for name in (name for name in BODY_SETTINGS if name in given or name in suited):
         settle(name, *suited.get(name, (None, "")))
     check_body_settings(given, checkpoint, values["norms"])
@@ -123,7 +125,9 @@ def plan(
     values["augment"] = checked_presets(augment, task)
     settle("ema", False)
     settle("patience", 0, "default: the run makes all its steps")
-    check_precision(settle("precision", *choose_precision(device)), device)
+    width = checkpoint.architecture.body.features()[-1].width
+    chosen = (None, "") if "precision" in given else choose_precision(device, width)
+    check_precision(settle("precision", *chosen), device)
     settle("compile", False)
     settle("seed", 0)
     settle("val_every", *_val_every(steps, batch, val_images * _crops(train, tile) // len(train)))

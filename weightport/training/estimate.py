@@ -58,7 +58,7 @@ def estimate(job: Job, device: torch.device, seconds_so_far: float, progress: Pr
         small = replace(job, folder=RunFolder(Path(scratch)), val=job.val.with_images(shown))
         start, rehearsal = _timed(lambda: _Rehearsal(small, device))
         with closing(rehearsal.recorder):
-            heaviest, *typical = _chosen_steps(job)
+            heaviest, *typical = chosen_steps(job)
             first = rehearsal.step(heaviest)  # it also allocates, tunes and compiles, so it counts once
             times: list[float] = []
             for step in cycle(typical):
@@ -73,7 +73,7 @@ def estimate(job: Job, device: torch.device, seconds_so_far: float, progress: Pr
     return Estimate(total, per_step, per_evaluation, _peak_bytes(device))
 
 
-def _chosen_steps(job: Job) -> list[int]:
+def chosen_steps(job: Job) -> list[int]:
     """The heaviest of the run's first steps, and then some that span the range of their work."""
 
     def work(step: int) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from weightport.datasets.dataset import Dataset
 from weightport.detector.network import Detector
 from weightport.detector.new_heads import NewHeads, with_heads
 from weightport.detector.preprocessing import at_size
+from weightport.detector.tf32 import full_precision
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, Conventions
@@ -84,6 +85,7 @@ def new_layers(source: Checkpoint, heads: NewHeads) -> Iterator[Finding]:
 
 
 @torch.no_grad()
+@full_precision()
 def _with_scaled_laterals(
     checkpoint: Checkpoint, train: Dataset, rms: float, device: torch.device
 ) -> Checkpoint:

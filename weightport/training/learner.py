@@ -1,8 +1,9 @@
 """Forward pass, backward pass and optimizer step of one process."""
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -13,8 +14,10 @@ from weightport.batches.examples import Example
 from weightport.batches.sampler import canvas_of
 from weightport.detector.blocks import recompute, set_drop_path
 from weightport.detector.freezing import freeze
+from weightport.detector.frozen_features import FrozenFeatures, has_frozen_body
 from weightport.detector.network import Detector
 from weightport.detector.structures import LossOptions, LossTerm, sent
+from weightport.detector.tf32 import full_precision
 from weightport.detector.training import Trainable
 from weightport.model.checkpoint import Checkpoint
 from weightport.training.averaging import WeightAverage
@@ -23,6 +26,8 @@ from weightport.training.optimizer import Optimizer
 from weightport.training.precision import STEPS_BEFORE_DOUBLING, autocast, grad_scaler
 from weightport.training.ranks import Ranks
 from weightport.training.settings import Settings
+
+_ROOM_FOR_FEATURES = 2 << 30  # bytes, for all of a run's processes
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,16 @@ class Learner:
         self.average = WeightAverage(self.detector, settings.norms == "trained") if settings.ema else None
         self.scaler = grad_scaler(settings.precision, ranks.device)
 
+    def keep_frozen_features(self) -> None:
+        """From now on, a frozen body sees each image once. A GPU would gain too little."""
+        settings, detector = self._settings, self.detector
+        if self._ranks.device.type != "cpu" or not settings.frozen_stages or not has_frozen_body(detector):
+            return
+        varies = settings.tile or settings.smallest_scale < 1 or set(settings.presets) - {"overhead"}
+        room = _ROOM_FOR_FEATURES // self._ranks.count
+        detector.stages = FrozenFeatures(detector, room, not (varies or settings.drop_path))  # type: ignore[method-assign]
+
+    @full_precision()
     def compute_gradient(self, batch: LocalBatch, stop_asked: bool = False) -> StepResult:
         """Leaves the gradient of the whole step on the parameters, and adapts the loss scale to it."""
         if not self.detector.training:  # a change of mode drops the kernels that frozen layers keep
@@ -97,9 +112,25 @@ class Learner:
         return StepResult(dict(zip(parts[0], losses, strict=True)), gradient_norm, stops > 0)
 
     @torch.no_grad()
+    @full_precision()
     def losses(self, examples: Sequence[Example]) -> dict[str, float]:
         canvas = canvas_of([example.pick for example in examples])
         return {name: float(term.mean) for name, term in self._forward(examples, canvas).items()}
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """Around `compute_gradient`, which changes nothing that is saved but the norms' statistics."""
+        buffers = self.detector.buffers() if self._settings.norms == "trained" else ()
+        live = [buffer for buffer in buffers if buffer.is_floating_point()]
+        before = torch._foreach_mul(live, 1) if live else []
+        try:
+            yield
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # they hold the activations
+            self.optimizer.zero_grad()
+            for tensor, value in zip(live, before, strict=True):
+                tensor.copy_(value)
+            raise
 
     def update(self, outcome: StepResult, lr: float) -> None:
         longest = self._settings.method.clip_norm or math.inf

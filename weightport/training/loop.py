@@ -17,6 +17,7 @@ from weightport.batches.prefetch import prefetched
 from weightport.evaluation.detections import detect_each, overflows
 from weightport.evaluation.scoring import scorable_tasks, score
 from weightport.model.errors import ChecksFailed
+from weightport.model.memory import if_it_fits, is_out_of_memory
 from weightport.model.results import Progress, Step
 from weightport.training import loss_failures
 from weightport.training.history import History
@@ -55,7 +56,8 @@ class _Loop:
         if job.state:
             self.learner.restore(job.state.tensors)
             self.history = deepcopy(job.state.history)
-        self.recorder = Recorder(job, self.learner, self.history) if ranks.is_first else None
+        self.learner.keep_frozen_features()
+        self.recorder = Recorder(job, self.learner, self.history, progress) if ranks.is_first else None
         self.last_good = loss_failures.LastGood(self.learner, self.history.step) if ranks.is_first else None
 
     def run(self) -> None:
@@ -66,8 +68,9 @@ class _Loop:
         with closing(batches):
             while not history.is_finished(settings.steps, settings.patience):
                 began = time.monotonic()
-                batch = next(batches)
-                outcome = self.learner.compute_gradient(batch, self.stop.is_set())
+                with self._saved_if_memory_runs_out(), self.learner.undone_on_error():
+                    batch = next(batches)
+                    outcome = self.learner.compute_gradient(batch, self.stop.is_set())
                 self._learn_from(outcome)
                 if history.step == settings.steps:
                     self._check_last_update(batch)
@@ -76,6 +79,16 @@ class _Loop:
                 if outcome.stop_asked:
                     self._save_and_stop()
                 self._evaluate_if_due()
+
+    @contextmanager
+    def _saved_if_memory_runs_out(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            may_be_a_peer = self.ranks.count > 1 and isinstance(error, RuntimeError)  # which then hangs up
+            if self.recorder and self.history.step and (is_out_of_memory(error) or may_be_a_peer):
+                if_it_fits(self.recorder.save)
+            raise
 
     def _learn_from(self, outcome: StepResult) -> None:
         history, scaler = self.history, self.learner.scaler

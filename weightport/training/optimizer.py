@@ -59,7 +59,8 @@ class Optimizer:
         self._inner.step()
         for name, share in self._shares.items():
             self.parameters[name].addcmul_(self._stepped[name], share)
-            self._stepped[name].zero_()
+        if self._shares:
+            torch._foreach_zero_([self._stepped[name] for name in self._shares])
 
     def state(self) -> dict[str, Tensor]:
         state = {f"{name}:share": share for name, share in self._shares.items()}

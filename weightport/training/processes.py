@@ -85,7 +85,9 @@ def with_workers(device: torch.device, count: int) -> Iterator[Ranks]:
 def _joined(ranks: Ranks, address: str) -> Iterator[None]:
     if ranks.device.type == "cuda":
         torch.cuda.set_device(ranks.device)
-    backend = "nccl" if ranks.device.type == "cuda" else "gloo"
+    backend = (
+        "nccl" if ranks.device.type == "cuda" and dist.is_nccl_available() else "gloo"
+    )  # Windows has none
     dist.init_process_group(backend, address, TIMEOUT, ranks.count, ranks.rank)
     try:
         yield
@@ -130,6 +132,7 @@ def _start_worker(device: torch.device, rank: int, count: int, rendezvous: Path)
             stdout=log,
             stderr=log,
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same on Windows
         )
 
 

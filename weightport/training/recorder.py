@@ -2,7 +2,8 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from weightport.evaluation.detections import ImageDetections
 from weightport.evaluation.pictures import write_picture
 from weightport.evaluation.score_files import write_csv, write_scores
 from weightport.evaluation.scoring import Scores
-from weightport.files import write_text
+from weightport.files import FileInUse, write_text
+from weightport.model.results import Progress, silent
 from weightport.report import plots
 from weightport.training.history import History
 from weightport.training.job import Job
@@ -31,7 +33,8 @@ MOST_TIME_SAVING = 0.02  # of the run's time
 class Recorder:
     """Each file is replaced whole, and the state last, so that a run killed at any moment can be resumed."""
 
-    def __init__(self, job: Job, learner: Learner, history: History) -> None:
+    def __init__(self, job: Job, learner: Learner, history: History, progress: Progress = silent) -> None:
+        self._progress = progress
         self._job, self._learner, self._history = job, learner, history
         self._folder = job.folder
         self._data = fingerprint(job.train)
@@ -49,7 +52,8 @@ class Recorder:
         rows = self._history.rows
         columns = list(dict.fromkeys(name for row in rows for name in row))
         table = [[row.get(name) for name in columns] for row in rows]
-        write_csv(self._folder.path / "results.csv", columns, table)
+        with self._unless_in_use():
+            write_csv(self._folder.path / "results.csv", columns, table)
         for name, value in rows[-1].items():
             if value is not None and name != "step" and (not only or name.partition("/")[0] in only):
                 self._events.add_scalar(name, value, self._history.step)
@@ -70,7 +74,8 @@ class Recorder:
         if is_best:
             with self._learner.averaged():
                 self._save_weights(self._folder.best)
-            write_scores(self._folder.path, self._job.val, found, scores)
+            with self._unless_in_use():
+                write_scores(self._folder.path, self._job.val, found, scores)
         self._plot_history()
         self._save_state()
 
@@ -88,6 +93,14 @@ class Recorder:
             self._plot_history()
         return kept
 
+    @contextmanager
+    def _unless_in_use(self) -> Iterator[None]:
+        """A spreadsheet that has results.csv open must not end the run."""
+        try:
+            yield
+        except FileInUse as error:
+            self._progress(f"{error.message} It stays out of date, and the run goes on.")
+
     def _save_weights(self, path: Path) -> None:
         save_checkpoint(self._learner.detector.to_checkpoint(), "safetensors", path, force=True)
 
@@ -99,7 +112,8 @@ class Recorder:
         write_state(state, self._folder.state)
 
     def _plot_history(self) -> None:
-        plots.plot_history(self._history.rows, self._folder.path / "results.png")
+        with self._unless_in_use():
+            plots.plot_history(self._history.rows, self._folder.path / "results.png")
 
     def _draw_first_batches(self) -> None:
         job = self._job

@@ -2,16 +2,19 @@
 
 import os
 import secrets
-import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
+from typing import Any
 
+import yaml
 from filelock import FileLock, Timeout
 
-from weightport.files import check_writable, new_folder, write_text
+from weightport.files import check_writable, new_folder, patiently, write_text
 from weightport.model.errors import WeightportError
+from weightport.model.shell import quote
 
 RUNS = Path("runs")
 SETTINGS_FILE = "args.yaml"
@@ -25,7 +28,13 @@ class RunFolder:
         self.best = path / "weights" / "best.safetensors"
         self.last = path / "weights" / "last.safetensors"
         self.failure = path / "failure"
-        self.resume_command = f"weightport finetune --resume {shlex.quote(str(path))}"
+        self.resume_command = f"weightport finetune --resume {quote(str(path))}"
+
+    def change_settings(self, changes: Mapping[str, Any]) -> None:
+        """In args.yaml, so that they hold when the run is resumed again."""
+        document = yaml.safe_load(self.settings.read_bytes()) | dict(changes)
+        document["origins"] |= dict.fromkeys(changes, "given with --resume")
+        write_text(self.settings, yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=200))
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -83,9 +92,28 @@ def create_run(path: Path | None, settings: str) -> RunFolder:
     draft = (RUNS if path is None else path.parent) / f".run-{secrets.token_hex(4)}"
     try:
         write_text(new_folder(draft.parent, draft.name) / SETTINGS_FILE, settings)
-        return RunFolder(draft.replace(path or new_folder(RUNS, "finetune")))
+        names = [path] if path else (RUNS / f"finetune{number if number > 1 else ''}" for number in count(1))
+        for name in names:
+            if _takes_name(draft, name):
+                return RunFolder(name)
+        raise WeightportError(
+            f"{path} was made by another process meanwhile.", "Choose another folder.", str(path)
+        )
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _takes_name(draft: Path, name: Path) -> bool:
+    """No empty folder reserves the name first, since Windows cannot rename onto one."""
+    if os.path.lexists(name):
+        return False
+    try:
+        patiently(lambda: draft.rename(name))
+    except OSError:
+        if os.path.lexists(name):  # another run was quicker
+            return False
+        raise
+    return True
 
 
 def find_run(path: Path) -> RunFolder:

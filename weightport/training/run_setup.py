@@ -1,11 +1,11 @@
 """Set up a new or resumed run: read and check its inputs, choose its settings, make its folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -26,17 +26,19 @@ from weightport.reading.in_channels import open_adapted
 from weightport.reading.opening import Opened, open_checkpoint
 from weightport.training import defaults
 from weightport.training.band_statistics import fitted_to_images
+from weightport.training.body_settings import check_body_settings
 from weightport.training.early_stopping import unused_patience
 from weightport.training.fitted_anchors import eased_by_anchors
 from weightport.training.initial_weights import initial_weights, new_layers
 from weightport.training.job import Job, in_memory
 from weightport.training.opening_text import opening_lines
-from weightport.training.precision import check_precision
+from weightport.training.precision import check_precision, cpu_precision
 from weightport.training.run_folder import RUNS, RunFolder, check_not_failed, check_unused, create_run
 from weightport.training.settings import GivenSettings, RunInputs, Settings, read_yaml, to_yaml
 from weightport.training.state import State, fingerprint, read_state
 
 TRAINING_IMAGES_SCORED = 50  # where there are no validation images
+MEMORY_SETTINGS = ("accumulate", "checkpointing")  # which a resumed run may change
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ def checked_job(
         *defaults.learning_rate(settings),
         *defaults.long_warmup(settings),
         *defaults.batch_statistics(settings),
+        *cpu_precision(settings.precision, device),
         *unused_patience(settings, data.val is not None),
     ]
     stop_on_errors(findings)
@@ -121,14 +124,15 @@ def new_run(
 
 @contextmanager
 def resumed_run(
-    folder: RunFolder, *, device: torch.device, devices: int, progress: Progress
+    folder: RunFolder, changes: Mapping[str, Any], *, device: torch.device, devices: int, progress: Progress
 ) -> Iterator[Prepared]:
     with folder.held():
         check_not_failed(folder)
         inputs, before = read_yaml(folder.settings)
-        settings = replace(before, device=str(device), devices=devices)
+        settings = replace(before, device=str(device), devices=devices, **changes)
         defaults.check_batch(settings.batch_size, devices, settings.accumulate)
-        check_precision(settings.precision, device)
+        keeps = f"A resumed run keeps its precision. Use another GPU, or start a new run from {folder.last}."
+        check_precision(settings.precision, device, keeps)
         data = training_data(
             inputs.data, inputs.val, task=settings.task, seed=settings.seed, progress=progress
         )
@@ -148,9 +152,13 @@ def resumed_run(
             stop_on_errors(() if adapted.opened.complete else adapted.opened.findings)
             source = fitted_to_images(adapted, data.train, data.bands, progress)[0]
             checkpoint = initial_weights(_having_seen(source, data), data.train, settings, device).checkpoint
-        job = Job(
-            settings, folder, in_memory(checkpoint), data.train, _val_of(data), data.val is not None, state
-        )
+        checkpoint = in_memory(checkpoint)  # which closes its file: Windows cannot replace an open one
+        job = Job(settings, folder, checkpoint, data.train, _val_of(data), data.val is not None, state)
+        findings += cpu_precision(settings.precision, device)
+        if changes:
+            check_body_settings(changes, checkpoint, settings.norms)
+            findings += defaults.batch_statistics(settings)
+            folder.change_settings(changes)
         step = state.history.step if state else 0
         more = f"For more, start a new run from {folder.last}."
         if step == settings.steps:
@@ -201,7 +209,8 @@ def _val_of(data: TrainingData) -> Dataset:
 
 def _check_unchanged(folder: RunFolder, state: State, settings: Settings, train: Dataset, data: str) -> None:
     remedy = f"Put it back as it was, or start a new run from {folder.last}."
-    free = ("device", "devices", "save_every", "compile", "head")  # the saved weights settle the head
+    # The saved weights settle the head.
+    free = ("device", "devices", "save_every", "compile", "head", *MEMORY_SETTINGS)
     for name, value in settings.values().items():
         if name not in free and (before := state.settings.get(name, getattr(Settings, name, None))) != value:
             message = f"{folder.settings} has {name} {value}, but the run so far had {before}."

@@ -6,7 +6,6 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from shlex import quote
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import stop_on_errors
 from weightport.model.findings import Finding
 from weightport.model.options import PathArgument
+from weightport.model.shell import quote
 from weightport.model.stamps import Stamp
 from weightport.model.tensors import Tensor
 from weightport.tables.layouts import available_layouts, find_target

@@ -1,7 +1,6 @@
 """`weightport finetune`: its options and its terminal output."""
 
 import os
-import shlex
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +20,7 @@ from weightport.cli.terminal import Terminal
 from weightport.model.errors import ChecksFailed, WeightportError
 from weightport.model.families import head_choices
 from weightport.model.results import Progress, silent
+from weightport.model.shell import quote
 
 if TYPE_CHECKING:
     from weightport.api.finetune import DryRun, Finetuned
@@ -142,7 +142,7 @@ def show(terminal: Terminal, result: "Finetuned") -> None:
     terminal.line()
     terminal.line(f"Weights: {result.best}")
     terminal.line(f"Curves, pictures and logs: {result.run}")
-    terminal.line(f"To use them: weightport predict {shlex.quote(str(result.best))} IMAGE")
+    terminal.line(f"To use them: weightport predict {quote(str(result.best))} IMAGE")
 
 
 def _show_dry_run(terminal: Terminal, result: "DryRun") -> None:

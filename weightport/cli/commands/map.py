@@ -1,6 +1,5 @@
 """`weightport map`: its options and its terminal output."""
 
-from shlex import quote
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,6 +8,7 @@ import weightport
 from weightport.cli.options import force_option, output_options
 from weightport.cli.runner import run, without_blas_threads
 from weightport.cli.terminal import Terminal
+from weightport.model.shell import quote
 
 if TYPE_CHECKING:
     from weightport.api.draft_table import DraftedTable

@@ -11,7 +11,7 @@ from weightport.detector.preprocessing import ImageSize, as_image, usual_side
 from weightport.detector.structures import Detections
 from weightport.diagnosis.against.difference import setting_differences
 from weightport.diagnosis.calibration import Calibration
-from weightport.diagnosis.running import for_boxes, full_precision
+from weightport.diagnosis.running import for_boxes
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, BODY_FIELDS, DENSE_FIELDS
 from weightport.model.findings import Finding
@@ -75,11 +75,10 @@ def compare_detections(
     settings = tuple(setting_differences(ours, source, (n for n in _RUNTIME_FIELDS if _matters(n, ours))))
     detectors = [Detector(_quickened(side, device), fast=True).to(device) for side in (ours, source)]
     found: tuple[list[Detections], list[Detections]] = [], []
-    with full_precision():
-        for done, image in enumerate(calibration.whole_images(count), 1):
-            for detector, results in zip(detectors, found, strict=True):
-                results += detector.detect([as_image(image)], size)
-            progress(Step("Comparing detections", done, count))
+    for done, image in enumerate(calibration.whole_images(count), 1):
+        for detector, results in zip(detectors, found, strict=True):
+            results += detector.detect([as_image(image)], size)
+        progress(Step("Comparing detections", done, count))
     return DetectionComparison(agreement(*found), count, size, settings)
 
 

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from weightport.detector.tf32 import full_precision
+
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.GroupNorm, nn.LayerNorm)
 # A module may make masks and kernels in float32 as it runs. These functions then fail, and attention on a
 # CPU (torch 2.14) gives wrong values without failing.
@@ -83,7 +85,7 @@ def trace(module: nn.Module, example: Any, *, in_float64: bool) -> Trace:
     arguments = () if isinstance(inputs, dict) else inputs if isinstance(inputs, tuple) else (inputs,)
     tracer = _Tracer(Trace(module), {id(state[key]): key for key in parameters})
     devices = [first.device] if first is not None and first.is_cuda else []
-    with ExitStack() as stack, torch.no_grad(), torch.random.fork_rng(devices):
+    with ExitStack() as stack, torch.no_grad(), full_precision(), torch.random.fork_rng(devices):
         for name, layer in module.named_modules():
             stack.enter_context(_attributes_restored(layer))
             if not isinstance(layer, torch.jit.ScriptModule):  # which takes no hooks
