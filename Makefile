@@ -46,10 +46,32 @@ $(FUZZ_TARGETS): fuzz-%: build/fuzz/.seeded
 benchmark-data: $(INSTALLED)
 	$(BIN)/python -m benchmarks.check_data
 
-DEVICE ?= cpu
-.PHONY: benchmark-detector
+.PHONY: benchmark-detector benchmark-waits
 benchmark-detector: $(INSTALLED)
-	$(BIN)/python -m benchmarks.detector_speed --device $(DEVICE)
+	$(BIN)/python -m benchmarks.detector_speed --device $(or $(DEVICE),cpu)
+
+benchmark-waits: $(INSTALLED)
+	$(BIN)/python -m benchmarks.device_waits --device $(or $(DEVICE),cpu)
+
+# Needs no network, so it builds no .venv: without one it takes $(PYTHON), and the wheels that
+# `make gpu-check-wheels` fetched beforehand.
+WHEELS := build/wheels
+CHECKING_PYTHON = $(or $(wildcard $(BIN)/python),$(PYTHON))
+RESULTS ?= build/gpu-check
+.PHONY: gpu-check gpu-check-wheels
+gpu-check:
+	$(if $(wildcard $(WHEELS)/*.whl),$(CHECKING_PYTHON) -m pip install --quiet --no-index --no-deps --no-compile \
+		--upgrade --target build/site $(WHEELS)/*.whl)
+	PYTHONPATH=$(CURDIR)$(if $(wildcard $(WHEELS)/*.whl),:$(CURDIR)/build/site)$(if $(PYTHONPATH),:$(PYTHONPATH)) \
+		$(CHECKING_PYTHON) -m benchmarks.gpu_check --device $(or $(DEVICE),cuda) --output $(RESULTS)
+
+# What a usual image for machine learning lacks, for Linux on x86-64.
+FOR_PYTHON ?= 3.12
+LACKING ?= beautifulsoup4 soupsieve defusedxml isal pycocotools trimesh
+gpu-check-wheels:
+	rm -rf $(WHEELS)
+	$(CHECKING_PYTHON) -m pip download --quiet --no-deps --only-binary=:all: --python-version $(FOR_PYTHON) \
+		$(addprefix --platform manylinux,_2_28_x86_64 _2_17_x86_64 2014_x86_64) --dest $(WHEELS) $(LACKING)
 
 .PHONY: benchmark-large
 benchmark-large: $(INSTALLED)
@@ -99,7 +121,7 @@ benchmark-mesh: $(INSTALLED)
 
 # Speed and memory, each against a peer in the same run. Run it on an idle machine.
 .PHONY: bench benchmark-convert
-bench: benchmark-convert benchmark-diff benchmark-verify benchmark-detector benchmark-data
+bench: benchmark-convert benchmark-diff benchmark-verify benchmark-detector benchmark-waits benchmark-data
 
 .PHONY: benchmark-diff
 benchmark-diff: $(INSTALLED)
