@@ -14,10 +14,23 @@ from weightport.detector.parts import Body
 from weightport.detector.preprocessing import ImageSize, input_shape, normalised_batch, resize
 from weightport.detector.structures import Batch, Size
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.conventions import Conventions
 from weightport.model.errors import WeightportError
 
 _MOST_PIXELS = 50_000_000  # the feature maps of this many already take over 20 GB
 SMALLEST_CANVAS = 32  # below this, a body's last map would have no cells
+
+
+def checked_input_size(original: Size, size: ImageSize, conventions: Conventions) -> Size:
+    """Of an image after resizing. One that would be too large is refused."""
+    height, width = input_shape(original, size, conventions)
+    if height * width > _MOST_PIXELS:
+        raise WeightportError(
+            f"An image of {width}x{height} is over the {_MOST_PIXELS // 10**6} megapixels "
+            "that the network may be given.",
+            "Use a smaller --image-size, or --tile.",
+        )
+    return height, width
 
 
 class Backbone(nn.Module):
@@ -68,15 +81,7 @@ class Backbone(nn.Module):
         return Batch(normalised_batch(resized, padded, self.conventions), sizes, originals)
 
     def input_size(self, original: Size, size: ImageSize = None) -> Size:
-        """Of an image after resizing. One that would be too large is refused."""
-        height, width = input_shape(original, size, self.conventions)
-        if height * width > _MOST_PIXELS:
-            raise WeightportError(
-                f"An image of {width}x{height} is over the {_MOST_PIXELS // 10**6} megapixels "
-                "that the network may be given.",
-                "Use a smaller --image-size, or --tile.",
-            )
-        return height, width
+        return checked_input_size(original, size, self.conventions)
 
     def padded_size(self, *sizes: Size) -> Size:
         """Of a batch that holds images of these sizes."""

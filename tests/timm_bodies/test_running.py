@@ -129,7 +129,13 @@ def test_a_detector_on_it_trains_predicts_and_gives_its_body_back_to_timm(data, 
         "test_efficientnet",
         *(
             pytest.param(name, marks=slow)
-            for name in ("tf_mobilenetv3_small_075", "test_vit3", "test_vit_relpos", "eva02_tiny_patch14_224")
+            for name in (
+                "tf_mobilenetv3_small_075",
+                "test_vit3",
+                "test_vit_relpos",
+                "eva02_tiny_patch14_224",
+                "mobilevit_xxs",
+            )
         ),
     ],
 )

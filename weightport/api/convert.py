@@ -1,11 +1,13 @@
 """`convert`: read, match, plan, apply, write."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from weightport.api.description import Description
+from weightport.api.onnx_options import OnnxOptions
 from weightport.containers.reading import read_tensors
 from weightport.files import check_outputs, replacing
 from weightport.model.checkpoint import Checkpoint
@@ -15,6 +17,7 @@ from weightport.model.options import CheckpointArgument, PathArgument, ReadOptio
 from weightport.model.results import Progress, silent
 from weightport.model.shell import quote
 from weightport.model.tensors import TensorFile
+from weightport.model.thresholds import checked_threshold
 from weightport.named_tensors.wrappers import TRAINING_STATE, own_tensors
 from weightport.reading.convert_checks import checked_structure, value_findings
 from weightport.reading.flags import against_flags
@@ -32,13 +35,17 @@ from weightport.writing.saving import writing
 
 @dataclass(frozen=True, kw_only=True)
 class Conversion(Description):
-    """`outputs` has the weights first; after a dry run, it has the paths that would be written."""
+    """`outputs` has the weights first; after a dry run, it has the paths that would be written.
+
+    `reduction` is what a float16 or int8 ONNX file was measured to cost and gain.
+    """
 
     format: str
     outputs: tuple[Path, ...]
     written: bool
     differences: tuple[Difference, ...] = ()
     renamed_by: Path | None = None
+    reduction: Mapping[str, Any] | None = None
 
     def json_fields(self) -> dict[str, Any]:
         return {
@@ -46,6 +53,7 @@ class Conversion(Description):
             "written": self.written,
             **super().json_fields(),
             "differences": [asdict(difference) for difference in self.differences],
+            **({"reduction": dict(self.reduction)} if self.reduction else {}),
         }
 
 
@@ -58,6 +66,10 @@ def convert(
     fold_input: bool = False,
     in_channels: int | None = None,
     image_size: int | None = None,
+    threshold: float | None = None,
+    calib: PathArgument | None = None,
+    precision: str = "float32",
+    plain_resize: bool = False,
     keep_names: bool = False,
     rename: PathArgument | None = None,
     reverse: bool = False,
@@ -69,6 +81,9 @@ def convert(
 ) -> Conversion:
     """Write a checkpoint in the format `to`, and beside it the target's config.
 
+    `threshold` is stored with a detector. For ONNX, `calib` holds images on which the file is checked and an
+    int8 one is calibrated, and `plain_resize` does without the antialiased Resize operator.
+
     Raises ChecksFailed, having written nothing, if tensors are missing, misshapen or not finite; with
     `strict`, on any warning too.
     """
@@ -76,12 +91,15 @@ def convert(
         raise WeightportError(f"--only takes backbone, not {only}.")
     if reverse and rename is None:
         raise WeightportError("--reverse turns a rename table round.", "Give the table with --rename.")
+    onnx = OnnxOptions(calib, precision, plain_resize)
+    onnx.check(is_onnx=to == ONNX and not keep_names and rename is None)
+    threshold = checked_threshold(threshold)
     if keep_names or rename is not None:
         table = None if rename is None else Path(rename)
         if (
             only
             or fold_input
-            or (in_channels, image_size) != (None, None)
+            or (in_channels, image_size, threshold) != (None, None, None)
             or any(reading.values())
             or (keep_names and table)
         ):
@@ -105,7 +123,7 @@ def convert(
     own_table = target.table.path if target else None
     file = read_tensors(checkpoint)
     adapted = open_adapted(lambda how: _open(file, how, only == "backbone", own_table), reading, in_channels)
-    opened, source = adapted.opened, adapted.checkpoint
+    opened, source = adapted.opened, _with_threshold(adapted.checkpoint, threshold, file.source)
     findings = [*checked_structure(opened), *adapted_bands(adapted), *assumed_bands(opened.checkpoint)]
     reading |= dict.fromkeys(adapted.stated)  # type: ignore[typeddict-item]
     if opened.evidence.match.table.path is None and own_table:
@@ -126,8 +144,12 @@ def convert(
         if plan:
             findings += plan_findings(plan, quote(opened.file.source), quote(str(outputs[0])), audit)
         _stop_if_failed(findings, strict)
+    reduction = None
     if not plan and not dry_run:
-        findings += _export(source, outputs[0], force, progress)
+        with replacing(outputs[0], force=force) as temporary:
+            reduction, exported = onnx.export(source, temporary, progress)
+            _stop_if_failed(exported, strict)
+        findings += exported
 
     dropped = plan.dropped if plan else ()
     components = opened.accounting.components()
@@ -146,6 +168,8 @@ def convert(
         shown_conventions=source.relevant_conventions(),
         followed_options=opened.options.followed,
         differences=plan.differences if plan else (),
+        threshold=source.threshold,
+        reduction=reduction,
     )
 
 
@@ -167,13 +191,10 @@ def _stop_if_failed(findings: list[Finding], strict: bool) -> None:
         raise ChecksFailed(findings)
 
 
-def _export(checkpoint: Checkpoint, path: Path, force: bool, progress: Progress) -> list[Finding]:
-    from weightport.export.onnx_file import export_onnx
-
-    with replacing(path, force=force) as temporary:
-        findings = export_onnx(checkpoint, temporary, progress=progress)
-        stop_on_errors(findings)
-    return list(findings)
+def _with_threshold(checkpoint: Checkpoint, threshold: float | None, source: str) -> Checkpoint:
+    if threshold and checkpoint.architecture.head is None:
+        raise WeightportError(f"What is written of {source} has no box head.", "Leave out --threshold.")
+    return replace(checkpoint, threshold=threshold) if threshold else checkpoint
 
 
 def _repack(

@@ -18,6 +18,7 @@ class Description(Result):
         dropped: how many tensors each rule left out.
         conventions: each with where it came from. `shown_conventions` are those that bear on this network.
         followed_options: those of its config that are not at the framework's default, in its own spelling.
+        threshold: the score from which a detector's detections are best believed, if it stores one.
     """
 
     source: str
@@ -29,6 +30,7 @@ class Description(Result):
     conventions: Conventions | None = None
     shown_conventions: tuple[str, ...] = ()
     followed_options: Mapping[str, Any] = field(default_factory=dict)
+    threshold: float | None = None
 
     def json_fields(self) -> dict[str, Any]:
         return {
@@ -41,4 +43,5 @@ class Description(Result):
             "dropped": dict(self.dropped),
             "conventions": self.conventions.described(self.shown_conventions) if self.conventions else {},
             "followed_options": dict(self.followed_options),
+            "threshold": self.threshold,
         }

@@ -55,6 +55,7 @@ class Finetuned(Result):
         metrics: of `best`, by task, from 0 to 100. They are of training images unless `has_val`.
         per_class: AP by task and class.
         settings: every value that the run used.
+        threshold: the score with the best F1 on the validation images, which is stored in `best`.
     """
 
     run: Path
@@ -66,6 +67,7 @@ class Finetuned(Result):
     metrics: Metrics
     per_class: Metrics
     settings: Mapping[str, Any]
+    threshold: float | None = None
 
     def json_fields(self) -> dict[str, Any]:
         return {
@@ -73,6 +75,7 @@ class Finetuned(Result):
             "metrics_split": "val" if self.has_val else "train",
             "per_class": self.per_class,
             "best_step": self.best_step,
+            "threshold": self.threshold,
             "run": str(self.run),
             "outputs": [str(self.best), str(self.last)],
             "settings": dict(self.settings),
@@ -289,5 +292,6 @@ def _trained(prepared: Prepared, ranks: Ranks, progress: Progress) -> Finetuned:
         has_val=job.has_val,
         metrics=history.best_metrics,
         per_class=history.best_per_class,
+        threshold=history.threshold,
         settings=job.settings.values(),
     )

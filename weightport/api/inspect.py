@@ -133,6 +133,7 @@ def _known(bare: Inspection, opened: Opened) -> Inspection:
         architecture=str(checkpoint.architecture),
         classes=checkpoint.architecture.classes or checkpoint.architecture.classifier_outputs or None,
         class_names=checkpoint.class_names,
+        threshold=checkpoint.threshold,
         conventions=checkpoint.conventions,
         shown_conventions=checkpoint.relevant_conventions(),
         followed_options=opened.options.followed,

@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
 from PIL import Image
+from torch import Tensor
 
 from weightport.api.predicted_with import PredictedWith, predicted_with
+from weightport.api.running import detector_of, open_runnable, with_file_tiles
 from weightport.datasets.masks import rle_patch
 from weightport.detector.devices import choose_device
-from weightport.detector.network import Detector
 from weightport.detector.preprocessing import ImageSize, as_image, checked_size
-from weightport.detector.structures import Detections
 from weightport.detector.tiling import is_truncated
+from weightport.evaluation.batching import Detecting, detect_all
 from weightport.evaluation.pictures import write_picture
-from weightport.evaluation.weight_checks import weight_findings
+from weightport.export.labels import check_no_other_labels, label_files, write_labels
+from weightport.export.metadata import Exported
 from weightport.export.predictions import (
     Detection,
     Prediction,
@@ -26,21 +29,23 @@ from weightport.export.predictions import (
 )
 from weightport.files import check_outputs, check_writable, new_folder
 from weightport.images import as_picture, find_images
-from weightport.model.conventions import Conventions
+from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, Step, silent
+from weightport.model.thresholds import USUAL_THRESHOLD
 from weightport.model.tiles import check_tiles, tile_side, with_tiles
 from weightport.pixels import image_findings, read_pixels, readable_bands, with_usual_range
-from weightport.reading.opening import Opened, open_checkpoint
 from weightport.report.drawing import draw_objects
 from weightport.report.predicted_shapes import DEFAULT_FOCAL_MM, ShapeWriter
 from weightport.training.run_folder import RUNS
-from weightport.training.settings import plain_value
+from weightport.training.settings import check_values, plain_value
 
 JSON_NAME = "predictions.json"
 _LONGEST_PICTURE_SIDE = 2000
+# An object of its own, so that the default can be told from the same number given by a caller.
+_UNSTATED = float(str(USUAL_THRESHOLD))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,16 +54,21 @@ class Predictions(Result):
     Attributes:
         folder: holds a picture for each image, and `predictions.json`.
         min_score: from which detections were drawn.
+        dataset: the folder of images and labels, if `labels` asked for one.
     """
 
     predictions: tuple[Prediction, ...]
     folder: Path
     min_score: float
     checkpoint: PredictedWith
+    is_threshold_stored: bool = False
+    dataset: Path | None = None
 
     def json_fields(self) -> dict[str, Any]:
         return {
             "folder": str(self.folder),
+            "threshold": self.min_score,
+            **({"dataset": str(self.dataset)} if self.dataset else {}),
             **predictions_json(self.predictions, self.checkpoint.conventions, self.checkpoint.keypoint_names),
         }
 
@@ -71,7 +81,9 @@ def predict(
     image_size: ImageSize = None,
     tile: int | None = None,
     overlap: float | None = None,
-    min_score: float = 0.5,
+    min_score: float = _UNSTATED,
+    labels: str | None = None,
+    batch_size: int | None = None,
     focal_length: float = DEFAULT_FOCAL_MM,
     device: str = "auto",
     force: bool = False,
@@ -81,86 +93,111 @@ def predict(
     """Run a detector on images or folders of them.
 
     Args:
+        source: a checkpoint, or a detector's ONNX file that `convert` wrote.
         output: a folder; by default a new one under `runs`.
         image_size: the short side, or "native"; by default the checkpoint's own.
         tile, overlap: detect in tiles of this side; by default as the weights were trained.
-        min_score: of what is drawn. The result holds detections from the checkpoint's own, or this if lower.
+        min_score: of what is drawn and labelled. If it is left out, weights that store a threshold use that.
+            The result holds detections from the checkpoint's own cut-off, or from this if it is lower.
+        labels: "coco" or "yolo", to write what is drawn as a dataset too.
+        batch_size: the most images at a time; by default 1 on a CPU. It changes no result.
         focal_length: for a Mesh R-CNN's meshes, in millimetres on a sensor 32 mm across.
     """
     size, place = checked_size(image_size), choose_device(device)
     tile, overlap = plain_value(tile), plain_value(overlap)
     check_tiles(tile, overlap, size)
+    check_values({"batch_size": (batch_size := plain_value(batch_size))})
     if not 0 <= min_score <= 1:
         raise WeightportError(f"{min_score} is not a score.", "Give --min-score a number from 0 to 1.")
     paths = find_images(map(Path, [images] if isinstance(images, str | os.PathLike) else images))
     if not paths:
         raise WeightportError("No images were given.", "Name images, or folders that hold some.")
-    pictures = _picture_names(paths)
+    pictures = dict(zip(paths, _picture_names(paths), strict=True))
     folder = None if output is None else Path(output)
-    check_outputs([folder / name for name in (JSON_NAME, *pictures) if folder], force=force, inputs=paths)
+    labelled = [] if labels is None else label_files(labels, pictures)
+    outputs = [folder / name for name in (JSON_NAME, *pictures.values(), *labelled) if folder]
+    if folder and labelled:
+        check_no_other_labels(folder, labelled)
+    check_outputs(outputs, force=force, inputs=paths)
     check_writable([] if folder else [RUNS / "predict"])
     shapes = ShapeWriter(focal_length, force, paths)
 
-    opened = open_checkpoint(source, reading)
-    findings = weight_findings(opened)
-    tile = tile_side(opened.checkpoint, tile, overlap, size)
-    size, checkpoint = None if tile else size, with_tiles(opened.checkpoint, tile, overlap)
+    weights, findings, name = open_runnable(source, reading, device)
+    if isinstance(weights, Exported):
+        weights, size = with_file_tiles(weights, size, tile, overlap), None
+    else:
+        weights = with_tiles(weights, tile_side(weights, tile, overlap, size), overlap)
     bands = readable_bands(paths)
-    checkpoint = replace(checkpoint, conventions=with_usual_range(checkpoint.conventions, bands.values()))
-    findings += image_findings(bands, checkpoint.conventions)
-    detector = Detector(checkpoint, fast=True).to(place)
+    weights = replace(weights, conventions=with_usual_range(weights.conventions, bands.values()))
+    conventions, size = weights.conventions, None if weights.conventions.tile else size
+    findings += image_findings(bands, conventions)
+    detector = detector_of(weights, place)
     for finding in findings:
         progress(finding)
 
-    predictions, skipped, overflowed, truncated = [], [], [], []
-    for done, (path, picture) in enumerate(zip(paths, pictures, strict=True)):
-        progress(Step("Detecting", done, len(paths)))
-        try:
-            photo, found = _detected(detector, path, size, min(min_score, checkpoint.conventions.min_score))
-        except WeightportError as error:
-            skipped.append(error)
-            continue
+    stored = weights.threshold if min_score is _UNSTATED else None
+    threshold = stored or min_score
+    predictions, skipped, overflowed, truncated = [], list[WeightportError](), [], []
+    usable = _usable_images(paths, detector, size, skipped)
+    cut_off = min(min_score, threshold, conventions.min_score)
+    progress(Step("Detecting", 0, len(paths)))
+    for (path, pixels), found in detect_all(detector, usable, size, cut_off, batch_size):
         if found.overflowed:
             overflowed.append(str(path))
-        if found.is_truncated or (not tile and is_truncated(found, checkpoint.conventions)):
+        if found.is_truncated or (not conventions.tile and is_truncated(found, conventions)):
             truncated.append(str(path))
-        detections = plain_detections(found, checkpoint)
+        detections = plain_detections(found, weights)
         folder = folder or new_folder(RUNS, "predict")
-        shown = [detection for detection in detections if detection.score >= min_score]
-        write_picture(folder / picture, _drawn(photo, shown, found.image_size[::-1]), force=force)
+        photo = as_picture(pixels, 0 if "shapes" in found.extras else _LONGEST_PICTURE_SIDE)
+        shown, picture = [one for one in detections if one.score >= threshold], folder / pictures[path]
+        write_picture(picture, _drawn(photo, shown, found.image_size[::-1]), force=force)
         if "shapes" in found.extras:
-            meshes = shapes.write(found, len(shown), photo, folder / picture)
+            meshes = shapes.write(found, len(shown), photo, picture)
             detections = tuple(replace(one, mesh=meshes.get(n)) for n, one in enumerate(detections))
-        predictions.append(Prediction(path, *found.image_size[::-1], folder / picture, detections))
+        predictions.append(Prediction(path, *found.image_size[::-1], picture, detections))
+        progress(Step("Detecting", min(len(predictions) + len(skipped), len(paths) - 1), len(paths)))
     progress(Step("Detecting", len(paths), len(paths)))
     if folder is None or not predictions:
         raise skipped[0]
 
-    write_predictions(folder / JSON_NAME, predictions, checkpoint, force=force)
+    write_predictions(folder / JSON_NAME, predictions, weights, force=force)
     return Predictions(
         findings=(
             *findings,
             *_skipped_images(skipped),
-            *_non_finite_outputs(overflowed, opened),
-            *_truncated(truncated, checkpoint.conventions),
+            *_non_finite_outputs(overflowed, name),
+            *_truncated(truncated, weights),
             *shapes.findings(),
         ),
         predictions=tuple(predictions),
         folder=folder,
-        min_score=min_score,
-        checkpoint=predicted_with(checkpoint),
+        min_score=threshold,
+        is_threshold_stored=bool(stored),
+        dataset=write_labels(labels, folder, predictions, weights, threshold, force=force)
+        if labels
+        else None,
+        checkpoint=predicted_with(weights),
     )
 
 
-def _detected(
-    detector: Detector, path: Path, size: ImageSize, min_score: float
-) -> tuple[Image.Image, Detections]:
-    pixels = read_pixels(path, detector.conventions)
-    try:
-        found = detector.detect([as_image(pixels)], size, min_score)[0].cpu()
-        return as_picture(pixels, 0 if "shapes" in found.extras else _LONGEST_PICTURE_SIDE), found
-    except WeightportError as error:
-        raise WeightportError(f"{path}: {error.message}", error.remedy, str(path)) from error
+def _usable_images(
+    paths: Sequence[Path], detector: Detecting, size: ImageSize, skipped: list[WeightportError]
+) -> Iterator[tuple[tuple[Path, np.ndarray], Tensor]]:
+    """The others are added to `skipped`."""
+
+    def loaded(path: Path) -> tuple[tuple[Path, np.ndarray], Tensor] | None:
+        try:
+            pixels = read_pixels(path, detector.conventions)
+        except WeightportError as error:
+            return skipped.append(error)
+        try:
+            if not detector.conventions.tile:
+                detector.input_size((pixels.shape[0], pixels.shape[1]), size)
+        except WeightportError as error:
+            return skipped.append(WeightportError(f"{path}: {error.message}", error.remedy, str(path)))
+        return (path, pixels), as_image(pixels)
+
+    return filter(None, map(loaded, paths))
 
 
 def _picture_names(paths: Sequence[Path]) -> list[str]:
@@ -190,15 +227,18 @@ def _drawn(photo: Image.Image, detections: Sequence[Detection], size: tuple[int,
     )
 
 
-def _truncated(images: Sequence[str], conventions: Conventions) -> Iterator[Finding]:
-    if images and conventions.source_of("max_detections") != "flag":
-        limit = conventions.max_detections
+def _truncated(images: Sequence[str], weights: Checkpoint | Exported) -> Iterator[Finding]:
+    if images and weights.conventions.source_of("max_detections") != "flag":
+        limit = weights.conventions.max_detections
+        remedy = f"Raise it, as with --set max_detections={10 * limit}"
         yield Finding.warning(
             "detection-limits",
             where=images[0],
             message=f"In {len(images)} of the images, the limit of {limit:,} detections cut off sure ones.",
             items=tuple(images),
-            remedy=f"Raise it, as with --set max_detections={10 * limit}, or use --tile.",
+            remedy=f"{remedy}, when you export."
+            if isinstance(weights, Exported)
+            else f"{remedy}, or use --tile.",
         )
 
 
@@ -219,7 +259,7 @@ def _skipped_images(errors: Sequence[WeightportError]) -> Iterator[Finding]:
 
 
 @rule("non-finite-outputs")
-def _non_finite_outputs(images: Sequence[str], opened: Opened) -> Iterator[Finding]:
+def _non_finite_outputs(images: Sequence[str], source: str) -> Iterator[Finding]:
     """The detector gave NaN or infinity for an image, although its weights are finite.
 
     Such boxes are left out, so an empty result does not mean an empty image, and `evaluate` counts it as an
@@ -231,5 +271,5 @@ def _non_finite_outputs(images: Sequence[str], opened: Opened) -> Iterator[Findi
             where=images[0],
             message=f"The network overflowed on {len(images)} of the images, so detections are missing.",
             items=tuple(images),
-            remedy=f"To find the layer and the cause: weightport verify {opened.file.source}",
+            remedy=f"To find the layer and the cause: weightport verify {source}",
         )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from weightport.export.metadata import Exported
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
 from weightport.model.modules import Module
@@ -44,8 +45,15 @@ class PredictedWith:
     keypoint_names: tuple[str, ...]
 
 
-def predicted_with(checkpoint: Checkpoint) -> PredictedWith:
+def predicted_with(checkpoint: Checkpoint | Exported) -> PredictedWith:
+    """An ONNX file shows no modules, and nothing of its body."""
     names = checkpoint.class_names, checkpoint.keypoint_names
+    if isinstance(checkpoint, Exported):
+        seen = checkpoint.architecture
+        summary = Summary(
+            "onnx", "", (), 0, 0, 0, "", None, seen.heads, seen.classes, seen.keypoints, "", seen.name
+        )
+        return PredictedWith({}, summary, checkpoint.conventions, *names)
     return PredictedWith(checkpoint.modules, _summary(checkpoint), checkpoint.conventions, *names)
 
 

@@ -89,4 +89,10 @@ tile_options = _together(
         "--overlap", type=float, metavar="X", help="The share of a tile that the next repeats. Default: 0.2."
     ),
 )
+batch_option = click.option(
+    "--batch-size",
+    type=int,
+    metavar="N",
+    help="Images at a time. Default: 1 on a CPU, and up to 16 on a GPU.",
+)
 force_option = click.option("--force", is_flag=True, help="Replace outputs that already exist.")

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from weightport.batches.prefetch import prefetched
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.masks import patch_rle
 from weightport.detector.masks import each_patch
-from weightport.detector.network import Detector
 from weightport.detector.preprocessing import as_image
 from weightport.detector.structures import Detections
+from weightport.evaluation.batching import Detecting, detect_all
 from weightport.evaluation.mesh_ap import ComparedImage, compare_shapes
 from weightport.model.conventions import Conventions
 from weightport.model.findings import Finding
@@ -44,23 +45,28 @@ class ImageDetections:
 
 
 def detect_each(
-    detector: Detector, dataset: Dataset, indices: Sequence[int], tasks: Sequence[str]
+    detector: Detecting,
+    dataset: Dataset,
+    indices: Sequence[int],
+    tasks: Sequence[str],
+    batch_size: int | None = None,
 ) -> Iterator[ImageDetections]:
-    """One image at a time, so that no result depends on padding for another image."""
-    detector.eval()
-    min_score = min(detector.conventions.min_score, Conventions.min_score)  # a higher cut-off only loses AP
+    """No result depends on the other images, or on `batch_size`."""
+    if isinstance(detector, nn.Module):
+        detector.eval()
+    conventions = detector.conventions
+    min_score = min(conventions.min_score, Conventions.min_score)  # a higher cut-off only loses AP
     loaders = 1 if np.nanmax(dataset.sizes.prod(axis=1), initial=0) > _LARGE else LOADERS
-    images = prefetched(lambda n: as_image(dataset.images[n].pixels(detector.conventions)), indices, loaders)
+    images = prefetched(lambda n: (n, as_image(dataset.images[n].pixels(conventions))), indices, loaders)
     with closing(images):
-        for index, image in zip(indices, images, strict=True):
-            found = detector.detect([image], min_score=min_score)[0].cpu()
+        for index, found in detect_all(detector, images, None, min_score, batch_size):
             keypoints = found.keypoints if "keypoint" in tasks else None
             yield ImageDetections(
                 index,
                 found.boxes.numpy(),
                 found.scores.numpy(),
                 found.classes.numpy(),
-                masks=_run_lengths(found, detector) if "mask" in tasks else None,
+                masks=_run_lengths(found, conventions) if "mask" in tasks else None,
                 keypoints=None if keypoints is None else keypoints.numpy(),
                 shapes=compare_shapes(dataset, index, found) if "mesh" in tasks else None,
                 overflowed=found.overflowed,
@@ -79,5 +85,5 @@ def overflows(dataset: Dataset, found: Sequence[ImageDetections]) -> Iterator[Fi
         )
 
 
-def _run_lengths(found: Detections, detector: Detector) -> list[dict[str, Any]]:
-    return [patch_rle(*patch, found.image_size) for patch in each_patch(found, detector.conventions)]
+def _run_lengths(found: Detections, conventions: Conventions) -> list[dict[str, Any]]:
+    return [patch_rle(*patch, found.image_size) for patch in each_patch(found, conventions)]

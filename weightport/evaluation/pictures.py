@@ -15,10 +15,9 @@ from weightport.report.drawing import contact_sheet, draw_objects
 
 SIDE = 480
 IMAGES_COMPARED = 6
-DRAWN_FROM_SCORE = 0.5
 
 
-def comparison_sheet(dataset: Dataset, found: Sequence[ImageDetections]) -> Image.Image:
+def comparison_sheet(dataset: Dataset, found: Sequence[ImageDetections], threshold: float) -> Image.Image:
     """Pairs of truth and prediction, for images spread evenly over the dataset."""
     edges = dataset.skeleton.edges if dataset.skeleton else ()
     pictures = []
@@ -27,8 +26,8 @@ def comparison_sheet(dataset: Dataset, found: Sequence[ImageDetections]) -> Imag
         record = dataset.images[answer.index]
         draw = partial(draw_objects, record.open(SIDE), edges=edges, longest_side=SIDE, size=record.size)
         pictures.append(_captioned(_truth(dataset, answer, draw), "truth"))
-        caption = f"predicted, from score {DRAWN_FROM_SCORE}"
-        pictures.append(_captioned(_prediction(dataset, answer, draw), caption))
+        caption = f"predicted, from score {threshold:g}"
+        pictures.append(_captioned(_prediction(dataset, answer, draw, threshold), caption))
     return contact_sheet(pictures, columns=4)
 
 
@@ -49,8 +48,10 @@ def _truth(dataset: Dataset, answer: ImageDetections, draw: Callable[..., Image.
     )
 
 
-def _prediction(dataset: Dataset, answer: ImageDetections, draw: Callable[..., Image.Image]) -> Image.Image:
-    sure = np.flatnonzero(answer.scores >= DRAWN_FROM_SCORE).tolist()
+def _prediction(
+    dataset: Dataset, answer: ImageDetections, draw: Callable[..., Image.Image], threshold: float
+) -> Image.Image:
+    sure = np.flatnonzero(answer.scores >= threshold).tolist()
     return draw(
         answer.boxes[sure],
         labels=answer.classes[sure],

@@ -8,6 +8,7 @@ from pathlib import Path
 from weightport.datasets.dataset import Dataset
 from weightport.evaluation.detections import ImageDetections
 from weightport.evaluation.pictures import comparison_sheet, write_picture
+from weightport.evaluation.precision_recall import Counts
 from weightport.evaluation.scoring import Scores
 from weightport.files import write_text
 from weightport.model.words import printable
@@ -16,17 +17,33 @@ from weightport.report import plots
 SCORE_FILES = ("per_class.csv", "per_class.png", "precision_recall.png", "predictions.jpg")
 
 
-def write_scores(folder: Path, dataset: Dataset, found: Sequence[ImageDetections], scores: Scores) -> None:
+def write_scores(
+    folder: Path,
+    dataset: Dataset,
+    found: Sequence[ImageDetections],
+    scores: Scores,
+    threshold: float,
+    counts: Sequence[Counts],
+) -> None:
+    """`counts` are each class's, at `threshold`."""
     table, bars, curves, pictures = (folder / name for name in SCORE_FILES)
-    counts = dataset.count_classes(~dataset.objects.crowd).tolist()
     rows = [
-        [name, count, *(ap[name] for ap in scores.per_class.values())]
-        for name, count in zip(dataset.classes, counts, strict=True)
+        [
+            name,
+            own.objects,
+            *(ap[name] for ap in scores.per_class.values()),
+            threshold,
+            own.precision,
+            own.recall,
+            own.f1,
+        ]
+        for name, own in zip(dataset.classes, counts, strict=True)
     ]
-    write_csv(table, ["class", "objects", *(f"{task}/AP" for task in scores.per_class)], rows)
+    tasks = (f"{task}/AP" for task in scores.per_class)
+    write_csv(table, ["class", "objects", *tasks, "threshold", "precision", "recall", "F1"], rows)
     plots.plot_per_class(scores.per_class, bars)
     plots.plot_precision_recall(scores.precision, curves)
-    write_picture(pictures, comparison_sheet(dataset, found))
+    write_picture(pictures, comparison_sheet(dataset, found, threshold))
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

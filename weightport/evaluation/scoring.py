@@ -16,6 +16,7 @@ from weightport.datasets.ground_truth import ground_truth, own_image_ids
 from weightport.evaluation.detections import ImageDetections
 from weightport.evaluation.matching import SparseCocoEval
 from weightport.evaluation.mesh_ap import mesh_ap_by_class, mesh_metrics
+from weightport.export.metadata import Exported
 from weightport.model.checkpoint import Checkpoint
 
 Metrics = dict[str, dict[str, float | None]]
@@ -46,13 +47,13 @@ class Scores:
         )
 
 
-def tasks_of(checkpoint: Checkpoint) -> tuple[str, ...]:
+def tasks_of(checkpoint: Checkpoint | Exported) -> tuple[str, ...]:
     """What a detector can do, the richest last. Voxels give a mesh even without a head to refine it."""
     needed = {"box": "box", "mask": "mask", "keypoint": "keypoint", "mesh": "voxel"}
     return tuple(task for task, head in needed.items() if head in checkpoint.architecture.heads)
 
 
-def scorable_tasks(checkpoint: Checkpoint, dataset: Dataset) -> tuple[str, ...]:
+def scorable_tasks(checkpoint: Checkpoint | Exported, dataset: Dataset) -> tuple[str, ...]:
     """Those that the detector has a head for and the dataset has labels for."""
     fits = dataset.skeleton is not None and len(dataset.skeleton.names) == checkpoint.architecture.keypoints
     return tuple(

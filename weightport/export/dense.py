@@ -8,7 +8,8 @@ from weightport.detector.anchors import cell_anchors
 from weightport.detector.dense.head import DenseHead
 from weightport.export.boxes import LOWEST, NO_LIMIT, REJECTED, BoxGraph, highest, shortest_side
 from weightport.export.graph import FLOAT, INT64, Shape, Value
-from weightport.export.image import MIN_SCORE_NAME, ImageGraph
+from weightport.export.image import ImageGraph
+from weightport.export.metadata import MIN_SCORE_NAME
 
 
 class DenseGraph(BoxGraph):

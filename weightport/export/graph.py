@@ -68,7 +68,9 @@ class Value:
 
 
 class GraphBuilder:
-    def __init__(self, outer: "GraphBuilder | None" = None) -> None:
+    def __init__(self, outer: "GraphBuilder | None" = None, prefix: str = "") -> None:
+        """`prefix` keeps its names apart from those of a finished graph that it will be added to."""
+        self._prefix = prefix
         self._numbers: Iterator[int] = outer._numbers if outer else count()
         self._nodes: list[NodeProto] = []
         self._inputs: list[ValueInfoProto] = []
@@ -80,7 +82,7 @@ class GraphBuilder:
 
     def constant(self, values: Any, name: str = "") -> Value:
         """A named constant is stored once, however often it is asked for."""
-        name = name or f"constant_{next(self._numbers)}"
+        name = name or f"{self._prefix}constant_{next(self._numbers)}"
         if name not in self._constants:
             array = np.asarray(values)
             if array.dtype == np.float64 and not isinstance(values, np.ndarray):
@@ -94,7 +96,7 @@ class GraphBuilder:
     def ops(self, kind: str, outputs: int, *inputs: Any, **attributes: Any) -> list[Value]:
         """An operator with several outputs. An input of None is one that is left out."""
         given = ["" if v is None else (v if isinstance(v, Value) else self.constant(v)).name for v in inputs]
-        names = [f"{kind}_{next(self._numbers)}" for _ in range(outputs)]
+        names = [f"{self._prefix}{kind}_{next(self._numbers)}" for _ in range(outputs)]
         self._nodes.append(helper.make_node(kind, given, names, names[0], **attributes))
         return [Value(self, name) for name in names]
 

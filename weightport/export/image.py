@@ -10,8 +10,6 @@ from weightport.export.graph import DOUBLE, INT64, Value
 from weightport.export.layers import Layers
 from weightport.model.conventions import Conventions
 
-MIN_SCORE_NAME = "min_score"  # of the constant in the file
-
 
 class ImageGraph(NamedTuple):
     """Sizes are int64 (height, width): as given, as resized, and as padded."""

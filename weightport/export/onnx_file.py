@@ -1,6 +1,5 @@
 """A backbone or a whole detector as one ONNX file, checked before it is delivered."""
 
-import json
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,12 @@ from weightport.export.fcos import FcosGraph
 from weightport.export.graph import FLOAT, OPSET, GraphBuilder, Shape
 from weightport.export.image import image_graph
 from weightport.export.layers import Layers
+from weightport.export.metadata import metadata_of
+from weightport.export.plain_resize import without_antialias
 from weightport.export.rcnn import RcnnGraph
-from weightport.export.self_check import RUNTIME_ERRORS, Trial, backbone_trials, detector_trials
+from weightport.export.runtime import RUNTIME_ERRORS
+from weightport.export.samples import Samples
+from weightport.export.self_check import USERS_IMAGES, Trial, backbone_trials, detector_trials
 from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError, stop_on_errors
@@ -26,9 +29,7 @@ from weightport.model.families.mesh_rcnn import SHAPE_COMPONENTS
 from weightport.model.findings import Finding, rule
 from weightport.model.results import Progress, silent
 from weightport.model.tiles import with_tiles
-from weightport.model.words import counted
 
-FORMAT_VERSION = 1
 HEAD_GRAPHS: dict[str, Any] = {
     "retinanet": DenseGraph,
     "fcos": FcosGraph,
@@ -43,7 +44,14 @@ TRACED_BODIES: dict[str, Any] = {
 _IR_VERSION = 8
 
 
-def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = silent) -> list[Finding]:
+def export_onnx(
+    checkpoint: Checkpoint,
+    path: Path,
+    *,
+    samples: Samples | None = None,
+    plain_resize: bool = False,
+    progress: Progress = silent,
+) -> list[Finding]:
     """Write to `path`, which the caller delivers only if this returns.
 
     Raises:
@@ -56,7 +64,7 @@ def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = sile
     exported = (
         checkpoint.without("classifier", *SHAPE_COMPONENTS) if head or "classifier" in absent else checkpoint
     )
-    exported = with_tiles(exported, 0)
+    exported, images = with_tiles(exported, 0), list(samples.spread(USERS_IMAGES)) if samples else []
     network = Detector(exported) if head else Backbone(exported)
     layers = Layers(network)
     with TRACED_BODIES.get(exported.architecture.body.NAME, nullcontext)(network), layers.writing():
@@ -65,23 +73,25 @@ def export_onnx(checkpoint: Checkpoint, path: Path, *, progress: Progress = sile
             if isinstance(network, Detector)
             else _backbone_graph(network, layers)
         )
+    if plain_resize:
+        without_antialias(graph)
     model = helper.make_model(
         graph,
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="weightport",
     )
-    helper.set_model_props(model, _metadata(exported))
+    helper.set_model_props(model, metadata_of(exported, checkpoint.conventions.tile))
     path.write_bytes(model.SerializeToString())
     del model, graph
 
     try:
         if isinstance(network, Detector):
-            trials = list(detector_trials(network, path, progress))
+            trials = list(detector_trials(network, path, images, progress))
         else:
-            trials = list(backbone_trials(network, path, progress))
+            trials = list(backbone_trials(network, path, images, progress))
     except RUNTIME_ERRORS as error:
-        trials = [(False, str(error).partition("\n")[0][:300])]
+        trials = [Trial(False, str(error).partition("\n")[0][:300])]
     is_foreign = "timm" in exported.architecture.traits
     findings = [
         _onnx_self_check(trials, is_foreign),
@@ -120,40 +130,29 @@ def _backbone_graph(backbone: Backbone, layers: Layers) -> onnx.GraphProto:
     return graph.finished(str(architecture), outputs)
 
 
-def _metadata(checkpoint: Checkpoint) -> dict[str, str]:
-    bands, (black, white) = checkpoint.conventions.bands, checkpoint.conventions.intensity_range
-    values = (
-        "from 0 to 255" if black == white else f"as stored, of which {black:g} is black and {white:g} white"
-    )
-    metadata = {
-        "weightport_onnx_version": str(FORMAT_VERSION),
-        "input": f"{'RGB' if bands == 3 else counted(bands, 'band')} {values}; preprocessing is inside",
-    }
-    if black != white:
-        metadata["intensity_range"] = f"{black!r},{white!r}"
-    if checkpoint.architecture.heads:
-        metadata["boxes"] = checkpoint.conventions.boxes
-    for key, listed in (
-        ("class_names", checkpoint.class_names),
-        ("keypoint_names", checkpoint.keypoint_names),
-    ):
-        if listed:
-            metadata[key] = json.dumps(listed)
-    return metadata
-
-
 @rule("onnx-self-check")
 def _onnx_self_check(trials: list[Trial], is_foreign: bool) -> Finding:
     """An exported ONNX file was run in onnxruntime and compared with the network that it was made from.
 
-    It is run at two sizes, and a detector also on an image with no detections. When the two agree this is a
-    note. When they differ it is an error and no file is delivered. The usual cause is weights whose
-    activations overflow, so that rounding decides the result; `verify` finds those. The code of some of
-    timm's models fixes the image size when it is traced, and those cannot be exported.
+    It is run at two sizes, on four of the images of `--calib`, and a detector also on an image with no
+    detections. When the two agree this is a note. It is a warning when the detector finds nothing in your
+    images, or nothing anywhere, since two empty answers agree whatever the file computes.
+
+    When they differ it is an error and no file is delivered. The usual cause is weights whose activations
+    overflow, so that rounding decides the result; `verify` finds those. The code of some of timm's models
+    fixes the image size when it is traced, and those cannot be exported.
     """
-    evidence = tuple(measured for _, measured in trials)
-    if all(agreed for agreed, _ in trials):
+    evidence = tuple(trial.measured for trial in trials)
+    if all(trial.agreed for trial in trials):
         message = "onnxruntime computes from the file what the network does."
+        if all(trial.compared == 0 for trial in trials):
+            message = "The check saw no detection, so it cannot tell whether the file's boxes are right."
+            remedy = "Give --calib images in which the detector finds something."
+            return Finding("onnx-self-check", "warning", "", message, remedy, evidence=evidence)
+        if any(trial.saw_nothing for trial in trials):
+            message += " But neither detects anything in your images."
+            remedy = "Look at what `weightport predict` finds in them with the checkpoint."
+            return Finding("onnx-self-check", "warning", "", message, remedy, evidence=evidence)
         return Finding.note("onnx-self-check", where="", message=message, evidence=evidence)
     return Finding.error(
         "onnx-self-check",
@@ -186,5 +185,5 @@ def _not_exported(whole: Checkpoint, exported: Checkpoint) -> list[Finding]:
 def _without_tiles(checkpoint: Checkpoint) -> list[Finding]:
     tile = checkpoint.conventions.tile
     message = f"These weights run on tiles of {tile} pixels. The ONNX file cuts none, and does not resize."
-    remedy = "Give it one tile at a time and merge the detections, or use `weightport predict`."
+    remedy = "Give it one tile at a time and merge the detections, as `weightport predict` does with it."
     return [Finding.warning("not-exported", where="tile", message=message, remedy=remedy)] if tile else []

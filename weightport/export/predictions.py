@@ -12,6 +12,7 @@ from weightport.datasets.masks import RunLengths, decode_mask, patch_rle
 from weightport.detector.boxes import as_written
 from weightport.detector.masks import each_patch
 from weightport.detector.structures import Detections
+from weightport.export.metadata import Exported
 from weightport.files import write_text
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
@@ -71,7 +72,7 @@ class Prediction:
         }
 
 
-def plain_detections(found: Detections, checkpoint: Checkpoint) -> tuple[Detection, ...]:
+def plain_detections(found: Detections, checkpoint: Checkpoint | Exported) -> tuple[Detection, ...]:
     conventions, names, absent = checkpoint.conventions, checkpoint.class_names, [None] * len(found)
     masks: Sequence[dict[str, Any] | None] = absent
     if found.mask_probabilities is not None:
@@ -94,7 +95,7 @@ def predictions_json(
 
 
 def write_predictions(
-    path: Path, predictions: Sequence[Prediction], checkpoint: Checkpoint, *, force: bool
+    path: Path, predictions: Sequence[Prediction], checkpoint: Checkpoint | Exported, *, force: bool
 ) -> None:
     document = {
         "schema": JSON_SCHEMA,

@@ -18,7 +18,8 @@ from weightport.export.boxes import (
     survivors,
 )
 from weightport.export.graph import BOOL, FLOAT, INT64, GraphBuilder, Shape, Value
-from weightport.export.image import MIN_SCORE_NAME, ImageGraph
+from weightport.export.image import ImageGraph
+from weightport.export.metadata import MIN_SCORE_NAME
 
 
 class RcnnGraph(BoxGraph):

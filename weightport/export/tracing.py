@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import onnx
@@ -25,7 +27,7 @@ def traced(module: nn.Module, family: Body) -> onnx.GraphProto:
     for operator, write in ours.items():
         torch.onnx.register_custom_op_symbolic(operator, write, OPSET)
     try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        with warnings.catch_warnings(action="ignore"), torch.no_grad(), _rounding_traced():
             torch.onnx.export(
                 module.eval(),
                 (pixels,),
@@ -44,6 +46,20 @@ def traced(module: nn.Module, family: Body) -> onnx.GraphProto:
         for operator in ours:
             torch.onnx.unregister_custom_op_symbolic(operator, OPSET)
     return onnx.load_from_string(file.getvalue()).graph
+
+
+@contextmanager
+def _rounding_traced() -> Iterator[None]:
+    """While tracing a size is a tensor, which `math.ceil` and `math.floor` would turn into a fixed number."""
+    ours = {"__ceil__": lambda size: size.ceil().long(), "__floor__": lambda size: size.floor().long()}
+    added = [name for name in ours if not hasattr(torch.Tensor, name)]
+    for name in added:
+        setattr(torch.Tensor, name, ours[name])
+    try:
+        yield
+    finally:
+        for name in added:
+            delattr(torch.Tensor, name)
 
 
 def _repeat_each(g: Any, x: Any, repeats: Any, axis: Any, *others: Any) -> Any:

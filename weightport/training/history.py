@@ -19,6 +19,7 @@ class History:
         recent: the total loss of the last few steps.
         best_step: 0 before the first evaluation.
         skipped: steps whose float16 gradient overflowed.
+        threshold: the best weights', if they were scored on validation images.
     """
 
     step: int = 0
@@ -32,6 +33,7 @@ class History:
     best_metrics: Metrics = field(default_factory=dict)
     best_per_class: Metrics = field(default_factory=dict)
     skipped: list[int] = field(default_factory=list)
+    threshold: float | None = None
 
     def is_finished(self, steps: int, patience: int) -> bool:
         """All the steps are made and scored, or the last `patience` evaluations brought no new best."""

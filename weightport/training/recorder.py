@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,14 @@ from torch.utils.tensorboard import SummaryWriter
 
 from weightport.batches.examples import IMAGES_SHOWN, Example
 from weightport.evaluation.detections import ImageDetections
+from weightport.evaluation.outcomes import outcomes_of
 from weightport.evaluation.pictures import write_picture
+from weightport.evaluation.precision_recall import counts_at, recommended_threshold
 from weightport.evaluation.score_files import write_csv, write_scores
 from weightport.evaluation.scoring import Scores
 from weightport.files import FileInUse, write_text
 from weightport.model.results import Progress, silent
+from weightport.model.thresholds import USUAL_THRESHOLD
 from weightport.report import plots
 from weightport.training.history import History
 from weightport.training.job import Job
@@ -72,10 +76,16 @@ class Recorder:
     def record_evaluation(self, found: Sequence[ImageDetections], scores: Scores, is_best: bool) -> None:
         self.log_last_row(only=list(scores.metrics))
         if is_best:
+            outcomes = outcomes_of(self._job.val, found)
+            if self._job.has_val:  # scores on training images are too high to choose from
+                self._history.threshold = recommended_threshold(outcomes)
             with self._learner.averaged():
-                self._save_weights(self._folder.best)
+                self._save_weights(self._folder.best, self._history.threshold)
+            shown = self._history.threshold or USUAL_THRESHOLD
             with self._unless_in_use():
-                write_scores(self._folder.path, self._job.val, found, scores)
+                write_scores(
+                    self._folder.path, self._job.val, found, scores, shown, counts_at(outcomes, shown)
+                )
         self._plot_history()
         self._save_state()
 
@@ -101,8 +111,10 @@ class Recorder:
         except FileInUse as error:
             self._progress(f"{error.message} It stays out of date, and the run goes on.")
 
-    def _save_weights(self, path: Path) -> None:
-        save_checkpoint(self._learner.detector.to_checkpoint(), "safetensors", path, force=True)
+    def _save_weights(self, path: Path, threshold: float | None = None) -> None:
+        """A threshold that the run's source had does not hold for other weights."""
+        checkpoint = replace(self._learner.detector.to_checkpoint(), threshold=threshold)
+        save_checkpoint(checkpoint, "safetensors", path, force=True)
 
     def _save_state(self) -> None:
         settings = self._job.settings

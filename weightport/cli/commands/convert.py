@@ -27,6 +27,19 @@ def _complete_format(context: click.Context, option: click.Parameter, typed: str
     "--fold-input", is_flag=True, help="Fold the input convention in, so stock pixel settings work."
 )
 @click.option("--image-size", type=int, metavar="N", help="Build a ViT or Swin for images of N x N.")
+@click.option(
+    "--threshold", type=float, metavar="X", help="Store this as the score to believe a detection from."
+)
+@click.option(
+    "--calib", type=click.Path(), metavar="DIR", help="ONNX: your images, to check and calibrate on."
+)
+@click.option(
+    "--precision",
+    type=click.Choice(["float32", "float16", "int8"]),
+    default="float32",
+    help="ONNX: of the layers. int8 needs --calib.",
+)
+@click.option("--plain-resize", is_flag=True, help="ONNX: resize without the operator that TensorRT rejects.")
 @click.option("--keep-names", is_flag=True, help="Change only the container. Works for any network.")
 @click.option("--rename", type=click.Path(), metavar="TABLE", help="Apply a rename table, to any network.")
 @click.option("--reverse", is_flag=True, help="Apply that table from its left side to its right.")
@@ -45,6 +58,7 @@ def command(as_json: bool, **options: Any) -> None:
       weightport convert hf://timm/resnet50.a1_in1k --to detectron2-pkl -o r50.pkl
       weightport convert model_best.pth.tar --input minus-one-to-one --to detectron-pkl
       weightport convert model_final.pkl --config my.yaml --to mmdet-pth
+      weightport convert runs/finetune --to onnx --precision int8 --calib photos
       weightport convert anything.pth --keep-names --to safetensors
       weightport convert anything.pth --rename table.yaml --to safetensors
     """
@@ -68,7 +82,7 @@ def _show(terminal: Terminal, result: "Conversion") -> None:
         ]
         rows += convention_rows(result.conventions, shown)
         rows += assumed_rows(result.conventions, result.shown_conventions)
-    terminal.table(rows)
+    terminal.table(rows + [("threshold", f"{result.threshold}")] * bool(result.threshold))
     terminal.section("Differences", ((d.name, d.treatment, d.detail) for d in result.differences))
     terminal.line()
     terminal.findings(result.findings)

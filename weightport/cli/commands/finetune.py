@@ -141,6 +141,8 @@ def show(terminal: Terminal, result: "Finetuned") -> None:
     show_metrics(terminal, result.metrics, result.per_class)
     terminal.line()
     terminal.line(f"Weights: {result.best}")
+    if result.threshold:
+        terminal.line(f"Threshold, chosen for the best F1 and stored with them: {result.threshold:g}")
     terminal.line(f"Curves, pictures and logs: {result.run}")
     terminal.line(f"To use them: weightport predict {quote(str(result.best))} IMAGE")
 

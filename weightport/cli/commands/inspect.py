@@ -43,6 +43,7 @@ def _show(terminal: Terminal, result: "Inspection") -> None:
         ("layout", result.layout or "unknown"),
         ("architecture", result.architecture),
         ("classes", result.classes and f"{result.classes}{': ' * bool(names)}{names}"),
+        ("threshold", result.threshold),
         ("config", result.config),
         *(tensor_summary(result.components, result.dropped) if result.components else ()),
     ]

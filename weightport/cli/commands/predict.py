@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import weightport
-from weightport.cli.options import device_option, force_option, output_options, reading_options, tile_options
+from weightport.cli.options import (
+    batch_option,
+    device_option,
+    force_option,
+    output_options,
+    reading_options,
+    tile_options,
+)
 from weightport.cli.runner import run
 from weightport.cli.terminal import Terminal
 from weightport.model.words import counted
@@ -29,10 +36,11 @@ _IMAGES_SHOWN = 20
     "--min-score",
     type=float,
     default=0.5,
-    show_default=True,
     metavar="X",
-    help="Draw detections from this score. The JSON holds them from 0.05, or from X if that is lower.",
+    help="Draw detections from this score. Default: the threshold stored with the weights, else 0.5. "
+    "The JSON holds them from 0.05, or from X if that is lower.",
 )
+@click.option("--labels", type=click.Choice(["coco", "yolo"]), help="Also write what is drawn as a dataset.")
 @click.option(
     "--focal-length",
     type=float,
@@ -42,6 +50,7 @@ _IMAGES_SHOWN = 20
     help="For a Mesh R-CNN's meshes: the focal length in pixels * 32 / the image's width.",
 )
 @tile_options
+@batch_option
 @device_option
 @force_option
 @reading_options
@@ -49,6 +58,7 @@ _IMAGES_SHOWN = 20
 def command(as_json: bool, strict: bool, **options: Any) -> None:
     """Detect objects in images or folders, and draw them.
 
+    CKPT is a checkpoint, a run's folder, or an ONNX file from `convert`.
     Writes a picture for each image, and predictions.json with the boxes, masks and keypoints.
     A Mesh R-CNN also gives an OBJ file and a picture for each object that is drawn.
 
@@ -56,14 +66,18 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
     Examples:
       weightport predict runs/finetune/weights/best.safetensors photos
       weightport predict model_final.pkl street.jpg --config mask_rcnn.yaml -o out --min-score 0.8
+      weightport predict runs/finetune new-photos --labels yolo
       weightport predict model.pth scans --image-size native --json
     """
+    if click.get_current_context().get_parameter_source("min_score") is click.core.ParameterSource.DEFAULT:
+        del options["min_score"]
     run(lambda progress: weightport.predict(progress=progress, **options), _show, as_json, strict)
 
 
 def _show(terminal: Terminal, result: "Predictions") -> None:
     terminal.findings(result.findings)
-    terminal.heading(f"{result.checkpoint.architecture}: found with a score of {result.min_score:g} or more")
+    score = f"{result.min_score:g} or more{' (the stored threshold)' * result.is_threshold_stored}"
+    terminal.heading(f"{result.checkpoint.architecture}: found with a score of {score}")
     terminal.table((p.image, _summary(p, result.min_score)) for p in result.predictions[:_IMAGES_SHOWN])
     if len(result.predictions) > _IMAGES_SHOWN:
         terminal.line(f"  and {len(result.predictions) - _IMAGES_SHOWN} more")
@@ -71,6 +85,8 @@ def _show(terminal: Terminal, result: "Predictions") -> None:
     meshes = sum(d.mesh is not None for p in result.predictions for d in p.detections)
     also = f", {counted(meshes, 'OBJ file')}" if meshes else ""
     terminal.line(f"Wrote the pictures{also} and predictions.json to {result.folder}")
+    if result.dataset:
+        terminal.line(f"The images with their labels, to correct and train on: {result.dataset}")
 
 
 def _summary(prediction: "Prediction", min_score: float) -> str:
