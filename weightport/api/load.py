@@ -24,12 +24,13 @@ from weightport.model.display import Section, as_html, as_text
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
+from weightport.model.thresholds import USUAL_THRESHOLD
 from weightport.model.words import counted
 from weightport.pixels import fitted_pixels, image_findings, with_usual_range
 from weightport.reading.opening import open_checkpoint
 
 ImageArgument = PathArgument | Image.Image | np.ndarray | torch.Tensor
-_SHOWN_FROM, _MOST_SHOWN, _PICTURE_SIDE = 0.5, 20, 720
+_MOST_SHOWN, _PICTURE_SIDE = 20, 720
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,6 +53,7 @@ class Found:
     _detections: Detections
     _conventions: Conventions
     _picture: Image.Image
+    _threshold: float
 
     @cached_property
     def masks(self) -> np.ndarray | None:
@@ -72,8 +74,8 @@ class Found:
     def _shown(self) -> tuple[str, list[Section], tuple[Finding, ...]]:
         best = zip(self.names[:_MOST_SHOWN], self.scores, self.boxes, strict=False)
         rows = [(name, f"{score:.2f}", *(f"{x:.0f}" for x in box)) for name, score, box in best]
-        sure = int((self.scores >= _SHOWN_FROM).sum())
-        headline = f"{counted(len(self), 'object')}, {sure} with a score of {_SHOWN_FROM} or more"
+        sure = int((self.scores >= self._threshold).sum())
+        headline = f"{counted(len(self), 'object')}, {sure} with a score of {self._threshold} or more"
         return headline, [Section("", rows, ("name", "score", "x1", "y1", "x2", "y2"))], self.findings
 
     def __repr__(self) -> str:
@@ -83,7 +85,7 @@ class Found:
         from weightport.report.drawing import draw_objects
         from weightport.report.page import data_uri
 
-        count = int((self.scores >= _SHOWN_FROM).sum())
+        count = int((self.scores >= self._threshold).sum())
         picture = draw_objects(
             self._picture,
             self.boxes[:count],
@@ -105,6 +107,7 @@ class LoadedDetector:
     Attributes:
         module: the network, whose layers have their canonical names.
         findings: what `predict` would report about the weights.
+        threshold: the score from which to believe a detection: the one stored with the weights, else 0.5.
     """
 
     module: Detector
@@ -113,6 +116,7 @@ class LoadedDetector:
     findings: tuple[Finding, ...]
     image_size: ImageSize
     min_score: float
+    threshold: float
     _source: str
 
     @overload
@@ -159,6 +163,7 @@ class LoadedDetector:
             _detections=found,
             _conventions=conventions,
             _picture=as_picture(pixels),
+            _threshold=self.threshold,
         )
 
     def _shown(self) -> tuple[str, list[Section], tuple[Finding, ...]]:
@@ -199,12 +204,14 @@ def load(
         raise WeightportError(f"{min_score} is not a score.", "Give min_score a number from 0 to 1.")
     opened = open_checkpoint(source, reading)
     findings, checkpoint = weight_findings(opened), opened.checkpoint
+    threshold = checkpoint.threshold or USUAL_THRESHOLD
     return LoadedDetector(
         module=Detector(checkpoint, fast=True).to(place),
         class_names=checkpoint.class_names,
         keypoint_names=checkpoint.keypoint_names,
         findings=tuple(findings),
         image_size=size,
-        min_score=min(checkpoint.conventions.min_score, _SHOWN_FROM) if min_score is None else min_score,
+        min_score=min(checkpoint.conventions.min_score, threshold) if min_score is None else min_score,
+        threshold=threshold,
         _source=opened.file.source,
     )

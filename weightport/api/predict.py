@@ -184,20 +184,23 @@ def _usable_images(
     paths: Sequence[Path], detector: Detecting, size: ImageSize, skipped: list[WeightportError]
 ) -> Iterator[tuple[tuple[Path, np.ndarray], Tensor]]:
     """The others are added to `skipped`."""
-
-    def loaded(path: Path) -> tuple[tuple[Path, np.ndarray], Tensor] | None:
+    for path in paths:
         try:
-            pixels = read_pixels(path, detector.conventions)
+            pixels = _read_for(detector, path, size)
         except WeightportError as error:
-            return skipped.append(error)
-        try:
-            if not detector.conventions.tile:
-                detector.input_size((pixels.shape[0], pixels.shape[1]), size)
-        except WeightportError as error:
-            return skipped.append(WeightportError(f"{path}: {error.message}", error.remedy, str(path)))
-        return (path, pixels), as_image(pixels)
+            skipped.append(error)
+        else:
+            yield (path, pixels), as_image(pixels)
 
-    return filter(None, map(loaded, paths))
+
+def _read_for(detector: Detecting, path: Path, size: ImageSize) -> np.ndarray:
+    pixels = read_pixels(path, detector.conventions)
+    try:
+        if not detector.conventions.tile:
+            detector.input_size((pixels.shape[0], pixels.shape[1]), size)
+    except WeightportError as error:
+        raise WeightportError(f"{path}: {error.message}", error.remedy, str(path)) from error
+    return pixels
 
 
 def _picture_names(paths: Sequence[Path]) -> list[str]:

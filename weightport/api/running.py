@@ -30,7 +30,7 @@ class Runnable(NamedTuple):
 def open_runnable(source: CheckpointArgument, reading: ReadOptions, device: str) -> Runnable:
     """With a mapping table, an ONNX file is read for its tensors like any other."""
     file = read_tensors(source)
-    if file.container != "onnx" or reading.get("mapping"):
+    if file.container != "onnx" or file.path is None or reading.get("mapping"):
         opened = open_tensors(file, reading)
         return Runnable(opened.checkpoint, weight_findings(opened), file.source)
     check_is_our_detector(file.source, file.metadata)

@@ -47,7 +47,7 @@ def worst_images(outcomes: Outcomes, threshold: float, count: int) -> list[BadIm
             colours=[_OTHER] * len(found) + [_LABEL] * len(lost) + [_DETECTION] * len(false),
             texts=[""] * len(found)
             + [dataset.classes[label] for label in lost.labels]
-            + [_detected_as(outcomes, n) for n in false],
+            + [_detected_as(outcomes, n) for n in false.tolist()],
             longest_side=_SIDE,
             size=record.size,
         )
@@ -61,7 +61,7 @@ def close_ups(outcomes: Outcomes, suspects: Sequence[Suspect]) -> list[Image.Ima
     def image_of(suspect: Suspect) -> int:
         return int(outcomes.image[suspect.detection])
 
-    pictures = {}
+    pictures: dict[Suspect, Image.Image] = {}
     for index, own in groupby(sorted(suspects, key=image_of), image_of):
         photo = outcomes.dataset.images[index].open()
         pictures |= {suspect: _close_up(outcomes, suspect, photo) for suspect in own}

@@ -56,7 +56,7 @@ def _in_integers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
             features.update(node.input[: 2 if node.op_type == "MatMul" else 1])
         elif node.op_type != "Shape" and not features.isdisjoint(node.output):
             features.update(node.input)
-    chosen, made = [], set()
+    chosen, made = [], set[str]()
     for node in graph.node:
         given = node.input[: 2 if node.op_type == "Add" else 1]
         is_layer = node.op_type in _LAYERS and node.input[1] in constants

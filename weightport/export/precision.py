@@ -130,7 +130,7 @@ def _compared(
             else session(as_stored(image[None], conventions))
         )
 
-    pairs, speeds = [], []
+    pairs, speeds = list[Any](), []
     for image in images:
         if not pairs:  # a session's first run also prepares its kernels
             run(whole, image), run(reduced, image)
