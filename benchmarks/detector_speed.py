@@ -108,7 +108,7 @@ class InThisProcess:
             self.model.train(job == "train")
         if job == "predict":
             with torch.no_grad():
-                self.found = self.predict(self.work["photo"].to(self.device))
+                self.found = self.predict(self.work["photo"])
             return
         self.optimizer.zero_grad()
         truth = [{name: sent(values, self.device) for name, values in one.items()} for one in self.truth]
@@ -151,7 +151,7 @@ class Torchvision(InThisProcess):
         return sum(self.model([image / 255 for image in images], truth).values())
 
     def predict(self, photo):
-        found = {name: values.cpu() for name, values in self.model([photo / 255])[0].items()}
+        found = {name: values.cpu() for name, values in self.model([photo.to(self.device) / 255])[0].items()}
         classes = found["labels"] - self.first_label
         return (
             Detections(found["boxes"], found["scores"], classes, photo.shape[1:])

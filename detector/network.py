@@ -11,7 +11,7 @@ from weightport.detector.families import MODULES
 from weightport.detector.parts import Head, Maps, Neck
 from weightport.detector.preprocessing import ImageSize
 from weightport.detector.smaller_sizes import too_large
-from weightport.detector.structures import Detections, Size
+from weightport.detector.structures import Detections, Size, queued
 from weightport.detector.tf32 import full_precision
 from weightport.detector.tiling import detect_in_tiles
 from weightport.model.checkpoint import Checkpoint
@@ -84,6 +84,7 @@ class Detector(Backbone):
     def _in_one_batch(
         self, images: Sequence[Tensor], size: ImageSize, min_score: float, canvas: Size | None = None
     ) -> list[Detections]:
+        weight = next(self.parameters())
         with full_precision():
-            batch = self.prepare(images, size, canvas)
+            batch = self.prepare([queued(image, weight) for image in images], size, canvas)
             return self.head_part.detections(self.levels(self.stages(batch.pixels)), batch, min_score)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 Size = tuple[int, int]  # height, width
 _Value = TypeVar("_Value", "Target", "Detections")
+_MOST_BYTES_PINNED = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,13 @@ def constant(values: Any, like: Tensor, dtype: torch.dtype = torch.float32) -> T
     """Plain numbers on the device of `like`, sent without waiting for that device."""
     tensor = torch.as_tensor(values, dtype=dtype)
     return sent(tensor.pin_memory() if like.is_cuda else tensor, like.device)
+
+
+def queued(image: Tensor, like: Tensor) -> Tensor:
+    """An image on its way to the GPU of `like`. Not a huge one, since torch keeps pinned memory."""
+    if not (like.is_cuda and image.is_cpu and image.nbytes <= _MOST_BYTES_PINNED):
+        return image
+    return sent(torch.empty_like(image, pin_memory=True).copy_(image), like.device)
 
 
 def sent(tensor: Tensor, device: torch.device | str) -> Tensor:

@@ -25,7 +25,7 @@ _EVERYTHING = LossOptions(
     anchors_per_image=10_000, proposals_after_nms=12, rois_per_image=16, roi_foreground=1
 )
 # The most that the total loss and the gradient may differ, relatively. In 16 bits other proposals are chosen.
-_LIMITS = {"float32": (1e-3, 0.02), "bfloat16": (0.1, 0.7), "float16": (0.1, 0.7)}
+_LIMITS = {"float32": (1e-3, 0.02), "bfloat16": (0.1, 0.4), "float16": (0.1, 0.4)}
 _LOSS_SCALE = 64
 
 
@@ -41,6 +41,13 @@ def _of_timm(name, folder):
     return with_heads(
         open_checkpoint(model_folder(folder / "body", drawn(name))).checkpoint, classes=3
     ).checkpoint
+
+
+def _one_stage(head, folder):
+    """With scores well below 1, where they would tie and rounding would choose among them."""
+    checkpoint = tiny_one_stage(head)
+    checkpoint.modules["dense.scores"].weight.load()[:] *= 0.1
+    return checkpoint
 
 
 def _mesh(folder):
@@ -66,8 +73,8 @@ NETWORKS = {
     "deformable ResNet": lambda folder: deformed(tiny_detector(), modulated=True),
     "PAFPN": lambda folder: with_path(tiny_detector()),
     "Cascade": lambda folder: tiny_cascade(heads=("mask",)),
-    "RetinaNet": lambda folder: tiny_one_stage("retinanet"),
-    "FCOS": lambda folder: tiny_one_stage("fcos"),
+    "RetinaNet": partial(_one_stage, "retinanet"),
+    "FCOS": partial(_one_stage, "fcos"),
     "Swin": partial(_modern, "timm/swin"),
     "ViT": partial(_modern, "timm/vit"),
     "DINOv2": partial(_modern, "timm/registers"),

@@ -1,5 +1,6 @@
 """ResNet with deformable convolutions, through torchvision's operator."""
 
+import torch
 from torch import Tensor
 from torchvision.ops import deform_conv2d
 
@@ -22,11 +23,14 @@ class DeformableConv(Conv):
         self.dilation = self.offsets.dilation = plain.dilation
 
     def _convolve(self, x: Tensor, folded: BatchNorm | Affine | None) -> Tensor:
-        outputs, shifts = self.offsets(x), SHIFTS * self.offset_groups
+        # The operator has no bfloat16, and on a CPU autocast does not know that.
+        outputs, shifts = self.offsets(x).float(), SHIFTS * self.offset_groups
         weights = outputs[:, shifts:].sigmoid() if self.modulated else None
         x, margin = padded(x, self.padding, 3, self.stride)
         window = ((number, number) for number in (self.stride, margin * self.dilation, self.dilation))
-        return deform_conv2d(x, outputs[:, :shifts], *self._kernel(folded, False), *window, mask=weights)
+        with torch.autocast(x.device.type, enabled=False):
+            kernel = self._kernel(folded, False)
+            return deform_conv2d(x.float(), outputs[:, :shifts], *kernel, *window, mask=weights).to(x.dtype)
 
 
 class DeformableBlock(Block):

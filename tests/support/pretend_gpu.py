@@ -116,6 +116,8 @@ class _Functions(TorchFunctionMode):
         given = _tensors((arguments, options))
         if name == "__get__" and function.__self__.__name__ == "device":
             return torch.device("cpu") if is_on_gpu(given[0]) else _HOST
+        if options.get("pin_memory"):
+            return _marked(function(*arguments, **options | {"pin_memory": False}), "pinned")
         self.operators.waits, self.operators.launches = [], 0
         result = function(*arguments, **options)
         inner_waits, launches = self.operators.waits, self.operators.launches

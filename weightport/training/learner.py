@@ -85,7 +85,8 @@ class Learner:
     def keep_frozen_features(self) -> None:
         """From now on, a frozen body sees each image once. A GPU would gain too little."""
         settings, detector = self._settings, self.detector
-        if self._ranks.device.type != "cpu" or not settings.frozen_stages or not has_frozen_body(detector):
+        # Four stages are all of a C4 detector's body.
+        if self._ranks.device.type != "cpu" or settings.frozen_stages < 4 or not has_frozen_body(detector):
             return
         varies = settings.tile or settings.smallest_scale < 1 or set(settings.presets) - {"overhead"}
         room = _ROOM_FOR_FEATURES // self._ranks.count

@@ -1,0 +1,1 @@
+from tests.training.conftest import data, no_plots, weights  # noqa: F401
