@@ -1,58 +1,74 @@
-"""3x3 convolution at stride 1 with a quarter of the multiplications, for the CPU.
+"""3x3 convolution at stride 1 with a quarter or a fifth of the multiplications, for the CPU.
 
-This is Winograd's F(4x4, 3x3) (Lavin and Gray, Fast Algorithms for Convolutional Neural Networks). Tiles of
-6x6 cells and the kernels are both taken to a basis in which convolving is 36 matrix products. GPU libraries
-do this themselves; PyTorch's CPU library does not.
+This is Winograd's F(4x4, 3x3), and F(6x6, 3x3) to predict on large maps (Lavin and Gray, Fast Algorithms for
+Convolutional Neural Networks). Tiles of the input and the kernels are both taken to a basis in which
+convolving is one matrix product for each cell of a tile. GPU libraries do this themselves; PyTorch's CPU
+library does not.
+
+A tile's side is that of the output. Its input is two cells longer, and has T cells in all.
 """
 
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_OUT, _IN = 4, 6  # the sides of an output tile and an input tile
 _TILES_AT_ONCE = 256  # keeps the intermediate values in the cache
-FEWEST_CHANNELS = 128  # below this, the transforms cost more than they save
+FEWEST_CHANNELS = 128  # below this, or half of it for 6, the transforms cost more than they save
+_FEWEST_CELLS_FOR_SIX = 3000  # of one map
 
 
-def _transforms() -> tuple[Tensor, Tensor, Tensor]:
-    """For inputs (36, 36), kernels (36, 9) and outputs (16, 36).
+class _Transforms(NamedTuple):
+    """(T, T), (T, 9) and (side², T). `by_axis`, those of inputs and outputs are for one axis."""
 
-    Each evaluates a polynomial at five points and at infinity, or interpolates from them. These points
-    lose less to rounding than the customary 0, 1, -1, 2, -2.
+    inputs: Tensor
+    kernels: Tensor
+    outputs: Tensor
+
+    @classmethod
+    def at(cls, *points: float, by_axis: bool) -> "_Transforms":
+        """Each evaluates a polynomial at 0, plus and minus these points, and infinity; or interpolates."""
+        places = np.array([0, *(sign * point for point in points for sign in (1, -1))])
+
+        def evaluation(terms: int) -> np.ndarray:
+            return np.vstack([np.vander(places, terms, increasing=True), np.eye(terms)[-1]])
+
+        length = len(places) + 1
+        one_axis = np.linalg.inv(evaluation(length)).T, evaluation(3), evaluation(length - 2).T
+        inputs, kernels, outputs = (np.kron(matrix, matrix) for matrix in one_axis)
+        chosen = (one_axis[0], kernels, one_axis[2]) if by_axis else (inputs, kernels, outputs)
+        return cls(*(torch.from_numpy(matrix.round(14)).float() for matrix in chosen))
+
+
+# By a tile's side. For 4, these points lose less to rounding than the customary 1 and 2.
+_TRANSFORMS = {4: _Transforms.at(2 / 3, 3 / 2, by_axis=False), 6: _Transforms.at(1 / 2, 1, 2, by_axis=True)}
+
+
+def tile_side(x: Tensor, weight: Tensor, *, kernels_kept: bool, training: bool) -> int:
+    """The fastest, or 0 if the direct way is. The limits are measured break-even points.
+
+    Training keeps to 4, so that a run which an earlier version began goes on with the same bits.
     """
-    points = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])
-
-    def evaluation(terms: int) -> np.ndarray:
-        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
-
-    one_axis = np.linalg.inv(evaluation(_IN)).T, evaluation(3), evaluation(_OUT).T
-    inputs, kernels, outputs = (torch.from_numpy(np.kron(m, m).round(14)).float() for m in one_axis)
-    return inputs, kernels, outputs
-
-
-_INPUTS, _KERNELS, _OUTPUTS = _transforms()
-
-
-def pays(x: Tensor, weight: Tensor, *, kernels_kept: bool) -> bool:
-    """Whether this is faster than the direct way. The limits are measured break-even points."""
     if not x.is_cpu or torch.is_autocast_enabled("cpu") or weight.shape[1:] != (x.shape[1], 3, 3):
-        return False
-    cells = len(x) * x.shape[2] * x.shape[3]
-    return min(weight.shape[:2]) >= FEWEST_CHANNELS and cells >= (256 if kernels_kept else 1024)
+        return 0
+    cells, channels = x.shape[2] * x.shape[3], min(weight.shape[:2])
+    if kernels_kept and not training and cells >= _FEWEST_CELLS_FOR_SIX:
+        return 6 if 2 * channels >= FEWEST_CHANNELS else 0
+    return 4 if channels >= FEWEST_CHANNELS and len(x) * cells >= (256 if kernels_kept else 1024) else 0
 
 
-def transform_kernels(weight: Tensor) -> Tensor:
-    """(out, in, 3, 3) to (36, out, in)."""
-    return (_KERNELS @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, *weight.shape[:2])
+def transform_kernels(weight: Tensor, side: int = 4) -> Tensor:
+    """(out, in, 3, 3) to (T, out, in)."""
+    return (_TRANSFORMS[side].kernels @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, *weight.shape[:2])
 
 
 def convolve(x: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:
     """As `conv2d` with padding 1, given transformed kernels. The result is channels-last."""
-    y = _Convolution.apply(x.permute(0, 2, 3, 1), kernels, bias)
+    y = _Convolution.apply(x.permute(0, 2, 3, 1), kernels, bias, math.isqrt(len(kernels)) - 2)
     return y.permute(0, 3, 1, 2)
 
 
@@ -60,17 +76,17 @@ class _Convolution(torch.autograd.Function):
     """On (N, H, W, C). The backward pass is each step's transpose, and transforms the tiles again."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(ctx: Any, x: Tensor, kernels: Tensor, bias: Tensor | None, side: int) -> Tensor:
         ctx.save_for_backward(x, kernels)
-        y = x.new_empty(*x.shape[:3], kernels.shape[1])
-        for images, rows in _parts(x):
-            products = torch.bmm(_transformed_tiles(x[images], rows), kernels.mT)
-            tiles = _OUTPUTS @ products.flatten(1)
+        ctx.side, y = side, x.new_empty(*x.shape[:3], kernels.shape[1])
+        for images, rows in _parts(x, side):
+            products = torch.bmm(_transformed_tiles(x[images], rows, side), kernels.mT)
+            tiles = _applied(_TRANSFORMS[side].outputs, products)
             part = y[images, rows]
             count, height, width, channels = part.shape
-            tiles = tiles.view(_OUT, _OUT, count, -(-height // _OUT), -1, channels).permute(2, 3, 0, 4, 1, 5)
-            if height % _OUT or width % _OUT:
-                cells = tiles.reshape(count, -1, tiles.shape[3] * _OUT, channels)[:, :height, :width]
+            tiles = tiles.view(side, side, count, -(-height // side), -1, channels).permute(2, 3, 0, 4, 1, 5)
+            if height % side or width % side:
+                cells = tiles.reshape(count, -1, tiles.shape[3] * side, channels)[:, :height, :width]
             else:  # whole tiles go straight to their places
                 cells, part = tiles, part.view(tiles.shape)
             if bias is None:
@@ -80,56 +96,70 @@ class _Convolution(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-        x, kernels = ctx.saved_tensors
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None, None]:
+        (x, kernels), side, transforms = ctx.saved_tensors, ctx.side, _TRANSFORMS[ctx.side]
         count, height, width, channels = x.shape
-        wants_x, wants_kernels, wants_bias = ctx.needs_input_grad
+        wants_x, wants_kernels, wants_bias, _ = ctx.needs_input_grad
         # One tile more each way, which holds the margin.
-        shape = count, -(-height // _OUT) + 1, _OUT, -(-width // _OUT) + 1, _OUT, channels
+        shape = count, -(-height // side) + 1, side, -(-width // side) + 1, side, channels
         of_x = x.new_zeros(shape) if wants_x else None
         of_kernels = torch.zeros_like(kernels) if wants_kernels else None
-        for images, rows in _parts(x):
+        for images, rows in _parts(x, side):
             part = gradient[images, rows]
-            part = F.pad(part, (0, 0, 0, -part.shape[2] % _OUT, 0, -part.shape[1] % _OUT))
-            tiles = part.unflatten(2, (-1, _OUT)).unflatten(1, (-1, _OUT)).permute(2, 4, 0, 1, 3, 5)
-            of_products = (_OUTPUTS.T @ tiles.reshape(_OUT**2, -1)).view(_IN**2, -1, part.shape[3])
+            part = F.pad(part, (0, 0, 0, -part.shape[2] % side, 0, -part.shape[1] % side))
+            tiles = part.unflatten(2, (-1, side)).unflatten(1, (-1, side)).permute(2, 4, 0, 1, 3, 5)
+            of_products = _applied(transforms.outputs.T, tiles.reshape(side**2, -1)).view(
+                len(kernels), -1, part.shape[3]
+            )
             if of_kernels is not None:
-                of_kernels.baddbmm_(of_products.mT, _transformed_tiles(x[images], rows))
+                of_kernels.baddbmm_(of_products.mT, _transformed_tiles(x[images], rows, side))
             if of_x is not None:
-                of_tiles = _INPUTS.T @ torch.bmm(of_products, kernels).flatten(1)
-                of_tiles = of_tiles.view(_IN, _IN, *tiles.shape[2:5], channels).permute(2, 3, 0, 4, 1, 5)
-                _add_overlapping(of_x[images, rows.start // _OUT :], of_tiles)
+                of_tiles = _applied(transforms.inputs.T, torch.bmm(of_products, kernels))
+                of_tiles = of_tiles.view(side + 2, side + 2, *tiles.shape[2:5], channels)
+                _add_overlapping(of_x[images, rows.start // side :], of_tiles.permute(2, 3, 0, 4, 1, 5))
         if of_x is not None:
             of_x = of_x.flatten(3, 4).flatten(1, 2)[:, 1 : height + 1, 1 : width + 1]
-        return of_x, of_kernels, gradient.sum((0, 1, 2)) if wants_bias else None
+        return of_x, of_kernels, gradient.sum((0, 1, 2)) if wants_bias else None, None
 
 
-def _parts(x: Tensor) -> Iterator[tuple[slice, slice]]:
+def _applied(matrix: Tensor, tiles: Tensor) -> Tensor:
+    """To tiles whose first axis is their cells. A matrix for one axis is applied along both."""
+    new, old = matrix.shape
+    if old == len(tiles):
+        return matrix @ tiles.flatten(1)
+    return torch.bmm(
+        matrix.expand(new, -1, -1).contiguous(), (matrix @ tiles.view(old, -1)).view(new, old, -1)
+    )
+
+
+def _parts(x: Tensor, side: int) -> Iterator[tuple[slice, slice]]:
     """Slices of images and of rows: several small images at once, or a band of a large one."""
     count, height, width, _ = x.shape
-    tile_rows = max(_TILES_AT_ONCE // -(-width // _OUT), 1)
-    images = max(tile_rows // -(-height // _OUT), 1)
-    bands = -(-height // (tile_rows * _OUT))
-    band = -(-height // (bands * _OUT)) * _OUT
+    tile_rows = max(_TILES_AT_ONCE // -(-width // side), 1)
+    images = max(tile_rows // -(-height // side), 1)
+    bands = -(-height // (tile_rows * side))
+    band = -(-height // (bands * side)) * side
     for first in range(0, count, images):
         for top in range(0, height, band):
             yield slice(first, first + images), slice(top, min(top + band, height))
 
 
-def _transformed_tiles(x: Tensor, rows: slice) -> Tensor:
-    """(36, tiles, C) for the tiles that give those rows of the output."""
+def _transformed_tiles(x: Tensor, rows: slice, side: int) -> Tensor:
+    """(T, tiles, C) for the tiles that give those rows of the output."""
     height, width, channels = x.shape[1:]
-    top, bottom = rows.start - 1, rows.stop + -rows.stop % _OUT + 1
-    margins = (0, 0, 1, -width % _OUT + 1, max(-top, 0), max(bottom - height, 0))
+    top, bottom = rows.start - 1, rows.stop + -rows.stop % side + 1
+    margins = (0, 0, 1, -width % side + 1, max(-top, 0), max(bottom - height, 0))
     band = F.pad(x[:, max(top, 0) : bottom], margins)
-    tiles = band.unfold(1, _IN, _OUT).unfold(2, _IN, _OUT).permute(4, 5, 0, 1, 2, 3)
-    return (_INPUTS @ tiles.reshape(_IN**2, -1)).view(_IN**2, -1, channels)
+    tiles = band.unfold(1, side + 2, side).unfold(2, side + 2, side).permute(4, 5, 0, 1, 2, 3)
+    cells = (side + 2) ** 2
+    return _applied(_TRANSFORMS[side].inputs, tiles.reshape(cells, -1)).view(cells, -1, channels)
 
 
 def _add_overlapping(grid: Tensor, tiles: Tensor) -> None:
-    """Add (N, rows, 6, columns, 6, C) tiles to (N, more rows, 4, columns + 1, 4, C), 4 cells apart."""
-    for down, ys in enumerate((slice(_OUT), slice(_OUT, _IN))):
-        for across, xs in enumerate((slice(_OUT), slice(_OUT, _IN))):
+    """Add (N, rows, side + 2, columns, side + 2, C) tiles to (N, more rows, side, columns + 1, side, C)."""
+    halves = slice(grid.shape[2]), slice(grid.shape[2], None)
+    for down, ys in enumerate(halves):
+        for across, xs in enumerate(halves):
             corner = tiles[:, :, ys, :, xs]
             _, rows, height, columns, width, _ = corner.shape
             grid[:, down : down + rows, :height, across : across + columns, :width] += corner

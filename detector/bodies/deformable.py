@@ -29,7 +29,7 @@ class DeformableConv(Conv):
         x, margin = padded(x, self.padding, 3, self.stride)
         window = ((number, number) for number in (self.stride, margin * self.dilation, self.dilation))
         with torch.autocast(x.device.type, enabled=False):
-            kernel = self._kernel(folded, False)
+            kernel = self._kernel(folded)
             return deform_conv2d(x.float(), outputs[:, :shifts], *kernel, *window, mask=weights).to(x.dtype)
 
 

@@ -31,6 +31,7 @@ KINDS = {
 def tiles_wherever_they_apply(monkeypatch):
     """The test networks are too narrow for tiles to pay, and would otherwise never use them."""
     monkeypatch.setattr(winograd, "FEWEST_CHANNELS", 1)
+    monkeypatch.setattr(winograd, "_FEWEST_CELLS_FOR_SIX", 500)
 
 
 def assert_near(ours, theirs, name=""):
@@ -44,13 +45,13 @@ def assert_same_with_gradients(ours, theirs, inputs):
         assert_near(one, other)
 
 
-@given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 70))
-def test_tiled_convolution_is_conv2d(count, height, width):
+@given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 70), st.sampled_from([4, 6]))
+def test_tiled_convolution_is_conv2d(count, height, width, side):
     torch.manual_seed(0)
     x, weight, bias = (
         torch.randn(s, requires_grad=True) for s in [(count, 3, height, width), (4, 3, 3, 3), 4]
     )
-    ours = winograd.convolve(x, winograd.transform_kernels(weight), bias)
+    ours = winograd.convolve(x, winograd.transform_kernels(weight, side), bias)
     assert_same_with_gradients(ours, F.conv2d(x, weight, bias, padding=1), (x, weight, bias))
 
 

@@ -128,6 +128,8 @@ def plan(
     width = checkpoint.architecture.body.features()[-1].width
     chosen = (None, "") if "precision" in given else choose_precision(device, width)
     check_precision(settle("precision", *chosen), device)
+    if device.type == "cpu" and values["frozen_stages"] >= 4:  # four are all of a C4 detector's body
+        settle("keeps_features", True, "if no layer of the body learns")
     settle("compile", False)
     settle("seed", 0)
     settle("val_every", *_val_every(steps, batch, val_images * _crops(train, tile) // len(train)))

@@ -85,8 +85,7 @@ class Learner:
     def keep_frozen_features(self) -> None:
         """From now on, a frozen body sees each image once. A GPU would gain too little."""
         settings, detector = self._settings, self.detector
-        # Four stages are all of a C4 detector's body.
-        if self._ranks.device.type != "cpu" or settings.frozen_stages < 4 or not has_frozen_body(detector):
+        if not (settings.keeps_features and self._ranks.device.type == "cpu" and has_frozen_body(detector)):
             return
         varies = settings.tile or settings.smallest_scale < 1 or set(settings.presets) - {"overhead"}
         room = _ROOM_FOR_FEATURES // self._ranks.count

@@ -126,6 +126,7 @@ class Settings:
         augment: "none", or presets with commas between them.
         ema: the weights that are scored, and saved as `best`, are a moving average.
         patience: the run ends after this many evaluations without a new best; never, if 0.
+        keeps_features: a frozen body's features are computed image by image, and kept.
         origins: where each value came from, in words.
     """
 
@@ -161,6 +162,7 @@ class Settings:
     augment: str = NONE
     ema: bool = False
     patience: int = 0
+    keeps_features: bool = False
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
@@ -253,6 +255,7 @@ def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
         raise damaged("it states no version")
     check_version(path, version, VERSION)
     document.pop("findings", None)
+    document.setdefault("keeps_features", False)
     if version < VERSION:
         document = {f.name: f.default for f in fields(Settings) if f.default is not MISSING} | document
     kinds = get_type_hints(RunInputs) | get_type_hints(Settings)
