@@ -60,7 +60,7 @@ CHECKING_PYTHON = $(or $(wildcard $(BIN)/python),$(PYTHON))
 RESULTS ?= build/gpu-check
 .PHONY: gpu-check gpu-check-wheels
 gpu-check:
-	$(if $(wildcard $(WHEELS)/*.whl),$(CHECKING_PYTHON) -m pip install --quiet --no-index --no-deps --no-compile \
+	-$(if $(wildcard $(WHEELS)/*.whl),$(CHECKING_PYTHON) -m pip install --quiet --no-index --no-deps --no-compile \
 		--upgrade --target build/site $(WHEELS)/*.whl)
 	PYTHONPATH=$(CURDIR)$(if $(wildcard $(WHEELS)/*.whl),:$(CURDIR)/build/site)$(if $(PYTHONPATH),:$(PYTHONPATH)) \
 		$(CHECKING_PYTHON) -m benchmarks.gpu_check --device $(or $(DEVICE),cuda) --output $(RESULTS)

@@ -32,6 +32,7 @@ from weightport.images import as_picture, find_images
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
+from weightport.model.memory import OutOfMemory, if_it_fits
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.results import Progress, Result, Step, silent
 from weightport.model.thresholds import USUAL_THRESHOLD
@@ -140,8 +141,12 @@ def predict(
     predictions, skipped, overflowed, truncated = [], list[WeightportError](), [], []
     usable = _usable_images(paths, detector, size, skipped)
     cut_off = min(min_score, threshold, conventions.min_score)
+
+    def skip(key: tuple[Path, np.ndarray], error: OutOfMemory) -> None:
+        skipped.append(OutOfMemory(f"{key[0]}: {error.message}", error.remedy, str(key[0])))
+
     progress(Step("Detecting", 0, len(paths)))
-    for (path, pixels), found in detect_all(detector, usable, size, cut_off, batch_size):
+    for (path, pixels), found in detect_all(detector, usable, size, cut_off, batch_size, skip):
         if found.overflowed:
             overflowed.append(str(path))
         if found.is_truncated or (not conventions.tile and is_truncated(found, conventions)):
@@ -194,7 +199,8 @@ def _usable_images(
 
 
 def _read_for(detector: Detecting, path: Path, size: ImageSize) -> np.ndarray:
-    pixels = read_pixels(path, detector.conventions)
+    if (pixels := if_it_fits(lambda: read_pixels(path, detector.conventions))) is None:
+        raise OutOfMemory(f"{path}: Out of memory while decoding it.", "Close other programs.", str(path))
     try:
         if not detector.conventions.tile:
             detector.input_size((pixels.shape[0], pixels.shape[1]), size)
