@@ -35,7 +35,7 @@ class FrozenFeatures:
         return {name: torch.cat([stages[name] for stages in each]) for name in self._read}
 
     def _of(self, image: Tensor) -> dict[str, Tensor]:
-        digest = hashlib.sha256(image.contiguous().numpy()).digest()
+        digest = hashlib.sha256(image.contiguous().numpy().data).digest()
         key = digest, image.shape, self._detector.training
         if key in self._kept:
             return self._kept[key]

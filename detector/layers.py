@@ -195,6 +195,7 @@ class Conv(Stored):
         self.prenorm: Norm | None = None
         self.norm: Norm | None = None
         self.fast = False
+        self.rounds_as_released = False
         self._kept: dict[object, tuple[object, Any]] = {}
 
     def forward(self, x: Tensor) -> Tensor:
@@ -227,18 +228,19 @@ class Conv(Stored):
 
     def _convolve(self, x: Tensor, folded: BatchNorm | Affine | None) -> Tensor:
         keeps = self.fast and self._is_constant(folded)
-        is_plain = self.fast and self.stride == self.dilation == 1
-        side = (
-            winograd.tile_side(x, self.weight, kernels_kept=keeps, training=self.training) if is_plain else 0
-        )
-        weight, bias = (self._kept_kernel if keeps else self._kernel)(folded, side)
-        if side:
-            return winograd.convolve(x, weight, bias)
+        tiles = None
+        if self.fast and self.stride == self.dilation == 1:
+            tiles = winograd.tiles_for(
+                x, self.weight, kernels_kept=keeps, as_released=self.rounds_as_released
+            )
+        weight, bias = (self._kept_kernel if keeps else self._kernel)(folded, tiles)
+        if tiles:
+            return winograd.convolve(x, weight, bias, tiles)
         x, margin = padded(x, self.padding, weight.shape[2], self.stride)
         return F.conv2d(x, weight, bias, self.stride, margin * self.dilation, self.dilation, self.groups)
 
-    def _kernel(self, folded: BatchNorm | Affine | None, side: int = 0) -> _Kernel:
-        """For Winograd's tiles of that side, if one is given.
+    def _kernel(self, folded: BatchNorm | Affine | None, tiles: winograd.Tiles | None = None) -> _Kernel:
+        """Transformed for Winograd's tiles, if there are any.
 
         Folding is part of the graph, so the gradients are those of the separate layers.
         """
@@ -253,21 +255,21 @@ class Conv(Stored):
                 weight * scale[:, None, None, None],
                 shift if bias is None else bias * scale + shift,
             )
-        return winograd.transform_kernels(weight, side) if side else weight, bias
+        return winograd.transform_kernels(weight, tiles) if tiles else weight, bias
 
     def _is_constant(self, folded: BatchNorm | Affine | None) -> bool:
         if not self.training and not torch.is_grad_enabled():
             return True
         return not self.weight.requires_grad and not (folded is not None and folded.weight.requires_grad)
 
-    def _kept_kernel(self, folded: BatchNorm | Affine | None, side: int) -> _Kernel:
+    def _kept_kernel(self, folded: BatchNorm | Affine | None, tiles: winograd.Tiles | None) -> _Kernel:
         def kernel() -> _Kernel:
-            weight, bias = self._kernel(folded, side)
-            if side and not self.training:
+            weight, bias = self._kernel(folded, tiles)
+            if tiles and not self.rounds_as_released:
                 weight = weight.mT.contiguous().mT  # as the products read it fastest
             return weight, bias
 
-        return self._keep((folded is not None, side), kernel, self, folded or self)
+        return self._keep((folded is not None, tiles and tiles.side), kernel, self, folded or self)
 
     def _keep(self, key: object, compute: Callable[[], Any], *sources: nn.Module) -> Any:
         """Computed again only when a tensor of these layers has changed."""

@@ -1,9 +1,9 @@
 """3x3 convolution at stride 1 with a quarter or a fifth of the multiplications, for the CPU.
 
-This is Winograd's F(4x4, 3x3), and F(6x6, 3x3) to predict on large maps (Lavin and Gray, Fast Algorithms for
-Convolutional Neural Networks). Tiles of the input and the kernels are both taken to a basis in which
-convolving is one matrix product for each cell of a tile. GPU libraries do this themselves; PyTorch's CPU
-library does not.
+This is Winograd's F(4x4, 3x3), and F(6x6, 3x3) on large maps without a gradient (Lavin and Gray, Fast
+Algorithms for Convolutional Neural Networks). Tiles of the input and the kernels are both taken to a basis in
+which convolving is one matrix product for each cell of a tile. GPU libraries do this themselves; PyTorch's
+CPU library does not.
 
 A tile's side is that of the output. Its input is two cells longer, and has T cells in all.
 """
@@ -18,75 +18,105 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _TILES_AT_ONCE = 256  # keeps the intermediate values in the cache
-FEWEST_CHANNELS = 128  # below this, or half of it for 6, the transforms cost more than they save
+FEWEST_CHANNELS = 128  # below this, the transforms cost more than they save
 _FEWEST_CELLS_FOR_SIX = 3000  # of one map
 
 
-class _Transforms(NamedTuple):
-    """(T, T), (T, 9) and (side², T). `by_axis`, those of inputs and outputs are for one axis."""
+class Tiles(NamedTuple):
+    """A side and its transforms: (T, T), (T, 9) and (side², T). The first and last may be for one axis."""
 
+    side: int
     inputs: Tensor
     kernels: Tensor
     outputs: Tensor
 
     @classmethod
-    def at(cls, *points: float, by_axis: bool) -> "_Transforms":
+    def at(cls, *points: float, by_axis: bool = True) -> "Tiles":
         """Each evaluates a polynomial at 0, plus and minus these points, and infinity; or interpolates."""
         places = np.array([0, *(sign * point for point in points for sign in (1, -1))])
 
         def evaluation(terms: int) -> np.ndarray:
             return np.vstack([np.vander(places, terms, increasing=True), np.eye(terms)[-1]])
 
-        length = len(places) + 1
-        one_axis = np.linalg.inv(evaluation(length)).T, evaluation(3), evaluation(length - 2).T
+        side = len(places) - 1
+        one_axis = np.linalg.inv(evaluation(side + 2)).T, evaluation(3), evaluation(side).T
         inputs, kernels, outputs = (np.kron(matrix, matrix) for matrix in one_axis)
         chosen = (one_axis[0], kernels, one_axis[2]) if by_axis else (inputs, kernels, outputs)
-        return cls(*(torch.from_numpy(matrix.round(14)).float() for matrix in chosen))
+        return cls(side, *(torch.from_numpy(matrix.round(14)).float() for matrix in chosen))
 
 
-# By a tile's side. For 4, these points lose less to rounding than the customary 1 and 2.
-_TRANSFORMS = {4: _Transforms.at(2 / 3, 3 / 2, by_axis=False), 6: _Transforms.at(1 / 2, 1, 2, by_axis=True)}
+# For a side of 4, these points lose less to rounding than the customary 1 and 2.
+SMALL, LARGE = Tiles.at(2 / 3, 3 / 2), Tiles.at(1 / 2, 1, 2)
+RELEASED = Tiles.at(2 / 3, 3 / 2, by_axis=False)  # slower, and rounds as version 0.1.0 did
 
 
-def tile_side(x: Tensor, weight: Tensor, *, kernels_kept: bool, training: bool) -> int:
-    """The fastest, or 0 if the direct way is. The limits are measured break-even points.
-
-    Training keeps to 4, so that a run which an earlier version began goes on with the same bits.
-    """
+def tiles_for(x: Tensor, weight: Tensor, *, kernels_kept: bool, as_released: bool) -> Tiles | None:
+    """The fastest, or None if the direct way is. The limits are measured break-even points."""
     if not x.is_cpu or torch.is_autocast_enabled("cpu") or weight.shape[1:] != (x.shape[1], 3, 3):
-        return 0
+        return None
     cells, channels = x.shape[2] * x.shape[3], min(weight.shape[:2])
-    if kernels_kept and not training and cells >= _FEWEST_CELLS_FOR_SIX:
-        return 6 if 2 * channels >= FEWEST_CHANNELS else 0
-    return 4 if channels >= FEWEST_CHANNELS and len(x) * cells >= (256 if kernels_kept else 1024) else 0
+    # Large tiles round four times as much, which would flip more ReLUs and so show in the gradients.
+    if cells >= _FEWEST_CELLS_FOR_SIX and not (as_released or torch.is_grad_enabled()):
+        return LARGE if 2 * channels >= FEWEST_CHANNELS else None
+    if channels < FEWEST_CHANNELS or len(x) * cells < (256 if kernels_kept else 1024):
+        return None
+    return RELEASED if as_released else SMALL
 
 
-def transform_kernels(weight: Tensor, side: int = 4) -> Tensor:
+def transform_kernels(weight: Tensor, tiles: Tiles) -> Tensor:
     """(out, in, 3, 3) to (T, out, in)."""
-    return (_TRANSFORMS[side].kernels @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, *weight.shape[:2])
+    return (tiles.kernels @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, *weight.shape[:2])
 
 
-def convolve(x: Tensor, kernels: Tensor, bias: Tensor | None) -> Tensor:
+def convolve(x: Tensor, kernels: Tensor, bias: Tensor | None, tiles: Tiles) -> Tensor:
     """As `conv2d` with padding 1, given transformed kernels. The result is channels-last."""
-    y = _Convolution.apply(x.permute(0, 2, 3, 1), kernels, bias, math.isqrt(len(kernels)) - 2)
-    return y.permute(0, 3, 1, 2)
+    return _Convolution.apply(x.permute(0, 2, 3, 1), kernels, bias, tiles).permute(0, 3, 1, 2)
+
+
+class _Scratch:
+    """Two buffers in turn, for a chain of steps. Fresh memory for each would cost more than some steps do."""
+
+    def __init__(self, x: Tensor, kernels: Tensor, side: int) -> None:
+        images, rows = next(_parts(x, side))
+        count, height, width, _ = x[images, rows].shape
+        size = len(kernels) * count * -(-height // side) * -(-width // side) * max(kernels.shape[1:])
+        self._buffers = [x.new_empty(size), x.new_empty(size)]
+
+    def __call__(self, *shape: int) -> Tensor:
+        self._buffers.reverse()
+        return self._buffers[0][: math.prod(shape)].view(shape)
+
+    def copy(self, values: Tensor) -> Tensor:
+        return self(*values.shape).copy_(values)
+
+    def product(self, first: Tensor, second: Tensor) -> Tensor:
+        multiply = torch.mm if first.ndim == 2 else torch.bmm
+        return multiply(first, second, out=self(*first.shape[:-1], second.shape[-1]))
+
+    def transform(self, matrix: Tensor, tiles: Tensor) -> Tensor:
+        """Of tiles whose first axis is their cells. A matrix for one axis is applied along both."""
+        new, old = matrix.shape
+        once = self.product(matrix, tiles.view(old, -1))
+        return once if old == len(tiles) else self.product(matrix.repeat(new, 1, 1), once.view(new, old, -1))
 
 
 class _Convolution(torch.autograd.Function):
     """On (N, H, W, C). The backward pass is each step's transpose, and transforms the tiles again."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, kernels: Tensor, bias: Tensor | None, side: int) -> Tensor:
+    def forward(ctx: Any, x: Tensor, kernels: Tensor, bias: Tensor | None, transforms: Tiles) -> Tensor:
         ctx.save_for_backward(x, kernels)
-        ctx.side, y = side, x.new_empty(*x.shape[:3], kernels.shape[1])
+        ctx.transforms, side = transforms, transforms.side
+        y = x.new_empty(*x.shape[:3], kernels.shape[1])
+        scratch = _Scratch(x, kernels, side)
         for images, rows in _parts(x, side):
-            products = torch.bmm(_transformed_tiles(x[images], rows, side), kernels.mT)
-            tiles = _applied(_TRANSFORMS[side].outputs, products)
+            products = scratch.product(_transformed_tiles(x[images], rows, transforms, scratch), kernels.mT)
+            tiles = scratch.transform(transforms.outputs, products)
             part = y[images, rows]
             count, height, width, channels = part.shape
             tiles = tiles.view(side, side, count, -(-height // side), -1, channels).permute(2, 3, 0, 4, 1, 5)
             if height % side or width % side:
-                cells = tiles.reshape(count, -1, tiles.shape[3] * side, channels)[:, :height, :width]
+                cells = scratch.copy(tiles).flatten(3, 4).flatten(1, 2)[:, :height, :width]
             else:  # whole tiles go straight to their places
                 cells, part = tiles, part.view(tiles.shape)
             if bias is None:
@@ -97,39 +127,30 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None, None]:
-        (x, kernels), side, transforms = ctx.saved_tensors, ctx.side, _TRANSFORMS[ctx.side]
+        (x, kernels), transforms, side = ctx.saved_tensors, ctx.transforms, ctx.transforms.side
         count, height, width, channels = x.shape
         wants_x, wants_kernels, wants_bias, _ = ctx.needs_input_grad
         # One tile more each way, which holds the margin.
         shape = count, -(-height // side) + 1, side, -(-width // side) + 1, side, channels
         of_x = x.new_zeros(shape) if wants_x else None
-        of_kernels = torch.zeros_like(kernels) if wants_kernels else None
+        of_kernels, scratch, for_inputs = None, _Scratch(x, kernels, side), _Scratch(x, kernels, side)
         for images, rows in _parts(x, side):
             part = gradient[images, rows]
-            part = F.pad(part, (0, 0, 0, -part.shape[2] % side, 0, -part.shape[1] % side))
+            if part.shape[1] % side or part.shape[2] % side:
+                part = F.pad(part, (0, 0, 0, -part.shape[2] % side, 0, -part.shape[1] % side))
             tiles = part.unflatten(2, (-1, side)).unflatten(1, (-1, side)).permute(2, 4, 0, 1, 3, 5)
-            of_products = _applied(transforms.outputs.T, tiles.reshape(side**2, -1)).view(
-                len(kernels), -1, part.shape[3]
-            )
-            if of_kernels is not None:
-                of_kernels.baddbmm_(of_products.mT, _transformed_tiles(x[images], rows, side))
+            of_products = scratch.transform(transforms.outputs.T, scratch.copy(tiles).flatten(0, 1))
+            of_products = of_products.view(len(kernels), -1, part.shape[3])
+            if wants_kernels:
+                factors = of_products.mT, _transformed_tiles(x[images], rows, transforms, for_inputs)
+                of_kernels = torch.bmm(*factors) if of_kernels is None else of_kernels.baddbmm_(*factors)
             if of_x is not None:
-                of_tiles = _applied(transforms.inputs.T, torch.bmm(of_products, kernels))
+                of_tiles = scratch.transform(transforms.inputs.T, scratch.product(of_products, kernels))
                 of_tiles = of_tiles.view(side + 2, side + 2, *tiles.shape[2:5], channels)
                 _add_overlapping(of_x[images, rows.start // side :], of_tiles.permute(2, 3, 0, 4, 1, 5))
         if of_x is not None:
             of_x = of_x.flatten(3, 4).flatten(1, 2)[:, 1 : height + 1, 1 : width + 1]
         return of_x, of_kernels, gradient.sum((0, 1, 2)) if wants_bias else None, None
-
-
-def _applied(matrix: Tensor, tiles: Tensor) -> Tensor:
-    """To tiles whose first axis is their cells. A matrix for one axis is applied along both."""
-    new, old = matrix.shape
-    if old == len(tiles):
-        return matrix @ tiles.flatten(1)
-    return torch.bmm(
-        matrix.expand(new, -1, -1).contiguous(), (matrix @ tiles.view(old, -1)).view(new, old, -1)
-    )
 
 
 def _parts(x: Tensor, side: int) -> Iterator[tuple[slice, slice]]:
@@ -144,15 +165,15 @@ def _parts(x: Tensor, side: int) -> Iterator[tuple[slice, slice]]:
             yield slice(first, first + images), slice(top, min(top + band, height))
 
 
-def _transformed_tiles(x: Tensor, rows: slice, side: int) -> Tensor:
+def _transformed_tiles(x: Tensor, rows: slice, transforms: Tiles, scratch: _Scratch) -> Tensor:
     """(T, tiles, C) for the tiles that give those rows of the output."""
-    height, width, channels = x.shape[1:]
+    (height, width, channels), side = x.shape[1:], transforms.side
     top, bottom = rows.start - 1, rows.stop + -rows.stop % side + 1
     margins = (0, 0, 1, -width % side + 1, max(-top, 0), max(bottom - height, 0))
     band = F.pad(x[:, max(top, 0) : bottom], margins)
     tiles = band.unfold(1, side + 2, side).unfold(2, side + 2, side).permute(4, 5, 0, 1, 2, 3)
-    cells = (side + 2) ** 2
-    return _applied(_TRANSFORMS[side].inputs, tiles.reshape(cells, -1)).view(cells, -1, channels)
+    transformed = scratch.transform(transforms.inputs, scratch.copy(tiles).flatten(0, 1))
+    return transformed.view((side + 2) ** 2, -1, channels)
 
 
 def _add_overlapping(grid: Tensor, tiles: Tensor) -> None:

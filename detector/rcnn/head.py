@@ -33,7 +33,7 @@ from weightport.model.families.rcnn_branches import Mask
 
 _REGIONS_AT_ONCE = 256  # bounds the memory that a stage of the body takes as a box head
 _POOLED_AT_ONCE, _DESCRIBED_AT_ONCE = 2048, 128  # and that of a crowded image's proposals and masks
-_POOLED_ON_A_CPU = 256  # more would pass the size from which the allocator gets fresh pages for each tensor
+_POOLED_ON_A_CPU = 512  # more would pass the size from which the allocator gets fresh pages for each tensor
 
 
 class RcnnHead:

@@ -45,13 +45,19 @@ def assert_same_with_gradients(ours, theirs, inputs):
         assert_near(one, other)
 
 
-@given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 70), st.sampled_from([4, 6]))
-def test_tiled_convolution_is_conv2d(count, height, width, side):
+@given(
+    st.integers(1, 20),
+    st.integers(1, 70),
+    st.integers(1, 70),
+    st.sampled_from(["SMALL", "LARGE", "RELEASED"]),
+)
+def test_tiled_convolution_is_conv2d(count, height, width, name):
     torch.manual_seed(0)
+    tiles = getattr(winograd, name)
     x, weight, bias = (
         torch.randn(s, requires_grad=True) for s in [(count, 3, height, width), (4, 3, 3, 3), 4]
     )
-    ours = winograd.convolve(x, winograd.transform_kernels(weight, side), bias)
+    ours = winograd.convolve(x, winograd.transform_kernels(weight, tiles), bias, tiles)
     assert_same_with_gradients(ours, F.conv2d(x, weight, bias, padding=1), (x, weight, bias))
 
 

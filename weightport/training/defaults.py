@@ -81,7 +81,7 @@ def plan(
     devices: int,
 ) -> Settings:
     given: dict[str, Any] = {name: value for name, value in requested.items() if value is not None}
-    values: dict[str, Any] = {"device": str(device), "devices": devices}
+    values: dict[str, Any] = {"device": str(device), "devices": devices, "rounds_as_released": False}
     origins: dict[str, str] = {}
 
     def settle(name: str, value: Any, reason: str = "default") -> Any:

@@ -15,6 +15,7 @@ from weightport.batches.sampler import canvas_of
 from weightport.detector.blocks import recompute, set_drop_path
 from weightport.detector.freezing import freeze
 from weightport.detector.frozen_features import FrozenFeatures, has_frozen_body
+from weightport.detector.layers import Conv
 from weightport.detector.network import Detector
 from weightport.detector.structures import LossOptions, LossTerm, sent
 from weightport.detector.tf32 import full_precision
@@ -67,6 +68,9 @@ class Learner:
         self._settings, self._ranks = settings, ranks
         self.detector = Detector(checkpoint, fast=True).to(ranks.device)
         freeze(self.detector, stages=settings.frozen_stages, norms=settings.norms)
+        for layer in self.detector.modules():
+            if isinstance(layer, Conv):
+                layer.rounds_as_released = settings.rounds_as_released
         set_drop_path(self.detector, settings.drop_path)
         if settings.checkpointing:
             recompute(self.detector, block_names(checkpoint.architecture))

@@ -43,7 +43,9 @@ def bfloat16_gain() -> float:
             if is_mixed:
                 x = F.conv2d(x, kernel, padding=1)
             else:
-                x = winograd.convolve(x, winograd.transform_kernels(kernel), None)
+                x = winograd.convolve(
+                    x, winograd.transform_kernels(kernel, winograd.SMALL), None, winograd.SMALL
+                )
             x = F.linear(F.linear(x.permute(0, 2, 3, 1).relu(), tensors[2]).relu(), tensors[3])
         torch.autograd.grad(x, tensors, torch.ones_like(x))
         return time.perf_counter() - began

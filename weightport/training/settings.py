@@ -127,6 +127,7 @@ class Settings:
         ema: the weights that are scored, and saved as `best`, are a moving average.
         patience: the run ends after this many evaluations without a new best; never, if 0.
         keeps_features: a frozen body's features are computed image by image, and kept.
+        rounds_as_released: a CPU convolves as version 0.1.0 did, so that an older run keeps its bits.
         origins: where each value came from, in words.
     """
 
@@ -163,6 +164,7 @@ class Settings:
     ema: bool = False
     patience: int = 0
     keeps_features: bool = False
+    rounds_as_released: bool = True
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
@@ -255,7 +257,7 @@ def read_yaml(path: Path) -> tuple[RunInputs, Settings]:
         raise damaged("it states no version")
     check_version(path, version, VERSION)
     document.pop("findings", None)
-    document.setdefault("keeps_features", False)
+    document = {"keeps_features": False, "rounds_as_released": True} | document
     if version < VERSION:
         document = {f.name: f.default for f in fields(Settings) if f.default is not MISSING} | document
     kinds = get_type_hints(RunInputs) | get_type_hints(Settings)

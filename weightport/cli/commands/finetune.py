@@ -15,7 +15,7 @@ from weightport.cli.options import (
     reading_options,
     tile_options,
 )
-from weightport.cli.runner import run
+from weightport.cli.runner import run, with_huge_pages
 from weightport.cli.terminal import Terminal
 from weightport.model.errors import ChecksFailed, WeightportError
 from weightport.model.families import head_choices
@@ -106,6 +106,7 @@ def command(as_json: bool, strict: bool, dry_run: bool, **options: Any) -> None:
       weightport finetune r50.pkl --data my-dataset --devices 4 --batch-size 16
       weightport finetune --resume runs/finetune
     """
+    with_huge_pages()
 
     def job(progress: Progress) -> "Finetuned":
         return weightport.finetune(strict=strict, progress=progress, **options)
