@@ -159,7 +159,7 @@ def test_changed_labels_are_not_resumed_on(weights, tmp_path, change):
     ("old", "new", "complaint"),
     [
         ("steps: 6", "steps: 60", "the run so far had 6"),
-        ("version: 2", "version: 3", "has version 3"),
+        ("version: 3", "version: 4", "has version 4"),
         ("steps: 6", "steps: many", "steps cannot be 'many'"),
         ("steps: 6", "steps: 0", "steps cannot be 0"),
         ("steps: 6", "epochs: 6", "epochs is unknown"),
