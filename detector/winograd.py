@@ -68,6 +68,7 @@ def transform_kernels(weight: Tensor, tiles: Tiles) -> Tensor:
     return (tiles.kernels @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, *weight.shape[:2])
 
 
+@torch.compiler.disable  # its loops and reused buffers would be traced anew for every size of image
 def convolve(x: Tensor, kernels: Tensor, bias: Tensor | None, tiles: Tiles) -> Tensor:
     """As `conv2d` with padding 1, given transformed kernels. The result is channels-last."""
     return _Convolution.apply(x.permute(0, 2, 3, 1), kernels, bias, tiles).permute(0, 3, 1, 2)
