@@ -16,6 +16,7 @@ from torch.nn import functional as F
 import weightport
 from tests.support.bands import last_band_only
 from tests.support.cli import rules_of, run, run_json
+from tests.support.modern import saved
 from tests.support.networks import tiny_backbone, tiny_detector
 from tests.support.one_stage import tiny_one_stage
 from tests.support.runs import KEYPOINTS, write_dataset, write_detector
@@ -120,6 +121,12 @@ def test_a_file_that_is_not_as_we_wrote_it_is_refused(change, cause):
     assert (result.exit_code, cause in result.output, "changed.onnx" in result.output) == (2, True, True)
 
 
+def test_what_cannot_run_the_file_says_what_can():
+    assert "`predict` and `evaluate` run this" in run("inspect", "w.onnx").output
+    with pytest.raises(weightport.WeightportError, match="is an exported detector"):
+        weightport.load("w.onnx")
+
+
 def test_a_file_that_reads_other_files_is_not_run():
     onnx.save(onnx.load("w.onnx"), "split.onnx", save_as_external_data=True, location="tensors.bin")
     assert "reads tensors from other files" in run("predict", "split.onnx", "data/val").output
@@ -216,6 +223,16 @@ def test_a_lower_precision_is_stored_measured_and_run(head, precision, stored):
         assert report["reduction"]["agreement"] >= (0.9 if precision == "float16" else 0.4)
         result = weightport.predict("low.onnx", "data/val", min_score=0.01)
         assert all(one.detections for one in result.predictions)
+
+
+@pytest.mark.parametrize("body", ["transformers/dinov2", "transformers/swin"])
+@pytest.mark.parametrize(("precision", "bound"), [("float16", 0.01), ("int8", 0.25)])
+def test_a_transformer_takes_every_form(body, precision, bound, tmp_path):
+    options = {"precision": precision, "calib": "data/val", "plain_resize": True}
+    result = weightport.convert(saved(body, tmp_path)[1], "onnx", "body.onnx", **options)
+    assert 0 < result.reduction["relative_error"] < bound
+    attributes = [item for node in onnx.load("body.onnx").graph.node for item in node.attribute]
+    assert not any(item.name == "antialias" and item.i for item in attributes)
 
 
 def test_a_precision_that_ruins_the_detections_is_a_warning(monkeypatch):

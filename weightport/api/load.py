@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from weightport.api.running import open_runnable
 from weightport.datasets.masks import Patch
 from weightport.detector.boxes import as_written
 from weightport.detector.devices import choose_device
@@ -16,18 +17,17 @@ from weightport.detector.masks import each_patch, paste_masks
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import ImageSize, as_image, checked_size
 from weightport.detector.structures import Detections
-from weightport.evaluation.weight_checks import weight_findings
 from weightport.given_images import GivenImage, given_image
 from weightport.images import as_picture
+from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import Conventions
 from weightport.model.display import Section, as_html, as_text
-from weightport.model.errors import WeightportError
+from weightport.model.errors import WeightportError, error_about
 from weightport.model.findings import Finding
 from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
 from weightport.model.thresholds import USUAL_THRESHOLD
 from weightport.model.words import counted
 from weightport.pixels import fitted_pixels, image_findings, with_usual_range
-from weightport.reading.opening import open_checkpoint
 
 ImageArgument = PathArgument | Image.Image | np.ndarray | torch.Tensor
 _MOST_SHOWN, _PICTURE_SIDE = 20, 720
@@ -202,8 +202,10 @@ def load(
     size, place = checked_size(image_size), choose_device(str(device))
     if min_score is not None and not 0 <= min_score <= 1:
         raise WeightportError(f"{min_score} is not a score.", "Give min_score a number from 0 to 1.")
-    opened = open_checkpoint(source, reading)
-    findings, checkpoint = weight_findings(opened), opened.checkpoint
+    checkpoint, findings, name = open_runnable(source, reading, "auto")
+    if not isinstance(checkpoint, Checkpoint):
+        remedy = "Load the checkpoint that it came from, or run it with `weightport.predict`."
+        raise error_about(name, "is an exported detector, from which no module can be built.", remedy)
     threshold = checkpoint.threshold or USUAL_THRESHOLD
     return LoadedDetector(
         module=Detector(checkpoint, fast=True).to(place),
@@ -213,5 +215,5 @@ def load(
         image_size=size,
         min_score=min(checkpoint.conventions.min_score, threshold) if min_score is None else min_score,
         threshold=threshold,
-        _source=opened.file.source,
+        _source=name,
     )

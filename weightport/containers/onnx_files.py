@@ -41,6 +41,10 @@ def read(source: ByteRange, path: Path) -> Contents:
     contents.metadata = _pairs(model, _MODEL_METADATA)
     if producer := model.text(_MODEL_PRODUCER):
         contents.metadata.setdefault("producer_name", producer)
+    if {"weightport_onnx_version", "boxes"} <= contents.metadata.keys():
+        contents.notes.append(
+            "`predict` and `evaluate` run this detector. Other commands read its body at most."
+        )
     contents.passed_over("tensors that are sparse, or of text or a packed type", reader.unread)
     earlier = sum(map(len, model.spans(_MODEL_GRAPH)[:-1]))
     contents.passed_over_bytes(earlier, "of graphs before the last one in the file")

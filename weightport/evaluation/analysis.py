@@ -26,7 +26,7 @@ THRESHOLD_SOURCES = {
     "flag": "from --threshold",
     "weights": "stored with the weights",
     "these-images": "which gives the best F1 on these images",
-    "usual": "the usual one, as nothing is found at any",
+    "usual": "the usual one, since no detection is right",
 }
 SUSPECTS_IN_JSON = 100
 # A threshold is worth a note if another gains this much F1, on enough objects for that not to be chance.
