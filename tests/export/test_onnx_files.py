@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 import torch
 from onnx import TensorProto, helper
+from onnxruntime.quantization.quant_utils import quantize_data
 from torch.nn import functional as F
 
 import weightport
@@ -21,6 +22,7 @@ from tests.support.networks import tiny_backbone, tiny_detector
 from tests.support.one_stage import tiny_one_stage
 from tests.support.runs import KEYPOINTS, write_dataset, write_detector
 from weightport.export.graph import FLOAT, OPSET, GraphBuilder
+from weightport.export.int8 import balanced_rounding
 from weightport.export.plain_resize import without_antialias
 
 SMALL = {"max_size": 200, "proposals_after_nms": 30, "max_detections": 6}
@@ -233,6 +235,16 @@ def test_a_transformer_takes_every_form(body, precision, bound, tmp_path):
     assert 0 < result.reduction["relative_error"] < bound
     attributes = [item for node in onnx.load("body.onnx").graph.node for item in node.attribute]
     assert not any(item.name == "antialias" and item.i for item in attributes)
+
+
+def test_balanced_rounding_keeps_each_kernels_sum_on_the_steps_that_onnxruntime_takes():
+    rows = np.random.default_rng(0).standard_normal((6, 45), np.float32) * np.float32([[1]] * 5 + [[0]])
+    rounded, step = balanced_rounding(rows, 9), np.abs(rows).max(1, keepdims=True) / 64
+    assert (np.abs(rounded - rows) <= step).all()
+    assert (np.abs((rounded - rows).reshape(6, 5, 9).sum(2)) <= 0.501 * step).all()
+    for row in rounded:
+        _, scale, integers = quantize_data(row, TensorProto.INT8, symmetric=True, reduce_range=True)
+        np.testing.assert_allclose(integers * scale, row, atol=1e-6)
 
 
 def test_a_precision_that_ruins_the_detections_is_a_warning(monkeypatch):

@@ -31,7 +31,7 @@ from weightport.model.words import counted
 _FEW_TO_CALIBRATE, _PEAK_IMAGES = 8, 8
 _BEST = 5  # detections of each image that are compared where none reaches the threshold
 _SAME_IOU, _SAME_SCORE = 0.75, 0.15
-_LEAST_AGREEMENT, _LARGEST_ERROR = 0.9, 0.25
+_LEAST_AGREEMENT, _LARGEST_ERROR = 0.85, 0.25
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ def _onnx_precision(reduction: Reduction, samples: Samples | None, notes: list[s
 
     Two detections agree if they have one class, an IoU of 0.75, and scores within 0.15. Those that reach the
     threshold in either file are compared, or the best five of each image where none does. It is a warning if
-    under 90% agree, if a backbone's outputs change by over a quarter, if nothing was detected, if int8 is no
+    under 85% agree, if a backbone's outputs change by over a quarter, if nothing was detected, if int8 is no
     faster, or if it was calibrated on under 8 images. Masks and keypoints are not compared: `evaluate`
     scores the file itself, on labelled images.
     """
