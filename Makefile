@@ -101,6 +101,21 @@ benchmark-accuracy: $(INSTALLED)
 	$(BIN)/python -m benchmarks.accuracy keypoint $(DATA)/glue_tubes
 	$(BIN)/python -m benchmarks.accuracy mask $(DATA)/coco_person
 
+# SCORES is one or more coco_results.json that `evaluate` wrote for BCCD's validation split.
+.PHONY: benchmark-analysis benchmark-onnx
+benchmark-analysis: $(INSTALLED)
+	$(BIN)/pip install --quiet supervision tidecv
+	$(BIN)/python -m benchmarks.error_analysis $(DATA)/bccd $(SCORES)
+
+# RUN is a detector that was trained on BCCD. `make bench` includes this when it is given DATA.
+RUN ?= runs/benchmark-onnx
+benchmark-onnx: $(INSTALLED)
+	test -e $(RUN) || $(BIN)/weightport finetune hf://timm/resnet18.a1_in1k --data $(DATA)/bccd -o $(RUN) \
+		--steps 120 --val-every 120 --batch-size 2 --image-size 240 --rois 128
+	$(BIN)/python -m benchmarks.onnx_precision $(RUN) $(DATA)/bccd
+
+bench: $(if $(DATA),benchmark-onnx)
+
 # These read third-party photos from $WEIGHTPORT_SHARED/data. The first can do without.
 .PHONY: benchmark-verify benchmark-diagnosis
 benchmark-verify: $(INSTALLED)
