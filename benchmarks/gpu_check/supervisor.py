@@ -90,6 +90,8 @@ def _run(lane, report, deadline, workers):
             seconds = min(lane.seconds_per_case, deadline - time.monotonic())
             line, is_late = _next_line(worker, seconds)
             if not line.endswith(b"\n"):
+                with suppress(subprocess.TimeoutExpired):  # it is ending, and its own status says why
+                    worker.wait(_SECONDS_TO_END / 2)
                 break
             if not has_started:
                 cases, has_started = json.loads(line), True
