@@ -90,6 +90,11 @@ test-peers: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/python -m tests.project.generated_pages
 
+# The manual as a searchable site, in build/manual. `.venv/bin/mkdocs serve` shows it.
+.PHONY: site
+site: $(INSTALLED)
+	$(BIN)/mkdocs build
+
 # DATA is a folder that holds bccd, glue_tubes and coco_person.
 .PHONY: benchmark-accuracy
 benchmark-accuracy: $(INSTALLED)

@@ -1,7 +1,7 @@
 """The manual is true: its commands run, its links lead somewhere, and its generated pages are current."""
 
+import json
 import re
-import shlex
 import subprocess
 import sys
 from collections import Counter
@@ -9,36 +9,14 @@ from pathlib import Path
 
 import click
 import pytest
-import torch
-import torchvision
 
+import weightport
 from tests.project.generated_pages import PAGES, current_text
-from tests.support.bands import last_band_only
+from tests.project.manual import MANUAL, blocks, commands_in
 from tests.support.cli import run
 from tests.support.places import ROOT
-from tests.support.runs import torchrun, write_dataset, write_detector
-from tests.support.solids import write_solids
-from tests.support.trained import saved, trained_arrays, without_statistics, write_photos
 from weightport.api.explain import documented_rules
 from weightport.cli.main import COMMANDS, cli
-
-MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-# Added to the manual's training commands, which would otherwise take an hour.
-BRIEFLY = shlex.split(
-    "--steps 2 --image-size 64 --rois 8 --task box --device cpu"
-    " --set max_detections=2 --set proposals_after_nms=20"
-)
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-
-
-def commands_in(text):
-    """For each: torchrun's arguments, if that starts it, and weightport's."""
-    pattern = r"^ *(?:torchrun (.*) -m )?weightport (.*)"
-    found = re.findall(pattern, text.replace("\\\n", " "), re.MULTILINE)
-    return [(launcher.split(), shlex.split(arguments, comments=True)) for launcher, arguments in found]
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -89,41 +67,16 @@ def test_the_completion_scripts_that_the_manual_names_are_printed(shell):
     )
 
 
-def write_inputs(page, folder):
-    """The files that the page's commands take for granted."""
-    text = "".join(blocks(page, "sh"))
-    write_dataset(folder / "my-dataset", {"train": 5, "val": 2, "test": 2})
-    (folder / "photo.jpg").write_bytes(min(write_photos(folder / "photos", 4).iterdir()).read_bytes())
-    write_detector(folder / "model.safetensors")
-    if "my-shapes" in text:
-        for seed, split in enumerate(("train", "val")):
-            write_solids(folder / "my-shapes", split, 2, seed=seed, classes=("block", "cone"))
-    if "my-bands" in text:
-        last_band_only(folder / "my-bands", 13)
-    if "broken.pkl" in text:
-        lost = saved(without_statistics(trained_arrays()), folder / "lost.pth")
-        run("convert", lost, "--keep-names", "--to", "pkl", "-o", "broken.pkl")
-    if "untrained.pth" in text:
-        torch.save(torchvision.models.resnet50().state_dict(), folder / "untrained.pth")
-    if "mynet.yaml" in text:
-        (folder / "mynet.yaml").write_text(blocks(page, "yaml")[0])
-        saved(trained_arrays(), folder / "r18.pth")
-        run("convert", "r18.pth", "--mapping", "mynet.yaml", "--to", "mynet", "-o", "mine.npz")
+def test_the_site_builds_strictly_with_a_reference_to_all_that_is_public(tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--quiet", "-d", tmp_path], cwd=ROOT, check=True)
+    index = json.loads((tmp_path / "search" / "search_index.json").read_text())["docs"]
+    described = {
+        entry["location"].rpartition(".")[2] for entry in index if "python-reference" in entry["location"]
+    }
+    assert described >= set(weightport.__all__)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in MANUAL if blocks(page, "(?:sh|python)")], ids=lambda page: page.name
-)
-def test_the_commands_of_a_page_run_in_order(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_inputs(page, tmp_path)
-    for launcher, (name, *arguments) in commands_in("".join(blocks(page, "sh"))):
-        # Of an option that is given twice, the page's own value comes last and counts.
-        command = [name, *(BRIEFLY if name == "finetune" and "--resume" not in arguments else []), *arguments]
-        if launcher:
-            torchrun(*launcher, "-m", "weightport", *command)
-        else:
-            result = run(*command)
-            assert result.exit_code == 0, (command, result.output)
-    for program in blocks(page, "python"):
-        exec(program.replace("steps=300, image_size=240", "steps=2, image_size=64, task='box'"), {})
+def test_every_help_fits_80_columns():
+    for arguments in ([], *([name] for name in COMMANDS)):
+        lines = run(*arguments, "--help").stdout.splitlines()
+        assert [line for line in lines if len(line) > 80] == []
