@@ -1,5 +1,5 @@
 version: 2
-title: torchvision's ResNets, VGG16 and detectors
+title: torchvision's classifiers and detectors
 format: torchvision-pth
 extends: pytorch
 config: torchvision

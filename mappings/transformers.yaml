@@ -1,5 +1,5 @@
 version: 2
-title: transformers' ResNet, and the backbone of DETR
+title: transformers' ResNet, ViT, Swin and ConvNeXt, and DETR's backbone
 format: transformers-safetensors
 extends: pytorch
 config: transformers

@@ -26,6 +26,7 @@ from weightport.detector.bodies.timm_models import create_model, feature_maps
 # The constructor arguments by which a model may take other sizes than its own.
 _ANY_SIZE = {"dynamic_img_size": True, "strict_img_size": False}
 _STRIDES = (1, 2, 4, 7, 8, 12, 14, 16, 24, 28, 32, 48, 56, 64, 128)
+_NEEDS_VALUES = "its layers cannot be listed without running it on real values"
 _ODD_SIZE = (779, 1093)  # rounds differently at each halving
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, BatchNormAct2d)
 _PLAIN_CONVS = (nn.Conv2d, Conv2dSame)
@@ -129,7 +130,10 @@ def describe(
                 maps = feature_maps(model, pixels, normed)
             description |= _maps(maps, shape, multiple) | {"normed": normed}
         except Exception as error:  # noqa: BLE001 - models refuse a size in every way
-            description["problem"] = f"it gives no feature maps ({str(error).partition(chr(10))[0][:100]})"
+            cause = str(error).partition("\n")[0][:100]
+            description["problem"] = (
+                _NEEDS_VALUES if "meta tensors" in cause else f"it gives no feature maps ({cause})"
+            )
             continue
         level = 0
         for number in uses.order:
@@ -162,6 +166,14 @@ def _maps(maps: list[Tensor], size: tuple[int, int], multiple: int) -> dict[str,
     ]
     if not maps or not all(len(x) == 2 for x in maps) or not all(-2 <= cells <= 6 for cells in lacking):
         raise ValueError("their sizes do not follow the image's")
+    cells = [[-(-side // stride) for side in size] for stride in strides]
+    # MobileViT v2 stretches an odd map to an even one. No crop puts that right, but a larger multiple does.
+    if (
+        multiple
+        and max(lacking) <= 0
+        and any(x.shape[2] > h or x.shape[3] > w for x, (h, w) in zip(maps, cells, strict=True))
+    ):
+        raise ValueError("they are larger than the image")
     listed = [[stride, x.shape[1]] for stride, x in zip(strides, maps, strict=True)]
     return {"problem": "", "maps": listed, "multiple": multiple, "shrinks": max(lacking) > 0}
 

@@ -4,6 +4,7 @@ import re
 
 import torchvision
 
+from tests.project.support_table import readme_text
 from tests.support.listings import hollow, listing, open_arrays, planned, torch_shapes
 from tests.support.places import ROOT
 from weightport import WeightportError
@@ -131,5 +132,6 @@ def current_text(name):
 
 
 if __name__ == "__main__":
+    (ROOT / "README.md").write_text(readme_text(), encoding="utf-8")
     for page in PAGES:
         (ROOT / "docs" / page).write_text(current_text(page), encoding="utf-8")

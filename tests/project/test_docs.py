@@ -13,6 +13,7 @@ import pytest
 import weightport
 from tests.project.generated_pages import PAGES, current_text
 from tests.project.manual import MANUAL, blocks, commands_in
+from tests.project.support_table import readme_text
 from tests.support.cli import run
 from tests.support.places import ROOT
 from weightport.api.explain import documented_rules
@@ -22,6 +23,10 @@ from weightport.cli.main import COMMANDS, cli
 @pytest.mark.parametrize("name", PAGES)
 def test_a_generated_page_is_current(name):
     assert (ROOT / "docs" / name).read_text(encoding="utf-8") == current_text(name), "run `make docs`"
+
+
+def test_the_readmes_table_of_networks_is_current():
+    assert (ROOT / "README.md").read_text(encoding="utf-8") == readme_text(), "run `make docs`"
 
 
 def test_every_rule_that_can_fire_is_documented_once():

@@ -22,3 +22,10 @@ def test_a_canonical_body_still_computes_what_its_source_did_in_timm_or_transfor
 def test_the_settings_of_a_run_still_read():
     _, settings = read_yaml(FOLDER / "args.yaml")
     assert (settings.body_lr, settings.drop_path, settings.checkpointing) == (0.4, 0.2, True)
+    assert (settings.augment, settings.ema, settings.patience) == ("none", False, 0)
+
+
+def test_version_3_of_a_runs_settings_still_reads():
+    """Never write tests/data/version3 again either."""
+    _, settings = read_yaml(DATA / "version3" / "args.yaml")
+    assert (settings.presets, settings.ema, settings.patience) == (("scale", "overhead"), True, 2)

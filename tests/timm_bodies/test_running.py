@@ -71,6 +71,7 @@ def test_a_body_that_is_bound_to_one_size_runs_in_tiles_and_says_so():
     "name",
     [
         "efficientvit_m0",  # strides 16, 32 and 64
+        "mobilevitv2_050",  # it stretches a map whose side is odd
         pytest.param("eva02_tiny_patch14_224", marks=slow),
         pytest.param("inception_v3", marks=slow),  # its layers do not pad
         pytest.param("pit_ti_224", marks=slow),
@@ -79,8 +80,8 @@ def test_a_body_that_is_bound_to_one_size_runs_in_tiles_and_says_so():
 @torch.no_grad()
 def test_the_levels_have_their_strides_whatever_the_bodys_are(name):
     detector = Detector(with_heads(read(name), classes=1).checkpoint)
-    levels = detector.levels(detector.stages(torch.randn(1, 3, 128, 256)))
-    assert [tuple(x.shape[2:]) for x in levels.values()] == [(128 // s, 256 // s) for s in (4, 8, 16, 32, 64)]
+    levels = detector.levels(detector.stages(torch.randn(1, 3, 160, 256)))
+    assert [tuple(x.shape[2:]) for x in levels.values()] == [(40, 64), (20, 32), (10, 16), (5, 8), (3, 4)]
 
 
 def gradients(name, data, **settings):

@@ -153,7 +153,7 @@ def _unknown(
     """
     weights = {path: tensor for path, tensor in file.tensors.items() if not wrapper_rule(path, tensor)}
     cause = refusal or WeightportError(
-        f"{file.source} is not a {known_bodies()} that weightport can build.",
+        f"{file.source} holds none of the networks that weightport builds: {known_bodies()}.",
         KEEP_NAMES,
     )
     finding = Finding.note("unknown-network", where=file.source, message=cause.message, remedy=cause.remedy)

@@ -1,34 +1,32 @@
 """`--help` with a long list of options in groups, each under a heading."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import click
 
 _FEWEST_FOR_GROUPS = 12
-# By flag. What no group names is the command's own, and comes first.
-_GROUPS = {
-    "Schedule": "--steps --batch-size --lr --recipe --warmup --seed "
-    "--val-every --save-every --patience --ema",
-    "Images and augmentation": "--tile --overlap --in-channels --augment --flip --smallest-scale",
-    "What is trained": "--rois --norms --frozen-stages --body-lr --layer-decay --drop-path",
-    "Hardware": "--device --devices --accumulate --precision --compile --checkpointing",
-    "Reading CKPT, where the file does not tell": "--from --network --body --mapping --config --set",
-    "The input that CKPT was trained on": "--input --order --range --mean --std",
-    "Reading the source of --against": "--against-from --against-network --against-body --against-mapping "
-    "--against-config --against-input --against-set",
-    "Output": "--force --json --strict --help",
+_OWN = "Options"  # those that no group names
+_SHARED_GROUPS = {
+    "How to read CKPT, where the file does not tell": "--from --network --body --mapping --config --set",
+    "The input that CKPT was trained on, if not the usual one": "--input --order --range --mean --std",
+    "General": "--force --json --strict --help",
 }
-_OWN = "Options"
 
 
 class Command(click.Command):
+    """`groups` has the flags under each heading."""
+
+    def __init__(self, *arguments: Any, groups: Mapping[str, str] | None = None, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._groups = {_OWN: "", **(groups or {}), **_SHARED_GROUPS}
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = [(p, record) for p in self.get_params(ctx) if (record := p.get_help_record(ctx))]
-        groups: dict[str, list[tuple[str, str]]] = {heading: [] for heading in (_OWN, *_GROUPS)}
-        for parameter, record in records:
-            heading = next(
-                (h for h, flags in _GROUPS.items() if set(parameter.opts) & set(flags.split())), _OWN
-            )
-            groups[heading if len(records) >= _FEWEST_FOR_GROUPS else _OWN].append(record)
-        for heading, members in groups.items():
-            if members:
+        options = (p for p in self.get_params(ctx) if isinstance(p, click.Option))
+        records = [(p.opts[-1], record) for p in options if (record := p.get_help_record(ctx))]
+        groups = self._groups if len(records) >= _FEWEST_FOR_GROUPS else {_OWN: ""}
+        headings = {flag: heading for heading, flags in groups.items() for flag in flags.split()}
+        for heading in groups:
+            if members := [record for flag, record in records if headings.get(flag, _OWN) == heading]:
                 with formatter.section(heading):
                     formatter.write_dl(members, col_max=22)

@@ -49,11 +49,12 @@ def cli() -> None:
 
     \b
     Examples:
-      weightport convert hf://timm/resnet50.a1_in1k --to detectron2-pkl -o r50.pkl
-      weightport verify r50.pkl --calib photos --against hf://timm/resnet50.a1_in1k
+      weightport convert resnet50.pth --to detectron2-pkl -o r50.pkl
+      weightport verify r50.pkl --calib photos --against resnet50.pth
       weightport finetune r50.pkl --data my-dataset
 
-    Exit status: 0 no errors, 1 errors found, 2 could not run.
+    New here? Try `weightport demo`. The exit status is 0 without errors, 1 if errors were found, and 2 if the
+    command could not run.
     """
 
 

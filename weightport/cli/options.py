@@ -39,10 +39,17 @@ def pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...
 
 # The parameter names are the keys of `ReadOptions`, so a command passes them on as **reading.
 reading_options = _together(
-    click.option("--from", "layout", metavar="LAYOUT", help="Read the file as this layout (see `formats`)."),
+    click.option(
+        "--from",
+        "layout",
+        metavar="LAYOUT",
+        help="The framework whose names it has. `weightport formats` lists them.",
+    ),
     click.option("--network", metavar="NAME", help="The network to take, where the file holds several."),
-    click.option("--body", metavar="NAME", help="timm's architecture, where nothing else settles it."),
-    click.option("--mapping", type=click.Path(), metavar="TABLE", help="Your own mapping table."),
+    click.option("--body", metavar="NAME", help="Its architecture in timm, where the shapes fit several."),
+    click.option(
+        "--mapping", type=click.Path(), metavar="TABLE", help="A table that describes your own names."
+    ),
     click.option(
         "--config",
         type=click.Path(),
@@ -50,21 +57,22 @@ reading_options = _together(
         help="Your Detectron, Detectron2 or MMDetection config. It is parsed, never run.",
     ),
     click.option(
-        "--input", type=click.Choice(list(INPUT_PRESETS)), help="The input that the weights expect."
+        "--input", type=click.Choice(list(INPUT_PRESETS)), help="A preset for the four options below."
     ),
     click.option(
-        "--order", type=click.Choice(["RGB", "BGR"], case_sensitive=False), help="Their channel order."
+        "--order", type=click.Choice(["RGB", "BGR"], case_sensitive=False), help="The order of the channels."
     ),
     click.option("--range", type=float, metavar="1|255", help="The value of a white pixel, before the mean."),
-    click.option("--mean", callback=_per_band, metavar="A,B,C", help="In that order, on that range."),
-    click.option("--std", callback=_per_band, metavar="A,B,C", help="In that order, on that range."),
+    click.option("--mean", callback=_per_band, metavar="A,B,C", help="What is subtracted from each channel."),
+    click.option("--std", callback=_per_band, metavar="A,B,C", help="What each channel is then divided by."),
     click.option(
         "--set",
         "conventions",
         multiple=True,
         callback=pairs,
         metavar="NAME=VALUE",
-        help="State any other convention, such as stride_in=1x1 or norm=group.",
+        help="Any other setting that the tensors do not show, such as stride_in=1x1. "
+        "`weightport inspect` lists them.",
     ),
 )
 json_option = click.option(

@@ -29,7 +29,7 @@ def _detector_conventions(checkpoint: Checkpoint) -> Change:
 def _zero_biases(checkpoint: Checkpoint) -> Change | None:
     slots, modules = checkpoint.architecture.slots, dict[str, Module]()
     for name, layer in checkpoint.modules.items():
-        if layer.bias is None and (slots[name].bias_group or name.startswith("classifier")):
+        if name in slots and layer.bias is None and (slots[name].bias_group or name.startswith("classifier")):
             modules[name] = replace(layer, bias=filled(layer.weight, 0, output_width(layer)))  # type: ignore[arg-type]
     return (
         Change(changed(checkpoint, modules), "biases", f"{len(modules)} added as zeros") if modules else None

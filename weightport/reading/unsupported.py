@@ -36,7 +36,8 @@ class UnknownNetwork(WeightportError):
 
 
 def known_bodies() -> str:
-    return " or ".join(sorted({body.TITLE for body in BODIES}))
+    *most, last = sorted({body.TITLE for body in BODIES}, key=str.lower)
+    return f"{', '.join(most)} or {last}"
 
 
 def no_network(file: TensorFile, tables: list[Table]) -> UnknownNetwork:

@@ -29,7 +29,7 @@ from weightport.training.recorder import Recorder
 
 ROWS = 100  # of results.csv, about
 MOST_STEPS_PER_ROW = 100
-MOST_LOADERS = 8
+MOST_LOADERS = 16
 
 
 def train(job: Job, ranks: Ranks, progress: Progress) -> History:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import weightport
+from weightport.cli.help import Command
 from weightport.cli.options import force_option, output_options
 from weightport.cli.runner import run
 from weightport.cli.terminal import Terminal
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 _CLASSES_SHOWN, _CHANGES_SHOWN = 12, 40
 
 
-@click.command("check-data")
+@click.command("check-data", cls=Command)
 @click.argument("data", metavar="DATASET", type=click.Path())
 @click.option(
     "--report", type=click.Path(), metavar="FILE.html", help="Write a page with counts and pictures."

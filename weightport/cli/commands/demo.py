@@ -6,6 +6,7 @@ import click
 
 import weightport
 from weightport.cli.commands.finetune import show as show_run
+from weightport.cli.help import Command
 from weightport.cli.options import device_option, output_options
 from weightport.cli.runner import run
 from weightport.cli.terminal import Terminal
@@ -14,13 +15,13 @@ if TYPE_CHECKING:
     from weightport.api.demo import Demo
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option("-o", "--output", type=click.Path(), metavar="DIR", help="Default: a new folder under runs/.")
 @click.option("--steps", type=int, metavar="N", help="Training steps. Default: 100.")
 @device_option
 @output_options
 def command(as_json: bool, strict: bool, **options: Any) -> None:
-    """The whole job on a small example: convert, verify, fine-tune.
+    """Convert, verify and fine-tune a small example.
 
     Takes ResNet-18 from the Hugging Face hub (47 MB), converts it for Detectron2, verifies the result against
     its source, and trains a detector on generated shapes. It needs no files.

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import weightport
+from weightport.cli.help import Command
 from weightport.cli.options import force_option, json_option
 from weightport.cli.runner import run, without_blas_threads
 from weightport.cli.terminal import Terminal
@@ -15,12 +16,15 @@ if TYPE_CHECKING:
 _MOST_LINES = 40
 
 
-@click.command("diff")
+@click.command("diff", cls=Command)
 @click.argument("a", type=click.Path())
 @click.argument("b", type=click.Path())
 @click.option("--table", type=click.Path(), metavar="OUT", help="Write the rename table that turns A into B.")
 @click.option(
-    "--report", type=click.Path(), metavar="FILE.html", help="Draw the change by depth, on one page."
+    "--report",
+    type=click.Path(),
+    metavar="FILE.html",
+    help="Write a page that draws how much each layer changed.",
 )
 @force_option
 @json_option
@@ -28,9 +32,10 @@ _MOST_LINES = 40
     "--strict", is_flag=True, help="Exit with 1 unless all tensors are paired and no value changed."
 )
 def command(as_json: bool, **options: Any) -> None:
-    """Pair the tensors of any two checkpoints by value, and say how they differ.
+    """Say how the tensors of any two checkpoints differ.
 
-    Names, order and containers do not matter. A and B are files, model folders or hf:// addresses.
+    Tensors are paired by their values, so names, order and file formats do not matter. A and B are files,
+    model folders or hf:// addresses.
 
     \b
     Examples:

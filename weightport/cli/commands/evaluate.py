@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import weightport
+from weightport.cli.help import Command
 from weightport.cli.metrics import MOST_CLASSES_SHOWN, show_metrics, shown
 from weightport.cli.options import (
     batch_option,
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from weightport.api.evaluate import Evaluation
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("checkpoint", metavar="CKPT", type=click.Path())
 @click.option("--data", type=click.Path(), required=True, metavar="DATASET", help="The labelled images.")
 @click.option("--split", metavar="NAME", help="train, val, test or all. Default: what was held out.")
@@ -31,9 +32,16 @@ if TYPE_CHECKING:
     "--threshold",
     type=float,
     metavar="X",
-    help="For precision and recall. Default: the stored one, or the best.",
+    help="The score from which a detection counts, for precision and recall. "
+    "Default: the stored one, else the best.",
 )
-@click.option("--seed", type=int, default=0, metavar="N", help="Of an older run, for its held-out images.")
+@click.option(
+    "--seed",
+    type=int,
+    default=0,
+    metavar="N",
+    help="For weights that do not record their images: the seed that held out the validation split.",
+)
 @click.option("-o", "--output", type=click.Path(), metavar="DIR", help="Default: a new folder under runs/.")
 @force_option
 @tile_options
@@ -42,15 +50,16 @@ if TYPE_CHECKING:
 @reading_options
 @output_options
 def command(as_json: bool, strict: bool, **options: Any) -> None:
-    """Score a detector: COCO AP for boxes, masks and keypoints, and mesh AP.
+    """Score a detector, and show what it gets wrong.
 
-    Gives precision and recall at a recommended threshold, and what each kind of error costs. Writes COCO
-    results, tables, and report.html with the worst images and the likeliest label mistakes.
+    Gives COCO's AP, precision and recall at a recommended threshold, and what each kind of error costs.
+    Writes COCO results, tables, and report.html with the worst images and the likeliest label mistakes.
+
     CKPT is a checkpoint, a run's folder, or an ONNX file from `convert`.
 
     \b
     Examples:
-      weightport evaluate runs/finetune/weights/best.safetensors --data my-dataset --split test
+      weightport evaluate runs/finetune --data my-dataset --split test
       weightport evaluate model_final.pkl --data instances_val2017.json --json
     """
     run(lambda progress: weightport.evaluate(progress=progress, **options), _show, as_json, strict)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 import weightport
+from weightport.cli.help import Command
 from weightport.cli.options import output_options
 from weightport.cli.runner import run
 from weightport.cli.terminal import Terminal
@@ -17,11 +18,11 @@ def _complete_rule(context: click.Context, argument: click.Parameter, typed: str
     return [name for name in weightport.explain().rules if name.startswith(typed)]
 
 
-@click.command("explain")
+@click.command("explain", cls=Command)
 @click.argument("rule", required=False, shell_complete=_complete_rule)
 @output_options
 def command(rule: str | None, as_json: bool, strict: bool) -> None:
-    """Document a rule, or list them all.
+    """Explain an error or warning by its name, or list them all.
 
     \b
     Example:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import weightport
+from weightport.cli.help import Command
 from weightport.cli.metrics import show_metrics
 from weightport.cli.options import (
     device_option,
@@ -25,50 +26,97 @@ from weightport.model.shell import quote
 if TYPE_CHECKING:
     from weightport.api.finetune import DryRun, Finetuned
 
+_GROUPS = {
+    "Schedule": "--steps --batch-size --lr --recipe --warmup --seed",
+    "Validation and saving": "--val-every --patience --ema --save-every",
+    "Images": "--image-size --tile --overlap --in-channels --augment --flip --smallest-scale",
+    "What is trained": "--rois --norms --frozen-stages --body-lr --layer-decay --drop-path",
+    "Hardware and memory": "--device --devices --accumulate --precision --compile --checkpointing",
+}
 
-@click.command()
+
+@click.command(cls=Command, groups=_GROUPS)
 @click.argument("checkpoint", metavar="[CKPT]", type=click.Path(), required=False)
 @click.option(
-    "--data", type=click.Path(), metavar="DATASET", help="Trains on its train split, never on test."
+    "--data", type=click.Path(), metavar="DATASET", help="The labelled images. Its test split is never used."
 )
 @click.option(
-    "--val", type=click.Path(), metavar="DATASET", help="Choose `best` on this, not on the val split."
+    "--val", type=click.Path(), metavar="DATASET", help="Validation images, in place of the dataset's own."
 )
 @click.option(
-    "--task", type=click.Choice(["box", "mask", "keypoint", "mesh"]), help="Default: from the labels."
+    "--task",
+    type=click.Choice(["box", "mask", "keypoint", "mesh"]),
+    help="What to learn. Default: the most that the labels can teach.",
 )
 @click.option(
-    "--head", type=click.Choice(list(head_choices())), help="Default: the detector's own, else faster."
+    "--head",
+    type=click.Choice(list(head_choices())),
+    help="The kind of detector. Default: CKPT's own, else Faster R-CNN.",
 )
 @click.option("-o", "--output", type=click.Path(), metavar="RUN", help="Default: a new folder under runs/.")
 @click.option(
     "--resume", type=click.Path(), metavar="RUN", help="Continue this run exactly where it stopped."
 )
 @click.option("--dry-run", is_flag=True, help="Check, show the settings, and estimate time and memory.")
-@click.option("--steps", type=int, metavar="N", help="Updates. Default: 12 epochs; more for a small dataset.")
-@click.option("--batch-size", type=int, metavar="N", help="Images per update, over all devices and passes.")
-@click.option("--lr", type=float, metavar="X", help="The highest rate. Default: in proportion to the batch.")
-@click.option("--image-size", type=int, metavar="N", help="The short side, in pixels.")
-@click.option("--seed", type=int, metavar="N", help="For new layers, order and sampling. Default: 0.")
-@click.option("--recipe", type=click.Choice(["adamw", "sgd"]), help="adamw (default), or Detectron2's sgd.")
-@click.option("--warmup", type=int, metavar="N", help="Steps in which the rate rises.")
-@click.option("--rois", type=int, metavar="N", help="Regions sampled per image.")
-@click.option("--norms", type=click.Choice(["frozen", "affine", "trained"]), help="What batch norms learn.")
+@click.option(
+    "--steps",
+    type=int,
+    metavar="N",
+    help="How many batches to train on. Default: 12 epochs, and more for a small dataset.",
+)
+@click.option(
+    "--batch-size",
+    type=int,
+    metavar="N",
+    help="Images in each step, over all devices. Default: 2, or 4 for each GPU.",
+)
+@click.option(
+    "--lr", type=float, metavar="X", help="The highest learning rate. Default: in proportion to the batch."
+)
+@click.option(
+    "--image-size",
+    type=int,
+    metavar="N",
+    help="The short side in pixels. Default: the images' own, up to 800.",
+)
+@click.option(
+    "--seed", type=int, metavar="N", help="Seeds the new layers, the order and the augmentation. Default: 0."
+)
+@click.option(
+    "--recipe",
+    type=click.Choice(["adamw", "sgd"]),
+    help="The optimizer and its schedule. sgd is Detectron2's. Default: adamw.",
+)
+@click.option("--warmup", type=int, metavar="N", help="Steps over which the learning rate rises.")
+@click.option("--rois", type=int, metavar="N", help="Regions of each image that an R-CNN's heads learn from.")
+@click.option(
+    "--norms",
+    type=click.Choice(["frozen", "affine", "trained"]),
+    help="What batch norms learn: nothing, their weight and bias, or their statistics too.",
+)
 @click.option(
     "--frozen-stages",
     type=int,
     metavar="N",
-    help="0 freezes nothing, 1 the stem, 2 res2 too, 5 the whole body.",
+    help="0 freezes nothing, 1 the stem, 2 the first stage too, and 5 the whole backbone.",
 )
-@click.option("--body-lr", type=float, metavar="X", help="The share of the rate for the body's last block.")
+@click.option(
+    "--body-lr", type=float, metavar="X", help="The share of the learning rate for the backbone's last block."
+)
 @click.option(
     "--layer-decay", type=float, metavar="X", help="Each earlier block's share of the next one's rate."
 )
 @click.option(
-    "--drop-path", type=float, metavar="X", help="The chance that the body's last block is left out."
+    "--drop-path",
+    type=float,
+    metavar="X",
+    help="Stochastic depth: the chance that the backbone's last block is skipped.",
 )
 @click.option(
-    "--checkpointing", is_flag=True, default=None, help="Compute the body's blocks twice, to save memory."
+    "--checkpointing",
+    is_flag=True,
+    default=None,
+    help="Compute the backbone's activations twice, to save memory.",
 )
 @click.option("--flip/--no-flip", default=None, help="Mirror half of the images.")
 @click.option(
@@ -89,12 +137,12 @@ if TYPE_CHECKING:
 @click.option(
     "--precision", type=click.Choice(["float32", "bfloat16", "float16"]), help="Default: from the hardware."
 )
-@click.option("--compile", is_flag=True, default=None, help="Run the body and FPN through torch.compile.")
+@click.option("--compile", is_flag=True, default=None, help="Run the backbone and FPN through torch.compile.")
 @in_channels_option
 @reading_options
 @output_options
 def command(as_json: bool, strict: bool, dry_run: bool, **options: Any) -> None:
-    """Train a detector, after checking the weights, the data and the schedule.
+    """Train a detector on your images, after checking all inputs.
 
     CKPT is a backbone or any framework's detector. The weights go to RUN/weights/best.safetensors and
     last.safetensors. Ctrl-C saves first.
@@ -102,8 +150,8 @@ def command(as_json: bool, strict: bool, dry_run: bool, **options: Any) -> None:
     \b
     Examples:
       weightport finetune hf://timm/resnet18.a1_in1k --data my-dataset
-      weightport finetune model_final.pkl --data train.json --val val.json --task mask
-      weightport finetune r50.pkl --data my-dataset --devices 4 --batch-size 16
+      weightport finetune model_final.pkl --data train.json --val val.json
+      weightport finetune r50.pkl --data my-dataset --devices 4 --dry-run
       weightport finetune --resume runs/finetune
     """
     with_huge_pages()

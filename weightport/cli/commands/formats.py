@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 import weightport
+from weightport.cli.help import Command
 from weightport.cli.options import output_options
 from weightport.cli.runner import run
 from weightport.cli.terminal import Terminal
@@ -13,10 +14,10 @@ if TYPE_CHECKING:
     from weightport.api.formats import Formats
 
 
-@click.command("formats")
+@click.command("formats", cls=Command)
 @output_options
 def command(as_json: bool, strict: bool) -> None:
-    """List the layouts that can be read and written.
+    """List the frameworks' formats, for --from and --to.
 
     \b
     Example:

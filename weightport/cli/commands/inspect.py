@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import weightport
+from weightport.cli.help import Command
 from weightport.cli.options import output_options, reading_options
 from weightport.cli.runner import run, without_blas_threads
 from weightport.cli.terminal import Terminal
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 _NAMES_SHOWN = 8
 
 
-@click.command("inspect")
+@click.command("inspect", cls=Command)
 @click.argument("checkpoint", metavar="CKPT", type=click.Path())
 @click.option("--keys", is_flag=True, help="List every tensor, and how it was read.")
 @reading_options

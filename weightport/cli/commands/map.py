@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import weightport
+from weightport.cli.help import Command
 from weightport.cli.options import force_option, output_options
 from weightport.cli.runner import run, without_blas_threads
 from weightport.cli.terminal import Terminal
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from weightport.api.draft_table import DraftedTable
 
 
-@click.command("map")
+@click.command("map", cls=Command)
 @click.argument("source", type=click.Path())
 @click.argument("target", type=click.Path())
 @click.option("-o", "--output", required=True, type=click.Path(), metavar="TABLE", help="The table to write.")
@@ -27,14 +28,15 @@ if TYPE_CHECKING:
 @force_option
 @output_options
 def command(as_json: bool, strict: bool, **options: Any) -> None:
-    """Draft a table from SOURCE's names to TARGET's, for any network.
+    """Draft a table that renames the tensors of any network.
 
+    The table goes from SOURCE's names to TARGET's.
     TARGET may hold a fresh initialisation: only its names, shapes and order count.
 
     \b
     Examples:
       weightport map theirs.safetensors mine-untrained.pth -o table.yaml
-      weightport map mine.npz hf://timm/resnet18.a1_in1k --as-mapping -o mynet.yaml
+      weightport map mine.npz resnet18.pth --as-mapping -o mynet.yaml
     """
     without_blas_threads()
     run(

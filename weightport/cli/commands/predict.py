@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import weightport
+from weightport.cli.help import Command
 from weightport.cli.options import (
     batch_option,
     device_option,
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _IMAGES_SHOWN = 20
 
 
-@click.command("predict")
+@click.command("predict", cls=Command)
 @click.argument("source", metavar="CKPT", type=click.Path())
 @click.argument("images", metavar="IMAGE...", nargs=-1, required=True, type=click.Path())
 @click.option("-o", "--output", type=click.Path(), metavar="DIR", help="Default: a new folder under runs/.")
@@ -64,8 +65,8 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
 
     \b
     Examples:
-      weightport predict runs/finetune/weights/best.safetensors photos
-      weightport predict model_final.pkl street.jpg --config mask_rcnn.yaml -o out --min-score 0.8
+      weightport predict runs/finetune photos
+      weightport predict model_final.pkl street.jpg --config my.yaml -o out
       weightport predict runs/finetune new-photos --labels yolo
       weightport predict model.pth scans --image-size native --json
     """

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import weightport
+from weightport.cli.help import Command
 from weightport.cli.options import device_option, force_option, output_options, reading_options
 from weightport.cli.runner import run
 from weightport.cli.terminal import Terminal
@@ -14,13 +15,26 @@ if TYPE_CHECKING:
     from weightport.api.repair import Repair
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("checkpoint", metavar="CKPT", type=click.Path())
 @click.option(
-    "--calib", type=click.Path(), required=True, metavar="DIR", help="Images like the training set's."
+    "--calib",
+    type=click.Path(),
+    required=True,
+    metavar="DIR",
+    help="Images like those that it was trained on.",
 )
-@click.option("-o", "--output", type=click.Path(), required=True, metavar="OUT", help="In the same layout.")
-@click.option("--images", type=int, default=96, show_default=True, metavar="N", help="The most to use.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(),
+    required=True,
+    metavar="OUT",
+    help="The repaired copy, in the same format.",
+)
+@click.option(
+    "--images", type=int, default=96, show_default=True, metavar="N", help="The most images to use."
+)
 @force_option
 @device_option
 @reading_options

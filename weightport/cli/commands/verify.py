@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import weightport
+from weightport.cli.help import Command
 from weightport.cli.options import device_option, force_option, output_options, pairs, reading_options
 from weightport.cli.runner import run
 from weightport.cli.terminal import Terminal
@@ -25,19 +26,37 @@ _COLUMNS = {
     "error against source": "as a share of its output; a copy is under 0.001",
 }
 
+_GROUPS = {
+    "How to read the SOURCE of --against": "--against-from --against-network --against-body "
+    "--against-mapping --against-config --against-input --against-set",
+}
+
 
 def _for_source(flag: str, name: str, **settings: Any) -> Any:
-    return click.option(f"--against-{flag}", f"against_{name}", help=f"--{flag}, for the source.", **settings)
+    return click.option(f"--against-{flag}", f"against_{name}", help=f"As --{flag} is for CKPT.", **settings)
 
 
-@click.command()
+@click.command(cls=Command, groups=_GROUPS)
 @click.argument("checkpoint", metavar="CKPT", type=click.Path())
 @click.option("--calib", type=click.Path(), metavar="DIR", help="Images to run on. Default: built-in ones.")
-@click.option("--against", type=click.Path(), metavar="SOURCE", help="What CKPT was converted from.")
-@click.option("--data", type=click.Path(), metavar="DATASET", help="Check classes, and the losses at step 0.")
-@click.option("--report", type=click.Path(), metavar="FILE.html", help="Write one self-contained page.")
 @click.option(
-    "--images", type=int, metavar="N", help="How many to use. Default: 16; 4 to compare detections."
+    "--against",
+    type=click.Path(),
+    metavar="SOURCE",
+    help="Compare each layer with the checkpoint that CKPT was made from.",
+)
+@click.option(
+    "--data",
+    type=click.Path(),
+    metavar="DATASET",
+    help="Also check the classes, and the losses at the start of training.",
+)
+@click.option("--report", type=click.Path(), metavar="FILE.html", help="Write a page with charts.")
+@click.option(
+    "--images",
+    type=int,
+    metavar="N",
+    help="How many images to use. Default: 16, and 4 to compare detections.",
 )
 @click.option("--image-size", metavar="N|native", help="The short side, for detections and losses.")
 @force_option
@@ -52,13 +71,13 @@ def _for_source(flag: str, name: str, **settings: Any) -> Any:
 @_for_source("set", "conventions", metavar="NAME=VALUE", multiple=True, callback=pairs)
 @output_options
 def command(as_json: bool, strict: bool, **options: Any) -> None:
-    """Run the network; name the first bad layer, the cause and the fix.
+    """Check that weights are sound, or name the fault and its fix.
 
     \b
     Examples:
       weightport verify r50.pkl --calib photos
-      weightport verify r50.pkl --against hf://timm/resnet50.a1_in1k --report r50.html
-      weightport verify model_final.pth --config my_config.yaml --data my-dataset
+      weightport verify r50.pkl --against original.pth --report r50.html
+      weightport verify model_final.pth --config my.yaml --data my-dataset
     """
     options["against_reading"] = {name: options.pop(f"against_{name}") for name in _SOURCE_OPTIONS}
     run(lambda progress: weightport.verify(progress=progress, **options), _show, as_json, strict)

@@ -94,9 +94,10 @@ def fine_tuned_descendant(ours: Checkpoint, found: Descent) -> Iterator[Finding]
 
 
 def _scaling(checkpoint: Checkpoint, name: str) -> Scaling:
-    modules = checkpoint.modules
-    parts = (None, modules[name]) if names.is_norm(name) else (modules[name], modules.get(f"{name}.norm"))
-    return Scaling.of(*parts, checkpoint.conventions.norm_eps)
+    modules, eps = checkpoint.modules, checkpoint.conventions.norm_eps
+    if names.is_norm(name):
+        return Scaling.of(None, modules[name], eps)
+    return Scaling.of(modules[name], modules.get(f"{name}.norm"), eps)
 
 
 def _kernels(ours: Checkpoint, source: Checkpoint, name: str) -> tuple[np.ndarray, np.ndarray]:
