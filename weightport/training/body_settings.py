@@ -11,8 +11,9 @@ from weightport.model.families.timm_body import TimmBody
 from weightport.training.recipes import Recipe
 
 BODY_SETTINGS = ("body_lr", "layer_decay", "drop_path", "checkpointing")
-# Not tuned. docs/figures/training.md has what they reach.
-_LAST_BLOCK_SHARE, _FIRST_OF_LAST = 0.4, 0.1
+# The last block's share of the rate, and the first block's share of that. docs/figures/training.md has
+# how those for bodies with stages were chosen. Those for bodies of one stride, such as a ViT, are not tuned.
+_STAGED_SHARES, _PLAIN_SHARES = (0.8, 0.3), (0.4, 0.1)
 _DROP_PATH, _EPOCHS_FOR_DROP_PATH = 0.1, 10
 
 
@@ -30,11 +31,13 @@ def body_settings(checkpoint: Checkpoint, recipe: Recipe, epochs: float) -> dict
     drop_path = _DROP_PATH * is_long, f"{_DROP_PATH} from {_EPOCHS_FOR_DROP_PATH} epochs on"
     if is_long and isinstance(architecture.body, TimmBody) and not drop_paths(architecture.body, _DROP_PATH):
         drop_path = 0.0, "timm's model has none"
+    is_staged = len({feature.stride for feature in architecture.body.features()}) > 1
+    last, first = _STAGED_SHARES if is_staged else _PLAIN_SHARES
     return {
-        "body_lr": (_LAST_BLOCK_SHARE, "of the rate, for the last block of a body with layer norms"),
+        "body_lr": (last, "of the rate, for the last block of a body with layer norms"),
         "layer_decay": (
-            round(_FIRST_OF_LAST ** (1 / blocks), 2),
-            f"a tenth as much, {blocks} blocks earlier",
+            round(first ** (1 / blocks), 2),
+            f"{first:g} times as much, {blocks} blocks earlier",
         ),
         "drop_path": drop_path,
     }
