@@ -61,7 +61,16 @@ def test_a_twin_converts_both_ways_and_each_library_computes_the_same(name, tmp_
 
 
 @pytest.mark.parametrize(
-    "model", ["mobilenet_v2", "mobilenet_v3_large", "efficientnet_b1", "efficientnet_v2_s", "densenet121"]
+    "model",
+    [
+        "mobilenet_v2",
+        "mobilenet_v3_large",
+        "efficientnet_b1",
+        "efficientnet_v2_s",
+        "densenet121",
+        "vgg11",
+        "vgg16_bn",
+    ],
 )
 def test_every_key_is_read_and_written_as_torchvision_has_it(model):
     shapes = torch_shapes(lambda: torchvision.models.get_model(model))
@@ -111,3 +120,8 @@ def test_a_relative_that_computes_otherwise_is_not_written_as_a_twin(name):
 def test_a_dilated_module_is_not_taken_for_the_twin(tmp_path):
     with pytest.raises(weightport.WeightportError, match="another stride"):
         weightport.convert(torchvision.models.mobilenet_v3_small(dilated=True), "safetensors", tmp_path / "o")
+
+
+def test_timms_own_vgg_is_still_read_as_timms():
+    opened = open_arrays(hollow(torch_shapes(lambda: timm.create_model("vgg13"))))
+    assert (opened.layout, opened.complete, opened.accounting.unread) == ("timm", True, ())

@@ -65,7 +65,10 @@ def _with_rows(table: Table, body: TimmBody) -> Table:
         leaves=tuple(dict.fromkeys((*table.leaves, PARAMETER))),
         blocks=(*table.blocks, (Traits({body.NAME}), Facts(conventions=conventions))),
         landmarks=tuple(name for name, layer in layers.items() if layer in marks),
-        ignore={COMPUTED: tuple(glob for name in sorted(computed) for glob in (name, f"*.{name}"))},
+        ignore={
+            COMPUTED: tuple(glob for name in sorted(computed) for glob in (name, f"*.{name}")),
+            "auxiliary classifier": ("AuxLogits.*",),  # Inception's, which only training uses
+        },
         other_bodies={},
         parts={},
     )

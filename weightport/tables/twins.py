@@ -1,4 +1,4 @@
-"""torchvision's MobileNets, EfficientNets, RegNets and DenseNets, as the timm models that they equal."""
+"""The models of torchvision that equal one of timm's, such as its MobileNets, read as those."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -48,6 +48,15 @@ class Twin:
     def modules(self) -> dict[str, tuple[list[str], Form]]:
         """By canonical name: torchvision's spellings of the module, and how it stores the weight."""
         layers = TimmBody.named(self.name).layers
+        paths, stages = self._in_blocks() if "block" in self.facts else ({}, 0)
+        for path, entry in self.facts["layers"].entries().items():
+            (spellings,), form = read_right_side(entry)
+            paths[path] = [Pattern.parse(text).fill({"stages": stages}) for text in spellings], form
+        return {name: paths.get(layer.path, ([layer.path], PLAIN)) for name, layer in layers.items()}
+
+    def _in_blocks(self) -> tuple[dict[str, tuple[list[str], Form]], int]:
+        """torchvision's names for the layers in blocks, by timm's; and the number of stages."""
+        layers = TimmBody.named(self.name).layers
         ((ours, theirs),) = self.facts["block"].entries().items()
         block, depth = Pattern.parse(ours), ours.count(".") + 1
         blocks = defaultdict(list)
@@ -64,10 +73,7 @@ class Twin:
             paths |= {
                 f"{start}.{x}": ([f"{place}.{y}" for y in inside[x].alternatives()], PLAIN) for x in own
             }
-        for path, entry in self.facts["layers"].entries().items():
-            (spellings,), form = read_right_side(entry)
-            paths[path] = [Pattern.parse(text).fill({"stages": len(stages)}) for text in spellings], form
-        return {name: paths.get(layer.path, ([layer.path], PLAIN)) for name, layer in layers.items()}
+        return paths, len(stages)
 
 
 @cache

@@ -104,3 +104,13 @@ DenseNet:
   insides:
     # The second spellings are those of the files that torchvision publishes.
     - {norm1: norm1 | norm.1, conv1: conv1 | conv.1, norm2: norm2 | norm.2, conv2: conv2 | conv.2}
+
+VGG:  # VGG16 without norms is a family of weightport's own
+  models: {vgg11: vgg11, vgg13: vgg13, vgg19: vgg19,
+           vgg11_bn: vgg11_bn, vgg13_bn: vgg13_bn, vgg16_bn: vgg16_bn, vgg19_bn: vgg19_bn}
+  layers:
+    features.0: features.0
+    pre_logits.fc1: {name: classifier.0, shape: [o, 25088], own_shape: [o, 512, 7, 7]}
+    pre_logits.fc2: {name: classifier.3, shape: [o, i], own_shape: [o, i, 1, 1]}
+    head.fc: classifier.6
+  classes: [VGG]

@@ -189,9 +189,10 @@ class _Planner:
     def _biases(self) -> None:
         patterns = self.facts.storage.get("biased", ())
         before = self.checkpoint
+        kept = (*self.facts.storage.get("biases_kept", ()), *before.architecture.body.BIASES_KEPT)
 
         def wants_bias(name: str) -> bool:
-            if any(fnmatchcase(name, pattern) for pattern in self.facts.storage.get("biases_kept", ())):
+            if any(fnmatchcase(name, pattern) for pattern in kept):
                 return before.modules[name].bias is not None
             return any(fnmatchcase(name, pattern) for pattern in patterns)
 
