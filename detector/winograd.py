@@ -56,7 +56,7 @@ def tiles_for(x: Tensor, weight: Tensor, *, kernels_kept: bool, as_released: boo
         return None
     cells, channels = x.shape[2] * x.shape[3], min(weight.shape[:2])
     # Large tiles round four times as much, which would flip more ReLUs and so show in the gradients.
-    if cells >= _FEWEST_CELLS_FOR_SIX and not (as_released or torch.is_grad_enabled()):
+    if not (as_released or torch.is_grad_enabled()) and cells >= _FEWEST_CELLS_FOR_SIX:
         return LARGE if 2 * channels >= FEWEST_CHANNELS else None
     if channels < FEWEST_CHANNELS or len(x) * cells < (256 if kernels_kept else 1024):
         return None

@@ -19,7 +19,9 @@ HEAD = "version: 1\nleaves:\n  conv: {weight: .w, bias: .b}\nmodules:\n  stem: f
 
 
 def documented_table():
-    return re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / "mapping-tables.md").read_text(), re.DOTALL)[1]
+    return re.search(
+        r"```yaml[^\n]*\n(.*?)```", (ROOT / "docs" / "mapping-tables.md").read_text(), re.DOTALL
+    )[1]
 
 
 def test_the_documented_table_reads_a_file_in_its_names_and_writes_it_again(tmp_path):

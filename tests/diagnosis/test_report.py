@@ -13,11 +13,13 @@ from tests.support.trained import saved, trained_arrays, without_statistics
 MARKUP = "<img src=x onerror=alert(1)>"
 # Runs in a page beside the report, whose own policy forbids scripts.
 INSPECTOR = """<iframe src="report.html" width="{width}" height="800" onload="
-  const page = this.contentDocument, pictures = [...page.images], chart = page.querySelector('svg');
+  const page = this.contentDocument, pictures = [...page.images],
+    [errors, chart] = page.querySelectorAll('svg');
   document.body.textContent = 'seen ' + JSON.stringify([
     pictures.length, pictures.every(picture => picture.naturalWidth > 0),
     page.documentElement.scrollWidth <= page.documentElement.clientWidth,
     chart.querySelector('polyline').getBBox().height > 100, chart.querySelector('.bad text').textContent,
+    errors.querySelector('.bad text').textContent,
   ]);"></iframe>"""
 
 
@@ -51,7 +53,7 @@ def test_chromium_shows_the_pictures_and_marks_the_first_bad_layer(report, tmp_p
     flags = "--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"
     command = [browser, *flags, "--allow-file-access-from-files", f"--user-data-dir={tmp_path}", "--dump-dom"]
     shown = subprocess.run([*command, inspector.as_uri()], capture_output=True, text=True, timeout=300).stdout
-    assert 'seen [2,true,true,true,"first bad layer: conv1.weight"]' in shown
+    assert 'seen [2,true,true,true,"first bad layer: conv1.weight","first bad layer: conv1.weight"]' in shown
 
 
 def test_an_existing_page_is_kept_unless_forced(report):

@@ -81,7 +81,7 @@ def test_a_tag_settles_an_input_in_which_published_weights_differ():
         (
             "gemma4_vit_167m_enc",
             "gemma4_vit_167m_enc",
-            "cannot be a detector's body: it gives no feature maps",
+            "cannot be a detector's body: its layers cannot be listed",
         ),
     ],
 )

@@ -160,7 +160,8 @@ class TestWithoutPlots:
 
         assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == ["finetune", "finetune2"]
         assert "runs/finetune/weights/best.safetensors" in first.stdout
-        assert "linear rule" in first.stderr and "\x1b" not in first.output
+        assert "linear rule" in (tmp_path / "runs/finetune/args.yaml").read_text()
+        assert "adamw at rate 0.00025" in first.stderr and "\x1b" not in first.output
         assert refused.exit_code == 2
         assert "--resume runs/finetune" in refused.stderr
 
