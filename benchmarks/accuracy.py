@@ -1,6 +1,7 @@
 """Fine-tuning accuracy, beside Detectron2's or torchvision's from the same weights.
 
     python -m benchmarks.accuracy box DATA/bccd --with sgd --with adamw --seed 0 --seed 1
+    python -m benchmarks.accuracy box DATA/bccd --with detectron2 --with detectron2-adamw
     python -m benchmarks.accuracy box DATA/bccd --head cascade
     python -m benchmarks.accuracy box DATA/bccd --body dinov2 --with adamw --with wired
     python -m benchmarks.accuracy keypoint DATA/glue_tubes
@@ -26,6 +27,7 @@ from weightport.cli.progress import ProgressDisplay
 from weightport.datasets.ground_truth import ground_truth
 from weightport.datasets.loading import evaluation_data
 from weightport.model.families import head_choices
+from weightport.training.recipes import RECIPES
 
 BATCH_SIZE, IMAGE_SIZE = 2, 240
 BODIES = {
@@ -104,8 +106,21 @@ def peer_job(trial: Trial, task: str, data: Path, seed: int, folder: Path) -> di
     return {"keypoints": [], "sigmas": [], "flip_pairs": []} | job
 
 
-def with_detectron2(trial: Trial, task: str, data: Path, head: str, seed: int, folder: Path) -> dict:
-    job = peer_job(trial, task, data, seed, folder)
+def our_optimizer(steps: int) -> dict:
+    recipe = RECIPES["adamw"]
+    warmup = round(recipe.warmup_share * steps)
+    return {
+        "lr": recipe.lr_for(BATCH_SIZE),
+        "weight_decay": recipe.weight_decay,
+        "clip_norm": recipe.clip_norm,
+        "lr_shares": [recipe.lr_share(step, steps, warmup) for step in range(steps + 1)],
+    }
+
+
+def with_detectron2(
+    trial: Trial, task: str, data: Path, head: str, with_adamw: bool, seed: int, folder: Path
+) -> dict:
+    job = peer_job(trial, task, data, seed, folder) | {"adamw": with_adamw and our_optimizer(trial.steps)}
     weights, config = weightport.convert(RESNET18, to="detectron2-pkl", output=folder / "r18.pkl").outputs
     job |= {"weights": str(weights), "config": str(config), "head": head}
     (folder / "job.json").write_text(json.dumps(job))
@@ -124,7 +139,7 @@ def cpu_minutes() -> float:
 @click.option(
     "--with",
     "trainers",
-    type=click.Choice(["adamw", "sgd", "detectron2", "wired"]),
+    type=click.Choice(["adamw", "sgd", "detectron2", "detectron2-adamw", "wired"]),
     multiple=True,
     default=["adamw", "detectron2"],
 )
@@ -144,7 +159,7 @@ def main(
     keep: Path | None,
 ) -> None:
     trial = replace(TRIALS[task], body=body, steps=steps or TRIALS[task].steps)
-    if ("detectron2" if body != "resnet18" else "wired") in trainers:
+    if any(name.startswith("wired" if body == "resnet18" else "detectron2") for name in trainers):
         raise click.UsageError("detectron2 is the peer of resnet18, and wired that of the other bodies.")
     with tempfile.TemporaryDirectory() as scratch:
         for trainer in trainers:
@@ -154,8 +169,8 @@ def main(
                     (keep or Path(scratch)) / f"{task}-{body}-{head}-{trainer}-{seed}",
                     cpu_minutes(),
                 )
-                if trainer == "detectron2":
-                    metrics = with_detectron2(trial, task, data, head, seed, folder)
+                if trainer.startswith("detectron2"):
+                    metrics = with_detectron2(trial, task, data, head, "adamw" in trainer, seed, folder)
                 elif trainer == "wired":
                     job = peer_job(trial, task, data, seed, folder)
                     metrics = wired_rcnn.train_and_score(BODIES[body].removeprefix("hf://"), job)

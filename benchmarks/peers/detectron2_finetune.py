@@ -8,6 +8,7 @@ import json
 import sys
 from pathlib import Path
 
+import torch
 from detectron2 import model_zoo
 from detectron2.config import get_cfg
 from detectron2.data import MetadataCatalog
@@ -75,12 +76,38 @@ class Trainer(DefaultTrainer):
         return [CommonMetricPrinter(self.max_iter)]  # the stock writers need TensorBoard
 
 
+class AdamWTrainer(Trainer):
+    """With the optimizer and the schedule of weightport's default recipe, and Detectron2's own model."""
+
+    recipe = None  # the job's "adamw"
+
+    @classmethod
+    def build_optimizer(cls, cfg, model):
+        learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        groups = [
+            {"params": [one for one in learning if one.ndim > 1]},
+            {"params": [one for one in learning if one.ndim == 1], "weight_decay": 0},
+        ]
+        optimizer = torch.optim.AdamW(groups, cls.recipe["lr"], weight_decay=cls.recipe["weight_decay"])
+
+        def clip(*_):
+            torch.nn.utils.clip_grad_norm_(learning, cls.recipe["clip_norm"])
+
+        optimizer.register_step_pre_hook(clip)
+        return optimizer
+
+    @classmethod
+    def build_lr_scheduler(cls, cfg, optimizer):
+        return torch.optim.lr_scheduler.LambdaLR(optimizer, cls.recipe["lr_shares"].__getitem__)
+
+
 def main(job):
     for split in ("train", "test"):
         register_coco_instances(split, {}, *job[split])
         MetadataCatalog.get(split).set(keypoint_names=job["keypoints"], keypoint_flip_map=job["flip_pairs"])
     seed_all_rng(job["seed"])
-    trainer = Trainer(configured(job))
+    AdamWTrainer.recipe = job["adamw"]
+    trainer = (AdamWTrainer if job["adamw"] else Trainer)(configured(job))
     trainer.resume_or_load(resume=False)
     trainer.train()
     tasks = {"bbox": "box", "segm": "mask", "keypoints": "keypoint"}
