@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from weightport.datasets.dataset import UNSPLIT, Dataset, Place
-from weightport.datasets.formats.coco import CLEANED_VERSION
+from weightport.datasets.formats.coco_lists import CLEANED_VERSION
 from weightport.datasets.ground_truth import annotation_fields
 from weightport.datasets.meshes.pose_fields import pose_fields
 from weightport.files import write_text
