@@ -235,6 +235,7 @@ def test_darknets_lists_outweigh_a_word_in_the_folders_name(tmp_path):
 def test_a_split_that_the_yaml_lists_in_vain(tmp_path, split, expected):
     scenes.yolo(tmp_path, config=f"train: images/train\n{split}: ../{split}/images\n")
     assert alarms(check_dataset(tmp_path)) == expected
+    assert alarms(training_data(tmp_path)) == expected
 
 
 def test_bitmaps_of_one_name_and_size_in_two_folders_are_not_copies(tmp_path):

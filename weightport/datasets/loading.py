@@ -65,12 +65,12 @@ def training_data(
 ) -> TrainingData:
     """The test split is neither used nor checked. `task` chooses among files on the same images."""
     whole = read_annotations(data, task=task, progress=progress)
-    annotations = _as_split(whole, _training_split(whole), "train")
+    annotations = _as_split(whole, own := _training_split(whole), "train")
     if val is not None:
         other = read_annotations(val, task=task, progress=progress)
         prefix = Path(other.folder.root).name + "/"  # the two files are often called alike
         annotations = _together(annotations, _as_split(other, _validation_split(other), "val", prefix))
-    elif "val" in whole.split_names and len(whole.split_names) > 1:
+    elif own != "val":  # even without images, for the issues that say why val has none
         annotations = _together(annotations, _as_split(whole, "val", "val"))
     checked = check(annotations, image_size=image_size, progress=progress)
     findings = [*checked.findings, *_unused(whole)]

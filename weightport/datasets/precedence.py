@@ -10,16 +10,15 @@ from itertools import chain
 
 import numpy as np
 
-from weightport.datasets.dataset import UNSPLIT, ImageRecord
+from weightport.datasets.dataset import ImageRecord
 from weightport.datasets.parsing.annotation_set import AnnotationSet
 from weightport.datasets.parsing.folder import base_name, stem
-from weightport.datasets.parsing.splits import SPLIT_ORDER
+from weightport.datasets.parsing.splits import BROAD_SPLITS, SPLIT_ORDER
 from weightport.datasets.stated_splits import with_splits
 
 # Where several describe the same images equally fully, the first is taken.
 _FORMATS = ("COCO", "Pix3D", "CVAT XML", "Pascal VOC", "YOLO", "LabelMe", "VIA", "CSV", "instance masks")
 _USUAL_NAMES = ("instances", "_annotations", "annotations", "via_region_data.json", "data.yaml")
-_BROAD = ("trainval", UNSPLIT)
 
 
 def choose(sources: list[AnnotationSet], task: str | None) -> tuple[list[AnnotationSet], list[AnnotationSet]]:
@@ -65,7 +64,7 @@ def choose(sources: list[AnnotationSet], task: str | None) -> tuple[list[Annotat
             rivals = {claims[key] for key in own if key in claims}
             # Beside val.json alone, trainval.json is the only source of the training images.
             completes = all(format == source.format and split in ("val", "test") for format, split in rivals)
-            broad = set(source.dataset.split_names) <= set(_BROAD)
+            broad = set(source.dataset.split_names) <= set(BROAD_SPLITS)
             if not fresh or (len(fresh) < len(images) / 2 and not (completes and broad)):
                 passed_over.append(source)
                 continue
@@ -81,7 +80,7 @@ def choose(sources: list[AnnotationSet], task: str | None) -> tuple[list[Annotat
 
 
 def _repeats(claim: tuple[str, str] | None, format: str, split: str) -> bool:
-    return claim is not None and (claim[0] != format or claim[1] == split or split in _BROAD)
+    return claim is not None and (claim[0] != format or claim[1] == split or split in BROAD_SPLITS)
 
 
 def _content_keys(sources: list[AnnotationSet]) -> list[list[object]]:

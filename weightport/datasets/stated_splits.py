@@ -11,7 +11,7 @@ from typing import Any
 from weightport.datasets.dataset import UNSPLIT, ImageRecord, joined
 from weightport.datasets.parsing.annotation_set import AnnotationSet
 from weightport.datasets.parsing.folder import Folder, stem
-from weightport.datasets.parsing.splits import SPLIT_ORDER, split_called, split_in
+from weightport.datasets.parsing.splits import BROAD_SPLITS, SPLIT_ORDER, common_split, split_called, split_in
 from weightport.datasets.parsing.text import UnreadableFile
 
 _LISTS = (".txt", ".csv", ".tsv", ".lst", ".json")
@@ -19,14 +19,13 @@ _LIST_WORDS = re.compile(r"(file)?(lists?|names|files|ids|splits)", re.IGNORECAS
 _ABOUT_SPLITS = re.compile("split|subset|partition|metadata", re.IGNORECASE)
 _SPLIT_COLUMNS = ("split", "subset", "set", "partition")
 _LARGEST_LIST = 2**26
-_BROAD = ("trainval", UNSPLIT)
 
 
 def with_splits(source: AnnotationSet, splits: Sequence[Iterable[str]]) -> AnnotationSet:
     """`splits` has those that are stated for each image. One in two splits is listed twice, as a leak."""
     dataset, rows = source.dataset, dict[str, list[int]]()
     for n, (image, stated) in enumerate(zip(dataset.images, splits, strict=True)):
-        narrow = set(stated) - set(_BROAD) if image.split in _BROAD else set()
+        narrow = set(stated) - set(BROAD_SPLITS) if image.split in BROAD_SPLITS else set()
         for split in narrow or [image.split]:
             rows.setdefault(split, []).append(n)
     if all(dataset.images[n].split == split for split, own in rows.items() for n in own):
@@ -35,14 +34,17 @@ def with_splits(source: AnnotationSet, splits: Sequence[Iterable[str]]) -> Annot
     for split in sorted(rows, key=SPLIT_ORDER.index):
         part = dataset.with_images(rows[split])
         parts.append(replace(part, images=tuple(replace(image, split=split) for image in part.images)))
-    return replace(source, dataset=joined(parts, dataset.classes))
+    # An issue that kept the old split would be left out with it when a command takes train or val.
+    new = common_split(rows)
+    issues = (issue._replace(split=new) if issue.split in BROAD_SPLITS else issue for issue in source.issues)
+    return replace(source, dataset=joined(parts, dataset.classes), issues=tuple(issues))
 
 
 def with_listed_splits(
     sources: Sequence[AnnotationSet], folder: Folder, annotation_files: set[str]
 ) -> tuple[list[AnnotationSet], set[str]]:
     """From lists of names, and else from the images' own folders. Also gives the lists that were used."""
-    unsplit = [i for source in sources for i in source.dataset.images if i.split in _BROAD]
+    unsplit = [i for source in sources for i in source.dataset.images if i.split in BROAD_SPLITS]
     if not unsplit:
         return list(sources), set()
     stated: dict[str, set[str]] = {}

@@ -18,6 +18,7 @@ class CocoFile:
 
     Attributes:
         name: of the file, relative to the dataset.
+        split: that of all its images; None if they are in several.
         fields: those that any annotation has.
         image: (N,) each one's index into `images`; -1 for an image that is not listed.
         unread: (N,) whether each is left out.

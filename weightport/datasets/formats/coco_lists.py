@@ -7,7 +7,7 @@ from weightport.datasets.formats.coco_file import CocoFile, Entry, plain_id
 from weightport.datasets.notations import CORNER_AND_SIZE
 from weightport.datasets.parsing.annotation_set import Issue
 from weightport.datasets.parsing.folder import Folder
-from weightport.datasets.parsing.splits import stated_split
+from weightport.datasets.parsing.splits import common_split, stated_split
 from weightport.datasets.parsing.text import UnreadableFile, pixel_count, quoted
 
 CLEANED_VERSION = 1  # of what `check-data --fix` adds under info.weightport
@@ -20,7 +20,7 @@ def read_images(file: CocoFile, folder: Folder) -> tuple[tuple[ImageRecord, ...]
     listed: list[Entry] = []
     names: list[str] = []
     index_of_id: dict[int | str, int] = {}
-    file.split = own_split = folder.split_of(file.path)
+    clashes = []
     for n, entry in enumerate(file.listed("images"), 1):
         name = entry.get("file_name") or entry.get("filename") or entry.get("coco_url")
         if not isinstance(name, str) or entry.get("id") is None:
@@ -31,15 +31,18 @@ def read_images(file: CocoFile, folder: Folder) -> tuple[tuple[ImageRecord, ...]
             listed.append(entry)
             names.append(name)
         elif names[index] != name:
-            item = f"{names[index]} and {name} both have id {entry['id']} in {file.name}"
-            file.issues.append(Issue("repeated-image-id", item, file.split))
+            clashes.append(f"{names[index]} and {name} both have id {entry['id']} in {file.name}")
     if not listed:
         raise UnreadableFile(file.path, "looks like COCO json, but lists no `images`")
+
+    own_split = folder.split_of(file.path)
+    splits = [stated_split(entry.get("split") or entry.get("subset"), own_split) for entry in listed]
+    file.split = common_split(splits)
+    file.issues += [Issue("repeated-image-id", item, file.split) for item in clashes]
     if any(entry.get(field) for entry in listed for field in _PARTLY_LABELLED):
         cause = f"{' and '.join(_PARTLY_LABELLED)}; objects that were not labelled count as background"
         file.issues.append(Issue("unread-field", f"{file.name}: {cause}", file.split))
 
-    splits = [stated_split(entry.get("split") or entry.get("subset"), own_split) for entry in listed]
     found = folder.find_by_split(names, splits, file.path, _stated_image_folder(file))
     images = tuple(
         ImageRecord(

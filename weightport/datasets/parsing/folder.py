@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from weightport.datasets.dataset import UNSPLIT
-from weightport.datasets.parsing.splits import split_called, split_of
+from weightport.datasets.parsing.splits import BROAD_SPLITS, split_called, split_of
 from weightport.datasets.parsing.text import TextReader
 from weightport.images import IMAGE_SUFFIXES, is_image_name, visible_files
 from weightport.model.errors import WeightportError
@@ -155,7 +155,7 @@ class Folder:
         relative = self.relative(folder)
         theirs = split_of(relative)
         weight = 0.2 if _OF_MASKS.search(relative) else 1.0
-        if ours not in (UNSPLIT, "trainval") and theirs not in (UNSPLIT, "trainval"):
+        if ours not in BROAD_SPLITS and theirs not in BROAD_SPLITS:
             weight *= 1.1 if theirs == ours else 0.2
         name = os.path.basename(folder).lower()
         return weight * (1.05 if name in ("images", "jpegimages") else 1)

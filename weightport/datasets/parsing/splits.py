@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import PurePath
 
 from weightport.datasets.dataset import UNSPLIT
 
 SPLIT_ORDER = ("train", "val", "test", "trainval", UNSPLIT)
+BROAD_SPLITS = ("trainval", UNSPLIT)  # their images may turn out to be in train, val or test
 _SPELLINGS = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
     **dict.fromkeys(
@@ -46,6 +48,12 @@ def split_of(relative: str) -> str:
 def stated_split(value: object, otherwise: str) -> str:
     """Of a field that holds an image's split."""
     return (split_in(value) if isinstance(value, str) else None) or otherwise
+
+
+def common_split(splits: Iterable[str]) -> str | None:
+    """The one that all of these are; None if they differ."""
+    distinct = set(splits)
+    return distinct.pop() if len(distinct) == 1 else None
 
 
 def _words(name: str) -> list[str]:
