@@ -14,7 +14,7 @@ from pycocotools import mask as coco_mask
 
 import weightport
 from tests.support.cli import run
-from weightport.datasets.loading import check_dataset
+from weightport.datasets.loading import check_dataset, evaluation_data, training_data
 from weightport.datasets.masks import Patch, decode_patch, encode_patch
 
 NAMES = [f"im{n}" for n in range(6)]
@@ -101,6 +101,25 @@ def test_a_split_is_kept_however_it_is_stated(tmp_path, how):
     checked = check_dataset(write(tmp_path, SPLITS[how]))
     assert {image.path[-7:-4]: image.split for image in checked.dataset.images} == SPLIT_OF
     assert (len(checked.dataset.objects), rules(checked)) == (6, set())
+
+
+@pytest.mark.parametrize("how", ["CSVs beside COCO", "lists beside COCO", "image folders"])
+def test_lost_labels_stop_training_and_scoring_where_the_split_is_stated_elsewhere(tmp_path, how):
+    file = "all.json" if how == "image folders" else "annotations.json"
+    document = json.loads(json.dumps(SPLITS[how][file]))
+    document["annotations"] += [document["annotations"][n] | {"id": 10 + n, "category_id": 2} for n in (0, 5)]
+    write(tmp_path, SPLITS[how] | {file: document})
+    assert rules(training_data(tmp_path), "error") == {"unknown-id"}
+    assert rules(evaluation_data(tmp_path, "test"), "error") == {"unknown-id"}
+
+
+def test_a_fault_of_a_whole_coco_file_concerns_each_split_that_it_states(tmp_path):
+    document = coco([f"{name}.png" for name in NAMES])
+    for image, split in zip(document["images"], SPLIT_OF.values(), strict=True):
+        image["split"] = split
+    document["images"][1]["id"] = document["annotations"][1]["image_id"] = 0
+    write(tmp_path, COCO | {"annotations.json": document})
+    assert rules(training_data(tmp_path), "error") == {"unknown-id"}
 
 
 def test_a_damaged_list_of_splits_is_an_error(tmp_path):
@@ -264,6 +283,18 @@ def test_a_labelme_file_may_hold_its_image(tmp_path):
     [
         {"a.json": labelme(flags={"iscrowd": True})},
         {"a.json": coco(["a.png"], ignore=1)},
+        {"a.json": coco(["a.png"], attributes={"ignore": True})},
+        {"a.xml": voc("a.png").replace("</object>", "<iscrowd>1</iscrowd></object>")},
+        {
+            "a.json": '[{"filename": "a.png", "regions": [{"region_attributes": {"ignore": "yes"},'
+            '"shape_attributes": {"name": "rect", "x": 9, "y": 9, "width": 90, "height": 90}}]}]'
+        },
+        {
+            "a.xml": '<annotations><image name="a.png">'
+            '<box label="a" group_id="1" xtl="6" ytl="6" xbr="90" ybr="90"/>'
+            '<polygon label="a" group_id="1" points="6,6;90,6;90,90">'
+            '<attribute name="ignore">true</attribute></polygon></image></annotations>'
+        },
         {
             "a.xml": voc("a.png").replace(
                 "</object>", ANGLE.replace("rotation", "is_crowd").replace("90.0", "True") + "</object>"

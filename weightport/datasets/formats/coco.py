@@ -12,7 +12,7 @@ from weightport.datasets.formats.coco_keypoints import read_keypoints
 from weightport.datasets.formats.coco_lists import read_categories, read_images
 from weightport.datasets.masks import BrokenMask, Mask, RunLengths
 from weightport.datasets.meshes.pose_fields import read_pose
-from weightport.datasets.parsing.annotation_set import AnnotationSet, distinct_classes
+from weightport.datasets.parsing.annotation_set import COCO_CROWD_FLAGS, AnnotationSet, distinct_classes
 from weightport.datasets.parsing.folder import Folder
 from weightport.datasets.parsing.text import is_true, pixel_count, plain_name
 
@@ -62,12 +62,17 @@ def read_coco(document: Entry, path: str, folder: Folder, format: str = "COCO") 
 
 def _crowd(file: CocoFile) -> np.ndarray:
     crowd = np.zeros(len(file), bool)
-    for field in ("iscrowd", "ignore"):
-        for row in file.rows_with(field):
+    attributes = {row: file.entries[row]["attributes"] for row in file.rows_with("attributes")}
+    for flag in COCO_CROWD_FLAGS:
+        stated = [(row, file.entries[row][flag]) for row in file.rows_with(flag)]
+        stated += [
+            (row, own[flag]) for row, own in attributes.items() if isinstance(own, dict) and own.get(flag)
+        ]
+        for row, value in stated:
             try:
-                crowd[row] |= is_true(file.entries[row][field])
+                crowd[row] |= is_true(value)
             except ValueError as error:
-                file.leave_out("unreadable-object", row, f"{field} {error}")
+                file.leave_out("unreadable-object", row, f"{flag} {error}")
     return crowd
 
 

@@ -23,7 +23,7 @@ def add_shapes(collector: Collector, image: int, shapes: Sequence[Shape]) -> Non
         if whole is None:
             objects.append(shape)
             continue
-        whole.box = whole.box or shape.box
+        whole.box, whole.crowd = whole.box or shape.box, whole.crowd or shape.crowd
         whole.mask = joined(whole.mask, shape.mask) if whole.mask and shape.mask else whole.mask or shape.mask
     for shape in filterfalse(_has_area, shapes):
         if owner := _owner(shape, objects):

@@ -7,11 +7,18 @@ from typing import Any
 
 from weightport.datasets.dataset import ImageRecord
 from weightport.datasets.formats.drawn_shapes import add_shapes, ellipse, point_array
-from weightport.datasets.parsing.annotation_set import UNNAMED_CLASS, AnnotationSet, Collector, Issue, Shape
+from weightport.datasets.parsing.annotation_set import (
+    COCO_CROWD_FLAGS,
+    UNNAMED_CLASS,
+    AnnotationSet,
+    Collector,
+    Issue,
+    Shape,
+)
 from weightport.datasets.parsing.folder import Folder
 from weightport.datasets.parsing.sheet import Sheet
 from weightport.datasets.parsing.splits import stated_split
-from weightport.datasets.parsing.text import UnreadableFile, number
+from weightport.datasets.parsing.text import UnreadableFile, is_true, number
 
 _CLASS_ATTRIBUTES = ("class", "classes", "label", "category", "name", "names", "type", "object")
 
@@ -66,7 +73,10 @@ def read_via(entries: list[dict[str, Any]], path: str, folder: Folder) -> Annota
                 label = _value(region["region_attributes"].get(attribute)) if attribute else UNNAMED_CLASS
                 if not label:
                     raise ValueError(f"it has no single value for `{attribute}`, which holds the class")
-                shapes.append(_shape(region["shape_attributes"], label, f"region {n}"))
+                shape = _shape(region["shape_attributes"], label, f"region {n}")
+                flags = map((region.get("region_attributes") or {}).get, COCO_CROWD_FLAGS)
+                shape.crowd = any(is_true(_value(flag)) for flag in flags)
+                shapes.append(shape)
         add_shapes(collector, image, shapes)
     collector.find_images()
     return collector.finish()
@@ -84,7 +94,9 @@ def _class_attribute(regions: list[Any], collector: Collector) -> str | None:
     filled: Counter[str] = Counter()
     for region in regions:
         if isinstance(region, dict) and isinstance(attributes := region.get("region_attributes"), dict):
-            filled.update(name for name, value in attributes.items() if _value(value))
+            filled.update(
+                name for name, value in attributes.items() if _value(value) and name not in COCO_CROWD_FLAGS
+            )
     if not filled:
         return None
 

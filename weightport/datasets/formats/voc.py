@@ -10,7 +10,14 @@ from xml.etree.ElementTree import Element
 from weightport.datasets.dataset import UNSPLIT, ImageRecord
 from weightport.datasets.formats.drawn_shapes import enclosed, point_array
 from weightport.datasets.masks import Mask
-from weightport.datasets.parsing.annotation_set import CROWD_FLAGS, AnnotationSet, Collector, Issue, Shape
+from weightport.datasets.parsing.annotation_set import (
+    COCO_CROWD_FLAGS,
+    CROWD_FLAGS,
+    AnnotationSet,
+    Collector,
+    Issue,
+    Shape,
+)
 from weightport.datasets.parsing.folder import Folder, base_name, file_stem, stem
 from weightport.datasets.parsing.splits import split_called
 from weightport.datasets.parsing.text import is_true, number, pixel_count
@@ -67,7 +74,8 @@ def _add_objects(collector: Collector, image: int, root: Element) -> None:
                 shape.box, shape.is_rotated = rotated, True
             if shape.box is None and mask is None:
                 raise KeyError("<bndbox>")
-            shape.crowd = any(is_true(attributes.get(flag, "")) for flag in CROWD_FLAGS)
+            flags = [*map(attributes.get, CROWD_FLAGS), *map(element.findtext, COCO_CROWD_FLAGS)]
+            shape.crowd = any(map(is_true, flags))
             collector.add_object(image, shape)
             if element.findtext("difficult", "").strip() == "1":
                 collector.add_issue("difficult", image, shape.place, "marked difficult")
