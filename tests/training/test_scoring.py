@@ -125,8 +125,21 @@ def test_another_count_of_unnamed_classes_is_an_error(train):
         in_detector_order(train.with_classes(["fish"]), replace(tiny_detector(), class_names=()))
 
 
-def test_keypoints_are_matched_by_name(train):
-    backwards = replace(tiny_detector(heads=("keypoint",)), keypoint_names=train.skeleton.names[::-1])
+@pytest.mark.parametrize(("prefix", "severity"), [("point ", "warning"), ("", "note")])
+def test_keypoints_that_are_matched_by_position_are_pointed_out(train, prefix, severity):
+    names = tuple(f"{prefix}{k + 1}" for k in range(len(train.skeleton.names)))
+    detector = replace(tiny_detector(heads=("keypoint",)), class_names=train.classes, keypoint_names=names)
+
+    _, (finding,) = in_detector_order(train, detector)
+
+    assert (finding.rule, finding.severity) == ("class-names", severity)
+    assert finding.items[0] == f"{names[0]} is taken for {train.skeleton.names[0]}"
+
+
+@pytest.mark.parametrize("spelt", [str, str.upper])
+def test_keypoints_are_matched_by_name(train, spelt):
+    names = tuple(map(spelt, train.skeleton.names[::-1]))
+    backwards = replace(tiny_detector(heads=("keypoint",)), keypoint_names=names)
 
     matched, _ = in_detector_order(train, backwards)
 
