@@ -92,7 +92,7 @@ def test_the_page_loads_nothing_and_keeps_class_names_as_text(monkeypatch):
     assert set(names) <= {cell.text for cell in page.find_all("td")}
     assert f"{names[0]} without a label" in page.select_one(".suspects").text
     assert [caption.text for caption in page.select(".worst b")] == ["val/502.png", "val/500.png"]
-    assert "'=1+1" in (result.folder / "confusion.csv").read_text()
+    assert (result.folder / "confusion.csv").read_text().count("'=1+1") == 2  # its row and its column
     assert "val/502.png" in (result.folder / "suspects.csv").read_text()
 
 

@@ -48,8 +48,7 @@ def write_scores(
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     text = io.StringIO()
-    cells = [list(map(_cell, row)) for row in rows]
-    csv.writer(text, lineterminator="\n").writerows([header, *cells])
+    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in (header, *rows))
     write_text(path, text.getvalue())
 
 
