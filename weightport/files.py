@@ -125,7 +125,8 @@ def replacing_all(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]]
     leftovers = list(temporaries)
     try:
         with _writing(paths[0]):
-            paths[0].parent.mkdir(parents=True, exist_ok=True)
+            for path in paths:
+                path.parent.mkdir(parents=True, exist_ok=True)
             yield temporaries
             for temporary in temporaries:
                 _flush(temporary)

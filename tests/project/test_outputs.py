@@ -99,6 +99,14 @@ def test_an_output_that_cannot_be_written_is_found_before_the_work(
 
 
 @linux_only
+def test_outputs_that_are_written_together_may_lie_in_different_new_folders(tmp_path):
+    paths = [tmp_path / "tables" / "t.yaml", tmp_path / "pages" / "r.html"]
+    with files.replacing_all(paths, force=False) as temporaries:
+        for temporary in temporaries:
+            temporary.write_text("whole")
+    assert [path.read_text() for path in paths] == ["whole", "whole"]
+
+
 def test_a_dry_run_needs_no_place_to_write(given, monkeypatch):
     monkeypatch.chdir("/proc")
 
