@@ -65,9 +65,9 @@ class Tiff:
         """(height, width, bands). What a deep image marks as missing is NaN."""
         page = self._page
         if page.photometric not in (_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB):
-            raise NotImplementedError("has several pages in colour")
+            raise NotImplementedError("it has several pages in colour")
         if page.dtype is None or page.dtype.kind not in "uifb":
-            raise NotImplementedError("holds values that are not real numbers")
+            raise NotImplementedError("it holds values that are not real numbers")
         parts = [np.moveaxis(one.asarray(), (self._rows, self._columns), (0, 1)) for one in self._series]
         parts = [part.reshape(*part.shape[:2], -1) for part in parts]
         values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)

@@ -56,7 +56,7 @@ class TextReader:
         except json.JSONDecodeError as error:
             raise UnreadableFile(path, _json_fault(text, error)) from error
         except (RecursionError, ValueError) as error:
-            raise UnreadableFile(path, "is nested too deeply, or holds an endless number") from error
+            raise UnreadableFile(path, "is nested too deeply, or holds a number that is too long") from error
 
     def xml(self, path: str) -> Element:
         """With namespaces removed from the tags."""
@@ -99,7 +99,7 @@ def _read_bytes(path: str) -> bytes:
         ) from error
     for start, cause in _NOT_TEXT:
         if data.startswith(start):
-            raise UnreadableFile(path, cause, "Then point at the result.")
+            raise UnreadableFile(path, cause, "Then run the command on the result.")
     return data
 
 

@@ -48,7 +48,7 @@ def unknown_id(annotations: Annotations) -> Iterator[Fault]:
     error, since nothing says which of them an annotation means.
     """
     if items := annotations.issue_items("unknown-class"):
-        message = f"{counted(len(items), 'annotation')} cannot be given a class."
+        message = f"{counted(len(items), 'annotation', 'has/have')} a class that the dataset does not list."
         remedy = "Add the class to the list, and check that both count from the same number."
         yield Fault("unknown-id", "error", message, remedy, items, lost=True)
     if items := annotations.issue_items("unknown-image"):
@@ -56,7 +56,7 @@ def unknown_id(annotations: Annotations) -> Iterator[Fault]:
         remedy = "Add the images to `images`, or remove these annotations."
         yield Fault("unknown-id", "warning", message, remedy, items, lost=True)
     if items := annotations.issue_items("repeated-image-id"):
-        message = f"{counted(len(items), 'image id')} cannot be told from another."
+        message = f"{counted(len(items), 'image', 'has/have')} the id of another image."
         remedy = "Give each image its own id. This happens when COCO files are joined without renumbering."
         yield Fault("unknown-id", "error", message, remedy, items, halts=True)
 
@@ -73,7 +73,7 @@ def unnamed_class(annotations: Annotations) -> Iterator[Fault]:
         message = f"{counted(len(items), 'class')} without a name will be called by number."
         yield Fault("unnamed-class", "warning", message, "Name each class in the list.", items)
     if items := annotations.issue_items("blank-class-line"):
-        message = f"{counted(len(items), 'gap')} in the list of class names will not count as a class."
+        message = f"{counted(len(items), 'blank line')} among the class names will not count as a class."
         remedy = "Remove the line. If it stands for a class, write that class's name on it."
         yield Fault("unnamed-class", "warning", message, remedy, items)
 
@@ -97,7 +97,8 @@ def annotation_source(annotations: Annotations) -> Iterator[Fault]:
             for source in annotations.passed_over
         )
         remedy = "To use one of them instead, give that file rather than the folder."
-        yield report("note", f"Took {listed}. These describe the same images:", remedy, items)
+        message = f"Read {listed}. These other annotations of the same images are not used:"
+        yield report("note", message, remedy, items)
     if annotations.unrecognised:
         items = tuple(f"{file} is {kind}" for file, kind in annotations.unrecognised.items())
         yield report("note", f"{counted(len(items), 'file', 'was/were')} passed over.", items=items)
@@ -140,20 +141,18 @@ def duplicate_key(annotations: Annotations) -> Iterator[Fault]:
 
 @rule("label-meaning")
 def label_meaning(annotations: Annotations) -> Iterator[Fault]:
-    """The annotations say something that changes what a label means, and it is not followed.
+    """The annotations have a field that changes what a label means, and weightport ignores it.
 
-    Such are LVIS's partly labelled images, LabelMe's `__ignore__` regions and a table's column of angles.
+    Examples are LVIS's partly labelled images, LabelMe's `__ignore__` regions and a table's column of angles.
     Mask images are reported when they do not seem to have one value for each object. VOC's `difficult`
     objects get a note: they are learnt and scored like any other, while VOC's own scoring leaves them out.
     """
     if items := annotations.issue_items("unread-field"):
-        message = "Some of what the annotations say is not followed, so labels may not mean what they should."
+        message = "The annotations have fields that change what the labels mean, and weightport ignores them."
         yield Fault("label-meaning", "warning", message, "Export them without it, if it matters.", items)
     if items := annotations.issue_items("mask-meaning"):
         message = f"{counted(len(items), 'mask image')} may not tell the objects apart."
-        remedy = (
-            "Give each object its own value or its own file. Objects that touch cannot be told otherwise."
-        )
+        remedy = "Give each object its own value or its own file. Otherwise objects that touch become one."
         yield Fault("label-meaning", "warning", message, remedy, items)
     if items := annotations.issue_items("difficult"):
         message = (

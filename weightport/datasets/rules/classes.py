@@ -31,7 +31,7 @@ def similar_class_names(dataset: Dataset, annotations: Annotations) -> Iterator[
     western = any(encoding in WESTERN for encoding in annotations.code_pages.values())
     undecoded = [name for name in dataset.classes if "\ufffd" in name or (western and _GARBLED.search(name))]
     if undecoded:
-        message = "Class names are in an encoding that cannot be told from the file."
+        message = "Some class names are garbled, because the file is not UTF-8 and states no encoding."
         yield report("error", message, "Save the files as UTF-8.", tuple(undecoded), halts=True)
     if repeated := annotations.issue_items("repeated-class"):
         message = f"{counted(len(repeated), 'class', 'is/are')} listed twice, and will be merged."

@@ -7,7 +7,7 @@ import numpy as np
 from weightport.datasets.annotations import Annotations
 from weightport.datasets.dataset import Dataset
 from weightport.datasets.geometry import SLACK
-from weightport.datasets.rules.faults import Fault, spelt
+from weightport.datasets.rules.faults import Fault, share, spelt
 from weightport.model.findings import rule
 from weightport.model.words import counted
 
@@ -52,7 +52,8 @@ def bad_keypoint(dataset: Dataset) -> Iterator[Fault]:
         return
     names, first = dataset.skeleton.names, bad[rows].argmax(axis=1)
     details = [f"{names[k]} is {spelt(points[row, k].tolist())}" for row, k in zip(rows, first, strict=True)]
-    message = f"{bad.sum():,} of {counted(labelled.sum(), 'labelled keypoint')} cannot be right."
+    subject = share(int(bad.sum()), int(labelled.sum()), "labelled keypoint", "has/have")
+    message = f"{subject} a bad position or flag."
     if bad.sum() > max(4, labelled.sum() / 2) or bad is labelled:
         remedy = "Write x and y in the boxes' units, then 0 (not labelled), 1 (hidden) or 2 (visible)."
         yield Fault("bad-keypoint", "error", message, remedy, objects=rows, details=details, halts=True)
@@ -80,7 +81,7 @@ def flip_pairs(dataset: Dataset, annotations: Annotations) -> Iterator[Fault]:
     """
     skeleton = dataset.skeleton
     if misordered := annotations.issue_items("flip-order"):
-        message = "The stated flip order cannot be right, and mirrored images would teach wrong keypoints."
+        message = "The stated flip order is invalid, so mirrored images would teach wrong keypoints."
         yield Fault("flip-pairs", "error", message, "Correct flip_idx.", misordered, halts=True)
     if skeleton is None or misordered:
         return
