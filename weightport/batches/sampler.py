@@ -46,7 +46,8 @@ class Pick:
 
 @dataclass(frozen=True, eq=False)
 class Sampler:
-    """
+    """Chooses the images of each step, as `Pick`s.
+
     Attributes:
         shapes: (height, width) of each image as stored.
         smallest_scale: each step's short side is drawn between this share of `short_side` and all of it.

@@ -30,7 +30,8 @@ _UNREAD = ("unreadable-object", "no-area", "unknown-image", "unknown-class")
 
 @dataclass(frozen=True)
 class Annotations:
-    """
+    """All that was read of a dataset, before any check or repair.
+
     Attributes:
         sources: those that were taken.
         passed_over: other annotations of the same images.

@@ -51,7 +51,8 @@ class RuleResult:
 
 @dataclass
 class Checked:
-    """
+    """A dataset after the rules have run, with their findings.
+
     Attributes:
         dataset: cleaned, with every unambiguous repair made. After an error it must not be trained on.
         halted: an error leaves it open what the labels mean, so there is no cleaned dataset worth writing.

@@ -26,7 +26,8 @@ UNSPLIT = "all"  # the split of images that the dataset assigns to none
 
 @dataclass(frozen=True, slots=True)
 class ImageRecord:
-    """
+    """One image of a dataset: where it is, its size and its split.
+
     Attributes:
         name: as the annotations spell it.
         path: where the file was found; empty if it was not.
@@ -81,7 +82,7 @@ class Objects:
         masks: (N,) objects: a `masks.Mask`, or None.
         mask_boxes: (N, 4) around each mask; NaN without one, and until the checks have measured it.
         keypoints: (N, K, 3) float64 x, y and 0 (unlabelled), 1 (hidden) or 2 (visible). K may be 0.
-        poses: (N,) objects: a `shapes.Pose`, or None.
+        poses: (N,) objects: a `Pose`, a `BrokenPose`, or None.
     """
 
     image: np.ndarray

@@ -34,7 +34,8 @@ _ANNOTATION_START = re.compile(rb'"(images|annotations|licenses|shapes|regions|i
 
 
 class Discovery:
-    """
+    """Reads the files that may be annotations, and sorts them by how that went.
+
     Attributes:
         sources: every set of annotations that could be read.
         damaged: files that seem to be annotations and cannot be read.

@@ -22,7 +22,7 @@ _LARGEST_LIST = 2**26
 
 
 def with_splits(source: AnnotationSet, splits: Sequence[Iterable[str]]) -> AnnotationSet:
-    """`splits` has those that are stated for each image. One in two splits is listed twice, as a leak."""
+    """Move each image of a broad split to those in `splits`. An image with two is listed in both."""
     dataset, rows = source.dataset, dict[str, list[int]]()
     for n, (image, stated) in enumerate(zip(dataset.images, splits, strict=True)):
         narrow = set(stated) - set(BROAD_SPLITS) if image.split in BROAD_SPLITS else set()

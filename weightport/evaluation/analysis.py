@@ -1,4 +1,4 @@
-"""What `evaluate` says beyond AP, as plain values in the user's own names. It is all about boxes."""
+"""The error analysis of `evaluate`: precision, recall, confusion and doubted labels, all for boxes."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass

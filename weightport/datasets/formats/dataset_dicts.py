@@ -14,7 +14,7 @@ def is_dataset_dicts(document: Any) -> bool:
 
 
 def dicts_as_coco(document: list[dict[str, Any]]) -> dict[str, Any]:
-    """They name no classes."""
+    """Without `categories`, since dataset dicts name no classes."""
     ids = [image.get("image_id", n) for n, image in enumerate(document)]
     return {
         "images": [image | {"id": own} for image, own in zip(document, ids, strict=True)],

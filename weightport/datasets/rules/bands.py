@@ -1,4 +1,4 @@
-"""What `check-data`, which has no weights, says of the images' bands and depth."""
+"""The findings of `check-data` on the images' bands and bit depth, judged without any weights."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Rules on boxes."""
+"""Rules on boxes that are missing, without area, outside their image, repeated or tiny."""
 
 from collections.abc import Iterator
 from dataclasses import replace

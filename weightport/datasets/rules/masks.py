@@ -72,7 +72,12 @@ def box_mask_mismatch(dataset: Dataset) -> Iterator[Fault]:
         message = f"{counted(len(rows), 'box', 'does not match its mask/do not match their masks')}."
         remedy = "Look at them with check-data --report, and correct the box or the mask."
         yield Fault(
-            "box-mask-mismatch", "warning", message, remedy, objects=rows, details=_both(dataset, rows)
+            "box-mask-mismatch",
+            "warning",
+            message,
+            remedy,
+            objects=rows,
+            details=_boxes_and_extents(dataset, rows),
         )
 
 
@@ -102,7 +107,9 @@ def _whole_file(dataset: Dataset, file: str, rows: np.ndarray, total: int) -> Fa
         for fault in (*degenerate_box(wrong), *box_outside_image(wrong))
     ]
     message = f"{len(rows):,} of {counted(total, 'box')} in {file} do not match their masks."
-    report = partial(Fault, "box-mask-mismatch", "error", message, objects=rows, details=_both(dataset, rows))
+    report = partial(
+        Fault, "box-mask-mismatch", "error", message, objects=rows, details=_boxes_and_extents(dataset, rows)
+    )
     ratios = sides(extents) / sides(boxes)
     only_scale = np.mean(overlap(boxes * np.tile(np.median(ratios, axis=0), 2), extents) > 0.8) > 0.9
     sound = not only_scale and overhangs(extents, sizes).mean() < 0.1 and (extents > SLACK).any()
@@ -117,7 +124,7 @@ def _whole_file(dataset: Dataset, file: str, rows: np.ndarray, total: int) -> Fa
     )
 
 
-def _both(dataset: Dataset, rows: np.ndarray) -> list[str]:
+def _boxes_and_extents(dataset: Dataset, rows: np.ndarray) -> list[str]:
     objects = dataset.objects[rows]
     pairs = zip(objects.boxes.tolist(), objects.mask_boxes.tolist(), strict=True)
     return [f"box {spelt(box)}, mask {spelt(extent)}" for box, extent in pairs]
