@@ -1,4 +1,4 @@
-"""What training may do to a body's blocks: leave them out at random, or run them twice to save memory."""
+"""Drop path (stochastic depth) and activation checkpointing, for a body's blocks."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -6,8 +6,8 @@ from functools import partial
 from torch.utils.checkpoint import checkpoint
 
 from weightport.detector.backbone import Backbone
+from weightport.detector.bodies.groups import Residual
 from weightport.detector.bodies.timm_body import TimmModel
-from weightport.model.errors import WeightportError
 
 
 def set_drop_path(network: Backbone, rate: float) -> None:
@@ -15,12 +15,12 @@ def set_drop_path(network: Backbone, rate: float) -> None:
     if not rate:
         return
     part = network.body_part
-    blocks = [m for layer in part.layers.values() for m in layer.modules() if hasattr(m, "drop_prob")]
-    if not (part.set_drop_path(rate) if isinstance(part, TimmModel) else blocks):
-        message = f"--drop-path leaves out blocks that a {network.architecture.body} cannot do without."
-        raise WeightportError(message, "Leave --drop-path out.")
+    if isinstance(part, TimmModel):
+        part.set_drop_path(rate)
+        return
+    blocks = [m for layer in part.layers.values() for m in layer.modules() if isinstance(m, Residual)]
     for number, block in enumerate(blocks):
-        block.drop_prob = rate * number / max(len(blocks) - 1, 1)  # type: ignore[assignment]
+        block.drop_prob = rate * number / max(len(blocks) - 1, 1)
 
 
 def recompute(network: Backbone, blocks: Iterable[str]) -> None:

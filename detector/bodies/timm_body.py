@@ -165,13 +165,11 @@ class TimmModel:
             module._modules.update(earlier._modules)
         parent._modules[steps[-1]] = module
 
-    def set_drop_path(self, rate: float) -> bool:
-        """In the places and at the rates that timm's constructor chooses. False if the model has none."""
-        found = drop_paths(self.family, rate)
-        for path, module in found.items():
+    def set_drop_path(self, rate: float) -> None:
+        """In the places and at the rates that timm's constructor chooses."""
+        for path, module in drop_paths(self.family, rate).items():
             parent, _, leaf = path.rpartition(".")
             setattr(self.model.get_submodule(parent), leaf, module.train(self.model.training))
-        return bool(found)
 
     def stages(self, pixels: Tensor, last: str = "") -> dict[str, Tensor]:
         stages = _Stages(zip(self._names, self.maps(pixels), strict=True))

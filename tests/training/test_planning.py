@@ -171,6 +171,15 @@ def test_senseless_values_are_refused_by_their_flag(values):
         check_values(values)
 
 
+@pytest.mark.parametrize(
+    ("body", "setting", "flag"),
+    [("resnet", "drop_path", "--drop-path"), ("vgg", "layer_decay", "--layer-decay")],
+)
+def test_a_setting_that_the_body_cannot_use_is_refused_before_the_run_is_made(train, body, setting, flag):
+    with pytest.raises(WeightportError, match=flag):
+        settings_for(train, tiny_backbone(body), **{setting: 0.5})
+
+
 def test_the_command_offers_the_choices_that_exist():
     offered = {option.name: tuple(option.type.choices) for option in command.params if option.name in CHOICES}
 

@@ -44,13 +44,24 @@ def body_settings(checkpoint: Checkpoint, recipe: Recipe, epochs: float) -> dict
 
 
 def check_body_settings(given: Mapping[str, Any], checkpoint: Checkpoint, norms: str) -> None:
-    body = checkpoint.architecture.body
+    """Refuse a setting that this body cannot use."""
+    body, has_blocks = checkpoint.architecture.body, bool(block_names(checkpoint.architecture))
     if isinstance(body, TimmBody):
         _check_timm_has(given, body)
-    elif given.get("checkpointing") and not block_names(checkpoint.architecture):
+    elif given.get("checkpointing") and not has_blocks:
         raise WeightportError(
             f"--checkpointing computes a body's blocks again, and a {body} has none.",
             "To save memory, use --accumulate or a smaller --image-size.",
+        )
+    elif given.get("drop_path") and checkpoint.architecture.norm != "layer":
+        raise WeightportError(
+            f"A {body} has no drop path. Bodies with layer norms have it, such as ViT, Swin and ConvNeXt.",
+            "Leave --drop-path out.",
+        )
+    if given.get("layer_decay", 1) < 1 and not has_blocks:
+        raise WeightportError(
+            f"--layer-decay lowers the rate from block to block, and a {body} has no blocks.",
+            "Leave --layer-decay out. --body-lr lowers the rate of the whole body.",
         )
     if given.get("checkpointing") and norms == "trained":
         raise WeightportError(
