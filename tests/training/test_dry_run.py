@@ -55,6 +55,13 @@ def test_a_mask_head_is_timed_with_the_regions_that_a_trained_rpn_would_give_it(
     assert counts == {12, 16}  # for one object, and the most that are sampled for two
 
 
+def test_strict_refuses_a_limit_on_detections_that_is_under_the_number_of_objects(weights, data):
+    with pytest.raises(ChecksFailed) as refusal:
+        finetune(weights, data, dry_run=True, strict=True, conventions={"max_detections": 1}, **QUICK)
+
+    assert [f.rule for f in refusal.value.findings if f.severity == "warning"] == ["detection-limits"]
+
+
 def test_a_dry_run_refuses_what_the_run_would(weights, data, tmp_path):
     (tmp_path / "used").mkdir()
     (tmp_path / "used" / "file").touch()

@@ -99,8 +99,8 @@ def checked_job(
     start = initial_weights(_having_seen(source, data), data.train, settings, device)
     if "anchor_sizes" in start.checkpoint.relevant_conventions():
         findings = list(eased_by_anchors(findings, start.checkpoint.conventions, data.train))
-    if strict and any(finding.severity == "warning" for finding in findings):
-        raise ChecksFailed(findings)
+    if strict and any(finding.severity == "warning" for finding in (*findings, *start.findings)):
+        raise ChecksFailed([*findings, *start.findings])
     findings += [*new_layers(opened.checkpoint, start), *start.findings]
     folder = RunFolder(output or RUNS)
     job = Job(settings, folder, in_memory(start.checkpoint), data.train, val, data.val is not None)
