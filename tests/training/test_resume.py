@@ -155,6 +155,17 @@ def test_changed_labels_are_not_resumed_on(weights, tmp_path, change):
         finetune(resume=run)
 
 
+def test_best_is_never_chosen_between_scores_on_different_validation_labels(weights, tmp_path):
+    data = write_dataset(tmp_path / "data")
+    run = stopped(weights, data, tmp_path / "run", val_every=1)
+    labels = json.loads((data / "val.json").read_text())
+    labels["annotations"].pop()
+    (data / "val.json").write_text(json.dumps(labels))
+
+    with pytest.raises(WeightportError, match="validation images or labels"):
+        finetune(resume=run)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [

@@ -41,7 +41,7 @@ class Recorder:
         self._progress = progress
         self._job, self._learner, self._history = job, learner, history
         self._folder = job.folder
-        self._data = fingerprint(job.train)
+        self._data, self._val = fingerprint(job.train), fingerprint(job.val)
         self._next_save = time.monotonic() + LEAST_SECONDS_BETWEEN_SAVES
         # A killed run logged steps past its state. TensorBoard drops those on seeing `purge_step`.
         self._events = SummaryWriter(str(self._folder.path), purge_step=history.step + 1, flush_secs=10)
@@ -120,7 +120,9 @@ class Recorder:
         settings = self._job.settings
         is_finished = self._history.is_finished(settings.steps, settings.patience)
         tensors = {} if is_finished else self._learner.state()
-        state = State(tensors, self._history, self._data, settings.values(), torch.get_num_threads())
+        state = State(
+            tensors, self._history, self._data, settings.values(), torch.get_num_threads(), self._val
+        )
         write_state(state, self._folder.state)
 
     def _plot_history(self) -> None:

@@ -140,7 +140,7 @@ def resumed_run(
         state, findings = None, []
         if folder.state.exists():
             state = read_state(folder.state)
-            _check_unchanged(folder, state, settings, data.train, inputs.data)
+            _check_unchanged(folder, state, settings, data, inputs)
             checkpoint = open_checkpoint(str(folder.last)).checkpoint
             findings = list(inexact_resume(state, settings))
         else:  # stopped before its first save, so the same start is made again
@@ -207,7 +207,9 @@ def _val_of(data: TrainingData) -> Dataset:
     return data.train.with_images(np.linspace(0, len(data.train) - 1, TRAINING_IMAGES_SCORED).astype(int))
 
 
-def _check_unchanged(folder: RunFolder, state: State, settings: Settings, train: Dataset, data: str) -> None:
+def _check_unchanged(
+    folder: RunFolder, state: State, settings: Settings, data: TrainingData, inputs: RunInputs
+) -> None:
     remedy = f"Put it back as it was, or start a new run from {folder.last}."
     # The saved weights settle the head.
     free = ("device", "devices", "save_every", "compile", "head", *MEMORY_SETTINGS)
@@ -215,6 +217,11 @@ def _check_unchanged(folder: RunFolder, state: State, settings: Settings, train:
         if name not in free and (before := state.settings.get(name, getattr(Settings, name, None))) != value:
             message = f"{folder.settings} has {name} {value}, but the run so far had {before}."
             raise WeightportError(message, remedy, str(folder.settings))
-    if fingerprint(train) != state.data:
-        message = f"The training images or labels in {data} have changed since the run began."
-        raise WeightportError(message, remedy, data)
+    if fingerprint(data.train) != state.data:
+        message = f"The training images or labels in {inputs.data} have changed since the run began."
+        raise WeightportError(message, remedy, inputs.data)
+    # An AP on other validation data cannot be compared with the best so far.
+    if state.history.best_step and state.val and fingerprint(_val_of(data)) != state.val:
+        place = inputs.val or inputs.data
+        message = f"The validation images or labels in {place} have changed since the run was last scored."
+        raise WeightportError(message, remedy, place)

@@ -31,6 +31,7 @@ class State:
         data: the fingerprint of the training data.
         settings: those that the run had, to notice a changed args.yaml.
         threads: the CPU threads that computed it.
+        val: the fingerprint of the validation data. Earlier releases stored none.
     """
 
     tensors: Mapping[str, torch.Tensor]
@@ -38,6 +39,7 @@ class State:
     data: str
     settings: Mapping[str, object]
     threads: int
+    val: str = ""
 
 
 def fingerprint(dataset: Dataset) -> str:
@@ -63,7 +65,7 @@ def _content(label: Mask | Pose) -> bytes:
 
 
 def write_state(state: State, path: Path) -> None:
-    facts = {"data": state.data, "settings": state.settings, "threads": state.threads}
+    facts = {"data": state.data, "val": state.val, "settings": state.settings, "threads": state.threads}
     header = json.dumps({"version": VERSION, "history": asdict(state.history), **facts})
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in state.tensors.items()}
     with replacing(path) as temporary:
