@@ -23,7 +23,10 @@ from tests.support.one_stage import tiny_one_stage
 from tests.support.runs import KEYPOINTS, write_dataset, write_detector
 from weightport.export.graph import FLOAT, OPSET, GraphBuilder
 from weightport.export.int8 import balanced_rounding
+from weightport.export.onnx_file import export_onnx
 from weightport.export.plain_resize import without_antialias
+from weightport.model.modules import Linear
+from weightport.model.tensors import Tensor
 
 SMALL = {"max_size": 200, "proposals_after_nms": 30, "max_detections": 6}
 RELEASED_KEYS = ("weightport_onnx_version", "input", "boxes", "class_names", "keypoint_names")
@@ -258,6 +261,14 @@ def test_a_precision_that_ruins_the_detections_is_a_warning(monkeypatch):
         "w.safetensors", "onnx", "low.onnx", precision="int8", calib="data/train"
     ).findings[-1]
     assert (finding.severity, "loses or changes many" in finding.message) == ("warning", True)
+
+
+def test_weights_too_large_for_one_file_are_refused_before_they_are_read():
+    weight = Tensor("fc.weight", (2**26, 16), np.dtype(np.float16), lambda: pytest.fail("It was read."))
+    huge = tiny_backbone().with_modules({"classifier": Linear(weight, None)})
+
+    with pytest.raises(weightport.WeightportError, match=r"4\.0 GiB in float32"):
+        export_onnx(huge, Path("huge.onnx"))
 
 
 def test_layers_whose_values_would_overflow_stay_in_float32():

@@ -42,6 +42,7 @@ TRACED_BODIES: dict[str, Any] = {
     **dict.fromkeys(("vit", "swin", "convnext"), traced_body.writing),
 }
 _IR_VERSION = 8
+_MOST_BYTES = 2**31  # of one protobuf message
 
 
 def export_onnx(
@@ -64,6 +65,11 @@ def export_onnx(
     exported = (
         checkpoint.without("classifier", *SHAPE_COMPONENTS) if head or "classifier" in absent else checkpoint
     )
+    if (size := 4 * sum(tensor.size for _, tensor in exported.tensors())) >= _MOST_BYTES:
+        raise WeightportError(
+            f"These weights take {size / 2**30:.1f} GiB in float32, and one ONNX file holds at most 2 GiB.",
+            "Use a smaller network, or convert --to safetensors.",
+        )
     exported, images = with_tiles(exported, 0), list(samples.spread(USERS_IMAGES)) if samples else []
     network = Detector(exported) if head else Backbone(exported)
     layers = Layers(network)
