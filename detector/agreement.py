@@ -1,4 +1,4 @@
-"""How far two detectors found the same things."""
+"""Match two detectors' detections, and measure how well they agree."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,8 @@ SAME_OBJECT_IOU = 0.5
 
 @dataclass(frozen=True)
 class Agreement:
-    """
+    """The result of comparing two detectors' detections on the same images.
+
     Attributes:
         total: the detections compared, of both sides together.
         matched: those of them with a partner of the same class on the other side.

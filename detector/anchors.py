@@ -1,4 +1,4 @@
-"""The boxes that an RPN's deltas refer to."""
+"""Anchors: the boxes that the deltas of an RPN or a one-stage head refer to."""
 
 from collections.abc import Sequence
 

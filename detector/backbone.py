@@ -22,7 +22,7 @@ SMALLEST_CANVAS = 32  # below this, a body's last map would have no cells
 
 
 def checked_input_size(original: Size, size: ImageSize, conventions: Conventions) -> Size:
-    """Of an image after resizing. One that would be too large is refused."""
+    """The size of an image after resizing. One that would be too large is refused."""
     height, width = input_shape(original, size, conventions)
     if height * width > _MOST_PIXELS:
         raise WeightportError(
@@ -37,7 +37,7 @@ class Backbone(nn.Module):
     """The body of any checkpoint, in eval mode on the CPU. Its modules have the canonical names.
 
     Args:
-        fast: compute the same by faster means, which pass by the hooks of single layers.
+        fast: fold norms and use faster kernels. The result is the same, but layers' hooks are skipped.
     """
 
     def __init__(self, checkpoint: Checkpoint, *, fast: bool = False) -> None:
@@ -50,7 +50,7 @@ class Backbone(nn.Module):
         self.size_multiple = math.lcm(neck.size_multiple, checkpoint.conventions.pad_to) if neck else 1
         self._without_modules = replace(checkpoint, modules={})
         self.body_part: Body = self._adopted(MODULES[self.architecture.body.NAME](checkpoint))
-        self.last_stage = ""  # that `stages` computes; by default the body's last
+        self.last_stage = ""  # the last that `stages` computes; "" for all
         self.eval()
 
     def _adopted(self, part: Any) -> Any:
@@ -84,7 +84,7 @@ class Backbone(nn.Module):
         return checked_input_size(original, size, self.conventions)
 
     def padded_size(self, *sizes: Size) -> Size:
-        """Of a batch that holds images of these sizes."""
+        """The size of a batch that holds images of these sizes."""
         height, width = (
             -(-max(SMALLEST_CANVAS, *lengths) // self.size_multiple) * self.size_multiple
             for lengths in zip(*sizes, strict=True)

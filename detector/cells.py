@@ -14,7 +14,8 @@ from weightport.detector.structures import constant
 
 
 class Cells:
-    """
+    """The maps of all levels, flattened into one table.
+
     Attributes:
         table: (cells, C), by level, image, row and column.
         heights, widths: (levels,).

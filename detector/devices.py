@@ -1,4 +1,4 @@
-"""Where to compute."""
+"""Parse and check `--device`."""
 
 import re
 

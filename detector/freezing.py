@@ -1,4 +1,4 @@
-"""Which parts of a network training may change."""
+"""Freeze the early stages and the norms, as `--frozen-stages` and `--norms` say."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Keep what a frozen body computes, since each epoch and each evaluation shows it the same images."""
+"""Cache a frozen body's features, since each epoch and each evaluation shows it the same images."""
 
 import hashlib
 
@@ -51,10 +51,8 @@ class FrozenFeatures:
 
 def has_frozen_body(detector: Detector) -> bool:
     """Whether nothing that `stages` uses can learn. The layers that a head borrows from the body may."""
-    was_training, pixels = (
-        detector.training,
-        torch.zeros(1, detector.conventions.bands, _TRIAL_SIDE, _TRIAL_SIDE),
-    )
+    was_training = detector.training
+    pixels = torch.zeros(1, detector.conventions.bands, _TRIAL_SIDE, _TRIAL_SIDE)
     with torch.enable_grad():
         stages = Detector.stages(detector.eval(), pixels.to(detector.device))  # never a compiled one
     detector.train(was_training)

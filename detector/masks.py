@@ -1,4 +1,4 @@
-"""From a mask over a box to a mask over the image."""
+"""Paste each detection's mask from its box into the image."""
 
 import math
 from collections.abc import Iterator, Sequence

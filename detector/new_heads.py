@@ -23,7 +23,8 @@ from weightport.passes.changes import Change
 
 @dataclass(frozen=True)
 class NewHeads:
-    """
+    """A checkpoint with its new heads, and an account of what changed.
+
     Attributes:
         new: the modules that are fresh, wholly or but for the rows of `carried_classes`.
         dropped: the components that the task has no use for.
@@ -116,7 +117,7 @@ def _without_head(checkpoint: Checkpoint, family: type[Head]) -> Checkpoint:
 
 
 def _as_stated(architecture: Architecture) -> Stated:
-    """So that what the shapes of a new neck or head cannot tell is not lost."""
+    """The fields of the neck and the head, since their shapes do not tell them all."""
     pairs = ((path, value) for path, value in architecture.record().items() if not path.startswith("body"))
     return tuple((path, tuple(value) if isinstance(value, list) else value) for path, value in pairs)
 
@@ -126,9 +127,8 @@ def _old_rows(old_names: Sequence[str], old_count: int | None, new: int | Sequen
     if isinstance(new, int) or not old_names:
         count = new if isinstance(new, int) else len(new)
         return list(range(count)) if count == old_count else [-1] * count
-    rows = {plain_name(name): row for row, name in enumerate(old_names)} | {
-        n: r for r, n in enumerate(old_names)
-    }
+    rows = {plain_name(name): row for row, name in enumerate(old_names)}
+    rows |= {name: row for row, name in enumerate(old_names)}  # an exact name wins
     return [rows.get(name, rows.get(plain_name(name), -1)) for name in new]
 
 

@@ -1,4 +1,4 @@
-"""From pixels to what the first layer expects."""
+"""Resize, normalise and pad images as the first layer expects."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Which anchors and proposals a training step learns from.
+"""Match anchors and proposals to objects, and sample those that a training step learns from.
 
 No shape here depends on a tensor's values, so nothing waits for the device.
 """

@@ -36,10 +36,7 @@ def too_large(
     flags = [f"--image-size {size}"] * bool(size) + [f"--tile {tile}"] * bool(tile)
     remedy = f"Use {' or '.join(flags)}, which fitted when tried."
     if not flags:
-        remedy = (
-            "No smaller size fits either. Close other programs"
-            + ", or use --device cpu" * (device != "cpu")
-            + "."
-        )
+        elsewhere = ", or use --device cpu" * (device != "cpu")
+        remedy = f"No smaller size fits either. Close other programs{elsewhere}."
     what = "a tile" if is_tile else "an image"
     return OutOfMemory(f"Out of memory on {device}, with {what} of {shape[1]}x{shape[0]}.", remedy)

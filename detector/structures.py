@@ -20,9 +20,10 @@ _MOST_BYTES_PINNED = 16 << 20
 
 @dataclass(frozen=True)
 class Batch:
-    """
+    """Images that go through the network together.
+
     Attributes:
-        pixels: (N, 3, H, W), as the network sees them: resized, normalised, and padded right and below.
+        pixels: (N, bands, H, W), as the network sees them: resized, normalised, and padded right and below.
         sizes: of each image after resizing.
     """
 
@@ -147,7 +148,8 @@ class LossTerm:
 
 @dataclass(frozen=True)
 class LossOptions:
-    """
+    """How an R-CNN samples anchors and regions in training, and its box losses.
+
     Attributes:
         rpn_beta, box_beta: of the smooth L1 losses; 0 is L1.
     """
@@ -167,14 +169,14 @@ def constant(values: Any, like: Tensor, dtype: torch.dtype = torch.float32) -> T
 
 
 def queued(image: Tensor, like: Tensor) -> Tensor:
-    """An image on its way to the GPU of `like`. Not a huge one, since torch keeps pinned memory."""
+    """Start copying an image to the GPU of `like`. A huge one stays, as torch never frees pinned memory."""
     if not (like.is_cuda and image.is_cpu and image.nbytes <= _MOST_BYTES_PINNED):
         return image
     return sent(torch.empty_like(image, pin_memory=True).copy_(image), like.device)
 
 
 def sent(tensor: Tensor, device: torch.device | str) -> Tensor:
-    """Only a copy from pinned memory can be queued behind the device's work."""
+    """The tensor on `device`. A copy from pinned memory does not wait for the device."""
     return tensor.to(device, non_blocking=tensor.is_pinned())
 
 

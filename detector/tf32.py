@@ -1,4 +1,4 @@
-"""Make float32 mean float32.
+"""Turn TF32 off for a while, so that float32 is computed in full precision.
 
 By default, CUDA's convolutions round their inputs to TF32's 10 bits. A program may ask the same of matrix
 products, and bfloat16 of a CPU. These are settings of the whole process, so they are put back afterwards.

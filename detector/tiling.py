@@ -157,9 +157,8 @@ def _join(found: Detections, rows: list[int]) -> None:
     whole = torch.cat([pieces[:, :2].amin(0), pieces[:, 2:].amax(0)])
     if (masks := found.mask_probabilities) is not None:
         cells = (torch.arange(masks.shape[-1]) + 0.5) / masks.shape[-1]
-        points = whole[:2] + torch.stack(torch.meshgrid(cells, cells, indexing="xy"), -1) * box_ops.sides(
-            whole
-        )
+        shares = torch.stack(torch.meshgrid(cells, cells, indexing="xy"), -1)
+        points = whole[:2] + shares * box_ops.sides(whole)
         grids = (points - pieces[:, None, None, :2]) / box_ops.sides(pieces)[:, None, None] * 2 - 1
         spread = F.grid_sample(masks[rows, None], grids, padding_mode="border", align_corners=False)[:, 0]
         # A piece that stops just short of its seam must not leave a gap there.

@@ -27,7 +27,7 @@ class Trainable(nn.Module):
     ) -> dict[str, LossTerm]:
         """
         Args:
-            images: each (3, H, W), RGB from 0 to 255, already at the size to train on.
+            images: each (bands, H, W) from 0 to 255, already at the size to train on.
             seeds: one per image. They alone decide what is sampled.
             canvas: the size to pad to. Padding changes the features at an image's edge, so processes that
                 share a step must share this too.

@@ -41,7 +41,7 @@ class ConvNeXtBody(StagedBody):
         super().__init__(checkpoint, {name: block for stage in self._blocks for name, block in stage.items()})
 
     def stages(self, pixels: Tensor, last: str = "") -> dict[str, Tensor]:
-        """Every neck reads the last."""
+        """`last` is ignored, since every neck reads the last stage."""
         body, outputs = self._body, {}
         x = body["stem.1"](channels_last(body["stem.0"](pixels)))
         for stage, name in enumerate(self._names):

@@ -1,4 +1,4 @@
-"""What the bodies whose names follow timm's are built from."""
+"""Building blocks of ViT, Swin and ConvNeXt: nested layers, residual branches and activations."""
 
 from typing import Any
 

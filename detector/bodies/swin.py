@@ -48,7 +48,7 @@ class SwinBody(StagedBody):
         super().__init__(checkpoint, {name: block for stage in self._blocks for name, block in stage.items()})
 
     def stages(self, pixels: Tensor, last: str = "") -> dict[str, Tensor]:
-        """Every neck reads the last."""
+        """`last` is ignored, since every neck reads the last stage."""
         body, outputs = self._body, {}
         pixels = in_whole_patches(pixels, self._family.patch, self._conventions.partial_patches)
         x = body["patch_embed.norm"](channels_last(body["patch_embed.proj"](pixels)))

@@ -87,7 +87,7 @@ class TimmModel:
         self.scale = self.strides[-1] / SINGLE_STRIDE if is_scaled else 1
         classes = {"num_classes": family.classifier} if family.classifier else {}
         self.model = create_model(family.name, {**family.config_args, **self.description.any_size, **classes})
-        for module in self.model.modules():  # chance comes only from the run's own settings
+        for module in self.model.modules():  # no dropout but what the run's settings ask for
             for rate in {"drop_prob", "p"} & set(vars(module)) if "Drop" in type(module).__name__ else ():
                 setattr(module, rate, 0.0)
         self.layers: dict[str, nn.Module] = {"timm": _Tree(self.model)}
@@ -196,7 +196,7 @@ class TimmModel:
         return self.model(F.interpolate(pixels, self.description.size, mode="bilinear"))
 
     def maps(self, pixels: Tensor) -> list[Tensor]:
-        """Of images of any size."""
+        """The feature maps of images of any size."""
         pixels = pixels.contiguous()  # some models view their maps as tokens
         if self.scale != 1:
             sides = [_cells(side, SINGLE_STRIDE) for side in pixels.shape[2:]]
@@ -243,9 +243,9 @@ class TimmModel:
 
 
 def drop_paths(family: TimmBody, rate: float) -> dict[str, nn.Module]:
-    """By path. There are none if the model has no such setting."""
+    """timm's DropPath modules at this rate, by path. Empty if the model has no such setting."""
     try:
-        twin = _hollow(family, drop_path_rate=rate)
+        twin = _on_meta_device(family, drop_path_rate=rate)
     except (TypeError, AssertionError):
         return {}
     return {path: module for path, module in twin.named_modules() if type(module).__name__ == "DropPath"}
@@ -255,7 +255,7 @@ def can_recompute(family: TimmBody) -> bool:
     """Some models refuse activation checkpointing, and some take the setting and keep as much as before."""
     from weightport.detector.bodies.timm_models import feature_maps
 
-    twin, description = _hollow(family), family.description
+    twin, description = _on_meta_device(family), family.description
     size = [
         _cells(side, description.multiple or 1) * (description.multiple or 1) for side in description.size
     ]
@@ -275,7 +275,7 @@ def can_recompute(family: TimmBody) -> bool:
     return count_kept() < before
 
 
-def _hollow(family: TimmBody, **settings: Any) -> Any:
+def _on_meta_device(family: TimmBody, **settings: Any) -> Any:
     from weightport.detector.bodies.timm_models import create_model
 
     return create_model(

@@ -26,7 +26,7 @@ class VggBody:
             self.layers["classifier"] = build(checkpoint, "classifier")
 
     def stages(self, pixels: Tensor, last: str = "") -> dict[str, Tensor]:
-        """Each output is taken before the pooling that follows it. Every neck reads the last."""
+        """Each output is taken before the pooling that follows it. `last` is ignored."""
         x, outputs = pixels, dict[str, Tensor]()
         for name, convs in self._stages.items():
             x = self._pool(x) if outputs else x

@@ -65,7 +65,7 @@ class VitBody:
             self.layers["classifier"].add_module("distilled", build(checkpoint, "classifier.distilled"))
 
     def stages(self, pixels: Tensor, last: str = "") -> dict[str, Tensor]:
-        """Every neck reads the last."""
+        """`last` is ignored, since every neck reads the last stage."""
         family, outputs = self._family, _Stages()
         pixels = in_whole_patches(pixels, family.patch, self._conventions.partial_patches)
         patches = channels_last(self._body["patch_embed.proj"](pixels))

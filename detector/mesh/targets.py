@@ -1,4 +1,4 @@
-"""What the depth, voxel and mesh heads should output for a box. The frames are those of `model.shapes`."""
+"""What the depth, voxel and mesh heads should output for a box. The frames are those of `model.meshes`."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,8 @@ from torch import Tensor
 
 
 def to_roi_frame(points: Tensor, boxes: Tensor) -> Tensor:
-    """
+    """An object's points in the RoI frame of each box.
+
     Args:
         points: (P, 3), one object in the view frame. Its nearest point goes to z = -1, its farthest to 1.
         boxes: (R, 4) as (x1, y1, x2, y2).

@@ -86,7 +86,7 @@ class CascadeLosses(RcnnLosses):
         head, stages, terms, features = self.head, self.head.stages, [], []
         for stage, next_overlap in zip(stages, [*head.family.overlaps[1:], None], strict=True):
             features.append(head.region_features(regions.pool(head.family.pooled_side)))
-            logits, deltas = stage(_Damped.apply(features[-1], len(stages)))
+            logits, deltas = stage(_ScaleGradient.apply(features[-1], len(stages)))
             terms.append(self._box_losses(stage, logits, deltas, regions, samples))
             if next_overlap:
                 parts = (rows.unflatten(0, samples.rows.shape) for rows in (regions.boxes, logits, deltas))
@@ -99,7 +99,7 @@ class CascadeLosses(RcnnLosses):
         return {name: LossTerm(total, terms[0][name].count) for name, total in totals.items()}, features[0]
 
 
-class _Damped(torch.autograd.Function):
+class _ScaleGradient(torch.autograd.Function):
     """The same values, with a gradient that is divided by a number."""
 
     @staticmethod

@@ -32,7 +32,7 @@ from weightport.model.families.rcnn import Rcnn
 from weightport.model.families.rcnn_branches import Mask
 
 _REGIONS_AT_ONCE = 256  # bounds the memory that a stage of the body takes as a box head
-_POOLED_AT_ONCE, _DESCRIBED_AT_ONCE = 2048, 128  # and that of a crowded image's proposals and masks
+_POOLED_AT_ONCE, _DETECTIONS_AT_ONCE = 2048, 128  # and that of a crowded image's proposals and masks
 _POOLED_ON_A_CPU = 512  # more would pass the size from which the allocator gets fresh pages for each tensor
 
 
@@ -139,13 +139,9 @@ class RcnnHead:
         """(R, K + 1) logits and (R, 4K) or (R, 4) deltas, for the proposals of all images in a row."""
         boxes, images = torch.cat(list(proposals)), _image_of_each(proposals)
         tail = self.family.neck.tail
-        step = (
-            _REGIONS_AT_ONCE
-            if tail and tail.is_map
-            else _POOLED_ON_A_CPU
-            if boxes.is_cpu
-            else _POOLED_AT_ONCE
-        )
+        step = _POOLED_ON_A_CPU if boxes.is_cpu else _POOLED_AT_ONCE
+        if tail and tail.is_map:
+            step = _REGIONS_AT_ONCE
         parts = [
             box(self.region_features(pool(some_boxes, their_images, self.family.pooled_side)))
             for some_boxes, their_images in zip(boxes.split(step), images.split(step), strict=True)
@@ -188,7 +184,7 @@ class RcnnHead:
         if not self.family.branches:
             return found
         pooler = self.pooler(levels)
-        return [self._described(boxes, pooler, i, batch.sizes[i]) for i, boxes in enumerate(found)]
+        return [self._with_branches(boxes, pooler, i, batch.sizes[i]) for i, boxes in enumerate(found)]
 
     def _best_boxes(
         self, proposals: Tensor, logits: Tensor, deltas: Tensor, size: Size, min_score: float
@@ -205,11 +201,12 @@ class RcnnHead:
         best = rows[scores[rows].argsort(descending=True, stable=True)][: conventions.max_detections or None]
         return Detections(boxes[best], scores[best], classes[best], size)
 
-    def _described(self, found: Detections, pooler: Pooler, image: int, size: Size) -> Detections:
-        if len(found) > _DESCRIBED_AT_ONCE and self.shapes is None:
-            starts = range(0, len(found), _DESCRIBED_AT_ONCE)
+    def _with_branches(self, found: Detections, pooler: Pooler, image: int, size: Size) -> Detections:
+        """The detections with their masks, keypoints and meshes."""
+        if len(found) > _DETECTIONS_AT_ONCE and self.shapes is None:
+            starts = range(0, len(found), _DETECTIONS_AT_ONCE)
             parts = [
-                self._described(found.select(slice(n, n + _DESCRIBED_AT_ONCE)), pooler, image, size)
+                self._with_branches(found.select(slice(n, n + _DETECTIONS_AT_ONCE)), pooler, image, size)
                 for n in starts
             ]
             names = (

@@ -203,12 +203,8 @@ class RcnnLosses:
         boxes = box_ops.as_written(regions.boxes, self.head.conventions)
         cells, counts = encode_keypoints(keypoints, boxes, self.head.heatmap_side)
         rows = counts.any(1).nonzero()[:, 0]
-        logits = (
-            branch(regions.select(rows).pool(self.head.conventions.keypoint_side))
-            .float()
-            .flatten(2)
-            .flatten(0, 1)
-        )
+        pooled = regions.select(rows).pool(self.head.conventions.keypoint_side)
+        logits = branch(pooled).float().flatten(2).flatten(0, 1)
         each = F.cross_entropy(logits, cells[rows].flatten(), reduction="none")
         return LossTerm(each.where(counts[rows].flatten(), 0).sum(), counts.sum())
 

@@ -32,11 +32,8 @@ class BoxGraph:
         return self._clipped(self._moved(deltas, references, weights), size)
 
     def _moved(self, deltas: Value, references: Value, weights: Sequence[float]) -> Value:
-        deltas, sides, cap = (
-            deltas / np.array(weights, np.float32),
-            sides_of(references),
-            self.conventions.delta_cap,
-        )
+        deltas = deltas / np.array(weights, np.float32)
+        sides, cap = sides_of(references), self.conventions.delta_cap
         centre = deltas.cut(-1, stop=2) * sides + (references.cut(-1, stop=2) + sides / 2.0)
         growth = deltas.cut(-1, 2).op("Min", math.log(cap)) if cap else deltas.cut(-1, 2)
         half = growth.op("Exp") * sides / 2.0

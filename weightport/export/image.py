@@ -25,10 +25,8 @@ def image_graph(detector: Detector, layers: Layers, image: Value) -> ImageGraph:
     graph, original, multiple = image.graph, image.shape(2, 4), detector.size_multiple
     size = _resized_shape(original, detector.conventions) if detector.conventions.min_size else original
     canvas = (size.op("Max", SMALLEST_CANVAS) + (multiple - 1)) / multiple * multiple
-    smooth, shape = (
-        int(detector.conventions.resize == "antialiased"),
-        graph.concat([[1, detector.conventions.bands], size]),
-    )
+    smooth = int(detector.conventions.resize == "antialiased")
+    shape = graph.concat([[1, detector.conventions.bands], size])
     image = layers.scaled(image)
     image = image.op("Resize", None, None, shape, mode="linear", antialias=smooth, exclude_outside=smooth)
     pixels: Any = layers.normalised(image).op("Pad", graph.concat([[0] * 6, canvas - size]))

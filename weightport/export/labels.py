@@ -44,7 +44,7 @@ class Labelling:
 
 
 def label_files(format: str, pictures: Mapping[Path, str]) -> list[str]:
-    """Within the output folder. The images take their pictures' stems, which are distinct."""
+    """The paths that will be written, within the output folder. Images take their pictures' stems."""
     if format not in _WRITERS:
         raise WeightportError(f"--labels cannot be {format!r}.", f"Give {' or '.join(_WRITERS)}.", "--labels")
     copies = [_copy_name(image, Path(picture)) for image, picture in pictures.items()]

@@ -1,4 +1,4 @@
-"""What an ONNX file of ours says of itself: written at export, and read to run it."""
+"""The metadata of our ONNX files: written at export, and read to run them."""
 
 import json
 from collections.abc import Mapping

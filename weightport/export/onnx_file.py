@@ -30,13 +30,14 @@ from weightport.model.findings import Finding, rule
 from weightport.model.results import Progress, silent
 from weightport.model.tiles import with_tiles
 
+# By the family's name.
 HEAD_GRAPHS: dict[str, Any] = {
     "retinanet": DenseGraph,
     "fcos": FcosGraph,
     "rcnn": RcnnGraph,
     "cascade": CascadeGraph,
-}  # by the family's name
-# The others' own code runs on a graph's values.
+}
+# torch traces these. Any other body's own code runs on a graph's values.
 TRACED_BODIES: dict[str, Any] = {
     "timm": lambda network: timm_graph.writing(network.body_part),
     **dict.fromkeys(("vit", "swin", "convnext"), traced_body.writing),
@@ -167,7 +168,7 @@ def _onnx_self_check(trials: list[Trial], is_foreign: bool) -> Finding:
         evidence=evidence,
         remedy="Run `weightport verify` on the weights. If they are healthy, "
         + (
-            "timm's code for this model cannot be traced for any size: run it with `weightport predict`."
+            "timm's code for this model fixes the image size when traced: run it with `weightport predict`."
             if is_foreign
             else "please report this as a bug."
         ),
@@ -178,8 +179,8 @@ def _onnx_self_check(trials: list[Trial], is_foreign: bool) -> Finding:
 def _not_exported(whole: Checkpoint, exported: Checkpoint) -> list[Finding]:
     """Part of the network has no place in an ONNX file.
 
-    The depth, voxel and mesh heads are left out. What remains computes the same as before. So is the
-    cutting of an image into tiles: the file takes one tile at a time.
+    The depth, voxel and mesh heads are left out, and what remains computes the same as before. The cutting
+    of an image into tiles is left out too: the file takes one tile at a time.
     """
     absent = (names.component_of(name) for name in whole.modules if name not in exported.modules)
     parts = ", ".join(part for part in dict.fromkeys(absent) if part != "classifier")

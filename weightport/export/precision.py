@@ -77,7 +77,8 @@ def lower_precision(
             notes.append(f"calibrated on {counted(len(fitting), 'image')}")
         else:
             tried = fitting.spread(_PEAK_IMAGES) if isinstance(fitting, Samples) else fitting
-            if left := to_float16(model, (as_stored(x[None], conventions) for x in inputs("Ranging", tried))):
+            pixels = (as_stored(x[None], conventions) for x in inputs("Measuring value ranges", tried))
+            if left := to_float16(model, pixels):
                 notes.append(
                     f"{counted(left, 'layer', 'stays/stay')} in float32, being too large for float16"
                 )
@@ -171,7 +172,7 @@ def _agreement(pairs: list[tuple[Detections, Detections]], threshold: float) -> 
 def _onnx_precision(reduction: Reduction, samples: Samples | None, notes: list[str]) -> Finding:
     """A float16 or int8 file was compared with the float32 one, for what it finds and how fast it runs.
 
-    Two detections agree if they have one class, an IoU of 0.75, and scores within 0.15. Those that reach the
+    Two detections agree if they share a class, an IoU of 0.75, and scores within 0.15. Those reaching the
     threshold in either file are compared, or the best five of each image where none does. It is a warning if
     under 85% agree, if a backbone's outputs change by over a quarter, if nothing was detected, if int8 is no
     faster, or if it was calibrated on under 8 images. Masks and keypoints are not compared: `evaluate`
@@ -185,7 +186,7 @@ def _onnx_precision(reduction: Reduction, samples: Samples | None, notes: list[s
         doubts += ["Its outputs are far from the float32 file's."] * (not error <= _LARGEST_ERROR)
     elif agreement is None:
         cost = "neither file detects anything"
-        doubts.append("What it costs is unknown. Give --calib images that hold objects.")
+        doubts.append("The loss of accuracy is unknown. Give --calib images that hold objects.")
     else:
         cost = f"{agreement:.1%} of {counted(reduction.compared, 'detection')} agree"
         doubts += ["It loses or changes many detections."] * (agreement < _LEAST_AGREEMENT)
@@ -195,7 +196,7 @@ def _onnx_precision(reduction: Reduction, samples: Samples | None, notes: list[s
         )
     if is_int8 and samples and len(samples) < _FEW_TO_CALIBRATE:
         doubts.append("So few images may not show the range of values. Give --calib a few dozen.")
-    doubts += ["It is no faster here."] * (is_int8 and reduction.speed <= 1)
+    doubts += ["It is no faster than float32 on this CPU."] * (is_int8 and reduction.speed <= 1)
     speed = f"{reduction.speed:.2f}x the speed, in onnxruntime on this CPU"
     return Finding(
         "onnx-precision",

@@ -74,7 +74,7 @@ def as_stored(pixels: Tensor, conventions: Conventions) -> Tensor:
 
 
 def read_exported(source: str, path: Path) -> Exported:
-    """Of a file that says that it is a detector of ours."""
+    """Read a file whose metadata says that it is a detector of ours."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
         _check_self_contained(model)

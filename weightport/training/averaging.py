@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class WeightAverage:
-    """Of what training changes. It reaches back over about a tenth of the steps so far.
+    """An exponential moving average of the trained tensors, over about the last tenth of the steps so far.
 
     A fixed decay such as 0.9999 would leave a run of a few hundred steps with its initial weights.
     """

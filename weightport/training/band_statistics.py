@@ -50,9 +50,8 @@ def fitted_to_images(
             standardised(checkpoint, measured), with_stated(checkpoint, measured, adapted.stated)
         )
         findings += measured_bands(measured, min(len(train), _MOST_IMAGES), adapted)
-    settled = ["range", "mean", "std"] * is_new_domain + ["intensity_range"] * any(
-        conventions.intensity_range
-    )
+    settled = ["range", "mean", "std"] * is_new_domain
+    settled += ["intensity_range"] * any(conventions.intensity_range)
     conventions = checkpoint.conventions
     conventions = conventions.updated({name: getattr(conventions, name) for name in settled}, "embedded")
     checkpoint = replace(checkpoint, conventions=conventions)

@@ -1,4 +1,4 @@
-"""What is said about `--patience`, before a run and after it."""
+"""The findings about `--patience`: that it cannot act, or that it ended the run."""
 
 from collections.abc import Iterator
 

@@ -52,7 +52,7 @@ class Estimate:
 
 
 def estimate(job: Job, device: torch.device, seconds_so_far: float, progress: Progress) -> Estimate:
-    """Of the first process's share. Raises ChecksFailed if the run would stop at once."""
+    """Times the first process's share of the work. Raises ChecksFailed if the run would stop at once."""
     with tempfile.TemporaryDirectory() as scratch, repeatable(device):
         shown = np.linspace(0, len(job.val) - 1, min(_IMAGES_SCORED, len(job.val))).astype(int)
         small = replace(job, folder=RunFolder(Path(scratch)), val=job.val.with_images(shown))

@@ -48,10 +48,8 @@ def eased_by_anchors(findings: Iterable[Finding], used: Conventions, train: Data
         if (finding.rule, finding.severity) == ("tiny-object", "warning"):
             sides = sides_in_training(train, used.min_size or "native")[~train.objects.crowd]
             if too_small_for(smallest := min(used.anchor_sizes), sides).mean() < MANY_TINY:
-                message = (
-                    f"{finding.message} This run's anchors start at {smallest:g} pixels, and reach most."
-                )
-                yield replace(finding, severity="note", message=message)
+                eased = f"This run's anchors start at {smallest:g} pixels, which suits most of the objects."
+                yield replace(finding, severity="note", message=f"{finding.message} {eased}")
                 continue
         yield finding
 

@@ -11,7 +11,8 @@ RECENT_STEPS = 20
 
 @dataclass
 class History:
-    """
+    """What a run has done so far.
+
     Attributes:
         step: how many are finished.
         rows: of results.csv. Each holds the mean losses since the row before.

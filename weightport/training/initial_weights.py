@@ -67,8 +67,8 @@ def new_layers(source: Checkpoint, heads: NewHeads) -> Iterator[Finding]:
     added = [name for name in start.class_names if name not in carried]
     if not (new or added or dropped) and source.class_names:
         return
-    whole = {names.component_of(name) for name in start.modules if name not in new}
-    parts = dict.fromkeys(n if names.component_of(n) in whole else names.component_of(n) for n in new)
+    partly_kept = {names.component_of(name) for name in start.modules if name not in new}
+    parts = dict.fromkeys(n if names.component_of(n) in partly_kept else names.component_of(n) for n in new)
     evidence = list(heads.changes)
     is_same_head = type(source.architecture.head) is type(start.architecture.head)
     if carried:
@@ -89,7 +89,7 @@ def new_layers(source: Checkpoint, heads: NewHeads) -> Iterator[Finding]:
 def _with_scaled_laterals(
     checkpoint: Checkpoint, train: Dataset, rms: float, device: torch.device
 ) -> Checkpoint:
-    """The usual initial weights assume features of size 1, and a body may be ten times off that."""
+    """Scale a new neck's first layers to the body's features, which may be ten times off the usual size."""
     detector, slots = Detector(checkpoint, fast=True).to(device), checkpoint.architecture.slots
     squares: dict[str, list[float]] = {}
     for example in first_examples(train, "box", checkpoint.conventions, IMAGES_FOR_SCALING):

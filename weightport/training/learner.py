@@ -48,7 +48,7 @@ class LocalBatch:
 
 @dataclass(frozen=True)
 class StepResult:
-    """Of the whole step, and the same on every process. The losses are without the recipe's weights."""
+    """A whole step's losses, without the recipe's weights. It is the same on every process."""
 
     losses: dict[str, float]
     gradient_norm: float

@@ -27,7 +27,7 @@ from weightport.training.learner import Learner, LocalBatch, StepResult
 from weightport.training.ranks import Ranks
 from weightport.training.recorder import Recorder
 
-ROWS = 100  # of results.csv, about
+ROWS = 100  # about how many results.csv gets
 MOST_STEPS_PER_ROW = 100
 MOST_LOADERS = 16
 
@@ -37,7 +37,7 @@ def train(job: Job, ranks: Ranks, progress: Progress) -> History:
     if job.state and job.state.history.is_finished(job.settings.steps, job.settings.patience):
         return job.state.history
     with repeatable(ranks.device), deferred_interrupts() as stop, warnings.catch_warnings():
-        # Those of a channels-last 1x1 kernel differ only along axes of length 1, which costs nothing.
+        # The strides of a channels-last 1x1 kernel differ only along axes of length 1, which costs nothing.
         warnings.filterwarnings("ignore", "Grad strides do not match")
         loop = _Loop(job, ranks, progress, stop)
         try:

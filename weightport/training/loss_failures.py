@@ -139,7 +139,7 @@ def diverged(failure: Failure) -> Finding:
     rate = settings.lr_at(failure.step - 1)
     message = f"{failure.symptom}. The cause is the learning rate, which had reached {rate:.3g}."
     remedy = f"Start again with --recipe {settings.recipe} --lr {min(by_rule, settings.lr / 4):g}."
-    evidence = f"the rule gives {by_rule:g} for a batch of {settings.batch_size}"
+    evidence = f"the linear scaling rule gives {by_rule:g} for a batch of {settings.batch_size}"
     return failure.finding("diverged", message, remedy, evidence)
 
 

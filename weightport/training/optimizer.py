@@ -17,7 +17,8 @@ USUAL_WEIGHT_RMS = 0.02
 
 
 class Optimizer:
-    """
+    """Steps the detector's trainable parameters.
+
     Adam moves each weight by about the rate, whatever its size. But under a frozen norm, the size of a filter
     is an accident of its history: timm's are ten times torchvision's, and dead ones are near 0 under a norm
     that magnifies them a hundredfold. So with `Recipe.body_lr`, Adam only proposes a move for the filters of
@@ -85,7 +86,7 @@ class Optimizer:
 
 
 def _rate_shares(architecture: Architecture, settings: Settings) -> dict[str, float]:
-    """For each module of the body. What stands between two blocks goes with the one before it."""
+    """Each body module's share of the rate. What stands between two blocks goes with the one before it."""
     shares, later, block = {}, len(block_names(architecture)), ""
     for slot in architecture.body.slots():
         if slot.block not in ("", block):
@@ -103,9 +104,8 @@ def _torch_optimizer(
         module, _, field = name.rpartition(".")
         # Decay would pull norms, tokens, positions and layer scales towards 0, where they do nothing.
         is_layer = architecture.slots[module].kind in ("conv", "deconv", "linear")
-        alike[is_layer and (recipe.optimizer == "sgd" or field == "weight"), shares.get(module, 1)].append(
-            tensor
-        )
+        decays = is_layer and (recipe.optimizer == "sgd" or field == "weight")
+        alike[decays, shares.get(module, 1)].append(tensor)
     groups = [
         {"params": members, "weight_decay": recipe.weight_decay * decays, "share": share}
         for (decays, share), members in alike.items()

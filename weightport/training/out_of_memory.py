@@ -35,7 +35,7 @@ def within_memory(
         return work()
     except OutOfMemory as error:  # the detector's own, which has tried smaller sizes
         saved = f" The run is saved: start a new one from {job.folder.last}." * has_folder
-        raise OutOfMemory(f"{error.message} It is for validation.{saved}", error.remedy) from None
+        raise OutOfMemory(f"{error.message} That is a validation image.{saved}", error.remedy) from None
     except Exception as error:
         if not is_out_of_memory(error):
             raise
@@ -60,7 +60,7 @@ def within_memory(
             raise OutOfMemory(message, f"{start} {flags}, which fitted when tried.")
     elsewhere = ", or use --device cpu" * (ranks.device.type != "cpu")
     raise OutOfMemory(
-        message, f"No smaller step fits either. Close other programs, choose a smaller body{elsewhere}."
+        message, f"No smaller step fits either. Close other programs, or choose a smaller body{elsewhere}."
     )
 
 

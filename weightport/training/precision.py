@@ -63,9 +63,8 @@ def cpu_precision(precision: str, device: torch.device) -> Iterator[Finding]:
         message = f"This processor only emulates {precision}, which can take 20 times as long as float32."
     else:
         message = f"Training is in {precision}. weightport's AP figures were measured in float32 only."
-    yield Finding.note(
-        "cpu-precision", where="--precision", message=message, remedy="A new run takes --precision float32."
-    )
+    remedy = "To train in float32, start a new run with --precision float32."
+    yield Finding.note("cpu-precision", where="--precision", message=message, remedy=remedy)
 
 
 def autocast(precision: str, device: torch.device) -> AbstractContextManager[Any]:

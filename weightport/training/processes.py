@@ -85,9 +85,8 @@ def with_workers(device: torch.device, count: int) -> Iterator[Ranks]:
 def _joined(ranks: Ranks, address: str) -> Iterator[None]:
     if ranks.device.type == "cuda":
         torch.cuda.set_device(ranks.device)
-    backend = (
-        "nccl" if ranks.device.type == "cuda" and dist.is_nccl_available() else "gloo"
-    )  # Windows has none
+    # Windows has no NCCL.
+    backend = "nccl" if ranks.device.type == "cuda" and dist.is_nccl_available() else "gloo"
     dist.init_process_group(backend, address, TIMEOUT, ranks.count, ranks.rank)
     try:
         yield

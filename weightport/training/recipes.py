@@ -10,7 +10,8 @@ DROP_AT = 0.8  # of the steps
 
 @dataclass(frozen=True)
 class Recipe:
-    """
+    """An optimizer with its schedule and the defaults that go with it.
+
     Attributes:
         lr_per_image: the linear scaling rule's rate for a batch of one.
         linear_up_to: the batch size past which the rate stops growing.

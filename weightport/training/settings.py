@@ -113,7 +113,8 @@ class RunInputs:
 
 @dataclass(frozen=True)
 class Settings:
-    """
+    """Every value that a run uses, as args.yaml stores it.
+
     Attributes:
         batch_size: images per update, over all processes and accumulated passes.
         accumulate: the passes in which each process works through its share.
