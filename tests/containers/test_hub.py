@@ -23,6 +23,7 @@ REPOSITORIES = {
         SHARD: WEIGHTS,
     },
     "unusual": {"README.md": b"", "best.pth": WEIGHTS},
+    "nested": {"vision/model.safetensors": WEIGHTS, "vision/config.json": b"{}"},
 }
 
 
@@ -100,6 +101,12 @@ def test_a_cached_model_opens_with_its_config_and_without_a_request(hub):
     file = read_tensors("hf://owner/plain")
 
     assert ([path.name for path in file.beside], file.notes, hub.requests) == (["config.json"], (), [])
+
+
+def test_the_only_checkpoint_brings_its_config_from_a_subfolder(hub):
+    file = read_tensors("hf://owner/nested")
+
+    assert ([path.name for path in file.beside], file.notes) == (["config.json"], ())
 
 
 def test_an_address_may_name_the_kind_of_repository(hub):

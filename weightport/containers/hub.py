@@ -26,11 +26,14 @@ class Repository:
             )
         self.address, self.name = address, match[1]
         self.revision, self.file = unquote(match[2] or "main"), match[3] or ""
-        self._folder = self.file[: self.file.rfind("/") + 1]
         check_inside(address, f"{self.name}/{self.revision}/{self.file}")
 
+    @property
+    def _folder(self) -> str:
+        return self.file[: self.file.rfind("/") + 1]
+
     def weights(self) -> Path:
-        """Shards and configs then come from the same commit, even if the branch has moved since."""
+        """Fetch the weights, and pin their commit for the shards and configs, in case the branch moves."""
         path = self._find_weights()
         self.revision = path.parents[self.file.count("/")].name
         return path
@@ -41,7 +44,10 @@ class Repository:
         for name in STANDARD_WEIGHTS:
             if isinstance(path := self._cached(name), str):
                 return Path(path)
-        return self.fetch(STANDARD_WEIGHTS[0]) or self.require(choose_weights(self.address, self._listing()))
+        if fetched := self.fetch(STANDARD_WEIGHTS[0]):
+            return fetched
+        self.file = choose_weights(self.address, self._listing())
+        return self.require(self.file)
 
     def fetch_configs(self) -> list[str]:
         """Bring the configs that lie beside the weights. Returns a note for each that could not be had."""
