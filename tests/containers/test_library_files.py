@@ -249,6 +249,15 @@ def test_a_sharded_model_folder(tmp_path):
         read_tensors(tmp_path)
 
 
+def test_a_model_folder_under_a_tilde_has_its_config(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    np.savez(tmp_path / "r50.npz", w=np.ones(1))
+    (tmp_path / "config.json").touch()
+
+    assert read_tensors("~").beside == (tmp_path / "config.json",)
+
+
 def test_only_files_of_the_same_stem_are_beside_a_checkpoint(tmp_path):
     np.savez(tmp_path / "r50.npz", w=np.ones(1))
     for name in ("r50.yaml", "r50.py", "r101.yaml", "config.json"):

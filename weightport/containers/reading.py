@@ -71,9 +71,11 @@ def read_tensors(source: CheckpointArgument) -> TensorFile:
         )
     if is_shard(path.name):
         contents.notes.append("This is one shard of a checkpoint. To read all of it, give its folder.")
-    if os.path.isdir(typed) and last_checkpoint(path.parent) == path.name:
+    expanded = os.path.expanduser(typed)
+    is_folder = os.path.isdir(expanded)
+    if is_folder and last_checkpoint(path.parent) == path.name:
         contents.notes.append(f"This is {path.name}, which the folder's last_checkpoint names.")
-    elif os.path.isdir(typed) and path.parent.name == "weights" and path.parent.parent == Path(typed):
+    elif is_folder and path.parent == Path(expanded, "weights"):
         contents.notes.append(f"This is the run's weights/{path.name}.")
     return TensorFile(
         source=typed,
@@ -82,7 +84,7 @@ def read_tensors(source: CheckpointArgument) -> TensorFile:
         tensors=contents.tensors,
         metadata=contents.metadata,
         parts=tuple(contents.parts),
-        beside=files_beside(path, is_model_folder=repository is not None or os.path.isdir(typed)),
+        beside=files_beside(path, is_model_folder=repository is not None or is_folder),
         conventions=contents.conventions,
         notes=tuple(contents.notes),
         graph=tuple(contents.graph),
