@@ -77,6 +77,14 @@ def test_safetensors_numpy_and_h5py_load_theirs(tmp_path):
         assert_equal_values({key: file[key.split("/")[0]][f"{key}:0"][...] for key in VALUES})
 
 
+@pytest.mark.parametrize("container", WRITABLE)
+def test_a_rare_float8_type_is_widened_exactly(tmp_path, container):
+    values = np.array([0.5, -3], ml_dtypes.float8_e4m3fnuz)
+    write_tensors(container, tmp_path / "w", {"w": Tensor.of(values)})
+
+    assert read_tensors(tmp_path / "w").tensors["w"].load().tolist() == [0.5, -3]
+
+
 def test_mxnet_files_are_rewritten_byte_for_byte(tmp_path):
     for name in ("mxnet-0000.params", "mxnet-dtypes.params"):
         write_tensors("mxnet", tmp_path / name, read_tensors(DATA / "containers" / name).tensors)

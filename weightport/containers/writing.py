@@ -32,7 +32,8 @@ def stored_dtype(container: str, dtype: np.dtype) -> np.dtype:
     if dtype.name == "bfloat16" and container == "torch-legacy":
         return dtype
     if dtype.name.startswith(("bfloat", "float8")):
-        return dtype if container in ("safetensors", "torch") else np.dtype("float32")
+        is_usual = dtype.name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+        return dtype if is_usual and container in ("safetensors", "torch") else np.dtype("float32")
     if dtype.name in ("uint16", "uint32") and container in ("torch-legacy", "mxnet"):
         return np.dtype("int64")
     if dtype.name == "int16" and container == "mxnet":  # MXNet 1 has no such type
