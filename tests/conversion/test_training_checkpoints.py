@@ -5,7 +5,8 @@ import zipfile
 import h5py
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 from tests.support.cli import rules_of, run, run_json
 from tests.support.places import RESNET50
@@ -59,6 +60,13 @@ def test_keep_names_says_what_it_could_not_copy():
         {"unread-tensors"},
         ["sparse"],
     )
+
+
+def test_keep_names_keeps_the_metadata_of_safetensors():
+    metadata = {"format": "pt", "license": "MIT"}
+    save_file({"w": torch.ones(2)}, "in.safetensors", metadata)
+    run("convert", "in.safetensors", "--keep-names", "--to", "safetensors", "-o", "out.safetensors")
+    assert safe_open("out.safetensors", "pt").metadata() == metadata
 
 
 def test_convert_shows_what_the_reader_passed_over():

@@ -56,7 +56,8 @@ def repack(
 ) -> None:
     is_from_torch = file.container.startswith(("torch", "memory"))
     metadata = {"format": "pt"} if container == "safetensors" and is_from_torch else {}
-    metadata |= {STAMP_KEY: str(file.metadata[STAMP_KEY])} if STAMP_KEY in file.metadata else {}
+    keeps_all = file.container == container == "safetensors"
+    metadata |= {key: str(value) for key, value in file.metadata.items() if keeps_all or key == STAMP_KEY}
     with replacing(path, force=force) as temporary, flushing(temporary):
         write_tensors(container, temporary, tensors, metadata=metadata)
         try:  # each container has limits of its own, which the source's tensors may pass
