@@ -171,6 +171,12 @@ def test_one_changed_value_is_seen_in_a_large_tensor():
     assert (found.pairs[0].relation, found.same_values) == ("changed", False)
 
 
+def test_an_empty_tensor_is_cast_with_the_others():
+    a = {"fc.weight": MATRIX, "dummy": np.zeros(0, np.float32)}
+    found = reproduced(a, {key: values.astype(np.float16) for key, values in a.items()})
+    assert [pair.relation for pair in found.pairs] == ["cast", "cast"]
+
+
 def test_rounding_and_divergence_are_named():
     (pair,) = weightport.diff({"x": MATRIX}, {"y": MATRIX.astype("f2").astype("f4")}).pairs
     assert (pair.relation, pair.detail) == ("changed", "rounded to float16")

@@ -134,6 +134,8 @@ def _rounded_to(a: np.ndarray, b: np.ndarray) -> str:
 
 def _distance(a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
     """|b - a| / |a|, and Pearson's correlation. Infinities and NaNs that both hold are passed over."""
+    if not a.size:
+        return 0.0, 0.0
     is_narrow = all(is_float(x.dtype) and x.itemsize <= 4 for x in (a, b))
     sums = _moments(a, b, np.float32) if is_narrow else np.zeros(5)
     # float32 will do unless squares left its range, or a large mean hides the spread.
