@@ -100,3 +100,8 @@ def test_index_buffers_are_stated_by_name_and_learnt_values_are_not(rng):
         assert fill.value == name
         np.testing.assert_array_equal(fill.tensor().load(), values, strict=True)
     assert Fill.of(Tensor.of(rng.standard_normal(4))) is None
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_mask_of_infinities_is_no_fill_and_raises_no_warning():
+    assert Fill.of(Tensor.of(np.triu(np.full((3, 3), -np.inf), 1))) is None

@@ -54,7 +54,7 @@ class Fill(NamedTuple):
         values = tensor.load().reshape(-1)
         first = float(values[0]) if tensor.is_float else int(values[0])
         choices: list[float | str | tuple[int, ...]] = [first] if math.isfinite(first) else []
-        if (values[:64].astype(np.float64) % 1 == 0).all():
+        if all(float(value).is_integer() for value in values[:64]):
             choices += _NAMED
         if not tensor.is_float and tensor.size <= _MOST_LISTED:
             choices.append(tuple(map(int, values)))
