@@ -4,14 +4,13 @@ import math
 from functools import lru_cache
 from itertools import accumulate, combinations, permutations
 from operator import mul
-from string import ascii_lowercase
 
 import numpy as np
 
 from weightport.diffs.samples import squeezed
 from weightport.diffs.values import same_bits, slice_checksums
 from weightport.model.tensors import Tensor
-from weightport.named_tensors.forms import Form
+from weightport.named_tensors.forms import Form, reshaping
 
 _Shape = tuple[int, ...]
 _MOST_AXES, _MOST_FORMS = 6, 24
@@ -49,7 +48,7 @@ def plain_forms(a: _Shape, b: _Shape) -> tuple[Form, ...]:
     for axes, own in sorted(owns.items(), key=lambda item: (item[1] != a, squeezed(item[1]) != squeezed(a))):
         if own == a or (0 not in a and _nests(a, own)):
             long_axes = tuple(axis for axis in sorted(unmoved, key=axes.__getitem__) if b[axis] > 1)
-            found.setdefault(long_axes, Form(shapes=_reshaping(a, own), axes=() if axes == unmoved else axes))
+            found.setdefault(long_axes, Form(shapes=reshaping(a, own), axes=() if axes == unmoved else axes))
     return tuple(found.values())[:_MOST_FORMS]
 
 
@@ -63,20 +62,6 @@ def flipped_forms(a: _Shape, b: _Shape) -> list[Form]:
 def _nests(one: _Shape, other: _Shape) -> bool:
     ends, other_ends = ({1, *accumulate(shape, mul)} for shape in (one, other))
     return ends <= other_ends or other_ends <= ends
-
-
-def _reshaping(old: _Shape, new: _Shape) -> tuple[tuple[int | str, ...], tuple[int | str, ...]] | None:
-    """Where only 1s come and go the sizes get names, so that one row serves layers of any width."""
-    if old == new:
-        return None
-    if squeezed(old) != squeezed(new) or len(old) > len(ascii_lowercase):
-        return old, new
-
-    def named(shape: _Shape) -> tuple[int | str, ...]:
-        names = iter(ascii_lowercase)
-        return tuple(1 if length == 1 else next(names) for length in shape)
-
-    return named(old), named(new)
 
 
 def find_form(a: np.ndarray, b: np.ndarray) -> Form | None:

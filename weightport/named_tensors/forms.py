@@ -20,6 +20,7 @@ _ORDERS = {
     "unfold-order": (4, lambda n: np.arange(n).reshape(-1, 2, 2).T.ravel()),  # (C, y, x) to (x, y, C)
     "swapped-halves": (2, lambda n: np.roll(np.arange(n), n // 2)),
 }
+_LETTERS = "abcdefghijklmnopqrstuvwxyz"
 _KINDS = ("name", "join", "split")
 _LAYOUT_KEYS = ("shape", "own_shape", "axes", "flip", "final_shape")
 _KEYS = (*_KINDS, "part", "parts", "axis", *_LAYOUT_KEYS, "order", "rows", "columns")
@@ -180,6 +181,24 @@ class Form(NamedTuple):
 PLAIN = Form()
 
 
+def reshaping(old: tuple[int, ...], new: tuple[int, ...]) -> tuple[_Shape, _Shape] | None:
+    """A form's `shapes`. Where only 1s come and go, sizes get names, so one row serves any width of layer."""
+    if old == new:
+        return None
+    if _without_ones(old) != _without_ones(new) or len(old) > len(_LETTERS):
+        return old, new
+
+    def named(shape: _Shape) -> _Shape:
+        letters = iter(_LETTERS)
+        return tuple(1 if size == 1 else next(letters) for size in shape)
+
+    return named(old), named(new)
+
+
+def _without_ones(shape: _Shape) -> _Shape:
+    return tuple(size for size in shape if size != 1)
+
+
 def written(rows: Sequence[tuple[Form, Tensor]]) -> list[Tensor]:
     """The inverse of `Form.read`: from one plain or join row, or from all parts of a split in any order."""
     rows = sorted(rows, key=lambda row: row[0].part or 0)
@@ -310,10 +329,6 @@ def _shapes(given: dict[str, Entry]) -> tuple[_Shape, _Shape] | None:
     if unshared := sorted(name for name in set(theirs) ^ set(ours) if isinstance(name, str)):
         given["own_shape"].fail(f"{unshared[0]} must appear in both shape and own_shape.")
     return theirs, ours
-
-
-def _without_ones(shape: _Shape) -> _Shape:
-    return tuple(size for size in shape if size != 1)
 
 
 def _shape(entry: Entry) -> _Shape:

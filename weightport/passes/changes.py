@@ -21,6 +21,7 @@ class Change(NamedTuple):
 def changed(
     checkpoint: Checkpoint, modules: Mapping[str, Module], dropped: Collection[str] = ()
 ) -> Checkpoint:
+    """With `modules` added or replaced, and without those named in `dropped`."""
     kept = {name: module for name, module in checkpoint.modules.items() if name not in dropped}
     return replace(checkpoint, modules={**kept, **modules})
 

@@ -14,13 +14,10 @@ from weightport.model.modules import BatchNorm, Module, output_width, tensors_of
 from weightport.model.slots import Slot
 from weightport.model.tensors import Tensor
 from weightport.passes.arithmetic import computed
+from weightport.passes.changes import changed
 from weightport.passes.graph_arithmetic import PIXEL_SCALE_THRESHOLD
 
 INPUT_NORM, _FOLDED_DELTAS = "extra.input.norm", "extra.box.folded_deltas"
-
-
-def _without(checkpoint: Checkpoint, name: str) -> Checkpoint:
-    return replace(checkpoint, modules={other: m for other, m in checkpoint.modules.items() if other != name})
 
 
 def read_input_norm(checkpoint: Checkpoint) -> Checkpoint:
@@ -34,7 +31,7 @@ def read_input_norm(checkpoint: Checkpoint) -> Checkpoint:
         mean = norm.mean.float64() - norm.bias.float64() * std
     if not (np.isfinite(mean).all() and np.isfinite(std).all() and std.all()):
         return checkpoint
-    checkpoint = _without(checkpoint, INPUT_NORM)
+    checkpoint = changed(checkpoint, {}, [INPUT_NORM])
     # A flag or our own record may already say what the first convolution sees. Pixels are not scaled twice.
     is_same = np.allclose([mean, std], [outer.pixel_mean, outer.pixel_std], rtol=1e-5)
     if is_same or min(std.min(), *outer.pixel_std) > PIXEL_SCALE_THRESHOLD:
@@ -64,12 +61,12 @@ def write_input_norm(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def _with_rows(layer: Module, rows: int, change: Callable[[np.ndarray], np.ndarray]) -> Module:
-    def changed(tensor: Tensor) -> Tensor:
+    def remade(tensor: Tensor) -> Tensor:
         if tensor.shape[:1] != layer.weight.shape[:1]:
             return tensor
         return computed(tensor, lambda: change(tensor.float64()), (rows, *tensor.shape[1:]))
 
-    tensors: dict[str, Any] = {field: changed(tensor) for field, tensor in tensors_of(layer).items()}
+    tensors: dict[str, Any] = {field: remade(tensor) for field, tensor in tensors_of(layer).items()}
     return replace(layer, **tensors)
 
 
@@ -103,6 +100,4 @@ def read_folded_deltas(checkpoint: Checkpoint) -> Checkpoint:
         return checkpoint
     deltas = _with_rows(folded, output_width(folded) - 4, lambda rows: rows[4:])
     conventions = checkpoint.conventions.updated({"box_weights": (1, 1, 1, 1)}, "embedded")
-    return replace(
-        _without(checkpoint, _FOLDED_DELTAS).with_modules({"box.deltas": deltas}), conventions=conventions
-    )
+    return replace(changed(checkpoint, {"box.deltas": deltas}, [_FOLDED_DELTAS]), conventions=conventions)

@@ -1,7 +1,6 @@
 """The passes that a table can ask for by name, for oddities that renaming cannot express."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +30,7 @@ _UPSAMPLER = "extra.keypoint.upsampler"
 
 
 def _drop_upsampler(checkpoint: Checkpoint) -> Checkpoint:
-    return replace(checkpoint, modules={n: m for n, m in checkpoint.modules.items() if n != _UPSAMPLER})
+    return changed(checkpoint, {}, [_UPSAMPLER])
 
 
 def _add_upsampler(checkpoint: Checkpoint) -> Checkpoint:

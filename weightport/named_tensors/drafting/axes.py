@@ -4,11 +4,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from string import ascii_lowercase
 
 from weightport.named_tensors.drafting.layers import Axes, Layer
 from weightport.named_tensors.drafting.words import Tokens, lexicon
-from weightport.named_tensors.forms import Form
+from weightport.named_tensors.forms import Form, reshaping
 
 Shape = tuple[int, ...]
 _WIDEST_KERNEL = 32
@@ -115,16 +114,4 @@ def form_between(source: Shape, source_axes: Axes, target: Shape, target_axes: A
         order = [*stored, *ones] if is_moved else list(range(len(target)))
     between = tuple(target[axis] for axis in order)
     axes = tuple(map(order.index, range(len(order)))) if is_moved or between != target else ()
-    return Form(shapes=_named_sizes(source, between) if source != between else None, axes=axes)
-
-
-def _named_sizes(source: Shape, target: Shape) -> tuple[tuple[int | str, ...], tuple[int | str, ...]]:
-    """Sizes that only move get names, so that the rows of stages of different widths fold into one."""
-    if [size for size in source if size != 1] != [size for size in target if size != 1]:
-        return source, target
-
-    def named(shape: Shape) -> tuple[int | str, ...]:
-        letters = iter(ascii_lowercase)
-        return tuple(1 if size == 1 else next(letters) for size in shape)
-
-    return named(source), named(target)
+    return Form(shapes=reshaping(source, between), axes=axes)
