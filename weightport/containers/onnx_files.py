@@ -43,7 +43,7 @@ def read(source: ByteRange, path: Path) -> Contents:
         contents.metadata.setdefault("producer_name", producer)
     if {"weightport_onnx_version", "boxes"} <= contents.metadata.keys():
         contents.notes.append(
-            "`predict` and `evaluate` run this detector. Other commands read its body at most."
+            "`predict` and `evaluate` can run this detector. Other commands read at most its backbone."
         )
     contents.passed_over("tensors that are sparse, or of text or a packed type", reader.unread)
     earlier = sum(map(len, model.spans(_MODEL_GRAPH)[:-1]))

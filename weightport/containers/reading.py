@@ -97,7 +97,7 @@ def read_contents(file: ByteRange, path: Path) -> Contents:
     """One file. `path` is where its data files are looked for."""
     contents = _reader_of(file)(file, path)
     if not contents.tensors:
-        fault = " ".join([f"is a {contents.container} file that holds no tensors.", *contents.notes])
+        fault = " ".join([f"holds no tensors. Its format is {contents.container}.", *contents.notes])
         remedy = "Check that this is the weights file, and not a log, a config or a list of results."
         raise error_about(file.name, fault, remedy)
     declared = sum(map(byte_count, contents.tensors.values()))

@@ -60,12 +60,11 @@ def write_tensors(
     """
     for key, tensor in tensors.items():
         if tensor.dtype.name in _LACKING.get(container, ()):
-            fault = f"is {tensor.dtype.name}, which a {container} file cannot hold."
+            fault = f"is {tensor.dtype.name}, which the {container} format cannot hold."
             raise error_about(key, fault, "Choose another format.")
         if not _is_storable(container, key):
-            raise WeightportError(
-                f"A {container} file cannot hold a tensor named {key!r}.", "Choose another format.", repr(key)
-            )
+            message = f"The {container} format cannot hold a tensor named {key!r}."
+            raise WeightportError(message, "Choose another format.", repr(key))
     stored = {key: tensor.astype(stored_dtype(container, tensor.dtype)) for key, tensor in tensors.items()}
     module, function = _WRITERS[container]
     getattr(import_module(f"{__package__}.{module}"), function)(path, stored, root, metadata or {})

@@ -15,7 +15,7 @@ def _swin_at(checkpoint: Checkpoint, side: int) -> Change:
     step = body.usual_size
     if side <= 0 or side % step:
         raise WeightportError(
-            f"With --image-size {side}, the maps of this {body} would not be whole windows.",
+            f"With --image-size {side}, the feature maps of this {body} would not divide into whole windows.",
             f"Give a multiple of {step}. On other sizes, the frameworks pad their windows in different ways.",
         )
     conventions = checkpoint.conventions.updated({"built_size": side}, "flag")

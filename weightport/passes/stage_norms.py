@@ -24,9 +24,13 @@ def output_norms(checkpoint: Checkpoint) -> Change | None:
     detail = f"{len(added)} added with scale 1 and shift 0, so the stages' outputs are normalised"
     if _LAST in added and body.closing_norm:
         added[_LAST] = checkpoint.modules[body.CLOSING_NORM]  # type: ignore[assignment]
-        detail = f"the classifier's norm closes the last stage, and {len(added) - 1} are added to the others"
+        detail = (
+            f"the classifier's norm becomes the last stage's, and the others get {len(added) - 1} new ones"
+        )
     adapted = changed(checkpoint, added, [body.CLOSING_NORM])
-    return Change(adapted, "output norms", detail if added else "the classifier's is left out", not added)
+    return Change(
+        adapted, "output norms", detail if added else "the classifier's norm is left out", not added
+    )
 
 
 def closing_norm(checkpoint: Checkpoint) -> Change | None:

@@ -35,8 +35,9 @@ def at_image_size(checkpoint: Checkpoint, side: int) -> Change:
     if rest or not 0 < grid <= MOST_POSITIONS:
         nearest = min(max(round(side / body.patch), 1), MOST_POSITIONS) * body.patch
         raise WeightportError(
-            f"--image-size {side} is not 1 to {MOST_POSITIONS} whole patches of {body.patch} pixels.",
-            f"The nearest that is: --image-size {nearest}.",
+            f"--image-size {side} does not fit this ViT. It takes multiples of its patch size, {body.patch}, "
+            f"up to {MOST_POSITIONS * body.patch}.",
+            f"The nearest is --image-size {nearest}.",
         )
 
     def resample(table: np.ndarray) -> np.ndarray:
@@ -76,7 +77,8 @@ def _with_placed_tokens(checkpoint: Checkpoint, count: int) -> Change | None:
             (1, count + body.grid**2, body.width),
         )
     )
-    detail = f"{body.placed_tokens} added to the tokens themselves, and {count} written as zeros"
+    steps = {"added into the tokens themselves": body.placed_tokens, "stored as zeros": count}
+    detail = ", and ".join(f"{number} {done}" for done, number in steps.items() if number)
     return Change(changed(checkpoint, modules), "tokens' positions", detail)
 
 
@@ -152,7 +154,7 @@ def classifier_on_token_and_mean(checkpoint: Checkpoint) -> Change | None:
         (body.classifier, 2 * body.width),
     )
     widened = changed(checkpoint, {"classifier": Linear(weight, layer.bias)})
-    return Change(widened, "classifier", "given zeros for the patches' mean, which it reads there too")
+    return Change(widened, "classifier", "padded with zeros, since the target's also reads the patches' mean")
 
 
 def classifier_on_token(checkpoint: Checkpoint) -> None:
@@ -170,7 +172,9 @@ def projection(checkpoint: Checkpoint) -> Change | None:
     if layer.bias.float64().any():
         raise Unrepresentable("it ends in a projection without a bias, and this classifier has one")
     return Change(
-        changed(checkpoint, {"classifier": Linear(layer.weight)}), "biases", "one of zeros left out"
+        changed(checkpoint, {"classifier": Linear(layer.weight)}),
+        "biases",
+        "the classifier's is all zeros, and left out",
     )
 
 
@@ -204,9 +208,8 @@ def patch_16(checkpoint: Checkpoint) -> Change | None:
         return None
     step = STRIDE / body.patch
     distances = ((np.arange(body.patch) + 0.5) * step - 0.5)[:, None] - np.arange(STRIDE)
-    resize = (1 - abs(distances) / (step if step >= 2 else 1)).clip(
-        0
-    )  # bilinear; wider where it would skip pixels
+    # Bilinear, and wider where it would skip pixels.
+    resize = (1 - abs(distances) / (step if step >= 2 else 1)).clip(0)
     resize /= resize.sum(1, keepdims=True)
     kernel = _through(
         layer.weight, lambda old: resize.T @ old @ resize, (*layer.weight.shape[:2], STRIDE, STRIDE)

@@ -4,18 +4,18 @@ from typing import Any
 
 # Errors are relative to the size of the last features, on one photo. docs/bodies.md has the method.
 _EFFECTS = {
-    "position_resampling": "the same at the size that the positions are stored for, which --image-size sets. "
-    "At other sizes the features are off by 0.03 to 0.1",
-    "partial_patches": "the same on sides that are whole patches",
-    "window_shift": "the same once the last map is larger than a window, as on sides above 224. Otherwise "
-    "the last stage may be off by 0.3 to 0.5",
-    "window_padding": "the same where every map is whole windows, as on multiples of 224. Otherwise the "
-    "stages are off by up to 0.6",
+    "position_resampling": "no effect at the size that the position embeddings are stored for, which "
+    "--image-size sets. At other sizes the features are off by 0.03 to 0.1",
+    "partial_patches": "no effect if the image's sides are multiples of the patch size",
+    "window_shift": "no effect if the last feature map is larger than a window, as on sides above 224. "
+    "Otherwise the last stage may be off by 0.3 to 0.5",
+    "window_padding": "no effect if every feature map divides into whole windows, as on multiples of 224. "
+    "Otherwise the stages are off by up to 0.6",
     "activation": "features are off by 0.005 between the two GELUs, and by 0.3 with quick-gelu",
 }
 _AS_BUILT = (
-    "timm and the authors decide once, for the size that --image-size sets. On other sizes the last stage "
-    "may be off by 0.3"
+    "timm and the authors' code fix the window shifts for the size that --image-size sets. On other sizes "
+    "the last stage may be off by 0.3"
 )
 # Those that cost nothing at the size that the target's config states.
 _SIZE_DEPENDENT = ("position_resampling", "partial_patches", "window_shift", "window_padding")
@@ -35,11 +35,10 @@ _SLIGHT = (
 
 
 def is_slight(name: str, value: Any, stock: Any) -> bool:
-    return (
-        abs(value - stock) <= 1e-6
-        if name == "layer_norm_eps"
-        else name in (*_SLIGHT, *_SIZE_DEPENDENT, *_USUAL)
-    )
+    """Whether losing this convention is only a note. `value` is the source's, and `stock` the target's."""
+    if name == "layer_norm_eps":
+        return abs(value - stock) <= 1e-6
+    return name in (*_SLIGHT, *_SIZE_DEPENDENT, *_USUAL)
 
 
 def effect_of(name: str, value: Any, stock: Any) -> str:
@@ -49,7 +48,7 @@ def effect_of(name: str, value: Any, stock: Any) -> str:
             f"; features are off by {'about 0.00002' if is_slight(name, value, stock) else '0.0002 to 0.01'}"
         )
     if stock == "none":
-        return "; it runs one size of image only, which --image-size sets"
+        return "; the target takes one image size only, which --image-size sets"
     if "as-built" in (value, stock):
         return f"; {_AS_BUILT}"
     return f"; {_EFFECTS[name]}" if name in _EFFECTS else ""

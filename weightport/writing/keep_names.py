@@ -46,7 +46,10 @@ def _widened(tensors: Mapping[str, Tensor], container: str) -> Iterator[Finding]
 
 def repacking_notes(file: TensorFile, container: str) -> tuple[str, ...]:
     if STAMP_KEY in file.metadata and container not in ("safetensors", "keras-h5"):
-        lost = "The copy has no room for its conventions. Keep the config beside it, under the same stem."
+        lost = (
+            f"The {container} copy does not record the source's pixel mean, std and other settings. "
+            "Keep the source's config beside it, with the same name before the extension."
+        )
         return (*file.notes, lost)
     return file.notes
 

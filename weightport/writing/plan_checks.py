@@ -57,7 +57,7 @@ def _headless(plan: Plan, output: str) -> Iterator[Finding]:
 
 @rule("not-expressible")
 def _not_expressible(plan: Plan, source: str, output: str, flags: Sequence[str]) -> Iterator[Finding]:
-    """The target computes something otherwise than the source did, and has no setting for it.
+    """The target computes something differently from the source, and has no setting to change that.
 
     The weights are written, and will give somewhat different results there. Differences in resizing are a
     note. Those in boxes, anchors or pooling move detections by about a pixel, and fine-tuning soon removes

@@ -34,20 +34,20 @@ def renamed_tensors(file: TensorFile, path: Path, reverse: bool) -> Renaming:
     idle = table.idle_rows(given, reverse)
     dropped = Counter(result.dropped.values()) + Counter({TRAINING_STATE: len(file.tensors) - len(given)})
     filled = len(result.tensors.keys() - {name for names in result.used.values() for name in names})
-    made = f"They make {counted(len(result.tensors) - filled, 'tensor')}"
+    made = f"The table's rows make {counted(len(result.tensors) - filled, 'tensor')}"
     unread = {key: given[key] for key in result.unread}
     return Renaming(
         result.tensors,
         (len(result.used), len(result.used) + len(unread)),
         dict(dropped),
-        (f"{made}, and the table fills in {filled:,}." if filled else f"{made}.",),
+        (f"{made}, and its `fill` adds {filled:,}." if filled else f"{made}.",),
         [*_unread(file, path, unread, idle, reverse), *_unused_rows(file, () if unread else idle)],
     )
 
 
 def _nothing_read(file: TensorFile, table: RenameTable, path: Path, reverse: bool) -> WeightportError:
     keys = list(own_tensors(file))
-    remedy = f"The source's names stand on the {'left' if reverse else 'right'} of each row, in full."
+    remedy = f"Write the source's full key names on the {'left' if reverse else 'right'} of each row."
     if table.expanded(keys, not reverse):
         remedy = f"The table fits the other way: {'leave out' if reverse else 'add'} --reverse."
     message = f"No row of {path} reads any tensor of {file.source}. Its first keys: {', '.join(keys[:3])}."

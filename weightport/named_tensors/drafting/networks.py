@@ -43,7 +43,7 @@ def one_network(
     findings = []
     if others and not network:
         taken, left = (next(iter(keys)) for keys in (tensors, others))
-        message = f"{file.source} holds several networks. Took that of {taken}; left that of {left}."
+        message = f"{file.source} holds several networks. Took the one with {taken}, not the one with {left}."
         remedy = "To take another, give the start of its keys as --network."
         findings.append(Finding.note("several-networks", where=taken, message=message, remedy=remedy))
     return tensors, {TRAINING_STATE: state, ANOTHER_NETWORK: others}, findings
