@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -73,11 +74,7 @@ def _pair_alike(pairing: Pairing, a: list[Item], b: list[Item], dtype: np.dtype)
         return
     own, theirs = (grouped(side, lambda item: _digest(item, dtype)) for side in (a, b))
     for digest, twins in sorted(own.items(), key=lambda item: item[0] not in theirs):
-        for other in (
-            [digest]
-            if digest in theirs
-            else [key for key, _ in zip(theirs, range(_MOST_TRIES), strict=False)]
-        ):
+        for other in [digest] if digest in theirs else list(islice(theirs, _MOST_TRIES)):
             if found := _compared(twins[0], theirs[other][0], dtype):
                 _settle(pairing, twins, theirs.pop(other), *found)
                 break

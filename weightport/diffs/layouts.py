@@ -1,4 +1,4 @@
-"""Finds the form, as a table would state it, in which one array's values lie in another."""
+"""Find the reshape, transpose, flip or permutation that turns one array into another, as a table's form."""
 
 import math
 from functools import lru_cache

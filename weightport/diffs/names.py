@@ -1,4 +1,4 @@
-"""What a tensor's name says of it, in any library's spelling."""
+"""Split a key into its module and its role, such as weight or bias, in any library's spelling."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The tensors of both sides as the steps of pairing see them, and the pairs that they find."""
+"""The data of a diff: `Item` is one tensor, `Pair` is a match, and `Pairing` is the work in progress."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field

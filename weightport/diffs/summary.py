@@ -63,11 +63,10 @@ def is_small(keys: Sequence[str], start: str, members: list[int]) -> bool:
 def pair_lines(pairs: Sequence[Pair]) -> list[Line]:
     """Counters of batches that moved get one line, so that they do not break up the others."""
     moved = grouped(pairs, lambda pair: pair.relation == "changed" and read_name(pair.a[0]).role == "counter")
-    counters = [
-        Line("changed", "*.num_batches_tracked", "", len(own), "", "counters")
-        for own in filter(None, [moved.get(True)])
-    ]
-    return [*_folded(moved.get(False, [])), *counters]
+    lines = _folded(moved.get(False, []))
+    if counters := moved.get(True):
+        lines.append(Line("changed", "*.num_batches_tracked", "", len(counters), "", "counters"))
+    return lines
 
 
 def _folded(pairs: Sequence[Pair]) -> list[Line]:

@@ -1,4 +1,4 @@
-"""The rename table that pairs amount to."""
+"""`diff --table`: write the pairs that were found as a rename table."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -72,9 +72,7 @@ def _loss(pair: Pair, source: Tensor, target: Tensor) -> str:
         return f"a table cannot cast to {target.dtype}"
     if pair.distance and source.dtype.itemsize <= target.dtype.itemsize:
         values = source.load()
-        if same_bits(
-            values.astype(target.dtype), values
-        ):  # the cast loses nothing, so the source had lost it
+        if same_bits(values.astype(target.dtype), values):  # a lossless cast: the source is the coarser
             return "the source's values are rounded"
     return ""
 

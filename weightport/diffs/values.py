@@ -14,7 +14,8 @@ _ROUNDING = {"float64": 2.0**-22, "float32": 2.0**-22, "float16": 2.0**-10, "bfl
 
 
 class Likeness(NamedTuple):
-    """
+    """How the values of two arrays of one shape are related.
+
     Attributes:
         kind: equal, cast, scaled or changed.
         distance: the relative L2 error that is left once a scale is undone.
@@ -234,6 +235,5 @@ def is_related(correlation: float, count: int, least: float, candidates: int = 1
     """Whether `count` values correlate by at least `least`, and more than the best of so many by chance."""
     if count < 6 or correlation < least:
         return False
-    return math.atanh(min(float(correlation), 1 - 1e-9)) * math.sqrt(count - 3) > 3 + math.sqrt(
-        2 * math.log(candidates)
-    )
+    fisher_z = math.atanh(min(float(correlation), 1 - 1e-9)) * math.sqrt(count - 3)
+    return fisher_z > 3 + math.sqrt(2 * math.log(candidates))

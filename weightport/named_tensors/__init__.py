@@ -1,1 +1,1 @@
-"""What can be done with names, shapes and values alone, for a network of any kind."""
+"""Name patterns, rename tables and their drafting. They work on any network, and know no architecture."""

@@ -1,4 +1,4 @@
-"""How a row's right-hand tensors become its left-hand one, and back. See docs/table-forms.md."""
+"""A table row's form: the joins, splits and reshapes between its two sides. See docs/table-forms.md."""
 
 import math
 import re

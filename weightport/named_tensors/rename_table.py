@@ -151,10 +151,8 @@ def _written(group: list[_Match]) -> list[Tensor]:
 
 
 def _are_equal(one: Tensor, other: Tensor) -> bool:
-    return (one.shape, one.dtype) == (
-        other.shape,
-        other.dtype,
-    ) and one.load().tobytes() == other.load().tobytes()
+    is_alike = (one.shape, one.dtype) == (other.shape, other.dtype)
+    return is_alike and one.load().tobytes() == other.load().tobytes()
 
 
 def _one_of(entry: Entry, first: Tensor, *others: Tensor) -> Tensor:

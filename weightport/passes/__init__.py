@@ -1,1 +1,1 @@
-"""Arithmetic on checkpoints, in float64."""
+"""Passes: functions from a checkpoint to a changed one, such as folding norms. They compute in float64."""

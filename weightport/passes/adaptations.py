@@ -1,4 +1,4 @@
-"""Changes to a body's structure, which a table asks for under `adapts`, and a family for a new detector."""
+"""The changes to a backbone's structure that a table's `adapts` or a new detector can ask for by name."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The scale of box deltas, and the place that they are measured from."""
+"""Change a detector's box-delta weights or anchor offset, and make up for it in the box predictors."""
 
 from dataclasses import replace
 from typing import Any

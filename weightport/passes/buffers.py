@@ -1,4 +1,4 @@
-"""Tensors of Swin and DINOv2 that a strict load needs, and that say nothing of what the network computes."""
+"""Drop on reading, and remake on writing, Swin's index and mask buffers and DINOv2's mask token."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""What an adaptation returns: the changed checkpoint, and what to tell the user."""
+"""`Change`, which an adaptation returns, and helpers that add, replace and drop modules."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""torchvision's one-stage heads treat label 0 as a class, though many datasets keep it for the background."""
+"""Drop class 0 of a torchvision RetinaNet or FCOS whose dataset kept label 0 for the background."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""Arithmetic that a file's graph does besides what its tensors say: in its norms, and on its input."""
+"""Read from an ONNX or MXNet graph the norms' eps and `fix_gamma`, and the pixel mean and std."""
 
 from collections import Counter
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""`convert --image-size`: a body for a target that is built for one size of image."""
+"""`convert --image-size`: fit a ViT or Swin to a target that is built for one image size."""
 
 from dataclasses import replace
 

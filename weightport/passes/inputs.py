@@ -1,4 +1,4 @@
-"""Folding one input convention into the first convolution, so that the network takes another."""
+"""Fold a change of pixel mean, std or channel order into the first convolution."""
 
 from dataclasses import replace
 

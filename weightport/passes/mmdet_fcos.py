@@ -1,4 +1,4 @@
-"""MMDetection's FCOS always has a scale for each level, and comes in two forms with the same names."""
+"""Read and write MMDetection's FCOS: its scale for each level, and its two variants with the same keys."""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""mx-rcnn's oddities. Each pass keeps what the network computes, and leaves a misfit for the shape check."""
+"""Read and write mx-rcnn's batch norm on the pixels, two-way objectness and second box predictor.
+
+Each pass keeps what the network computes. A tensor of the wrong shape is left for the shape check to report.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

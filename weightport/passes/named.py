@@ -1,4 +1,4 @@
-"""The passes that a table can ask for by name, for oddities that renaming cannot express."""
+"""The read and write functions that a table lists under `passes`, for what renaming cannot express."""
 
 from collections.abc import Callable
 from typing import NamedTuple

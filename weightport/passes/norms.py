@@ -1,4 +1,4 @@
-"""Exact changes to norms and to the biases before them."""
+"""Fold and unfold batch norm statistics, change eps, and move biases into norms. All are exact."""
 
 from collections.abc import Callable
 from dataclasses import replace

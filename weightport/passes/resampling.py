@@ -10,7 +10,8 @@ _OFFSET = 0.1  # DINO adds it to the new side before it works out the scale
 
 
 def resampled(grid: Any, rows: Any, columns: Any, taps: Any, rule: str) -> Any:
-    """
+    """The grid of position embeddings at another size.
+
     Args:
         grid: (side, side, width).
         rows, columns: 0, 1, 2... as floats, as many as the result has.

@@ -1,4 +1,4 @@
-"""MMDetection's cascades have a mask head in each stage. One head is written there as a copy for each."""
+"""Read and write MMDetection's cascades, which have a mask head in each stage where others have one."""
 
 from dataclasses import replace
 

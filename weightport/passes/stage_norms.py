@@ -1,4 +1,4 @@
-"""Adaptations of Swin and ConvNeXt: a classifier closes with one norm, a detector has one on each stage."""
+"""Move Swin and ConvNeXt between a classifier's one final norm and a detector's norm on each stage."""
 
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import Unrepresentable

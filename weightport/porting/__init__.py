@@ -1,1 +1,1 @@
-"""From any checkpoint into the user's module, through known layouts or a draft. It imports no torch."""
+"""The steps of `load_into`, which fills the user's own module from any checkpoint. It imports no torch."""

@@ -1,4 +1,4 @@
-"""Writes tensors into a live `nn.Module`, all or none, and tells a new head from a hole."""
+"""Copy tensors into an `nn.Module`, all or none, and tell a new head from layers that the source lacks."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping

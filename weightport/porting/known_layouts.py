@@ -1,4 +1,4 @@
-"""A checkpoint under the names of another one, where built-in tables describe both."""
+"""Convert a source to the target's layout where both are known, and report the settings that differ."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -28,7 +28,7 @@ class KnownPair(NamedTuple):
 
 
 def known_pair(source: TensorFile, target: TensorFile, reading: ReadOptions) -> KnownPair | None:
-    """The whole networks if possible, else their backbones. None if either has no layout, or it cannot be."""
+    """The whole networks if possible, else their backbones. None without two layouts that convert."""
     for only_backbone in (False, True):
         try:
             ours = open_tensors(target, {}, only_backbone=only_backbone)
@@ -64,7 +64,7 @@ def _spared(checkpoint: Checkpoint, target: Opened) -> Checkpoint:
 
 @rule("other-conventions")
 def other_conventions(pair: KnownPair, *, is_converted: bool) -> Iterator[Finding]:
-    """The weights were made for a network that computes otherwise than the target, in ways no tensor shows.
+    """The weights were made for a network that computes differently from the target, in ways no tensor shows.
 
     Examples are the input's channel order and scale, and which convolution of a block has the stride. Both
     sides are in layouts that weightport knows, which is how it can tell. Change the target to match.
@@ -104,7 +104,7 @@ def other_conventions(pair: KnownPair, *, is_converted: bool) -> Iterator[Findin
 
 
 def _input_of(target: Opened) -> InputConvention:
-    """A live timm model holds that of its published weights."""
+    """The target's pixel mean and std. A timm model keeps those of its weights in `pretrained_cfg`."""
     held = {
         path.rpartition("pretrained_cfg.")[2]: v
         for path, v in target.file.module_attributes.items()

@@ -1,4 +1,4 @@
-"""What a source has for a live module: by a table, through known layouts, or by a draft."""
+"""Find the source's tensor for each key of a module: by a rename table, a known layout or a draft."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -27,7 +27,7 @@ _NO_GUESSES = (
 
 
 class Offer(NamedTuple):
-    """What a source has for a module: values and origins by the module's keys, and what it drops."""
+    """By the module's keys: the tensors to load, and the source's keys that each came from."""
 
     how: str
     tensors: dict[str, Tensor]
@@ -68,7 +68,7 @@ def without_table(
 
 
 def _complete(offer: Offer, found: Draft, given: Mapping[str, Tensor]) -> None:
-    """With the sure rows for what no layout describes, such as somebody's head.
+    """Add the draft's sure pairings for what no layout describes, such as the user's own head.
 
     Not between detectors, whose heads order their rows in different ways.
     """
@@ -81,7 +81,7 @@ def _complete(offer: Offer, found: Draft, given: Mapping[str, Tensor]) -> None:
 def _other_eps(
     source: TensorFile, module: TensorFile, found: Draft, reading: ReadOptions
 ) -> Iterator[Finding]:
-    """other-conventions, for a module in no known layout. A live source or a known one tells its eps."""
+    """Compare the norms' eps for a module in no known layout, if the source is a module or a known file."""
     try:
         opened = None if source.module_attributes else open_tensors(source, reading)
     except WeightportError:

@@ -1,4 +1,4 @@
-"""What it costs when a target computes otherwise than its source."""
+"""How much the features change when a target lacks a convention, and which losses are only a note."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Moves tensors between containers under their own names, whatever network they are."""
+"""`convert --keep-names` and `--rename`: write any network's tensors, as they are, in another file format."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path

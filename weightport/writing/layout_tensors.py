@@ -1,4 +1,4 @@
-"""From a canonical checkpoint to a layout's named tensors."""
+"""`to_tensors`: a canonical checkpoint's tensors under the key names and axis orders of one layout."""
 
 from collections import defaultdict
 

@@ -1,4 +1,4 @@
-"""The names of the files that a job writes."""
+"""Choose the paths of a conversion's weights and configs, and warn of a misleading extension."""
 
 import os
 import re

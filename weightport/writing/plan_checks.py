@@ -1,4 +1,4 @@
-"""Findings on a planned conversion whose result will not compute what its source did."""
+"""Findings on a planned conversion: non-finite results, and settings that the target cannot reproduce."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What it takes to express a checkpoint in a target: the plan, as data, and the checkpoint it leads to."""
+"""`plan_conversion`: put each difference from the target into its config, the weights or a report."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -52,7 +52,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class Plan:
-    """
+    """What a conversion will write. `--dry-run` prints it.
+
     Attributes:
         checkpoint: after every pass, with the conventions that the target will run it under.
         tensors: under the target's names, not yet computed.
@@ -100,10 +101,8 @@ def _holds_its_backbone(checkpoint: Checkpoint, target: OutputFormat) -> bool:
 class _Planner:
     def __init__(self, checkpoint: Checkpoint, target: OutputFormat) -> None:
         architecture = checkpoint.architecture
-        self.target, self.table = (
-            target,
-            table_for(target.table, architecture.body).for_traits(architecture.traits),
-        )
+        self.target = target
+        self.table = table_for(target.table, architecture.body).for_traits(architecture.traits)
         present = {names.component_of(name) for name in checkpoint.modules}
         useless = {*self.table.drops, *(["classifier"] if checkpoint.architecture.neck else [])}
         self.dropped = () if self.table.name == CANONICAL else tuple(sorted(present & useless))
@@ -236,7 +235,7 @@ class _Planner:
                 self._configured(name)
 
     def _pads_pixels(self) -> bool:
-        """A convolution on whole patches does not, but a detector pads its images."""
+        """Whether the first layer sees zero padding. A patch embedding does only inside a detector."""
         first = self.checkpoint.architecture.slots[self.checkpoint.first_conv]
         return first.stride != first.shape[2] or self.checkpoint.architecture.neck is not None
 
@@ -268,6 +267,7 @@ class _Planner:
             )
 
     def _adopt(self, name: str) -> None:
+        """Take the target's value for a convention, and leave the weights as they are."""
         conventions = self.checkpoint.conventions.updated({name: getattr(self.defaults, name)})
         self.checkpoint = replace(self.checkpoint, conventions=conventions)
 

@@ -1,4 +1,4 @@
-"""`convert --rename`: a file's tensors through a rename table, with an account of each."""
+"""`convert --rename`: apply a rename table to a file, and report unread tensors and unused rows."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

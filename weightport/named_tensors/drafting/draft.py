@@ -1,4 +1,4 @@
-"""From two sets of named tensors to the rows that give the target's names to the source's values."""
+"""`draft`: work out which source tensors make each tensor of the target, and which pairings are guesses."""
 
 import math
 import re

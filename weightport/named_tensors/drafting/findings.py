@@ -1,4 +1,4 @@
-"""What a draft had to guess, and what it leaves on each side."""
+"""Findings on a draft: guessed pairings, unfilled target tensors and unused source tensors."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -14,7 +14,8 @@ Axes = tuple[tuple[int, ...], ...]
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """
+    """The tensors that belong together, such as a convolution's weight and bias.
+
     Attributes:
         tensors: by role: weight, bias, mean, var or counter. A tensor that is no layer's is its own weight.
         place: in the file; None if the file's order says nothing.

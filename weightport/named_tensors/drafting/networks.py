@@ -1,4 +1,4 @@
-"""The one network of a file that is to be paired, without training state or a second copy."""
+"""Pick the network to pair from a file, leaving out optimizer state and any second network."""
 
 from collections.abc import Mapping
 

@@ -1,6 +1,6 @@
 """Pairs layers of equal shape, and says which pairs are guesses.
 
-A pair is sure only if some witness rules out every other partner of that shape, and none speaks for one.
+A pair is sure only if the evidence of `witnesses.py` rules out every other partner of that shape.
 """
 
 from collections import Counter, defaultdict
@@ -24,7 +24,7 @@ from weightport.named_tensors.drafting.witnesses import (
 from weightport.named_tensors.drafting.words import lexicon
 from weightport.named_tensors.folding import starred
 
-# Among more layers of one shape than this, each is held only against those that it could be mistaken for.
+# Past this many layers of one shape, each is compared only with those that it could be mistaken for.
 _MOST_RIVALS = 64
 _NEAR = 8
 _MOST_ROUNDS = 12
@@ -173,7 +173,7 @@ class _Alike:
             for group in by_numbers.values():
                 for at in group:
                     rivals[at].update(group[:_MOST_RIVALS])
-            odd[:0] = (group[0] for group in by_name.values() if len(group) < _NEAR for _ in group[:1])
+            odd[:0] = (group[0] for group in by_name.values() if len(group) < _NEAR)
         for at in odd[:_MOST_RIVALS]:
             rivals[at].update(range(count))
             for others in rivals:

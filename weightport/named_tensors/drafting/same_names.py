@@ -1,4 +1,4 @@
-"""The common case in which two checkpoints differ by a prefix, and perhaps by a head."""
+"""Pair layers by name, in the common case that two checkpoints differ by a prefix and perhaps a head."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,6 +1,7 @@
-"""Whether two pairs of layers are better as they are, or with their partners exchanged.
+"""Evidence on whether two pairs of layers are better as they are, or with their partners exchanged.
 
-Names, kinds, order and structure each speak for the pairs (1), against them (-1), or not at all (0).
+The four witnesses are names, kinds of layer, order and structure.
+Each speaks for the pairs (1), against them (-1), or not at all (0).
 """
 
 from collections import Counter
