@@ -182,3 +182,17 @@ def test_what_a_layer_caches_is_not_left_in_float64():
 def test_an_example_that_does_not_fit_is_refused():
     with pytest.raises(weightport.WeightportError, match="theirs does not run on the example"):
         weightport.compare(Small(F.relu), Small(F.relu), torch.zeros(3))
+
+
+def test_named_outputs_are_paired_by_name_and_not_by_order():
+    theirs = Small(F.relu, lambda x: {"boxes": x, "scores": x.sigmoid()})
+    reordered = Small(F.relu, lambda x: {"scores": x.sigmoid(), "boxes": x})
+    swapped = Small(F.relu, lambda x: {"scores": x, "boxes": x.sigmoid()})
+    assert weightport.compare(theirs, reordered, IMAGES).ok
+    assert not weightport.compare(theirs, swapped, IMAGES).ok
+
+
+def test_an_output_that_only_one_side_gives_is_listed_as_not_checked():
+    result = weightport.compare(Small(F.relu, lambda x: (x, x.sigmoid())), Small(F.relu), IMAGES)
+    assert (result.ok, [skip.reason for skip in result.not_checked]) == (True, ["theirs gives 2, and mine 1"])
+    assert "theirs gives 2, and mine 1" in repr(result)

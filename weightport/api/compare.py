@@ -1,4 +1,4 @@
-"""`compare`: run two live modules on one input, and name the first layer whose outputs part."""
+"""`compare`: run two live modules on one input, and name the first layer whose outputs differ."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -42,7 +42,7 @@ class Comparison(Result):
     """
     Attributes:
         error: the largest of the outputs' errors.
-        first: the first layer whose outputs part for good; None if the modules agree.
+        first: the first layer with a difference that no later layer undoes; None if the modules agree.
         cause: the likely one, as a word such as "eps", "padding", "activation", "train mode" or "weights".
         layers: those that have weights, in the order in which mine ran.
     """
@@ -57,11 +57,15 @@ class Comparison(Result):
         return {"error": self.error, "first": first, "cause": self.cause, "layers": layers}
 
     def __repr__(self) -> str:
-        return as_text(self._headline(), [], self.findings)
+        return as_text(self._headline(), [self._not_checked()], self.findings)
 
     def _headline(self) -> str:
         verdict = (
-            f"part at {self.first.mine} ({self.cause})" if self.first else "agree" if self.ok else "differ"
+            f"first differ at {self.first.mine} ({self.cause})"
+            if self.first
+            else "agree"
+            if self.ok
+            else "differ"
         )
         paired = counted(len(self.layers), "layer")
         return f"The modules {verdict}. Their outputs differ {_by(self.error)}; {paired} paired."
@@ -93,6 +97,10 @@ def compare(theirs: nn.Module, mine: nn.Module, example: Any) -> Comparison:
         raise WeightportError(
             "A module gave no tensors.", "Wrap it in one that returns a tensor, tuple or dict."
         )
+    if (count := len(traces[0].ends)) != (own := len(traces[1].ends)):
+        skipped += (
+            NotChecked("outputs that only one module gives", f"theirs gives {count}, and mine {own}"),
+        )
     error = max(step.made for step in outputs)
     is_close = error <= max(_TOLERANCE, JUMP * noise)
     first = _first_difference([*layers, *outputs], traces, pairs, noise, is_close)
@@ -112,9 +120,7 @@ def _by(error: float) -> str:
 
 def _unwrapped(module: nn.Module, side: str) -> nn.Module:
     if isinstance(module, torch.jit.ScriptModule):
-        raise WeightportError(
-            f"{side} is TorchScript, whose layers cannot be watched.", "Give the plain module."
-        )
+        raise WeightportError(f"{side} is TorchScript, whose layers take no hooks.", "Give the plain module.")
     if not isinstance(module, nn.Module):
         raise TypeError(f"compare takes two nn.Modules, and {side} is a {type(module).__name__}.")
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
@@ -190,7 +196,7 @@ def _modules_differ(first: tuple[Step, Cause] | None, error: float, is_close: bo
         yield Finding.error(
             "modules-differ",
             where=cause.mine,
-            message=f"The modules part at {cause.mine}"
+            message=f"The modules first differ at {cause.mine}"
             + f" (their {cause.theirs})" * (cause.theirs != cause.mine)
             + f": {cause.text}.",
             evidence=(
@@ -201,7 +207,7 @@ def _modules_differ(first: tuple[Step, Cause] | None, error: float, is_close: bo
             remedy=_REMEDIES.get(cause.kind, ""),
         )
     elif not is_close:
-        message = f"The outputs differ {_by(error)}, and the error grows with no step at any layer."
+        message = f"The outputs differ {_by(error)}. The error grows gradually, and no one layer causes it."
         yield Finding.error(
             "modules-differ", where="the output", message=message, remedy=_REMEDIES["weights"]
         )

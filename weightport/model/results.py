@@ -38,10 +38,12 @@ class Result:
     def _sections(self) -> list[Section]:
         return field_sections(self.json_fields())
 
+    def _not_checked(self) -> Section:
+        return Section("Not checked", [(skip.check, skip.reason) for skip in self.not_checked])
+
     def _repr_html_(self) -> str:
         """What a notebook shows."""
-        skipped = Section("Not checked", [(skip.check, skip.reason) for skip in self.not_checked])
-        return as_html(self._headline(), [*self._sections(), skipped], self.findings)
+        return as_html(self._headline(), [*self._sections(), self._not_checked()], self.findings)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Says why two layers' outputs part: by their settings, their weights, or what ran just before them."""
+"""Says why two layers' outputs differ: by their settings, their weights, or what ran just before them."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Pairs the layers of two traces, and finds the first pair whose outputs part."""
+"""Pairs the layers of two traces, and finds the first pair whose outputs differ."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -125,13 +125,16 @@ def _step(partners: Sequence[Call], call: Call, weights: Sequence[Pair]) -> Step
 
 
 def paired_outputs(theirs: Trace, mine: Trace) -> list[Step]:
-    """Each output of the side that has fewer, with the other's that fits it best."""
-    errors = [(error_between(x.made, y.made), x, y) for x in theirs.ends for y in mine.ends]
-    if len(theirs.ends) == len(mine.ends):
-        best = errors[:: len(mine.ends) + 1]
+    """By name, or else by position. Where one side has fewer, each takes the other's that fits it best."""
+    others, own = list(theirs.ends.values()), list(mine.ends.values())
+    if theirs.ends.keys() == mine.ends.keys():
+        own = [mine.ends[path] for path in theirs.ends]
+    if len(others) == len(own):
+        best = [(error_between(x.made, y.made), x, y) for x, y in zip(others, own, strict=True)]
     else:
-        side = 1 if len(theirs.ends) < len(mine.ends) else 2
-        best = [min(own, key=lambda one: one[0]) for own in grouped(errors, lambda one: one[side]).values()]
+        errors = [(error_between(x.made, y.made), x, y) for x in others for y in own]
+        side = 1 if len(others) < len(own) else 2
+        best = [min(fits, key=lambda one: one[0]) for fits in grouped(errors, lambda one: one[side]).values()]
     return [Step(x, y, error, error) for error, x, y in best]
 
 

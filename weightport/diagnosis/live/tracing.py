@@ -51,19 +51,23 @@ class Call:
 
 @dataclass
 class Trace:
-    """`ends` stand for the module's outputs."""
+    """`ends` stand for the module's outputs, each under the keys and indices that lead to it."""
 
     root: nn.Module
     calls: list[Call] = field(default_factory=list)
-    ends: list[Call] = field(default_factory=list)
+    ends: dict[tuple[Any, ...], Call] = field(default_factory=dict)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
+    return (tensor for _, tensor in _tensors_by_path(value))
+
+
+def _tensors_by_path(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Tensor]]:
     if isinstance(value, Tensor):
-        yield value
+        yield path, value
     elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from tensors_in(item)
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _tensors_by_path(item, (*path, key))
 
 
 def trace(module: nn.Module, example: Any, *, in_float64: bool) -> Trace:
@@ -96,10 +100,10 @@ def trace(module: nn.Module, example: Any, *, in_float64: bool) -> Trace:
             output = torch.func.functional_call(
                 module, state, arguments, inputs if isinstance(inputs, dict) else {}
             )
-    for value in tensors_in(output):
+    for path, value in _tensors_by_path(output):
         values = tracer.values(value)
         end = Call(len(tracer.found.calls), "the output", tracer.sources(value), given=values, made=values)
-        tracer.found.ends.append(end)
+        tracer.found.ends[path] = end
     return tracer.found
 
 
