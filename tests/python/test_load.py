@@ -1,5 +1,6 @@
 """`load` gives what `predict` does, however the image is given."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import bs4
@@ -10,8 +11,10 @@ from PIL import ExifTags, Image
 from torchvision.transforms.functional import normalize, pil_to_tensor, to_tensor
 
 import weightport
+from tests.support.networks import tiny_detector
 from tests.support.runs import write_detector
 from weightport.diagnosis.generated import generated_image
+from weightport.model.tensors import Tensor
 
 
 @pytest.fixture(scope="module")
@@ -122,3 +125,15 @@ def test_a_notebook_shows_the_picture_and_the_objects(folder, detector):
     assert [row.td.text for row in page.find_all("tr")[1:]] == found.names
     assert found.names[0] in repr(found)
     assert "R-CNN" in repr(detector)
+
+
+def test_confident_detections_that_the_limit_cuts_off_are_reported_as_in_predict(tmp_path, folder):
+    usual = tiny_detector(proposals_after_nms=50, max_detections=2)
+    scores = usual.modules["box.scores"]
+    bias = np.zeros(scores.bias.shape, np.float32)
+    bias[0] = 50  # every region is surely of the first class
+    sure = usual.with_modules({"box.scores": replace(scores, bias=Tensor.of(bias))})
+    weights, image = write_detector(tmp_path / "sure.safetensors", sure), folder / "turned.png"
+    predicted = weightport.predict(weights, image, output=tmp_path / "out", image_size=64)
+    for result in (predicted, weightport.load(weights, image_size=64)(image)):
+        assert "detection-limits" in [finding.rule for finding in result.findings]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from weightport.api.running import open_runnable
+from weightport.api.running import non_finite_outputs, open_runnable, truncated_detections
 from weightport.datasets.masks import Patch
 from weightport.detector.boxes import as_written
 from weightport.detector.devices import choose_device
@@ -17,6 +17,7 @@ from weightport.detector.masks import each_patch, paste_masks
 from weightport.detector.network import Detector
 from weightport.detector.preprocessing import ImageSize, as_image, checked_size
 from weightport.detector.structures import Detections
+from weightport.detector.tiling import is_truncated
 from weightport.given_images import GivenImage, given_image
 from weightport.images import as_picture
 from weightport.model.checkpoint import Checkpoint
@@ -147,12 +148,10 @@ class LoadedDetector:
         pixels = fitted_pixels(*image.read(), image.name, conventions)
         found = module.detect([as_image(pixels)], self.image_size, self.min_score)[0].cpu()
         findings = image_findings({image.name: image.bands}, conventions)
-        if found.overflowed:
-            message = "The network overflowed on this image, so detections are missing."
-            remedy = "`weightport.verify` finds the layer and the cause."
-            findings.append(
-                Finding.warning("non-finite-outputs", where=image.name, message=message, remedy=remedy)
-            )
+        findings += non_finite_outputs([image.name] * found.overflowed, self._source)
+        is_tiled = conventions.tile and self.image_size is None
+        if found.is_truncated if is_tiled else is_truncated(found, conventions):
+            findings += truncated_detections([image.name], conventions)
         return Found(
             boxes=as_written(found.boxes, conventions).float().numpy(),
             scores=found.scores.float().numpy(),

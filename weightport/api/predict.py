@@ -1,4 +1,4 @@
-"""predict: detect objects in images, draw them, and write them as JSON."""
+"""`predict`: detect objects in images, draw them, and write them as JSON."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +11,13 @@ from PIL import Image
 from torch import Tensor
 
 from weightport.api.predicted_with import PredictedWith, predicted_with
-from weightport.api.running import detector_of, open_runnable, with_file_tiles
+from weightport.api.running import (
+    detector_of,
+    non_finite_outputs,
+    open_runnable,
+    truncated_detections,
+    with_file_tiles,
+)
 from weightport.datasets.masks import rle_patch
 from weightport.detector.devices import choose_device
 from weightport.detector.preprocessing import ImageSize, as_image, checked_size
@@ -29,7 +35,6 @@ from weightport.export.predictions import (
 )
 from weightport.files import check_outputs, check_writable, new_folder
 from weightport.images import as_picture, find_images
-from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, rule
 from weightport.model.memory import OutOfMemory, if_it_fits
@@ -170,8 +175,8 @@ def predict(
         findings=(
             *findings,
             *_skipped_images(skipped),
-            *_non_finite_outputs(overflowed, name),
-            *_truncated(truncated, weights),
+            *non_finite_outputs(overflowed, name),
+            *truncated_detections(truncated, conventions, is_exported=isinstance(weights, Exported)),
             *shapes.findings(),
         ),
         predictions=tuple(predictions),
@@ -236,21 +241,6 @@ def _drawn(photo: Image.Image, detections: Sequence[Detection], size: tuple[int,
     )
 
 
-def _truncated(images: Sequence[str], weights: Checkpoint | Exported) -> Iterator[Finding]:
-    if images and weights.conventions.source_of("max_detections") != "flag":
-        limit = weights.conventions.max_detections
-        remedy = f"Raise it, as with --set max_detections={10 * limit}"
-        yield Finding.warning(
-            "detection-limits",
-            where=images[0],
-            message=f"In {len(images)} of the images, the limit of {limit:,} detections cut off sure ones.",
-            items=tuple(images),
-            remedy=f"{remedy}, when you export."
-            if isinstance(weights, Exported)
-            else f"{remedy}, or use --tile.",
-        )
-
-
 @rule("skipped-images")
 def _skipped_images(errors: Sequence[WeightportError]) -> Iterator[Finding]:
     """`predict` could not read some images, or they are too large or have other bands, so they get no entry.
@@ -264,21 +254,4 @@ def _skipped_images(errors: Sequence[WeightportError]) -> Iterator[Finding]:
             message=f"{len(errors)} of the images could not be used, and got no prediction.",
             items=tuple(error.message for error in errors),
             remedy=errors[0].remedy,
-        )
-
-
-@rule("non-finite-outputs")
-def _non_finite_outputs(images: Sequence[str], source: str) -> Iterator[Finding]:
-    """The detector gave NaN or infinity for an image, although its weights are finite.
-
-    Such boxes are left out, so an empty result does not mean an empty image, and `evaluate` counts it as an
-    error. The activations overflow somewhere; `verify` names the layer and the cause.
-    """
-    if images:
-        yield Finding.warning(
-            "non-finite-outputs",
-            where=images[0],
-            message=f"The network overflowed on {len(images)} of the images, so detections are missing.",
-            items=tuple(images),
-            remedy=f"To find the layer and the cause: weightport verify {source}",
         )

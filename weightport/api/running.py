@@ -1,5 +1,6 @@
-"""What `predict` and `evaluate` run: a checkpoint, or a detector's ONNX file of ours."""
+"""Open a checkpoint or an exported detector for `predict`, `evaluate` and `load`, and warn of lost boxes."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,10 +15,12 @@ from weightport.evaluation.batching import Detecting
 from weightport.evaluation.weight_checks import weight_findings
 from weightport.export.metadata import Exported, check_is_our_detector
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.conventions import ALL_FIELDS
+from weightport.model.conventions import ALL_FIELDS, Conventions
 from weightport.model.errors import WeightportError, error_about
 from weightport.model.findings import Finding, rule
 from weightport.model.options import CheckpointArgument, ReadOptions
+from weightport.model.shell import quote
+from weightport.model.words import counted
 from weightport.reading.opening import open_tensors
 
 
@@ -96,3 +99,37 @@ def _older_onnx_file(exported: Exported) -> list[Finding]:
     masks = " Its masks are pasted at pixel centres." * ("mask" in exported.architecture.heads)
     message = f"{exported.source} does not state its settings or the images that it was trained on.{masks}"
     return [Finding.note("older-onnx-file", where="", message=message, remedy="Export it again.")]
+
+
+def truncated_detections(
+    images: Sequence[str], conventions: Conventions, *, is_exported: bool = False
+) -> Iterator[Finding]:
+    """detection-limits, for images that hold more objects than `max_detections`, unless the user set it."""
+    if images and conventions.source_of("max_detections") != "flag":
+        limit = conventions.max_detections
+        remedy = f"Raise it, as with --set max_detections={10 * limit}"
+        yield Finding.warning(
+            "detection-limits",
+            where=images[0],
+            message=f"In {counted(len(images), 'image')}, the limit of {limit:,} detections cut off "
+            "confident ones.",
+            items=tuple(images),
+            remedy=f"{remedy}, when you export." if is_exported else f"{remedy}, or predict with --tile.",
+        )
+
+
+@rule("non-finite-outputs")
+def non_finite_outputs(images: Sequence[str], source: str) -> Iterator[Finding]:
+    """The detector gave NaN or infinity for an image, although its weights are finite.
+
+    Such boxes are left out, so an empty result does not mean an empty image, and `evaluate` counts it as an
+    error. The activations overflow somewhere; `verify` names the layer and the cause.
+    """
+    if images:
+        yield Finding.warning(
+            "non-finite-outputs",
+            where=images[0],
+            message=f"The network overflowed on {counted(len(images), 'image')}, so detections are missing.",
+            items=tuple(images),
+            remedy=f"To find the layer and the cause: weightport verify {quote(source)}",
+        )
