@@ -207,3 +207,13 @@ def test_a_source_with_a_hole_is_refused(verify, tmp_path):
     broken = {key: value for key, value in trained_arrays().items() if key != "layer1.0.conv1.weight"}
     with pytest.raises(weightport.WeightportError, match="The source cannot be run"):
         verify(trained_arrays(), against=saved(broken, tmp_path / "source.pth"))
+
+
+@pytest.mark.parametrize(
+    ("ours", "source", "is_reported"),
+    [((0, 0), (100, 9000), True), ((100, 9000), (100, 9000), False), ((100, 9000), (0, 0), False)],
+)
+def test_a_file_that_lost_its_sources_intensity_range_is_no_match(files, ours, source, is_reported):
+    paths = files(*(with_conventions(tiny_backbone(), intensity_range=one) for one in (ours, source)))
+    findings = weightport.verify(paths[0], against=paths[1], images=2).findings
+    assert any("--set intensity_range=100,9000" in finding.remedy for finding in findings) == is_reported

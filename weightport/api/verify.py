@@ -1,4 +1,4 @@
-"""Run a checkpoint, and name the first bad layer, the cause and the fix."""
+"""`verify`: run a checkpoint, and name the first bad layer, the cause and the fix."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -15,6 +15,7 @@ from weightport.detector.devices import choose_device
 from weightport.detector.preprocessing import ImageSize, checked_size, usual_side
 from weightport.diagnosis.against.comparison import Comparison, compare
 from weightport.diagnosis.against.detections import DetectionComparison, compare_detections
+from weightport.diagnosis.against.difference import other_intensity_range
 from weightport.diagnosis.calibration import Calibration
 from weightport.diagnosis.causes import first_bad_layer, under_causes
 from weightport.diagnosis.examination import Examination, examine
@@ -156,6 +157,8 @@ def verify(
         if is_copy and classes and classes == source.architecture.classes:
             detections = compare_detections(ours, source, found.calibration, count, size, place, progress)
         result = _with_comparison(result, comparison, detections)
+        if is_copy:
+            result = replace(result, findings=(*result.findings, *other_intensity_range(ours, source)))
     if checked:
         result = _with_data(result, opened, checked, str(data), size, place)
     findings = under_causes(result.findings)

@@ -13,6 +13,7 @@ from weightport.diagnosis.running import layer_key
 from weightport.model import names
 from weightport.model.architecture import Architecture
 from weightport.model.checkpoint import Checkpoint
+from weightport.model.convention_values import as_text, same_value
 from weightport.model.families.vit import TOKENS
 from weightport.model.findings import Finding, rule
 from weightport.model.words import counted
@@ -115,6 +116,20 @@ def other_architecture(ours: Checkpoint, source: Checkpoint) -> Iterator[Finding
                 items=tuple(keys) if keys[1:] else (),
                 remedy=_CONVERT_AGAIN,
             )
+
+
+def other_intensity_range(ours: Checkpoint, source: Checkpoint) -> Iterator[Finding]:
+    """input-scale. The range is applied as an image is read, so no layer's output shows the difference."""
+    here, there = ours.conventions.intensity_range, source.conventions.intensity_range
+    if any(there) and not same_value(here, there):
+        own = f"the range {as_text(here)}" if any(here) else "no range"
+        yield Finding.warning(
+            "input-scale",
+            where="",
+            message=f"16-bit and float images are scaled differently: the source has the intensity range "
+            f"{as_text(there)}, and this file has {own}.",
+            remedy=f"Add --set intensity_range={as_text(there)}, or convert again from the source.",
+        )
 
 
 def _identity(architecture: Architecture) -> tuple[str, tuple[int, ...]]:
