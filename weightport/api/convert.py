@@ -13,7 +13,7 @@ from weightport.files import check_outputs, replacing
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import ChecksFailed, WeightportError, stop_on_errors
 from weightport.model.findings import Finding
-from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions, given_options
 from weightport.model.results import Progress, silent
 from weightport.model.shell import quote
 from weightport.model.tensors import TensorFile
@@ -100,7 +100,7 @@ def convert(
             only
             or fold_input
             or (in_channels, image_size, threshold) != (None, None, None)
-            or any(reading.values())
+            or given_options(reading)
             or (keep_names and table)
         ):
             flag, does = (

@@ -11,7 +11,7 @@ from weightport.containers.reading import read_tensors
 from weightport.model.display import Section, as_text
 from weightport.model.errors import WeightportError, stop_on_errors
 from weightport.model.findings import Finding
-from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions, given_options
 from weightport.model.results import Result
 from weightport.model.tensors import Tensor, TensorFile
 from weightport.model.words import counted
@@ -89,8 +89,11 @@ def load_into(
     """
     if not is_module(module):
         raise TypeError(f"load_into fills an nn.Module, not {type(module).__name__}. The module comes first.")
-    if unknown := set(reading) - set(ReadOptions.__annotations__):
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    if (options := given_options(reading)) and table:
+        raise WeightportError(
+            f"A table alone says which tensors are loaded, so `{options[0]}` would be ignored.",
+            "Leave it out. Nothing was loaded.",
+        )
     theirs, ours = read_tensors(source), read_tensors(module)
     asked = _asked_to_keep(ours, [keep] if isinstance(keep, str) else keep)
     wanted = {key: tensor for key, tensor in ours.tensors.items() if key not in asked}

@@ -18,7 +18,7 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.conventions import ALL_FIELDS, Conventions
 from weightport.model.errors import WeightportError, error_about
 from weightport.model.findings import Finding, rule
-from weightport.model.options import CheckpointArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, ReadOptions, given_options
 from weightport.model.shell import quote
 from weightport.model.words import counted
 from weightport.reading.opening import open_tensors
@@ -39,7 +39,7 @@ def open_runnable(source: CheckpointArgument, reading: ReadOptions, device: str)
     check_is_our_detector(file.source, file.metadata)
     from weightport.export.runtime import read_exported
 
-    if any(reading.values()):
+    if given_options(reading):
         fault = "has its preprocessing and settings built in, so options that read a checkpoint do not apply."
         raise error_about(file.source, fault, "Give them to `weightport convert --to onnx` instead.")
     if str(device).strip().lower() not in ("auto", "cpu"):

@@ -25,7 +25,7 @@ from weightport.images import find_images
 from weightport.model.activity import Activity
 from weightport.model.errors import WeightportError
 from weightport.model.findings import Finding, NotChecked
-from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, PathArgument, ReadOptions, given_options
 from weightport.model.results import Progress, Result, silent
 from weightport.model.words import counted
 from weightport.passes.bands import with_bands
@@ -172,7 +172,7 @@ def _rules(findings: Sequence[Finding]) -> str:
 
 def _open_source(against: CheckpointArgument | None, reading: ReadOptions, opened: Opened) -> Opened | None:
     if against is None:
-        if any(reading.values()):
+        if given_options(reading):
             raise WeightportError("The --against-* options describe a source.", "Give it with --against.")
         return None
     # So that a backbone can be compared with the detector that it came from, whatever that one's heads.

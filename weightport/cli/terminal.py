@@ -9,10 +9,10 @@ from typing import TextIO
 import click
 
 from weightport.cli.wrapping import table_lines, wrapped
-from weightport.model.findings import SEVERITIES, Finding, NotChecked
+from weightport.model.display import details
+from weightport.model.findings import Finding, NotChecked, worst_first
 from weightport.model.words import printable
 
-EXAMPLES_SHOWN = 3
 _NARROWEST = 40
 _COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 
@@ -78,8 +78,7 @@ class Terminal:
             self.table(rows, header)
 
     def findings(self, findings: Iterable[Finding]) -> None:
-        """Errors first."""
-        for finding in sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)):
+        for finding in worst_first(findings):
             if finding not in self._already_shown:
                 self._finding(finding)
 
@@ -92,16 +91,8 @@ class Terminal:
         self._write(_styled(f"{label}:", _COLOURS[finding.severity]) + first.removeprefix(f"{label}:"))
         for line in rest:
             self._write(line)
-        if finding.where and finding.where not in finding.message:
-            self._indented(f"at {finding.where}")
-        for line in finding.evidence:
+        for line in details(finding, " (--json lists them all)"):
             self._indented(line)
-        for item in finding.items[:EXAMPLES_SHOWN]:
-            self._indented(f"- {item}")
-        if len(finding.items) > EXAMPLES_SHOWN:
-            self._indented(f"- and {len(finding.items) - EXAMPLES_SHOWN} more (--json lists them all)")
-        for consequence in finding.consequences:
-            self._indented(f"as a result [{consequence.rule}]: {consequence.message}")
         # A remedy has line breaks of its own, which cannot be told from those in a name that it repeats.
         has_broken_name = "\n" in "".join((finding.where, finding.message, *finding.evidence, *finding.items))
         for line in filter(None, [finding.remedy] if has_broken_name else finding.remedy.split("\n")):

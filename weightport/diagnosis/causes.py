@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from weightport.diagnosis.running import layer_key
 from weightport.model.checkpoint import Checkpoint
-from weightport.model.findings import SEVERITIES, Finding
+from weightport.model.findings import Finding, worst_first
 from weightport.model.shapes import layer_of
 
 _SYMPTOMS = {"exploding-activations", "collapsed-activations", "float16-overflow", "initial-loss"}
@@ -41,7 +41,7 @@ def under_causes(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         remaining = [
             with_consequences(f, explained) if f is cause else f for f in remaining if f not in explained
         ]
-    return tuple(sorted(remaining, key=lambda finding: SEVERITIES.index(finding.severity)))
+    return tuple(worst_first(remaining))
 
 
 def first_bad_layer(findings: Iterable[Finding], checkpoint: Checkpoint) -> str | None:

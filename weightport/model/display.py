@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from weightport.model.findings import SEVERITIES, Finding
+from weightport.model.findings import Finding, worst_first
 from weightport.model.words import printable
 
 _MOST_ROWS, _MOST_ITEMS, _MOST_COLUMNS, _LONGEST_VALUE = 40, 3, 8, 400
@@ -53,16 +53,15 @@ def _short(value: Any) -> str:
     return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
 
 
-def _details(finding: Finding) -> Iterator[str]:
+def details(finding: Finding, after_items: str = "") -> Iterator[str]:
+    """The lines between a finding's message and its remedy, here and in the terminal."""
+    if finding.where and finding.where not in finding.message:
+        yield f"at {finding.where}"
     yield from finding.evidence
     yield from (f"- {item}" for item in finding.items[:_MOST_ITEMS])
     if more := len(finding.items[_MOST_ITEMS:]):
-        yield f"- and {more:,} more"
-    yield from finding.remedy.splitlines()
-
-
-def _worst_first(findings: Sequence[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+        yield f"- and {more} more{after_items}"
+    yield from (f"as a result [{effect.rule}]: {effect.message}" for effect in finding.consequences)
 
 
 def as_html(headline: str, sections: Sequence[Section], findings: Sequence[Finding] = ()) -> str:
@@ -78,9 +77,10 @@ def as_html(headline: str, sections: Sequence[Section], findings: Sequence[Findi
         body = ["".join(f"<td {_CELL}>{text(cell)}</td>" for cell in row) for row in section.cells()]
         parts += [f"<p><i>{text(section.title)}</i></p>"] * bool(section.title)
         parts.append(f"<table>{''.join(f'<tr>{row}</tr>' for row in (*head, *body))}</table>")
-    for found in _worst_first(findings):
+    for found in worst_first(findings):
         label = f'<b style="color:{_COLOURS[found.severity]}">{found.severity}[{text(found.rule)}]</b>'
-        parts.append(f"<p>{label} {'<br>'.join(map(text, (found.message, *_details(found))))}</p>")
+        lines = (found.message, *details(found), *found.remedy.splitlines())
+        parts.append(f"<p>{label} {'<br>'.join(map(text, lines))}</p>")
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'  # a $ in a name is no formula
 
 
@@ -91,9 +91,7 @@ def as_text(headline: str, sections: Sequence[Section], findings: Sequence[Findi
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines += [section.title] * bool(section.title)
         lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    for found in _worst_first(findings):
-        lines += [
-            f"{found.severity}[{found.rule}]: {found.message}",
-            *(f"  {line}" for line in _details(found)),
-        ]
+    for found in worst_first(findings):
+        lines.append(f"{found.severity}[{found.rule}]: {found.message}")
+        lines += [f"  {line}" for line in (*details(found), *found.remedy.splitlines())]
     return "\n".join(map(printable, lines))

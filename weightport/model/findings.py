@@ -1,6 +1,6 @@
 """What a check found, as values that render as text, JSON or HTML."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
@@ -80,6 +80,10 @@ class Finding:
         }
         for consequence in self.consequences:
             yield from consequence.json_objects(self.rule)
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The options that every job which reads a checkpoint accepts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from os import PathLike
 from typing import Any, Protocol, TypedDict
 
@@ -29,3 +29,10 @@ class ReadOptions(TypedDict, total=False):
     mean: Sequence[float] | None
     std: Sequence[float] | None
     conventions: Mapping[str, Any] | None
+
+
+def given_options(reading: ReadOptions) -> list[str]:
+    """The keywords that have a value. One that is no option raises TypeError, as in any call."""
+    if unknown := reading.keys() - ReadOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    return [name for name, v in reading.items() if (len(v) if isinstance(v, Sized) else v is not None)]
