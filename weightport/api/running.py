@@ -20,6 +20,7 @@ from weightport.model.errors import WeightportError, error_about
 from weightport.model.findings import Finding, rule
 from weightport.model.options import CheckpointArgument, ReadOptions, given_options
 from weightport.model.shell import quote
+from weightport.model.tiles import check_overlap
 from weightport.model.words import counted
 from weightport.reading.opening import open_tensors
 
@@ -60,8 +61,7 @@ def with_file_tiles(exported: Exported, size: ImageSize, tile: int | None, overl
             f"{does if is_known else 'resizes images'}, and that is built in.",
             f"Leave out {'--tile' if side else '--image-size'}, or export again with --set min_size={wanted}",
         )
-    if overlap is not None and not side:
-        raise WeightportError("--overlap is that of tiles, and none are cut.", "Add --tile N.", "--overlap")
+    check_overlap(overlap, side)
     values = {"tile": side, "tile_overlap": own.tile_overlap if overlap is None else overlap}
     return replace(exported, conventions=own.updated(values))
 

@@ -20,6 +20,7 @@ from weightport.model.families.swin import BIAS_TABLE
 from weightport.model.families.vit import POSITIONS, Vit
 from weightport.model.findings import Finding, NotChecked, rule
 from weightport.model.modules import Module, tensors_of
+from weightport.model.words import CONVERT_AGAIN
 from weightport.rules.attention import attention_blocks
 
 _IMAGES = 2
@@ -101,7 +102,7 @@ def scrambled_features(
             where=checkpoint.key_of(first),
             message=f"The features are scrambled: {', or else '.join([reason, *rivals])}.",
             evidence=(f"{measured}, and at {restored:.2f} with that undone.",),
-            remedy="Convert again from the source with `weightport convert`.",
+            remedy=CONVERT_AGAIN,
         )
     elif (
         isinstance(body, Vit)
@@ -114,7 +115,7 @@ def scrambled_features(
             where=checkpoint.key_of("body.blocks.0.attn.proj"),
             message="This looks like a DINOv2 whose layer scales were dropped, and not folded in.",
             evidence=(f"{measured}, where DINOv2 has 0.8 or more.",),
-            remedy="Convert again from the source with `weightport convert`, which folds them in.",
+            remedy=f"{CONVERT_AGAIN} It folds them in.",
         )
 
 

@@ -93,6 +93,7 @@ class Body(Family):
         NECK: the name of the neck that a new detector on it gets.
         IN_DETECTORS: the adaptations, from `passes.adaptations`, that make a classifier's body a detector's.
         MAY_LOOK_RANDOM: some of its trained layers cannot be told from noise by their weights alone.
+        KNOWN_STEM_OUTPUT: the usual size of its first layer's output is known, and shows a wrong input scale.
         BIASES_KEPT: globs of the convolutions whose bias every layout keeps, although a norm follows.
         ASPECTS: the attributes that a table's `accepts:` may limit, with their choices if they are few.
         blocks: per stage.
@@ -104,6 +105,7 @@ class Body(Family):
     NECK: ClassVar[str] = "fpn"
     IN_DETECTORS: ClassVar[tuple[str, ...]] = ()
     MAY_LOOK_RANDOM: ClassVar[bool] = False
+    KNOWN_STEM_OUTPUT: ClassVar[bool] = True
     BIASES_KEPT: ClassVar[tuple[str, ...]] = ()
     ASPECTS: ClassVar[Mapping[str, tuple[str, ...] | None]] = {}
     blocks: tuple[int, ...]

@@ -23,12 +23,16 @@ def check_tiles(tile: object, overlap: object, image_size: object) -> None:
         raise WeightportError(message, "Leave out one of them.", "--tile")
 
 
+def check_overlap(overlap: float | None, tile: int) -> None:
+    if overlap is not None and not tile:
+        raise WeightportError("--overlap is for tiles, and tiling is off.", "Add --tile N.", "--overlap")
+
+
 def tile_side(checkpoint: Checkpoint, tile: int | None, overlap: float | None, image_size: object) -> int:
     """0 for no tiles. Weights that were trained on tiles keep them, unless they are given an image size."""
     if tile is None:
         tile = checkpoint.conventions.tile if image_size is None else 0
-    if overlap is not None and not tile:
-        raise WeightportError("--overlap is that of tiles, and none are cut.", "Add --tile N.", "--overlap")
+    check_overlap(overlap, tile)
     if tile and "voxel" in checkpoint.architecture.heads:
         message = "Meshes are predicted through the whole image's camera, so they cannot be from tiles."
         raise WeightportError(message, "Leave out --tile.", "--tile")

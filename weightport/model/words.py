@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
+CONVERT_AGAIN = "Convert again from the source checkpoint, with `weightport convert`."
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
-from weightport.model.words import counted
+from weightport.model.words import CONVERT_AGAIN, counted
 from weightport.rules.measurement import Advice, Measurement, origin_of
 
 # Trained blocks pair at 0.17 or more, and misplaced ones within 0.04 of nothing.
@@ -197,8 +197,7 @@ def attention_layout(checkpoint: Checkpoint) -> Iterator[Finding]:
                 f"{restored_pairing:.2f} with that undone. Trained blocks have 0.17 or more.",
             ),
             items=tuple(keys) if keys[1:] else (),
-            remedy="Convert again from the source with `weightport convert`. A fused layer holds "
-            "all of q, then k, then v, each as (out, in).",
+            remedy=f"{CONVERT_AGAIN} A fused layer holds all of q, then k, then v, each as (out, in).",
         )
 
 

@@ -68,8 +68,8 @@ def measure_input_scale(
         return Measurement.unknown("the first layer is not a small filter on three channels")
     if isinstance(norm, GroupNorm):
         return Measurement.unknown("group norms store no statistics")
-    # Nothing is known of the usual output of the first layers of timm's other models.
-    if norm is None and (checkpoint.architecture.norm == "none" or "timm" in checkpoint.architecture.traits):
+    architecture = checkpoint.architecture
+    if norm is None and (architecture.norm == "none" or not architecture.body.KNOWN_STEM_OUTPUT):
         return Measurement.unknown("the first layer has no norm")
 
     given = checkpoint.conventions.input

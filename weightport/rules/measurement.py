@@ -45,10 +45,6 @@ class Measurement:
         return "error" if self.confidence == "confident" else "warning"
 
     @property
-    def hedge(self) -> str:
-        return "" if self.confidence == "confident" else "probably "
-
-    @property
     def sentence(self) -> str:
         return f"{self.evidence[:1].upper()}{self.evidence[1:]}."
 

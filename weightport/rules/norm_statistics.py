@@ -10,13 +10,12 @@ from weightport.model import names
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.findings import Finding, rule
 from weightport.model.modules import Affine, BatchNorm
-from weightport.model.words import counted
+from weightport.model.words import CONVERT_AGAIN, counted
 
 
 def repair_remedy(checkpoint: Checkpoint) -> str:
     return (
-        "Convert again from the source checkpoint, with `weightport convert`.\n"
-        "If there is none, rebuild the statistics: "
+        f"{CONVERT_AGAIN}\nIf there is none, rebuild the statistics: "
         f"weightport repair {checkpoint.arguments} --calib PHOTOS -o OUT"
     )
 

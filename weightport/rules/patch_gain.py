@@ -19,10 +19,10 @@ _UNIT = "gain of the first layer"
 
 
 def cuts_patches(checkpoint: Checkpoint) -> bool:
-    """In one of our own families: the bounds are not known to hold for timm's other models."""
+    """Whether the first layer embeds RGB patches, in a body for which the bounds here were measured."""
     architecture = checkpoint.architecture
-    first, is_own = architecture.slots[checkpoint.first_conv], "timm" not in architecture.traits
-    return is_own and architecture.norm == "layer" and first.shape[1:] == (3, first.stride, first.stride)
+    first, is_known = architecture.slots[checkpoint.first_conv], architecture.body.KNOWN_STEM_OUTPUT
+    return is_known and architecture.norm == "layer" and first.shape[1:] == (3, first.stride, first.stride)
 
 
 def _response(kernel: np.ndarray, convention: InputConvention) -> float:

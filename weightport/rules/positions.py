@@ -9,7 +9,7 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.swin import BIAS_TABLE
 from weightport.model.families.vit import POSITIONS
 from weightport.model.findings import Finding, rule
-from weightport.model.words import counted
+from weightport.model.words import CONVERT_AGAIN, counted
 
 # Neighbours in trained grids and tables correlate at 0.4 or more, and in fresh ones within 0.05 of nothing.
 _UNRELATED, _RELATED = 0.15, 0.3
@@ -17,7 +17,6 @@ _SMALLEST_GRID = 6
 # The four quarters of a trained merging correlate at 0.9 or more, and within 0.1 of nothing in another order.
 _APART, _ALIKE = 0.3, 0.7
 _FEWEST_CHANNELS = 48
-_CONVERT_AGAIN = "Convert again from the source with `weightport convert`."
 
 
 def _whole(checkpoint: Checkpoint, ending: str) -> dict[str, np.ndarray]:
@@ -60,7 +59,7 @@ def lost_positions(checkpoint: Checkpoint) -> Iterator[Finding]:
         where=keys[0],
         message=f"The positions in {counted(len(keys), 'table') if keys[1:] else keys[0]} {cause}.",
         evidence=(f"Neighbours correlate at {typical:.2f}, where trained ones have 0.4 or more.",),
-        remedy=f"{_CONVERT_AGAIN} For another size of image, add --image-size.",
+        remedy=f"{CONVERT_AGAIN} For another size of image, add --image-size.",
     )
 
 
@@ -99,5 +98,5 @@ def merging_order(checkpoint: Checkpoint) -> Iterator[Finding]:
                 f"The four pixels' weights correlate at {given:.2f} as stored, and {other:.2f} reordered.",
             ),
             items=tuple(wrong),
-            remedy=_CONVERT_AGAIN,
+            remedy=CONVERT_AGAIN,
         )

@@ -16,11 +16,10 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.convention_values import as_text, same_value
 from weightport.model.families.vit import TOKENS
 from weightport.model.findings import Finding, rule
-from weightport.model.words import counted
+from weightport.model.words import CONVERT_AGAIN, counted
 
 # Relative L2 errors. Below the second, a difference counts only if the weights show a reason for it.
 _NOISE, _AGREES, _HARMLESS = 5e-5, 1e-3, 0.05
-_CONVERT_AGAIN = "Convert again from the source, with `weightport convert`."
 SETTING_REASONS = {
     "channel-order": "the channel order is flipped",
     "input-scale": "the input has another scale or mean",
@@ -84,7 +83,7 @@ def differs_from_source(
         message=message,
         evidence=tuple(evidence),
         items=tuple(layer_key(ours, name) for name in explanation.layers) if explanation.layers[1:] else (),
-        remedy=_CONVERT_AGAIN,
+        remedy=CONVERT_AGAIN,
     )
 
 
@@ -114,7 +113,7 @@ def other_architecture(ours: Checkpoint, source: Checkpoint) -> Iterator[Finding
                 where=keys[0],
                 message=f"{counted(len(keys), 'layer', 'is/are')} only in {side}, in a part that both have.",
                 items=tuple(keys) if keys[1:] else (),
-                remedy=_CONVERT_AGAIN,
+                remedy=CONVERT_AGAIN,
             )
 
 

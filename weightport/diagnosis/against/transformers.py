@@ -10,6 +10,7 @@ from weightport.model.checkpoint import Checkpoint
 from weightport.model.families.vit import Vit
 from weightport.model.findings import Finding
 from weightport.model.modules import Module, tensors_of
+from weightport.model.words import CONVERT_AGAIN
 from weightport.passes import vit
 from weightport.passes.adaptations import adapted
 from weightport.rules.attention import ROW_MISTAKES, attention_blocks
@@ -65,7 +66,7 @@ def dropped_layer_scale(ours: Checkpoint, source: Checkpoint) -> Iterator[Findin
             where=ours.key_of(layer),
             message=f"The source scales each block's output by {source.key_of(scale)} and its like. "
             "Reason: the layer scales were dropped, and not folded into the layers before them.",
-            remedy="Convert again from the source, with `weightport convert`.",
+            remedy=CONVERT_AGAIN,
         )
 
 

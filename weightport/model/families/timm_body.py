@@ -47,6 +47,7 @@ class TimmBody(Body):
     TITLE = "timm model"
     LANDMARKS = ("timm.conv_stem", "timm.blocks.1.0.conv_dw", "timm.blocks.2.0.conv_dw")
     MAY_LOOK_RANDOM = True
+    KNOWN_STEM_OUTPUT = False
     BIASES_KEPT = ("timm.*", "classifier.timm.*")
     ASPECTS: ClassVar = {"name": None}
     WORDS: ClassVar = {"timm": "a model that only timm builds"}
