@@ -1,4 +1,4 @@
-"""Find what would break or weaken training on a dataset."""
+"""`check-data`: find what would break or weaken training on a dataset."""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`convert`: read, match, plan, apply, write."""
+"""`convert`: write a checkpoint in another framework's format, with its config."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -90,7 +90,9 @@ def convert(
     if only not in (None, "backbone"):
         raise WeightportError(f"--only takes backbone, not {only}.")
     if reverse and rename is None:
-        raise WeightportError("--reverse turns a rename table round.", "Give the table with --rename.")
+        raise WeightportError(
+            "--reverse applies a rename table backwards, and none was given.", "Give the table with --rename."
+        )
     onnx = OnnxOptions(calib, precision, plain_resize)
     onnx.check(is_onnx=to == ONNX and not keep_names and rename is None)
     threshold = checked_threshold(threshold)
@@ -103,13 +105,9 @@ def convert(
             or given_options(reading)
             or (keep_names and table)
         ):
-            flag, does = (
-                ("--rename", "follows its table alone")
-                if table
-                else ("--keep-names", "copies every tensor unchanged")
-            )
+            flag = "--rename" if table else "--keep-names"
             raise WeightportError(
-                f"{flag} {does}, so options that read the tensors do not apply.",
+                f"{flag} copies tensors without reading them as a network, so other options do not apply.",
                 f"Leave out either {flag} or the other options.",
             )
         return _repack(checkpoint, to, output, table, reverse, dry_run=dry_run, force=force, strict=strict)
@@ -193,7 +191,10 @@ def _stop_if_failed(findings: list[Finding], strict: bool) -> None:
 
 def _with_threshold(checkpoint: Checkpoint, threshold: float | None, source: str) -> Checkpoint:
     if threshold and checkpoint.architecture.head is None:
-        raise WeightportError(f"What is written of {source} has no box head.", "Leave out --threshold.")
+        raise WeightportError(
+            f"A threshold needs a detector, and the output from {source} has no box head.",
+            "Leave out --threshold.",
+        )
     return replace(checkpoint, threshold=threshold) if threshold else checkpoint
 
 

@@ -192,8 +192,8 @@ def _paired_without_values(pairs: list[Pair]) -> Iterator[Finding]:
         yield Finding.note(
             "paired-without-values",
             where=guessed[0].a[0],
-            message=f"{counted(len(guessed), 'pair', 'rests/rest')} on neighbours and names, since values do "
-            "not settle identical or retrained tensors.",
+            message=f"{counted(len(guessed), 'pair', 'was/were')} guessed from names and nearby layers, "
+            "because identical or retrained tensors cannot be paired by value.",
             items=tuple(f"{' + '.join(pair.a)} -> {' + '.join(pair.b)}" for pair in guessed),
         )
 

@@ -224,4 +224,4 @@ def _not_scored(
             reason = "the dataset has no such labels"
         yield NotChecked(f"{task} AP", reason)
     if "mask" in tasks and (count := len(images_without_masks(dataset))):
-        yield NotChecked(f"mask AP of {count} image(s)", "they hold objects that have no mask")
+        yield NotChecked(f"mask AP of {counted(count, 'image')}", "they hold objects that have no mask")

@@ -1,4 +1,4 @@
-"""Rebuild lost batch-norm statistics from images."""
+"""`repair`: rebuild lost batch-norm statistics from images."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace

@@ -89,12 +89,12 @@ in_channels_option = click.option(
     "--in-channels",
     type=int,
     metavar="N",
-    help="Adapt the first layer to N bands. --mean and --std then describe the result.",
+    help="Adapt the first layer to N channels (bands). --mean and --std are then those of the new input.",
 )
 tile_options = _together(
     click.option("--tile", type=int, metavar="N", help="Work on N x N crops at full resolution; 0 for none."),
     click.option(
-        "--overlap", type=float, metavar="X", help="The share of a tile that the next repeats. Default: 0.2."
+        "--overlap", type=float, metavar="X", help="The fraction by which tiles overlap. Default: 0.2."
     ),
 )
 batch_option = click.option(

@@ -1,4 +1,4 @@
-"""One cause gives one finding: what follows from it is shown under it."""
+"""Group findings by cause: symptoms are shown under the fault that explains them."""
 
 from collections.abc import Iterable
 from dataclasses import replace

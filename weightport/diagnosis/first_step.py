@@ -1,4 +1,4 @@
-"""The first step of training, taken without an update."""
+"""The losses, proposals and box deltas at step 0 of training, for `verify --data`."""
 
 import math
 from collections.abc import Iterator, Mapping

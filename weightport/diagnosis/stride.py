@@ -30,7 +30,7 @@ def measure_stride(
     if not run.fits:
         return Measurement.unknown("the file holds no norm statistics; --against can tell")
     if not is_sound:
-        return Measurement.unknown("another fault has to be mended first")
+        return Measurement.unknown("another fault has to be fixed first")
     given = checkpoint.conventions.stride_in
     other = next(place for place in _PLACEMENTS if place != given)
     body = checkpoint.only("backbone")

@@ -1,4 +1,4 @@
-"""What a set of modules amounts to: a body and, in a detector, a neck and a head."""
+"""A network's architecture, inferred from its shapes: a body and, in a detector, a neck and a head."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace

@@ -1,4 +1,4 @@
-"""What a network assumes that its tensors do not say."""
+"""Conventions: the settings that weights depend on and no tensor shows, such as the pixel mean."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace

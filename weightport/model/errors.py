@@ -1,4 +1,4 @@
-"""The two ways in which a job stops."""
+"""The exceptions: a job cannot run, its checks failed, or a target cannot hold the network."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Finding one's way in the graph that a file stores."""
+"""Look up producers, consumers and stored tensors in an ONNX file's graph."""
 
 from collections import defaultdict
 

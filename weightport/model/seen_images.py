@@ -1,4 +1,4 @@
-"""Which images a detector was trained on, known by their bytes and so wherever they lie."""
+"""Which images a detector was trained on, as short hashes, so that moved files are still recognised."""
 
 import base64
 from collections.abc import Iterable

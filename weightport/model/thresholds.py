@@ -1,4 +1,4 @@
-"""The threshold: the score from which a detection is believed."""
+"""The confidence threshold: the lowest score at which a detection counts."""
 
 from typing import Any
 

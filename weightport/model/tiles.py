@@ -34,7 +34,7 @@ def tile_side(checkpoint: Checkpoint, tile: int | None, overlap: float | None, i
         tile = checkpoint.conventions.tile if image_size is None else 0
     check_overlap(overlap, tile)
     if tile and "voxel" in checkpoint.architecture.heads:
-        message = "Meshes are predicted through the whole image's camera, so they cannot be from tiles."
+        message = "A Mesh R-CNN cannot run on tiles: its meshes depend on the whole image's camera."
         raise WeightportError(message, "Leave out --tile.", "--tile")
     return tile
 

@@ -193,8 +193,9 @@ def attention_layout(checkpoint: Checkpoint) -> Iterator[Finding]:
             where=keys[0],
             message=f"In {counted(len(keys), 'block')}, {reason}.",
             evidence=(
-                f"Each head's rows pair with their partners' at {given:.2f} as stored, and at "
-                f"{restored_pairing:.2f} with that undone. Trained blocks have 0.17 or more.",
+                f"Within a head, q correlates with k, and v with the output projection. The weaker is "
+                f"{given:.2f} as stored, and {restored_pairing:.2f} with that undone. "
+                "Trained blocks have 0.17 or more.",
             ),
             items=tuple(keys) if keys[1:] else (),
             remedy=f"{CONVERT_AGAIN} A fused layer holds all of q, then k, then v, each as (out, in).",
@@ -232,7 +233,7 @@ def measure_heads(checkpoint: Checkpoint) -> Measurement:
         if fits and max(fits.values()) * np.sqrt(rows * (rows - 1) / 2) > 10:  # standard errors
             votes.append(width // max(fits, key=fits.__getitem__))
     if not votes:
-        return Measurement.unknown("no block's rows pair as those of trained heads do")
+        return Measurement.unknown("in no block do the weights of q, k and v fall into heads")
     shares = {str(count): votes.count(count) / len(votes) for count in sorted(set(votes))}
     best = max(shares, key=shares.__getitem__)
     tried = f"{votes.count(int(best))} of {len(votes)} blocks tried"

@@ -48,7 +48,7 @@ def measure_patch_gain(checkpoint: Checkpoint) -> Measurement:
     if (positions := checkpoint.modules.get(POSITIONS)) and positions.weight.shape[2:] == added.shape:
         added = added + positions.weight.load()[0, -256:]
     if not (floor := float(np.sqrt(np.mean(added**2)))):
-        return Measurement.unknown("the first layer has no bias or positions to hold its response against")
+        return Measurement.unknown("the first layer has no bias or positions to compare its output with")
     candidates = {GIVEN: given} | {
         label: preset if preset.order == given.order else preset.flipped()
         for label, preset in INPUT_PRESETS.items()
@@ -56,7 +56,7 @@ def measure_patch_gain(checkpoint: Checkpoint) -> Measurement:
     scores = {label: _response(kernel, convention) / floor for label, convention in candidates.items()}
     evidence = (
         f"on natural photos {layer.weight.key or 'the first layer'} responds with {scores[GIVEN]:.2g} times "
-        "the size of what is added to it, where trained bodies have 0.6 to 3"
+        "the size of its bias and positions, where trained bodies have 0.6 to 3"
     )
     for label, expected in candidates.items() if not _POSSIBLE[0] <= scores[GIVEN] <= _POSSIBLE[1] else ():
         excess = float(np.mean(expected.pixel_std) / np.mean(given.pixel_std))

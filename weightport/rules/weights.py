@@ -120,7 +120,7 @@ def _measure_input(
 ) -> tuple[Measurement, Measurement]:
     name = checkpoint.first_conv
     if not checkpoint.conventions.is_for_photos:
-        unknown = Measurement.unknown("it is told from photos, and these weights are for other images")
+        unknown = Measurement.unknown("this check needs RGB photos, and the weights are for other images")
         return unknown, unknown
     stem = [tensor for owner, tensor in checkpoint.tensors() if layer_of(owner) == name]
     if name not in checkpoint.modules or len(checkpoint.modules[name].weight.shape) != 4:

@@ -28,7 +28,7 @@ _CLASSES_SHOWN, _CHANGES_SHOWN = 12, 40
 @click.option("-o", "--output", type=click.Path(), metavar="OUT", help="The file that --fix writes.")
 @click.option("--image-size", type=int, default=800, show_default=True, help="The short side in training.")
 @click.option("--tile", type=int, metavar="N", help="The side of the tiles that training will cut instead.")
-@click.option("--in-channels", type=int, metavar="N", help="The bands that the weights will take.")
+@click.option("--in-channels", type=int, metavar="N", help="The number of channels that the model will take.")
 @force_option
 @output_options
 def command(as_json: bool, strict: bool, **options: Any) -> None:
@@ -61,7 +61,7 @@ def _show(terminal: Terminal, result: "DataCheck") -> None:
     if unread := result.objects - sum(result.class_counts):
         terminal.line(f"{unread:,} of the objects could not be read, and are in no class or split above.")
     if repeats := max(sum(split.images for split in result.splits) - result.images, 0):
-        terminal.line(f"The splits list {counted(repeats, 'image')} again. The totals count each once.")
+        terminal.line(f"The splits hold {counted(repeats, 'duplicate')}. The totals count each image once.")
     if result.findings:
         terminal.line()
     terminal.findings(result.findings)

@@ -47,9 +47,7 @@ def _complete_format(context: click.Context, option: click.Parameter, typed: str
     help="Change the first layer to suit the target's usual mean, std and channel order.",
 )
 @click.option("--image-size", type=int, metavar="N", help="Build a ViT or Swin for images of N x N.")
-@click.option(
-    "--threshold", type=float, metavar="X", help="Store this as the score to believe a detection from."
-)
+@click.option("--threshold", type=float, metavar="X", help="Store this confidence threshold with a detector.")
 @click.option(
     "--calib",
     type=click.Path(),
@@ -63,7 +61,7 @@ def _complete_format(context: click.Context, option: click.Parameter, typed: str
     help="The number type of the layers. int8 needs --calib.",
 )
 @click.option("--plain-resize", is_flag=True, help="Resize without the operator that TensorRT rejects.")
-@click.option("--keep-names", is_flag=True, help="Change only the kind of file, as in --to safetensors.")
+@click.option("--keep-names", is_flag=True, help="Change only the file format, as in --to safetensors.")
 @click.option(
     "--rename", type=click.Path(), metavar="TABLE", help="Apply a table that `map` or `diff` wrote."
 )

@@ -46,7 +46,7 @@ _GROUPS = {
 @click.option(
     "--task",
     type=click.Choice(["box", "mask", "keypoint", "mesh"]),
-    help="What to learn. Default: the most that the labels can teach.",
+    help="What to predict. Default: the last of these that the dataset has labels for.",
 )
 @click.option(
     "--head",
@@ -88,7 +88,7 @@ _GROUPS = {
     help="The optimizer and its schedule. sgd is Detectron2's. Default: adamw.",
 )
 @click.option("--warmup", type=int, metavar="N", help="Steps over which the learning rate rises.")
-@click.option("--rois", type=int, metavar="N", help="Regions of each image that an R-CNN's heads learn from.")
+@click.option("--rois", type=int, metavar="N", help="RoIs sampled per image, to train an R-CNN's heads.")
 @click.option(
     "--norms",
     type=click.Choice(["frozen", "affine", "trained"]),
@@ -100,11 +100,12 @@ _GROUPS = {
     metavar="N",
     help="0 freezes nothing, 1 the stem, 2 the first stage too, and 5 the whole backbone.",
 )
+@click.option("--body-lr", type=float, metavar="X", help="The backbone's last block trains at X times --lr.")
 @click.option(
-    "--body-lr", type=float, metavar="X", help="The share of the learning rate for the backbone's last block."
-)
-@click.option(
-    "--layer-decay", type=float, metavar="X", help="Each earlier block's share of the next one's rate."
+    "--layer-decay",
+    type=float,
+    metavar="X",
+    help="Layer-wise decay: each block trains at X times the next one's rate.",
 )
 @click.option(
     "--drop-path",
@@ -116,11 +117,11 @@ _GROUPS = {
     "--checkpointing",
     is_flag=True,
     default=None,
-    help="Compute the backbone's activations twice, to save memory.",
+    help="Gradient checkpointing in the backbone: slower, but saves memory.",
 )
 @click.option("--flip/--no-flip", default=None, help="Mirror half of the images.")
 @click.option(
-    "--smallest-scale", type=float, metavar="X", help="Vary the image size down to this share of it."
+    "--smallest-scale", type=float, metavar="X", help="Multi-scale training, from X to 1 times --image-size."
 )
 @click.option(
     "--augment", metavar="NAMES", help="none, or any of scale, colour and overhead, with commas between."
@@ -133,7 +134,12 @@ _GROUPS = {
 @tile_options
 @device_option
 @click.option("--devices", type=int, metavar="N", help="Processes on this machine, one for each GPU.")
-@click.option("--accumulate", type=int, metavar="N", help="Take each batch in N passes, to save memory.")
+@click.option(
+    "--accumulate",
+    type=int,
+    metavar="N",
+    help="Accumulate each batch's gradients over N passes, to save memory.",
+)
 @click.option(
     "--precision", type=click.Choice(["float32", "bfloat16", "float16"]), help="Default: from the hardware."
 )

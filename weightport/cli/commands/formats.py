@@ -32,5 +32,5 @@ def _show(terminal: Terminal, result: "Formats") -> None:
     rows = ((layout.name, layout.format or "(read only)", layout.description) for layout in result.layouts)
     terminal.table(rows, header=("--from", "--to", "what"), indent=0)
     terminal.line()
-    terminal.line(f"Any layout fits any container: --to LAYOUT-ENDING, with {', '.join(ENDINGS)}.")
+    terminal.line(f"--to takes any of these file endings, as in detectron2-pth: {', '.join(ENDINGS)}.")
     terminal.line("With --keep-names, --to is the ending alone.")

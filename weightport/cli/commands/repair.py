@@ -52,8 +52,8 @@ def command(as_json: bool, strict: bool, **options: Any) -> None:
 
 
 def _show(terminal: Terminal, result: "Repair") -> None:
-    how = f"Measured on {counted(result.images, 'image')}:" if result.images else "Swapped back:"
-    terminal.line(f"{how} the statistics of {counted(len(result.norms), 'batch norm')}.", "bold")
+    how = f"from {counted(result.images, 'image')}" if result.images else "by swapping mean and variance back"
+    terminal.line(f"Repaired the statistics of {counted(len(result.norms), 'batch norm')}, {how}.", "bold")
     terminal.line()
     rows = (
         (old.name, *(number(s.rms) for s in (old, new)), *(number(s.dependence, ".0%") for s in (old, new)))

@@ -33,7 +33,9 @@ _GROUPS = {
 
 
 def _for_source(flag: str, name: str, **settings: Any) -> Any:
-    return click.option(f"--against-{flag}", f"against_{name}", help=f"As --{flag} is for CKPT.", **settings)
+    return click.option(
+        f"--against-{flag}", f"against_{name}", help=f"Like --{flag}, but for SOURCE.", **settings
+    )
 
 
 @click.command(cls=Command, groups=_GROUPS)
@@ -91,7 +93,7 @@ def _show(terminal: Terminal, result: "Verification") -> None:
         is_repeat = finding.remedy and finding.remedy in remedies[:index]
         terminal.line()
         terminal.findings(
-            [replace(finding, remedy="The fix above mends this too.") if is_repeat else finding]
+            [replace(finding, remedy="The fix above also fixes this.") if is_repeat else finding]
         )
     terminal.line()
     terminal.table(result.facts, indent=0)

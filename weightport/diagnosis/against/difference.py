@@ -1,4 +1,4 @@
-"""Putting the difference between a file and its source into words."""
+"""The findings that say how a file differs from its source."""
 
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""A layer and its norm as what they compute, so that folded and unfolded files can be compared."""
+"""Fold a layer's norm into a gain and a shift, so that folded and unfolded files can be compared."""
 
 from dataclasses import dataclass
 

@@ -64,7 +64,7 @@ def dropped_layer_scale(ours: Checkpoint, source: Checkpoint) -> Iterator[Findin
         yield Finding.error(
             "differs-from-source",
             where=ours.key_of(layer),
-            message=f"The source scales each block's output by {source.key_of(scale)} and its like. "
+            message=f"The source has layer scales, such as {source.key_of(scale)}. "
             "Reason: the layer scales were dropped, and not folded into the layers before them.",
             remedy=CONVERT_AGAIN,
         )
