@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import weightport
-from tests.support.listings import hollow, listing, open_arrays
+from tests.support.listings import hollow, listing, open_arrays, planned
 from tests.support.places import DATA, RESNET18
 from weightport.configs.config import UNKNOWN
 from weightport.configs.python_text import assignments
@@ -100,6 +100,14 @@ def test_flags_that_mix_two_scales_are_refused(flags):
         open_checkpoint(RESNET18, flags)
 
 
+@pytest.mark.parametrize("format", ["detectron2-pkl", "detectron-pkl", "mmdet-pth", "timm-safetensors"])
+def test_a_value_that_the_targets_config_cannot_spell_is_refused(format):
+    arrays = hollow(listing("detectron2-mask_rcnn_R_50_FPN_gn"))
+    opened = open_arrays(arrays, only_backbone=True, conventions={"norm": "layer"})
+    with pytest.raises(weightport.WeightportError, match="norm layer"):
+        planned(opened.checkpoint, format)
+
+
 def test_mmdet_bases_merge_and_the_class_count_is_checked(tmp_path):
     write(tmp_path, "base.py", MMDET_BASE)
     text = (
@@ -169,6 +177,36 @@ def test_mmdet_2_keeps_its_input_in_img_norm_cfg(tmp_path):
 def test_python_configs_give_what_running_them_would_or_say_that_they_cannot(tmp_path, text, depth):
     write(tmp_path, "base.py", MMDET_BASE)
     assert python_config(text, tmp_path).get("model.backbone.depth") == depth
+
+
+@pytest.mark.parametrize(
+    "start", ["_base_ = 'base.py'\n_base_.", "with read_base():\n  from .base import *\n"]
+)
+def test_changing_a_bases_variable_leaves_the_places_that_used_it_as_mmengine_does(tmp_path, start):
+    write(tmp_path, "base.py", "steps = [dict(scale=800)]\nval = dict(pipeline=steps)\ntest = val")
+    for changed in "steps", "val.pipeline":
+        config = python_config(f"{start}{changed}[0]['scale'] = 480", tmp_path)
+        scales = {key: config.get(f"{key}.0.scale") for key in ("steps", "val.pipeline", "test.pipeline")}
+        assert scales == dict.fromkeys(scales, 800) | {changed: 480}
+
+
+@pytest.mark.parametrize(
+    ("code", "width"),
+    [
+        ("for head in model['heads']:\n  head['classes'] = 3", 256),
+        ("for at, head in enumerate(model['heads'][1:]):\n  head['classes'] = 3", 256),
+        ("for at in range(2):\n  model['heads'][at]['classes'] = 3", 256),
+        ("for part in model.values():\n  for head in part:\n    del head['classes']", 256),
+        ("model['heads'][last()]['classes'] = 3", 256),
+        ("for head in model['heads']:\n  head.update(classes=3)", UNKNOWN),
+        ("model['heads'][1:] = [dict(classes=3)]", UNKNOWN),
+    ],
+)
+def test_what_a_loop_or_a_computed_index_changes_is_unknown_and_the_rest_is_kept(code, width):
+    text = "model = dict(depth=50, heads=[dict(classes=80, width=256), dict(classes=80, width=256)])\n"
+    config = python_config(text + code)
+    keys = ("model.heads.1.classes", "model.heads.1.width", "model.depth")
+    assert [config.get(key) for key in keys] == [UNKNOWN, width, 50]
 
 
 def test_a_frameworks_class_stands_for_its_name():

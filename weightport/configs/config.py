@@ -54,7 +54,7 @@ class Config:
         if key in self.lines:
             return self.lines[key].value if is_known(self.lines[key].value) else UNKNOWN
         parents = (key.rsplit(".", depth)[0] for depth in range(1, key.count(".") + 1))
-        hidden = any(parent in self.lines and self.lines[parent].value is UNKNOWN for parent in parents)
+        hidden = any(parent in self.lines and not is_known(self.lines[parent].value) for parent in parents)
         return UNKNOWN if hidden or self.absent_bases else default
 
     def where(self, key: str) -> str:

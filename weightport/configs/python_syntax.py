@@ -86,6 +86,33 @@ def _plain(value: _Value, budget: Budget) -> Any:
     return UNKNOWN if isinstance(value.content, dict) else value.content
 
 
+def _copied(value: _Value, budget: Budget) -> _Value:
+    """MMEngine copies a base's values, so that changing a variable leaves the places that used it alone."""
+    budget.spend()
+    content = value.content
+    if isinstance(content, dict):
+        content = {key: _copied(item, budget) for key, item in content.items()}
+    elif isinstance(content, list):
+        content = [_copied(item, budget) for item in content]
+    return _Value(content, value.where)
+
+
+def _items(container: Any, key: Any) -> list[_Value]:
+    """The item under this key, if there is one; all of them if the key is UNKNOWN."""
+    if isinstance(container, dict):
+        return list(container.values()) if key is UNKNOWN else [container[key]] if key in container else []
+    if isinstance(container, list) and key is UNKNOWN:
+        return container
+    return [container[key]] if _takes(container, key) else []
+
+
+def _takes(container: Any, key: Any) -> bool:
+    """Whether `container[key] = ...` can be followed."""
+    if isinstance(container, list):
+        return key in range(-len(container), len(container))
+    return isinstance(container, dict) and key is not UNKNOWN
+
+
 class _File:
     def __init__(self, origin: str, folder: Path | None, budget: Budget, bases: _Bases) -> None:
         self.origin, self.folder, self.budget, self.bases = origin, folder, budget, bases
@@ -124,7 +151,8 @@ class _File:
             self.bases.absent.append(name)
             return {}
         self.bases.read.append(str(path))
-        return _File(str(path), path.parent, self.budget, self.bases).read(read_text(path))
+        values = _File(str(path), path.parent, self.budget, self.bases).read(read_text(path))
+        return {name: _copied(value, self.budget) for name, value in values.items()}
 
     def _run(self, statement: ast.stmt) -> None:
         match statement:
@@ -152,7 +180,7 @@ class _File:
                 if isinstance(target_value.content, dict) and isinstance(changes, dict):
                     target_value.content.update(self._merged(target_value.content, changes))
                 else:
-                    target_value.content = UNKNOWN
+                    self._forget(statement)
             case ast.Expr(ast.Call(ast.Attribute(owner, "pop"), [key, *_])):
                 self._delete(ast.Subscript(owner, key, ast.Del()))
             case ast.Expr(ast.Call(ast.Attribute(owner, "append" | "insert" | "extend" as method), added)):
@@ -179,18 +207,44 @@ class _File:
 
     def _forget(self, code: ast.AST) -> None:
         """What a loop, a branch or other code that is not followed may change is no longer known."""
+        looped: dict[str, list[_Value]] = {}
         for node in ast.walk(code):
             match node:
-                case ast.Name(ctx=ctx) | ast.Attribute(ctx=ctx) | ast.Subscript(ctx=ctx):
-                    if not isinstance(ctx, ast.Load):
-                        self._assign(node, self._at(UNKNOWN, node))
+                case ast.For(target, source):
+                    items = [i for one in self._meant(source, looped) for i in _items(one.content, UNKNOWN)]
+                    looped |= {name.id: items for name in ast.walk(target) if isinstance(name, ast.Name)}
+                case ast.Name(name, ast.Store() | ast.Del()):
+                    self.names[name] = self._at(UNKNOWN, node)
+                case ast.Attribute(owner, _, ctx) | ast.Subscript(owner, _, ctx):
+                    for value in () if isinstance(ctx, ast.Load) else self._meant(owner, looped):
+                        if _takes(value.content, key := self._key(node)):
+                            value.content[key] = self._at(UNKNOWN, node)
+                        elif key is UNKNOWN:
+                            value.content = UNKNOWN
                 case ast.Call(ast.Attribute(owner, method)) if method in _MUTATORS:
-                    # A step that is added to a pipeline leaves the other steps as they were.
-                    value = self.evaluate(owner)
-                    if _is_steps(value.content) and method in ("append", "insert", "extend"):
-                        value.content.append(self._at(UNKNOWN, node))
-                    else:
-                        value.content = UNKNOWN
+                    for value in self._meant(owner, looped):
+                        # A step that is added to a pipeline leaves the other steps as they were.
+                        if _is_steps(value.content) and method in ("append", "insert", "extend"):
+                            value.content.append(self._at(UNKNOWN, node))
+                        else:
+                            value.content = UNKNOWN
+
+    def _meant(self, node: ast.expr, looped: dict[str, list[_Value]]) -> list[_Value]:
+        """Every value that an expression may stand for. `looped` has those of each loop variable."""
+        match node:
+            case ast.Name(name) if name in looped:
+                values = looped[name]
+            case ast.Subscript(owner, ast.Slice()) | ast.Call(ast.Attribute(owner, "items" | "values")):
+                values = self._meant(owner, looped)
+            case ast.Call(ast.Name("enumerate" | "zip" | "reversed" | "list"), arguments):
+                values = [value for argument in arguments for value in self._meant(argument, looped)]
+            case ast.Attribute(owner) | ast.Subscript(owner):
+                key = self._key(node)
+                values = [item for one in self._meant(owner, looped) for item in _items(one.content, key)]
+            case _:
+                values = [self.evaluate(node)]
+        self.budget.spend(len(values))
+        return values
 
     def _delete(self, target: ast.expr) -> None:
         if isinstance(target, ast.Name):
@@ -206,14 +260,15 @@ class _File:
         return _Value(content, f"{self.origin}:{node.lineno}")
 
     def _assign(self, target: ast.expr, value: _Value) -> None:
-        if isinstance(target, ast.Name):
-            self.names[target.id] = value
-        elif isinstance(target, ast.Attribute | ast.Subscript):
-            owner, key = self.evaluate(target.value).content, self._key(target)
-            if isinstance(owner, dict) or (isinstance(owner, list) and key in range(-len(owner), len(owner))):
-                owner[key] = value
-        else:
-            self._forget(target)
+        match target:
+            case ast.Name(name):
+                self.names[name] = value
+            case ast.Attribute(owner) | ast.Subscript(owner) if _takes(
+                container := self.evaluate(owner).content, key := self._key(target)
+            ):
+                container[key] = value
+            case _:
+                self._forget(target)
 
     def _key(self, node: ast.Attribute | ast.Subscript) -> Any:
         key = node.attr if isinstance(node, ast.Attribute) else self.evaluate(node.slice).content
@@ -227,11 +282,9 @@ class _File:
             case ast.Name(name) if name in self.names:
                 return self.names[name]
             case ast.Attribute(owner) | ast.Subscript(owner):
-                try:
-                    found = self.evaluate(owner).content[self._key(node)]
-                except (KeyError, IndexError, TypeError):
-                    found = None
-                return found if isinstance(found, _Value) else self._at(UNKNOWN, node)
+                container, key = self.evaluate(owner).content, self._key(node)
+                found = [] if key is UNKNOWN else _items(container, key)
+                return found[0] if found else self._at(UNKNOWN, node)
         return self._at(self._content(node), node)
 
     def _content(self, node: ast.expr) -> Any:

@@ -1,7 +1,7 @@
 """What a layout accepts, and the config values that build a body, as its table states them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from weightport.model.architecture import FAMILIES, Architecture, Traits
@@ -30,8 +30,12 @@ def check_accepted(architecture: Architecture, accepts: Mapping[str, list[Any]])
         elif aspect in own or aspect in architecture.body.ASPECTS:
             value = _plain(own.get(aspect) or getattr(architecture.body, aspect))
             if value not in allowed:
-                choices = " or ".join(_in_words(aspect, choice) for choice in allowed)
-                raise Unrepresentable(f"it builds only {choices}, and this has {_in_words(aspect, value)}")
+                raise _not_among(allowed, aspect, value)
+
+
+def _not_among(allowed: Iterable[Any], aspect: str, value: Any) -> Unrepresentable:
+    choices = " or ".join(_in_words(aspect, choice) for choice in allowed)
+    return Unrepresentable(f"it builds only {choices}, and this has {_in_words(aspect, value)}")
 
 
 def _in_words(aspect: str, value: object) -> str:
@@ -61,6 +65,8 @@ def build_value(entry: BuildKey, checkpoint: Checkpoint) -> Any:
         value = _plain(_looked_up(whole[1], checkpoint))
     elif isinstance(value, str):
         value = _REFERENCE.sub(lambda found: str(_looked_up(found[1], checkpoint)), value)
+    if entry.values and value not in entry.values:
+        raise _not_among(entry.values, entry.text.lstrip("$").rpartition(".")[2], value)
     return entry.values[value] if entry.values else value
 
 
