@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import weightport
-from tests.support.listings import open_arrays
+from tests.support.listings import hollow, listing, open_arrays
 from tests.support.mmdet_configs import (
     CAFFE,
     RGB,
@@ -88,6 +88,7 @@ def files(tmp_path_factory):
             {"state_dict": {prefix + key: value for key, value in body.items()}}, folder / f"{name}.pth"
         )
     torch.save({"model": body}, folder / "nested.pth")
+    torch.save(body, folder / "legacy.pth", _use_new_zipfile_serialization=False)
     return folder
 
 
@@ -113,6 +114,8 @@ def init(name, **more):
         ("ssl", {"load_from": "ssl.pth"}, None),
         ("plain", init("plain.pth"), None),
         ("parallel", init("parallel.pth"), None),
+        ("legacy", init("legacy.pth"), None),
+        ("legacy", init("legacy.pth", prefix="backbone."), "model.backbone.init_cfg.prefix = None"),
     ],
 )
 def test_a_config_that_would_load_nothing_of_this_file_is_an_error(files, name, options, remedy):
@@ -120,6 +123,25 @@ def test_a_config_that_would_load_nothing_of_this_file_is_an_error(files, name, 
     findings = check_config(open_checkpoint(files / f"{name}.pth", {"config": files / "my.py"}))
     expected = [("loads-nothing", "error", True)] if remedy else []
     assert [(f.rule, f.severity, str(remedy) in f.remedy) for f in findings] == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "start", "loads"),
+    [
+        ({"type": "SwinTransformer"}, "backbone.", True),
+        ({"type": "SwinTransformer"}, "", False),
+        ({"type": "mmpretrain.SwinTransformer", "arch": "tiny"}, "backbone.", False),
+        ({"type": "mmpretrain.SwinTransformer", "arch": "tiny"}, "", True),
+    ],
+)
+def test_only_mmdetections_own_swin_takes_keys_under_backbone_without_a_prefix(
+    tmp_path, options, start, loads
+):
+    arrays = hollow(listing("mmdet-swin_t"))
+    arrays = {start + key: values for key, values in arrays.items() if not key.endswith("_index")}
+    opened, findings = open_with(tmp_path, under("model.backbone", **options) | init("model.pth"), arrays)
+    assert opened.complete
+    assert ("loads-nothing" not in {found.rule for found in findings}) == loads
 
 
 @pytest.mark.parametrize(

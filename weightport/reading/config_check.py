@@ -12,7 +12,6 @@ from weightport.model.errors import Unrepresentable
 from weightport.model.findings import Finding, Severity, rule
 from weightport.model.words import counted
 from weightport.reading.advice import config_line, config_lines
-from weightport.reading.mmdet_check import check_mmdet
 from weightport.reading.opening import Opened
 from weightport.tables.build import build_keys, build_value
 from weightport.tables.loading import builtin_table
@@ -57,7 +56,7 @@ def check_config(opened: Opened) -> list[Finding]:
     """Checks the user's --config; without one, the config beside the file."""
     config, inside = opened.config, opened.evidence.inside
     if config is None and inside and inside.framework in USER_FRAMEWORKS and opened.complete:
-        return [*_other_poolers(opened, inside), *check_mmdet(opened, inside)]
+        return [*_other_poolers(opened, inside), *_mmdet_faults(opened, inside)]
     if config is None or config.framework not in USER_FRAMEWORKS or not opened.complete:
         return []
     return [
@@ -65,8 +64,15 @@ def check_config(opened: Opened) -> list[Finding]:
         *(list(_other_bands(opened, config)) or _conventions(opened, config)),
         *_other_poolers(opened, config),
         *_unknowns(opened, config),
-        *check_mmdet(opened, config),
+        *_mmdet_faults(opened, config),
     ]
+
+
+def _mmdet_faults(opened: Opened, config: Config) -> Iterator[Finding]:
+    if config.framework == "mmdet":
+        from weightport.reading.mmdet_check import check_mmdet  # other files are spared the import
+
+        yield from check_mmdet(opened, config)
 
 
 @rule("config-mismatch")

@@ -9,10 +9,13 @@ from typing import Any
 from weightport.configs.config import Config, is_known
 from weightport.configs.frameworks.mmdet_anchors import anchor_storage, anchors_of
 from weightport.configs.frameworks.mmdet_pipelines import Step, normalisers, pipelines, tested_pipelines
+from weightport.configs.frameworks.mmpretrain import is_mmdetections_swin
 from weightport.model.convention_values import same_value
 from weightport.model.findings import Finding, rule
 from weightport.reading.advice import config_line
 from weightport.reading.opening import Opened
+from weightport.tables.loading import builtin_table
+from weightport.tables.spelling import Speller
 
 # For each part that can be initialised from a file, a key that it has under its own name.
 _OWN_KEYS = {
@@ -23,18 +26,11 @@ _OWN_KEYS = {
     "model.roi_head.bbox_head": "fc_cls.weight",
     "model.roi_head.mask_head": "conv_logits.weight",
 }
-_BODY_KEYS = {
-    "resnet": "layer1.0.conv1.weight",
-    "vit": "layers.0.ln1.weight",
-    "swin": "stages.0.blocks.0.norm1.weight",
-    "convnext": "stages.0.0.depthwise_conv.weight",
-}
+_TORCH_CONTAINERS = ("torch", "torch-legacy")  # all that MMDetection reads
 _NAMES_WEIGHTS = re.compile(r"(model[\w.]*?)\.(?:(init_cfg(?:\.\d+)?)\.checkpoint|pretrained)|load_from")
 
 
 def check_mmdet(opened: Opened, config: Config) -> Iterator[Finding]:
-    if config.framework != "mmdet":
-        return
     yield from _pipeline_mismatch(config)
     yield from _optional_augmentation(opened, config)
     if config is not opened.evidence.inside:  # which names the weights that these were trained from
@@ -103,17 +99,18 @@ def _loads_nothing(opened: Opened, config: Config) -> Iterator[Finding]:
     """
     paths = opened.file.tensors
     root = "state_dict." if any(path.startswith("state_dict.") for path in paths) else ""
-    # MMDetection reads torch files alone, and looks into no other dictionary than state_dict.
-    keys = [t.key for path, t in paths.items() if path == root + t.key and opened.file.container == "torch"]
-    body = _BODY_KEYS.get(opened.checkpoint.architecture.body.NAME, _BODY_KEYS["resnet"])
-    own_keys = _OWN_KEYS | {"model": f"backbone.{body}", "model.backbone": body}
+    # MMDetection looks into no other dictionary than state_dict.
+    keys = [t.key for path, t in paths.items() if path == root + t.key]
+    keys = keys if opened.file.container in _TORCH_CONTAINERS else []
+    body = _first_block_key(opened, "mmdet")
+    own_keys = _OWN_KEYS | ({"model": body, "model.backbone": body.removeprefix("backbone.")} if body else {})
     for found in filter(None, map(_NAMES_WEIGHTS.fullmatch, config.lines)):
         key, part = found[0], found[1] or "model"
         part = "model.backbone" if key == "model.pretrained" else part
         is_staged = part.startswith("model.roi_head") and "cascade" in opened.checkpoint.architecture.traits
         if part not in own_keys or is_staged or not _is_this_file(opened, config, config.get(key)):
             continue
-        if part == "model.backbone" and body == _BODY_KEYS["swin"]:
+        if part == "model.backbone" and is_mmdetections_swin(config):
             yield from _swin_loads_nothing(opened, config, key)
             continue
         prefix_key = f"{part}.{found[2]}.prefix"
@@ -142,11 +139,21 @@ def _loads_nothing(opened: Opened, config: Config) -> Iterator[Finding]:
         )
 
 
+def _first_block_key(opened: Opened, layout: str) -> str:
+    """The body's first key inside a block, as that layout spells it; empty if it has no such body."""
+    architecture = opened.checkpoint.architecture
+    speller = Speller(
+        builtin_table(layout).for_traits(architecture.traits), architecture.traits, architecture.body
+    )
+    first = next((slot for slot in architecture.slots.values() if slot.block), None)
+    return next(iter(speller.keys(first.name, first.kind, "weight")[0]), "") if first else ""
+
+
 def _swin_loads_nothing(opened: Opened, config: Config, key: str) -> Iterator[Finding]:
     """MMDetection's Swin has a loader of its own, which ignores `prefix` and can rename its authors' keys."""
     converts, flag = config.get(flag_key := "model.backbone.convert_weights", False), None
-    wanted = {True: "layers.0.blocks.0.norm1.weight", False: f"backbone.{_BODY_KEYS['swin']}"}
-    paths = opened.file.tensors if opened.file.container == "torch" else {}
+    wanted = {True: _first_block_key(opened, "swin"), False: _first_block_key(opened, "mmdet")}
+    paths = opened.file.tensors if opened.file.container in _TORCH_CONTAINERS else {}
     held = {path.removeprefix("state_dict.").removeprefix("model.") for path in paths}
     if not is_known(converts) or wanted[bool(converts)] in held:
         return

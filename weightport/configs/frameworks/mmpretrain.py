@@ -80,12 +80,17 @@ def backbone_lines(config: Config) -> dict[str, Line]:
     return lines
 
 
+def is_mmdetections_swin(config: Config) -> bool:
+    """Of the two classes of that name, only mmpretrain's takes an `arch`."""
+    return config.get(f"{_BODY}.type") == "SwinTransformer" and not config.has_section(f"{_BODY}.arch")
+
+
 def backbone_facts(config: Config) -> dict[str, Any]:
     """MMDetection's Swin always shifts its windows. mmpretrain's does so only under `pad_small_map`."""
     if config.get(f"{_BODY}.type") != "SwinTransformer":
         return {}
-    is_theirs = config.has_section(f"{_BODY}.arch") and config.get(f"{_BODY}.pad_small_map") is not True
-    return {"window_shift": "unless-small" if is_theirs else "always"}
+    always = is_mmdetections_swin(config) or config.get(f"{_BODY}.pad_small_map") is True
+    return {"window_shift": "always" if always else "unless-small"}
 
 
 def imports_for(model: dict[str, Any]) -> dict[str, Any]:
