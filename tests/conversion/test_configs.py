@@ -1,5 +1,7 @@
 """Users' configs: read as data, with their bases, and held against the weights."""
 
+import shutil
+
 import pytest
 import yaml
 from hypothesis import given
@@ -82,6 +84,13 @@ def test_an_edit_to_a_builders_constant_is_read_back(tmp_path):
         builder.read_text().replace("\nSTD = [0.229, 0.224, 0.225]", "\nSTD = [0.5, 0.5, 0.5]")
     )
     assert open_checkpoint(weights).checkpoint.conventions.std == (0.5, 0.5, 0.5)
+
+
+def test_an_early_timm_config_without_a_pretrained_cfg_section_gives_its_mean_and_std(tmp_path):
+    write(tmp_path, "config.json", '{"architecture": "resnet18", "mean": [0.5, 0.5, 0.5], "std": [1, 1, 1]}')
+    shutil.copy(read_tensors(RESNET18).path, tmp_path / "model.safetensors")
+    conventions = open_checkpoint(tmp_path).checkpoint.conventions
+    assert (conventions.range, conventions.mean, conventions.std) == (1, (0.5,) * 3, (1,) * 3)
 
 
 def test_a_flag_outranks_the_config_and_the_config_the_default(tmp_path):

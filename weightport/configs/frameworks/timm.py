@@ -20,6 +20,8 @@ _LOOK_ALIKES = {
 def _tidy(config: Config) -> Config:
     """What an architecture's name says beyond its shapes, as the arguments that would say it."""
     name, lines = str(config.get("architecture")), dict(config.lines)
+    if not config.has_section("pretrained_cfg."):  # early configs have that section's keys at the top
+        lines |= {f"pretrained_cfg.{key}": replace(line, spelling=key) for key, line in config.lines.items()}
     if "quickgelu" in name:
         lines.setdefault(
             "model_args.act_layer", Line("quick_gelu", config.where("architecture"), "architecture")
