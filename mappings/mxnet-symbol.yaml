@@ -1,4 +1,4 @@
-# Gluon's exports number their layers, so tables/graph_names.py first names each tensor by its place in the graph.
+# Gluon's exports number their layers, so reading/graph_names.py first names each tensor by its place in the graph.
 version: 2
 title: a post-activation ResNet in MXNet, with its symbol file
 extends: onnx

@@ -1,4 +1,4 @@
-# Exporters rename and fold, so tables/graph_names.py first names each tensor by its place in the graph.
+# Exporters rename and fold, so reading/graph_names.py first names each tensor by its place in the graph.
 version: 2
 title: a ResNet in an ONNX graph
 leaves:

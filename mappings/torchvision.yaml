@@ -8,7 +8,7 @@ accepts: {body: [resnet, vgg], neck: [none, fpn, fpn-p7], heads: [box, mask, key
 passes: [first-class]
 twins: timm  # its MobileNets, EfficientNets, RegNets and DenseNets; see weightport/tables/twins.yaml
 modules:
-  # i counts from 0 at res2. The second spellings are those of older releases.
+  # The second spellings are those of older releases.
   fpn.lateral{s}: backbone.fpn.inner_blocks.{s-2}.0 | backbone.fpn.inner_blocks.{s-2}
   fpn.lateral{s}.norm: backbone.fpn.inner_blocks.{s-2}.1
   fpn.output{s}: backbone.fpn.layer_blocks.{s-2}.0 | backbone.fpn.layer_blocks.{s-2}

@@ -153,6 +153,8 @@ def test_a_detector_that_a_target_lacks_is_refused(name, format, reason):
 def test_timms_variants_are_refused_by_name(model, called, monkeypatch):
     import timm
 
-    monkeypatch.setattr("weightport.reading.timm_shapes.Shelf.fits", lambda _: [])  # as if timm lacked them
+    monkeypatch.setattr(
+        "weightport.reading.timm_shapes.ShapeMatcher.fits", lambda _: []
+    )  # as if timm lacked them
     with pytest.raises(WeightportError, match=called):
         open_arrays(hollow(torch_shapes(lambda: timm.create_model(model))))

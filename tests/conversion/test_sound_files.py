@@ -173,7 +173,9 @@ def test_a_layer_inside_a_block_is_not_dropped(leaf, shape):
     ],
 )
 def test_a_network_that_shares_some_names_with_ours_is_not_an_incomplete_one(name, monkeypatch):
-    monkeypatch.setattr("weightport.reading.timm_shapes.Shelf.fits", lambda _: [])  # as if timm lacked them
+    monkeypatch.setattr(
+        "weightport.reading.timm_shapes.ShapeMatcher.fits", lambda _: []
+    )  # as if timm lacked them
     monkeypatch.setattr("weightport.reading.timm_bodies.twin_by_shapes", lambda _: None)
     library, _, model = name.rpartition("/")
     build = timm.create_model if library else torchvision.models.get_model

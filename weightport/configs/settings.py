@@ -12,7 +12,7 @@ from weightport.model.settings import Setting
 PYRAMID_STRIDES = (4, 8, 16, 32, 64)
 P3_TO_P7_STRIDES = (8, 16, 32, 64, 128)
 SINGLE_STRIDE = 16
-_MOST_PER_OCTAVE = 64
+MOST_PER_OCTAVE = 64
 
 
 class Inexpressible(Exception):
@@ -109,7 +109,7 @@ def _read(spelling: str, spelt: Any, pyramid: bool) -> Any:
         case "scales-from-p3":
             return [float(scale) * stride for stride in P3_TO_P7_STRIDES for scale in spelt]
         case "octaves":
-            scales = [spelt[0] * 2 ** (step / spelt[1]) for step in range(min(spelt[1], _MOST_PER_OCTAVE))]
+            scales = [spelt[0] * 2 ** (step / spelt[1]) for step in range(min(spelt[1], MOST_PER_OCTAVE))]
             return _read("scales-from-p3", scales, pyramid)
         case "scales":
             return [
@@ -145,7 +145,7 @@ def read_settings(config: Config, settings: Mapping[str, Setting], *, pyramid: b
             )
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             reason = (
-                str(error) if type(error) is ValueError else "It has another form than the framework's own."
+                str(error) if type(error) is ValueError else "The framework takes another type or length."
             )
             raise WeightportError(
                 f"{config.where(key)}: cannot use {config.own(key)} = {str(spelt)[:80]}. {reason}",

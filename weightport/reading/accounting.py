@@ -117,7 +117,7 @@ def missing_tensors(
     if "backbone" not in accounting.missing.values():
         remedy += "\nThe backbone is whole: convert with --only backbone to take it alone."
     elif accounting.unread:
-        remedy += "\nIf this is another network, --keep-names still moves it between containers."
+        remedy += "\nIf this is another network, convert --keep-names can still change its file format."
     yield Finding.error(
         "missing-tensors",
         where=keys[0],
@@ -170,8 +170,8 @@ def misshapen_tensors(
             message=f"In {source}, {first}.",
             items=tuple(text for _, text in problems[1:]),
             remedy=remedy
-            or "Convert again from the original weights. If it is another network, --keep-names "
-            "still moves it between containers.",
+            or "Convert again from the original weights. If it is another network, convert --keep-names "
+            "can still change its file format.",
         )
 
 

@@ -61,7 +61,7 @@ def advice(evidence: Evidence, arguments: str, current: Conventions, values: Map
     if beyond:
         return f"{text}\n{title} has no setting for the {' or the '.join(beyond)}, {again}"
     place = f"In {config.origin}" if config else f"In your {title} config"
-    if _is_recorded_otherwise(evidence, wanted, values):  # the record would be held against a mended config
+    if _is_recorded_otherwise(evidence, wanted, values):  # a corrected config would contradict the stamp
         text += f"\n{evidence.file.source} records the old values, {again}"
         place = f"Or, for {title} alone: {place}"
     return "\n  ".join([f"{text}\n{place}, set:", *lines]) if lines else text

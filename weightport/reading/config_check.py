@@ -1,4 +1,4 @@
-"""A framework's config held against the weights that it is to load."""
+"""Checks that a framework's config builds the network that the weights hold and runs it as trained."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -77,7 +77,7 @@ def _mmdet_faults(opened: Opened, config: Config) -> Iterator[Finding]:
 
 @rule("config-mismatch")
 def _structure(opened: Opened, config: Config) -> Iterator[Finding]:
-    """The config builds another network than the weights hold, or runs them otherwise than they were trained.
+    """The config builds another network than the weights hold, or does not run them as they were trained.
 
     Detectron, Detectron2 and MMDetection load such a pair with a line in the log: layers that do not fit
     stay random, and a ResNet-50 file fills part of a ResNet-101. The finding gives the lines to change.
@@ -231,8 +231,8 @@ def _other_poolers(opened: Opened, config: Config) -> Iterator[Finding]:
         yield Finding.warning(
             "config-mismatch",
             where=config.where(lines[0][0]),
-            message=f"{config.origin} pools otherwise for some heads than for boxes. weightport runs and "
-            "converts every head with the box head's pooling.",
+            message=f"{config.origin} gives some heads another RoI pooling than the box head. weightport "
+            "runs and converts every head with the box head's pooling.",
             evidence=tuple(line for _, line in lines),
             remedy="If the model was trained so, expect its masks or keypoints to move slightly, and set "
             "those keys again in a converted config. If not, make them alike.",
@@ -248,8 +248,8 @@ def _unknowns(opened: Opened, config: Config) -> Iterator[Finding]:
         yield Finding.warning(
             "unreadable-config",
             where=config.origin,
-            message=f"{len(unknown)} settings of {config.origin} were not checked: "
-            + (f"its base {absent} was not found." if absent else "only running it would give their values."),
+            message=f"{counted(len(unknown), 'setting')} of {config.origin} could not be checked: "
+            + (f"its base {absent} was not found." if absent else "the config is parsed, and never run."),
             items=tuple(map(config.own, unknown)),
             remedy="Give a config whose bases are on disk, or the one that the framework dumps with a run.",
         )

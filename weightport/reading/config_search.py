@@ -1,4 +1,4 @@
-"""Finds the configs and stamps that speak about a file."""
+"""Finds a checkpoint's configs and stamps: given with --config, inside the file, or beside it."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -14,8 +14,8 @@ from weightport.named_tensors.drafting.draft import Draft, Pairing
 from weightport.named_tensors.drafting.table import BUFFERS, comment_on
 from weightport.named_tensors.table_text import Row, flow_text, ignore_lines, row_lines
 from weightport.named_tensors.wrappers import unwrapped
+from weightport.tables.loading_facts import CONTAINERS
 
-_WRITABLE = ("safetensors", "torch", "torch-legacy", "pickle", "npz", "mxnet", "keras-h5")
 _STORAGE = {"kernels": ("HWIO", (3, 2, 0, 1)), "linear": ("IO", (1, 0))}
 
 
@@ -50,7 +50,7 @@ def mapping_text(
     if counters and "batchnorm" in leaves:
         leaves["batchnorm"]["counter"] = leaves["batchnorm"]["weight"][:1] + "num_batches_tracked"
     lines = [*(f"# {printable(line)}" for line in heading), "version: 2"]
-    lines += [f"container: {{format: {container if container in _WRITABLE else 'safetensors'}}}", "leaves:"]
+    lines += [f"container: {{format: {container if container in CONTAINERS else 'safetensors'}}}", "leaves:"]
     lines += [f"  {kind}: {flow_text(own)}" for kind, own in leaves.items() if kind != "parameter"]
     for section, is_parameter in (("modules", False), ("tensors", True)):
         if rows := [_row(m, leaves, storage) for m in modules if (m.kind == "parameter") == is_parameter]:

@@ -1,4 +1,4 @@
-"""Everything that states a checkpoint's conventions, and how those statements rank."""
+"""A checkpoint's conventions, merged from flags, configs, stamps and its layout's defaults."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -40,7 +40,7 @@ def check_mmdet(opened: Opened, config: Config) -> Iterator[Finding]:
 
 @rule("pipeline-mismatch")
 def _pipeline_mismatch(config: Config) -> Iterator[Finding]:
-    """An MMDetection config normalises images otherwise for training than for testing.
+    """An MMDetection config normalises images differently for training and for testing.
 
     Version 2 has a Normalize step in each pipeline, and a config that changes one often misses the other.
     The model then scores badly without any error. weightport follows the test pipeline, as MMDetection does.
@@ -195,6 +195,6 @@ def _anchor_order(opened: Opened, config: Config) -> Iterator[Finding]:
         yield Finding.error(
             "config-mismatch",
             where=config.where(key),
-            message=f"{config.origin} orders the anchors otherwise than {opened.file.source} holds them.",
+            message=f"{config.origin} expects the anchors in another order than {opened.file.source} has.",
             remedy=f"In {config.origin}, set:\n  {config_line(config, 'mmdet', key, needed)}",
         )

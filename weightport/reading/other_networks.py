@@ -1,4 +1,4 @@
-"""Tells a sound network that no family describes from a damaged one, without a list of such networks.
+"""Tells an unsupported network from a damaged copy of a supported one, and refuses it as unsupported.
 
 Damage takes tensors away and puts nothing in their place. So layers that are left over show another body,
 neck or head, and so does a change that runs through the whole network.
@@ -20,7 +20,7 @@ from weightport.reading.evidence import Evidence
 from weightport.reading.matching import Match
 from weightport.reading.networks import Network
 from weightport.reading.other_bodies import body_name
-from weightport.reading.unsupported import refusal
+from weightport.reading.unsupported import OWN_TABLE, refusal
 
 # With less of a backbone than this, a file is some other network and not a damaged one.
 LEAST_SHARE = 0.75
@@ -28,7 +28,6 @@ LEAST_SHARE = 0.75
 _MOST_HEAD_LAYERS = 16
 # What a key keeps when its stage is moved: the block's number, the layer and the leaf.
 _ENDING = re.compile(r"(\.\d+)?\.\w+\.\w+$")
-_OWN_TABLE = "If it is such a network under other names, write a table and pass --mapping."
 _OWN_IGNORE = (
     "If only training uses it, pass --mapping with a table that extends {} and has it under `ignore`."
 )
@@ -151,7 +150,7 @@ def _refuse_part_of_body(
         advice = "To read a split body, name each of its stages in a table and pass --mapping."
     elif absent or not any(_inside_blocks(file, match, expected, left)):
         claim = f"{file.source} has a body of an unknown kind ({layers[0].key})"
-        advice = f"It shares only some names with a {title}. {_OWN_TABLE}"
+        advice = f"It shares only some names with a {title}. {OWN_TABLE}"
         if name := body_name(file.tensors):
             claim, advice = f"{file.source} has what looks like {name}", ""
     else:

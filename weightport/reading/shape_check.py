@@ -40,7 +40,7 @@ def _contradictions(checkpoint: Checkpoint) -> list[tuple[str, str, str]]:
 def _own_faults(module: Module, slot: Slot | None) -> Iterator[str]:
     weight = module.weight
     if slot is None:  # an `extra.` module that its pass has left
-        yield f"{weight.key} and its neighbours have shapes or values that the layout does not allow"
+        yield f"{weight.key} and related tensors have shapes or values that the layout does not allow"
     elif len(weight.shape) != len(slot.shape) or not weight.size:
         yield f"{weight.key} has shape {weight.shape}, and {slot.name} needs {len(slot.shape)} non-empty axes"
     else:

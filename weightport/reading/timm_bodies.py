@@ -22,7 +22,7 @@ from weightport.named_tensors.wrappers import unwrapped
 from weightport.reading.config_search import config_beside, embedded_stamp
 from weightport.reading.evidence import Evidence
 from weightport.reading.matching import Match
-from weightport.reading.timm_shapes import Shelf
+from weightport.reading.timm_shapes import ShapeMatcher
 from weightport.reading.twin_bodies import twin_by_shapes
 from weightport.reading.unsupported import KEEP_NAMES, UnknownNetwork, refusal
 from weightport.tables.loading import builtin_table
@@ -186,7 +186,7 @@ def by_shapes(
     if layout != "timm" and (twin := twin_by_shapes(file)):
         return Choice(TimmBody.named(twin.name), "")
     fits = (
-        [fit for fit in Shelf(file).fits() if fit.is_exact or may_be_damaged]
+        [fit for fit in ShapeMatcher(file).fits() if fit.is_exact or may_be_damaged]
         if layout != "torchvision"
         else []
     )
@@ -204,7 +204,7 @@ def other_body(file: TensorFile) -> Iterator[Finding]:
     Qwen3's ViT, which has rotary positions, has just the tensors of a plain ViT without a class token.
     Nothing in a bare state dict tells the two apart.
     """
-    names = [fit.body.name for fit in Shelf(file).fits() if fit.is_exact]
+    names = [fit.body.name for fit in ShapeMatcher(file).fits() if fit.is_exact]
     if names and not any(map(_OWN_FAMILIES.fullmatch, names)):
         yield Finding.warning(
             "other-body",
@@ -258,10 +258,10 @@ def _chosen(file: TensorFile, bodies: list[TimmBody]) -> Choice:
 
 def misfit(file: TensorFile, choice: Choice) -> WeightportError | None:
     """The error for tensors that are not those of the named architecture, nor a damaged copy of them."""
-    shelf = Shelf(file)
-    if (fit := shelf.fit_of(choice.body)).is_exact:
+    matcher = ShapeMatcher(file)
+    if (fit := matcher.fit_of(choice.body)).is_exact:
         return None
-    others = [other.body.name for other in shelf.fits() if other.is_exact]
+    others = [other.body.name for other in matcher.fits() if other.is_exact]
     if fit.is_close and not others:
         return None
     faults = [*fit.amiss, *(f"it has no place for {key}" for key in fit.extra)]

@@ -39,8 +39,8 @@ class Fit(NamedTuple):
         return not self.extra and len(self.amiss) <= _MOST_AMISS * len(self.body.layers)
 
 
-class Shelf:
-    """A file's tensors, arranged for trying architectures on them."""
+class ShapeMatcher:
+    """Tries timm's architectures on the tensors of one file."""
 
     def __init__(self, file: TensorFile) -> None:
         self._tensors = {unwrapped(p): t for p, t in file.tensors.items() if not wrapper_rule(p, t)}

@@ -13,9 +13,14 @@ from weightport.reading.other_bodies import body_name
 from weightport.tables.table import Table
 
 KEEP_NAMES = (
-    "To move it between containers unchanged, convert with --keep-names.\n"
+    "To change only its file format, convert with --keep-names.\n"
     "For any network, `diff` compares two files, `map` drafts a table to another model's names, "
     "and `convert --rename` applies it."
+)
+
+OWN_TABLE = (
+    "If it is a supported network under key names of your own, pass --mapping with a table of those names. "
+    "`weightport map --as-mapping` drafts one."
 )
 
 
@@ -43,12 +48,9 @@ def known_bodies() -> str:
 def no_network(file: TensorFile, tables: list[Table]) -> UnknownNetwork:
     name = body_name(file.tensors)
     seen = f"It looks like {name}" if name else f"Its first keys: {', '.join(list(file.tensors)[:3])}"
-    which = f"the {tables[0].name} table" if len(tables) == 1 else "any table"
-    return UnknownNetwork(
-        f"{file.source} holds no {known_bodies()} under the names of {which}. {seen}.",
-        f"If it is such a network under other names, write a table and pass --mapping.\n{KEEP_NAMES}",
-        file.source,
-    )
+    reader = f"the {tables[0].name} table" if len(tables) == 1 else "weightport"
+    message = f"{file.source} holds no network that {reader} recognises. {seen}."
+    return UnknownNetwork(message, f"{OWN_TABLE}\n{KEEP_NAMES}", file.source)
 
 
 def refusal(
@@ -60,7 +62,7 @@ def refusal(
     advice: str = "",
     otherwise: str = KEEP_NAMES,
 ) -> UnknownNetwork:
-    """`otherwise` is what the first level offers. `open_tensors` tries a usable backbone, and offers it."""
+    """`otherwise` is what works on any file. `open_tensors` tries a usable backbone, and offers it."""
     remedy = "\n".join(filter(None, (advice, otherwise)))
     error = UnknownNetwork(f"{claim}, which weightport does not support.", remedy, file.source)
     error.closest, error.spares_backbone = match, backbone_is_usable
@@ -84,11 +86,8 @@ def refuse_by_config(evidence: Evidence, options: OptionAccount, only_backbone: 
     stops = {"body": True, "dilation": not only_backbone, "heads": "detector" in evidence.traits}
     asked = [(one.where, one.key, one.means, one.refuses) for one in options.unread]
     # The obstacles are to our own families. timm builds its own models as their configs say.
-    for config in (
-        evidence.configs[:1]
-        if evidence.match.table.timm_keys is None or "timm" not in evidence.traits
-        else ()
-    ):
+    is_timms = evidence.match.table.timm_keys is not None and "timm" in evidence.traits
+    for config in () if is_timms else evidence.configs[:1]:
         asked += [(config.where(one[0]), *one) for one in framework_named(config.framework).obstacles(config)]
     for where, key, reason, part in asked:
         if stops.get(part):

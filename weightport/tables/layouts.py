@@ -76,12 +76,12 @@ def find_target(format: str, layouts: dict[str, Table]) -> OutputFormat:
                 return OutputFormat(format, table, native if native and is_native else container)
     if format in layouts:
         raise WeightportError(
-            f"The table {format} names no container.",
-            f"Name one in FORMAT, such as --to {format}-safetensors.",
+            f"The layout {format} has no file format of its own.",
+            f"Add one to its name, such as --to {format}-safetensors.",
         )
     if format in ENDINGS:
         raise WeightportError(
-            f"{format} names a container, and no layout.",
+            f"{format} is only a file format, and does not say which framework's key names to write.",
             f"Write --to LAYOUT-{format}, such as torchvision-{format}, or add --keep-names.",
         )
     formats = [table.format or table.name for table in layouts.values() if native_container(table)]

@@ -37,7 +37,8 @@ def read_row(entry: Entry, when: Traits, has_forms: bool, *, is_tensor: bool = F
     if "last_block" in entry.key or not _example(row.ours.text):
         known = [row.ours.text for row in own_name_rows()]
         entry.fail(
-            f"{entry.key} is not a canonical module; ours go on the left. {did_you_mean(entry.key, known)}"
+            f"{entry.key} is not a canonical module. weightport's names go on the left, and yours on the "
+            f"right. {did_you_mean(entry.key, known)}"
         )
     if names_parameter(row) != is_tensor and not entry.key.startswith(names.EXTRA):
         entry.fail(f"{entry.key} belongs under `{'modules' if is_tensor else 'tensors'}`.")

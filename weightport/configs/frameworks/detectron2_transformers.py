@@ -235,5 +235,5 @@ def render_lazy(delivery: Delivery, values: _Values) -> str:
         "To train, add your data loaders, an optimizer and a schedule, as in its projects/ViTDet.",
     ]
     if delivery.checkpoint.architecture.neck is None:
-        advice.append("It builds a Faster R-CNN on this backbone. Set num_classes, which stands twice.")
+        advice.append("It builds a Faster R-CNN on this backbone. Set num_classes, in both places.")
     return delivery.header(*advice) + dump_yaml(tree) + delivery.footer

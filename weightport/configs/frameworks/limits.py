@@ -1,4 +1,4 @@
-"""Refusals that the frameworks' configs share, for heads that they have no way to describe."""
+"""Shared checks that refuse a neck or head which a framework's config cannot describe."""
 
 from weightport.configs.settings import P3_TO_P7_STRIDES
 from weightport.model.checkpoint import Checkpoint

@@ -114,7 +114,7 @@ when:
         near: {LegacyAnchorGenerator: "MMDetection 1's anchors, in whole pixels and a pixel smaller"}
         means: "the anchors of {}"
         refuses: heads
-      uneven_anchors.*: {is: null, means: anchors whose centres lie otherwise on each level or axis}
+      uneven_anchors.*: {is: null, means: anchor offsets that differ between levels or axes}
       model.rpn_head.bbox_coder.type: &coder
         is: DeltaXYWHBBoxCoder
         near: {LegacyDeltaXYWHBBoxCoder: "MMDetection 1's box arithmetic, which widens each box by a pixel"}
@@ -139,7 +139,7 @@ when:
         {is: SingleRoIExtractor, means: "the RoI extractor {}", refuses: heads}
       model.roi_head.bbox_roi_extractor.roi_layer.type: &layer
         is: RoIAlign
-        near: {RoIPool: "max pooling, whose bins MMCV rounds otherwise than weightport's `pooling: max`"}
+        near: {RoIPool: "max pooling, whose bins MMCV rounds differently from weightport's `pooling: max`"}
         means: "pooling by {}"
         refuses: heads
       model.roi_head.*.roi_layer.pool_mode: {is: avg, means: RoIAlign that takes the largest sample}
@@ -235,7 +235,7 @@ when:
       model.rpn_head.anchor_generator.strides:
         is: [4, 8, 16, 32, 64]
         near: {"[16]": &c4 a C4 model}  # the config of another supported network is a mismatch, not a refusal
-        means: &spacing anchors that are spaced otherwise than the features
+        means: &spacing anchors at other strides than their levels'
         refuses: heads
       model.roi_head.bbox_roi_extractor.featmap_strides: &levels
         is: [4, 8, 16, 32]
@@ -378,7 +378,7 @@ when:
         is: [8, 16, 32, 64, 128]
         default: [4, 8, 16, 32, 64]
         with: model.bbox_head.type
-        means: points that are spaced otherwise than the features
+        means: points at other strides than their levels'
         refuses: heads
       model.bbox_head.bbox_coder.type: {is: DistancePointBBoxCoder, means: "the box coder {}", refuses: heads}
       model.bbox_head.dcn_on_last_conv: {is: false, means: deformable towers, refuses: heads}

@@ -3,13 +3,13 @@
 from typing import Any
 
 from weightport.configs.config import UNKNOWN, Config
+from weightport.configs.settings import MOST_PER_OCTAVE
 from weightport.model.convention_values import convention_value, same_value
 
 ANCHORS, _OF_DENSE_HEAD = "model.rpn_head.anchor_generator", "model.bbox_head.anchor_generator"
 # Options that change what `scales` and `center_offset` mean, or stand in for them.
 SIZE_OPTIONS = ("base_sizes", "octave_base_scale", "scales_per_octave")
 RARE_OPTIONS = (*SIZE_OPTIONS, "centers")
-_MOST_PER_OCTAVE = 64
 
 
 def anchors_of(config: Config) -> str:
@@ -26,7 +26,7 @@ def anchor_conventions(config: Config) -> dict[str, Any] | None:
     strides, scales = config.get(f"{anchors}.strides"), config.get(f"{anchors}.scales")
     try:
         bases = given["base_sizes"] or strides
-        if scales is None and (steps := given["scales_per_octave"]) <= _MOST_PER_OCTAVE:
+        if scales is None and (steps := given["scales_per_octave"]) <= MOST_PER_OCTAVE:
             scales = [float(given["octave_base_scale"]) * 2 ** (step / steps) for step in range(steps)]
         # MMDetection measures the offset in base sizes, and weightport in strides.
         offset = float(config.get(f"{anchors}.center_offset", 0))

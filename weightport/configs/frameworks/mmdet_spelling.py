@@ -1,4 +1,4 @@
-"""The many ways in which MMDetection 2 and 3 say one thing, brought to the keys that the table reads."""
+"""Rewrites the older and alternative keys of an MMDetection config as those that the table reads."""
 
 import re
 from dataclasses import replace
