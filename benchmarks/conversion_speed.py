@@ -1,7 +1,8 @@
 """convert, inspect and --help as whole processes, against a rename script and against importing torch.
 
 The commands take turns. Each ratio is taken within one round, and shown as median (least to greatest).
-Every run writes a new file, and starts with nothing of the run before still on its way to the disk.
+Every run starts with nothing of the run before still on its way to the disk. It writes a new file, except in
+the row for --force, where both sides replace the file of the round before.
 """
 
 import argparse
@@ -86,8 +87,11 @@ def main() -> None:
                 str(outputs),
             ]
 
+        (kept := Path(folder, "kept")).mkdir()
         taken = in_turns(
             {
+                "forced": [*convert("r50")[:-1], str(kept), "--force"],
+                "forced script": [sys.executable, SCRIPT, f"{folder}/r50.pth", f"{kept}/theirs.pkl"],
                 "convert": convert("r50"),
                 "script": [sys.executable, SCRIPT, f"{folder}/r50.pth", f"{outputs}/theirs.pkl"],
                 "vit": [
@@ -116,6 +120,7 @@ def main() -> None:
         print(
             row("convert ResNet-50 to `detectron2-pkl`; a rename script", taken["convert"], taken["script"])
         )
+        print(row("the same with `--force`", taken["forced"], taken["forced script"]))
         print(row("convert ViT-B to `timm-safetensors`; a rename script", taken["vit"], taken["vit script"]))
         print(row("inspect ResNet-50; `import torch`", taken["inspect"], taken["torch"]))
         print(row("`--help`; `import torch`", taken["help"], taken["torch"]), flush=True)
