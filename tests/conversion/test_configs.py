@@ -207,15 +207,25 @@ def test_changing_a_bases_variable_leaves_the_places_that_used_it_as_mmengine_do
         ("for at in range(2):\n  model['heads'][at]['classes'] = 3", 256),
         ("for part in model.values():\n  for head in part:\n    del head['classes']", 256),
         ("model['heads'][last()]['classes'] = 3", 256),
+        ("def cut(head):\n  head['classes'] = 3\ncut(model['heads'][1])", 256),
+        ("def cut():\n  head = model['heads'][1]\n  head['classes'] = 3\n  cut()\nx = cut()", 256),
+        ("if x:\n  head = model['heads'][1]\n  head['classes'] = 3", 256),
         ("for head in model['heads']:\n  head.update(classes=3)", UNKNOWN),
         ("model['heads'][1:] = [dict(classes=3)]", UNKNOWN),
     ],
 )
-def test_what_a_loop_or_a_computed_index_changes_is_unknown_and_the_rest_is_kept(code, width):
+def test_what_a_loop_a_function_or_a_computed_index_changes_is_unknown_and_the_rest_is_kept(code, width):
     text = "model = dict(depth=50, heads=[dict(classes=80, width=256), dict(classes=80, width=256)])\n"
     config = python_config(text + code)
     keys = ("model.heads.1.classes", "model.heads.1.width", "model.depth")
     assert [config.get(key) for key in keys] == [UNKNOWN, width, 50]
+
+
+def test_update_replaces_in_the_files_own_dict_and_merges_in_a_bases(tmp_path):
+    model, update = "model = dict(body=dict(depth=50, width=64))", "model.update(body=dict(depth=18))"
+    write(tmp_path, "base.py", model)
+    assert python_config(f"{model}\n{update}").get("model.body.width") is None
+    assert python_config(f"_base_ = 'base.py'\n_base_.{update}", tmp_path).get("model.body.width") == 64
 
 
 def test_a_frameworks_class_stands_for_its_name():

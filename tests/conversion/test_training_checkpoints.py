@@ -69,6 +69,14 @@ def test_keep_names_keeps_the_metadata_of_safetensors():
     assert safe_open("out.safetensors", "pt").metadata() == metadata
 
 
+def test_renaming_keeps_the_format_that_transformers_reads(tmp_path):
+    save_file({"a.weight": torch.ones(2)}, "in.safetensors", {"format": "pt", "a": "old"})
+    save_file({"b.weight": torch.ones(2)}, "other.safetensors")
+    run("diff", "in.safetensors", "other.safetensors", "--table", "table.yaml")
+    run("convert", "in.safetensors", "--rename", "table.yaml", "--to", "safetensors", "-o", "out.safetensors")
+    assert safe_open("out.safetensors", "pt").metadata() == {"format": "pt"}
+
+
 def test_convert_shows_what_the_reader_passed_over():
     torch.save(pretrained_state(18) | {"graph": torch.eye(2).to_sparse()}, "in.pth")
     assert "Passed over" in run("convert", "in.pth", "--to", "safetensors", "--dry-run").stdout

@@ -218,7 +218,8 @@ def _repack(
         from weightport.writing.renaming import renamed_tensors
 
         tensors, read, dropped, notes, findings = renamed_tensors(file, table, reverse)
-        file = replace(file, metadata={})  # a stamp speaks of the old names
+        # A stamp speaks of the old names. transformers reads `format`.
+        file = replace(file, metadata={key: text for key, text in file.metadata.items() if key == "format"})
     else:
         tensors, notes, findings = own_tensors(file), (), []
         read, left = (len(tensors), len(tensors)), len(file.tensors) - len(tensors)

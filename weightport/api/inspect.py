@@ -15,7 +15,7 @@ from weightport.reading.config_check import check_config
 from weightport.reading.matching import Match
 from weightport.reading.opening import Opened, open_tensors
 from weightport.reading.other_networks import LEAST_SHARE
-from weightport.reading.unsupported import KEEP_NAMES, UnknownNetwork, known_bodies
+from weightport.reading.unsupported import KEEP_NAMES, UnknownNetwork
 from weightport.rules.channel_order import first_kernel, measure_channel_order
 from weightport.rules.measurement import Measurement
 from weightport.rules.values import non_finite_weights
@@ -153,8 +153,7 @@ def _unknown(
     """
     weights = {path: tensor for path, tensor in file.tensors.items() if not wrapper_rule(path, tensor)}
     cause = refusal or WeightportError(
-        f"{file.source} holds none of the networks that weightport builds: {known_bodies()}.",
-        KEEP_NAMES,
+        f"{file.source} holds no network that weightport recognises.", KEEP_NAMES
     )
     finding = Finding.note("unknown-network", where=file.source, message=cause.message, remedy=cause.remedy)
     if closest:

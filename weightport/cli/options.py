@@ -54,7 +54,8 @@ reading_options = _together(
         "--config",
         type=click.Path(),
         metavar="FILE",
-        help="Your Detectron, Detectron2 or MMDetection config. It is parsed, never run.",
+        help="Your Detectron, Detectron2, Mesh R-CNN, MMDetection or tensorpack config. "
+        "It is parsed, never run.",
     ),
     click.option(
         "--input", type=click.Choice(list(INPUT_PRESETS)), help="A preset for the four options below."

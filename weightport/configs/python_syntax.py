@@ -118,6 +118,7 @@ class _File:
         self.origin, self.folder, self.budget, self.bases = origin, folder, budget, bases
         self.inherited: dict[str, _Value] = {}
         self.names: dict[str, _Value] = {}
+        self.functions: dict[str, ast.FunctionDef] = {}
 
     def read(self, text: str) -> dict[str, _Value]:
         self.budget.spend(files=1)
@@ -178,7 +179,11 @@ class _File:
             case ast.Expr(ast.Call(ast.Attribute(owner, "update" | "merge"), arguments, keywords)):
                 target_value, changes = self.evaluate(owner), self._dict_call(arguments, keywords)
                 if isinstance(target_value.content, dict) and isinstance(changes, dict):
-                    target_value.content.update(self._merged(target_value.content, changes))
+                    target_value.content.update(
+                        changes
+                        if self._is_plain_dict(target_value)
+                        else self._merged(target_value.content, changes)
+                    )
                 else:
                     self._forget(statement)
             case ast.Expr(ast.Call(ast.Attribute(owner, "pop"), [key, *_])):
@@ -188,10 +193,16 @@ class _File:
             case ast.Delete(targets):
                 for target in targets:
                     self._delete(target)
-            case ast.Import() | ast.FunctionDef() | ast.ClassDef():
+            case ast.FunctionDef(name):
+                self.functions[name] = statement
+            case ast.Import() | ast.ClassDef():
                 pass
             case _:
                 self._forget(statement)
+
+    def _is_plain_dict(self, value: _Value) -> bool:
+        """This file's own dicts are Python's. A base's are MMEngine's, whose `update` merges in depth."""
+        return value.where.rpartition(":")[0] == self.origin and value.content is not self.inherited
 
     def _grow(self, owner: _Value, method: str, arguments: list[_Value]) -> None:
         match owner.content, method, arguments:
@@ -205,42 +216,54 @@ class _File:
             case _:
                 owner.content = UNKNOWN
 
-    def _forget(self, code: ast.AST) -> None:
-        """What a loop, a branch or other code that is not followed may change is no longer known."""
-        looped: dict[str, list[_Value]] = {}
+    def _forget(self, code: ast.AST, parameters: dict[str, list[_Value]] | None = None) -> None:
+        """What a loop, a branch, a function or other code that is not followed may change becomes unknown."""
+        local = dict(parameters or {})
         for node in ast.walk(code):
+            self.budget.spend()
             match node:
+                case ast.Assign([ast.Name(name) as target], source):
+                    local[name] = [*self._meant(target, local), *self._meant(source, local)]
+                case ast.Call(ast.Name(name), arguments, keywords) if name in self.functions:
+                    passed = [*arguments, *(keyword.value for keyword in keywords)]
+                    self._forget_call(name, [value for one in passed for value in self._meant(one, local)])
                 case ast.For(target, source):
-                    items = [i for one in self._meant(source, looped) for i in _items(one.content, UNKNOWN)]
-                    looped |= {name.id: items for name in ast.walk(target) if isinstance(name, ast.Name)}
+                    items = [i for one in self._meant(source, local) for i in _items(one.content, UNKNOWN)]
+                    local |= {name.id: items for name in ast.walk(target) if isinstance(name, ast.Name)}
                 case ast.Name(name, ast.Store() | ast.Del()):
                     self.names[name] = self._at(UNKNOWN, node)
                 case ast.Attribute(owner, _, ctx) | ast.Subscript(owner, _, ctx):
-                    for value in () if isinstance(ctx, ast.Load) else self._meant(owner, looped):
+                    for value in () if isinstance(ctx, ast.Load) else self._meant(owner, local):
                         if _takes(value.content, key := self._key(node)):
                             value.content[key] = self._at(UNKNOWN, node)
                         elif key is UNKNOWN:
                             value.content = UNKNOWN
                 case ast.Call(ast.Attribute(owner, method)) if method in _MUTATORS:
-                    for value in self._meant(owner, looped):
+                    for value in self._meant(owner, local):
                         # A step that is added to a pipeline leaves the other steps as they were.
                         if _is_steps(value.content) and method in ("append", "insert", "extend"):
                             value.content.append(self._at(UNKNOWN, node))
                         else:
                             value.content = UNKNOWN
 
-    def _meant(self, node: ast.expr, looped: dict[str, list[_Value]]) -> list[_Value]:
-        """Every value that an expression may stand for. `looped` has those of each loop variable."""
+    def _forget_call(self, name: str, arguments: list[_Value]) -> None:
+        function = self.functions.pop(name)  # so that a call to itself is not entered
+        own = (node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg))
+        self._forget(function, dict.fromkeys(own, arguments))
+        self.functions[name] = function
+
+    def _meant(self, node: ast.expr, local: dict[str, list[_Value]]) -> list[_Value]:
+        """Every value that an expression may stand for. `local` has those of each local variable."""
         match node:
-            case ast.Name(name) if name in looped:
-                values = looped[name]
+            case ast.Name(name) if name in local:
+                values = local[name]
             case ast.Subscript(owner, ast.Slice()) | ast.Call(ast.Attribute(owner, "items" | "values")):
-                values = self._meant(owner, looped)
+                values = self._meant(owner, local)
             case ast.Call(ast.Name("enumerate" | "zip" | "reversed" | "list"), arguments):
-                values = [value for argument in arguments for value in self._meant(argument, looped)]
+                values = [value for argument in arguments for value in self._meant(argument, local)]
             case ast.Attribute(owner) | ast.Subscript(owner):
                 key = self._key(node)
-                values = [item for one in self._meant(owner, looped) for item in _items(one.content, key)]
+                values = [item for one in self._meant(owner, local) for item in _items(one.content, key)]
             case _:
                 values = [self.evaluate(node)]
         self.budget.spend(len(values))
@@ -304,6 +327,8 @@ class _File:
                 items = self.evaluate(argument).content
                 return len(items) if isinstance(items, list | dict) else UNKNOWN
             case ast.Call(ast.Attribute(_, method)) if method in _MUTATORS:
+                self._forget(node)
+            case ast.Call(ast.Name(name)) if name in self.functions:
                 self._forget(node)
             case ast.UnaryOp(ast.USub(), operand):
                 return _calculate(operator.sub, 0, self.evaluate(operand).content)

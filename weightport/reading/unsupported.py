@@ -4,7 +4,6 @@ from weightport.configs.framework import framework_named
 from weightport.configs.options import OptionAccount
 from weightport.model.checkpoint import Checkpoint
 from weightport.model.errors import WeightportError
-from weightport.model.families import BODIES
 from weightport.model.shapes import Shapes
 from weightport.model.tensors import TensorFile
 from weightport.reading.evidence import Evidence
@@ -38,11 +37,6 @@ class UnknownNetwork(WeightportError):
     def advise_first(self, advice: str) -> None:
         self.remedy = f"{advice}\n{self.remedy}"
         self.args = (self.message, self.remedy, self.where)
-
-
-def known_bodies() -> str:
-    *most, last = sorted({body.TITLE for body in BODIES}, key=str.lower)
-    return f"{', '.join(most)} or {last}"
 
 
 def no_network(file: TensorFile, tables: list[Table]) -> UnknownNetwork:

@@ -159,9 +159,9 @@ def learning_rate(settings: Settings) -> Iterator[Finding]:
     if ratio >= LR_TOO_HIGH:
         suits = round(settings.lr / recipe.lr_per_image)
         other_batch = f" It would suit a batch of {suits}." if suits <= recipe.linear_up_to else ""
-        verdict = f"{ratio:,.0f} times the rule's {by_rule:g}, so the run may diverge.{other_batch}"
+        verdict = f"{ratio:,.0f} times the usual {by_rule:g}, so the run may diverge.{other_batch}"
     elif ratio <= LR_TOO_LOW:
-        verdict = f"1/{1 / ratio:.0f} of the rule's {by_rule:g}, so new layers will learn little."
+        verdict = f"1/{1 / ratio:.0f} of the usual {by_rule:g}, so new layers will learn little."
     else:
         return
     yield Finding.warning(

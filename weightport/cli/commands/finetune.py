@@ -77,7 +77,7 @@ _GROUPS = {
     "--image-size",
     type=int,
     metavar="N",
-    help="The short side in pixels. Default: the images' own, up to 800.",
+    help="The short side in pixels. Default: a detector's own, else the images', up to 800.",
 )
 @click.option(
     "--seed", type=int, metavar="N", help="Seeds the new layers, the order and the augmentation. Default: 0."

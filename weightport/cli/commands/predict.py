@@ -39,7 +39,7 @@ _IMAGES_SHOWN = 20
     default=0.5,
     metavar="X",
     help="Draw detections from this score. Default: the threshold stored with the weights, else 0.5. "
-    "The JSON holds them from 0.05, or from X if that is lower.",
+    "The JSON holds them from the detector's min_score, usually 0.05, or from X if that is lower.",
 )
 @click.option("--labels", type=click.Choice(["coco", "yolo"]), help="Also write what is drawn as a dataset.")
 @click.option(
