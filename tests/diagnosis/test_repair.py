@@ -47,6 +47,16 @@ def test_rebuilt_statistics_load_in_torchvision_and_restore_the_features(tmp_pat
     assert weightport.verify(tmp_path / "out.pth", calib=photos, images=2).ok
 
 
+def test_verify_does_not_confirm_what_a_repair_assumed(tmp_path, photos):
+    broken = saved(without_statistics(trained_arrays(RESNET50)), tmp_path / "broken.pth")
+    wrong = {"stride_in": "1x1"}
+    done = weightport.repair(broken, calib=photos, output=tmp_path / "out.pth", conventions=wrong)
+    moved = weightport.convert(done.outputs[0], "detectron2-pkl", tmp_path / "moved.pkl").outputs[0]
+    result = weightport.verify(moved, calib=photos, images=2)
+    unchecked = {skip.check for skip in result.not_checked if "`repair`" in skip.reason}
+    assert unchecked == {"input-scale", "stride-placement", "statistics-mismatch"}
+
+
 def test_swapped_statistics_are_put_back_exactly(tmp_path, photos):
     healthy, mean, var = trained_arrays(), "layer2.0.bn2.running_mean", "layer2.0.bn2.running_var"
     broken = saved(healthy | {mean: healthy[var], var: healthy[mean]}, tmp_path / "broken.pth")

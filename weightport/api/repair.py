@@ -106,7 +106,7 @@ def repair(
     doubts = [finding for finding in found.findings if norms and finding.rule in _MEASURING_CONDITIONS]
     stop_on_errors(doubts)
     if norms:
-        mended = rebuilt(mended, norms, calibration, place, progress)
+        mended = replace(rebuilt(mended, norms, calibration, place, progress), is_repaired=True)
     after = probe(mended.only("backbone"), found.calibration.squares, place)
     # A few similar images look like a collapse too, so that symptom proves nothing here.
     remaining = [*non_finite_weights(tensor for _, tensor in mended.tensors())]

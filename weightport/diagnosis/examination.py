@@ -26,7 +26,7 @@ from weightport.model.findings import Finding, NotChecked
 from weightport.model.results import Progress, silent
 from weightport.reading.config_check import check_config
 from weightport.reading.opening import Opened
-from weightport.rules.measurement import Measurement
+from weightport.rules.measurement import REPAIRED, Measurement
 from weightport.rules.patches import PatchStatistics
 from weightport.rules.weights import WeightChecks, check_weights
 
@@ -121,6 +121,8 @@ def _examine_running(
     if "stride_in" in checkpoint.relevant_conventions():
         is_sound = not (remaining or is_damaged(findings))
         stride = measure_stride(corrected, images, run, device, is_sound=is_sound)
+        if checkpoint.is_repaired and stride.verdict == checkpoint.conventions.stride_in:
+            stride = Measurement.unknown(REPAIRED)
         findings += stride_placement(checkpoint, stride, opened.advice)
         measurements["stride-placement"] = stride
 
@@ -158,6 +160,8 @@ def _domain_evidence(given: Run, judged: Run) -> str:
 
 
 def _unmade_checks(checkpoint: Checkpoint, run: Run) -> tuple[NotChecked, ...]:
+    if checkpoint.is_repaired:
+        return (NotChecked("statistics-mismatch", REPAIRED),)
     if not run.fits:
         kinds = {
             "group": "group norms store no statistics",

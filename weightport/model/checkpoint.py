@@ -23,6 +23,7 @@ class Checkpoint:
         arguments: what names it in a suggested command: its file, and the flags that it was read with.
         seen_images: those that `finetune` has trained it on, as `seen_images` marks them.
         threshold: the score from which its detections are best believed, if one was chosen.
+        is_repaired: `repair` measured its norm statistics, so they fit whatever it was told.
     """
 
     modules: Mapping[str, Module]
@@ -33,6 +34,7 @@ class Checkpoint:
     arguments: str = "CKPT"
     seen_images: frozenset[bytes] = field(default=frozenset(), repr=False)
     threshold: float | None = None
+    is_repaired: bool = False
 
     def __post_init__(self) -> None:
         ordered = {name: self.modules[name] for name in self.architecture.in_order(self.modules)}

@@ -37,6 +37,7 @@ class Stamp:
     sha256: str = ""
     seen_images: str = ""
     threshold: float | None = None
+    repaired: bool = False
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, layout: str) -> "Stamp":
@@ -58,6 +59,7 @@ class Stamp:
             checkpoint.keypoint_names,
             seen_images=marks_as_text(checkpoint.seen_images),
             threshold=checkpoint.threshold,
+            repaired=checkpoint.is_repaired,
         )
 
     def to_text(self) -> str:
@@ -85,6 +87,7 @@ class Stamp:
                 str(record.get("sha256", "")),
                 marks_as_text(marks_in(record.get("seen_images", ""))),
                 threshold_in(record.get("threshold")),
+                record.get("repaired") is True,
             )
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
             raise WeightportError(

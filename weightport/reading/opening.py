@@ -331,6 +331,7 @@ def _with_names(checkpoint: Checkpoint, evidence: Evidence) -> Checkpoint:
         checkpoint,
         seen_images=marks_in(evidence.stamp.seen_images if evidence.stamp else ""),
         threshold=evidence.stamp.threshold if evidence.stamp else None,
+        is_repaired=bool(evidence.stamp and evidence.stamp.repaired),
         class_names=class_names if len(class_names) == architecture.classes else (),
         keypoint_names=keypoint_names if len(keypoint_names) == architecture.keypoints else (),
     )

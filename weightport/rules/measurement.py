@@ -11,6 +11,8 @@ Confidence = Literal["confident", "probable", "cannot tell"]
 # Takes values of `Conventions` by keyword, and returns the flag and the config lines that set them.
 Advice = Callable[..., str]
 
+REPAIRED = "`repair` made the norm statistics, so they fit whatever it assumed"
+
 _ORIGINS = {
     "flag": "set by a flag",
     "config": "set by your config",

@@ -11,7 +11,7 @@ from weightport.model.shapes import layer_of
 from weightport.rules.attention import attention_heads, attention_layout, measure_heads
 from weightport.rules.channel_order import channel_order, measure_channel_order
 from weightport.rules.input_scale import ScaleMeasurement, input_scale, measure_input_scale
-from weightport.rules.measurement import Advice, Measurement
+from weightport.rules.measurement import REPAIRED, Advice, Measurement
 from weightport.rules.norm_statistics import lost_norm_statistics, negative_variance, swapped_statistics
 from weightport.rules.patch_gain import cuts_patches, measure_patch_gain
 from weightport.rules.patches import PatchStatistics
@@ -57,6 +57,8 @@ def check_weights(
         # One remedy settles both, so that following either finding is enough.
         remedy = advice(**vars(expected))
         findings += [*input_scale(checkpoint, scale, remedy), *channel_order(checkpoint, order, remedy)]
+    elif checkpoint.is_repaired:
+        scale = Measurement.unknown(REPAIRED)
     measured = {"input-scale": scale, "channel-order": order}
     if "attention_heads" in checkpoint.relevant_conventions() and is_sound:
         is_in_order = not any(finding.rule == "attention-layout" for finding in findings)
