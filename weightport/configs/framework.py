@@ -34,6 +34,12 @@ class Delivery:
     weights: Path
     stamp: str
 
+    def training_size(self, short_sides: str, longest: str = "") -> dict[str, Any]:
+        """Under these keys, so that a detector trains on at the size at which it detects."""
+        conventions = self.checkpoint.conventions
+        sizes = {short_sides: [conventions.min_size], longest: conventions.max_size}
+        return {key: size for key, size in sizes.items() if key and self.checkpoint.architecture.head}
+
     def header(self, *advice: str) -> str:
         """Comment lines for the top of a config. `advice` must hold no text of the user's."""
         lines = [f"{self.checkpoint.architecture}, written by weightport.", *advice]

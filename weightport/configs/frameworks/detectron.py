@@ -195,6 +195,7 @@ def _render(delivery: Delivery) -> list[str]:
     else:
         values["TEST.WEIGHTS"] = weights
     values |= {**delivery.values, "TRAIN.WEIGHTS": weights, **_SOLVER}
+    values |= delivery.training_size("TRAIN.SCALES", "TRAIN.MAX_SIZE")
     values |= {key: float(values[key]) for key in _FLOATS if key in values}
     return [delivery.header(*advice) + dump_yaml(values) + delivery.footer]
 

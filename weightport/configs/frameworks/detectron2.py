@@ -163,6 +163,7 @@ def render(delivery: Delivery) -> list[str]:
         values[_MOST_DETECTIONS] = -1
     if needs_lazy_config(delivery.checkpoint):
         return [render_lazy(delivery, CHECKED | values)]
+    values |= delivery.training_size("INPUT.MIN_SIZE_TRAIN", "INPUT.MAX_SIZE_TRAIN")
     advice = ["To train, add DATASETS, and scale SOLVER to your batch size."]
     if architecture.body.in_channels not in (3, *_MODES):
         advice.append("Detectron2 cannot read images with this many bands. Give it a mapper that does.")

@@ -99,6 +99,7 @@ def _render(delivery: Delivery) -> list[str]:
         ]
     else:
         values = {"MODEL.WEIGHTS": weights, **values, **_STOCK}
+        values |= delivery.training_size("INPUT.MIN_SIZE_TRAIN", "INPUT.MAX_SIZE_TRAIN")
         advice = ["To train, add DATASETS, and scale SOLVER to your batch size."]
     return [delivery.header(*advice) + dump_yaml(values) + delivery.footer]
 

@@ -24,8 +24,6 @@ _STOCK = {
     "SOLVER.BASE_LR": 0.01,
     "SOLVER.STEPS": [0, 60000, 80000],
     "SOLVER.MAX_ITER": 90000,
-    "TRAIN.SCALES": [800],
-    "TRAIN.MAX_SIZE": 1333,
     "TRAIN.RPN_STRADDLE_THRESH": -1,
 }
 # The config system refuses a value whose type differs from its default's.
@@ -56,6 +54,7 @@ def _structure(checkpoint: Checkpoint) -> dict[str, Any]:
 def _render(delivery: Delivery) -> list[str]:
     weights = dict.fromkeys(("TEST.WEIGHTS", "TRAIN.WEIGHTS"), str(delivery.weights.absolute()))
     settings: dict[str, Any] = {**_STOCK, **weights, **delivery.values}
+    settings |= delivery.training_size("TRAIN.SCALES", "TRAIN.MAX_SIZE")
     settings |= zip(_OCTAVE_KEYS, settings.pop(_OCTAVES), strict=True)
     settings |= {key: float(settings[key]) for key in _FLOATS if key in settings}
     advice = "To train, add TRAIN.DATASETS, set FPN.COARSEST_STRIDE to 128, and scale SOLVER with NUM_GPUS."

@@ -93,7 +93,8 @@ def _line(key: str, value: Any) -> str:
 
 
 def _render(delivery: Delivery) -> list[str]:
-    values = dict(delivery.values)
+    sides = delivery.training_size("PREPROC.TRAIN_SHORT_EDGE_SIZE")
+    values = {**delivery.values, **{key: side * 2 for key, side in sides.items()}}  # the least and the most
     command = "predict.py --load WEIGHTS --predict IMAGE"
     advice = [
         "tensorpack counts the classes of the first dataset in DATA.TRAIN, which is COCO unless you say so,",
