@@ -73,9 +73,18 @@ def test_our_own_conversion_raises_no_alarm_against_its_source(tmp_path):
 
 def test_a_difference_that_depends_on_the_image_size_is_called_so(tmp_path):
     weights = weightport.convert(MODELS["swin"], "mmdet-pth", tmp_path / "out.pth").outputs[0]
-    (found,) = alarms(weightport.verify(weights, against=MODELS["swin"], images=1))
-    assert found.severity == "warning" and found.where.startswith("backbone.stages.3.blocks.1.")
+    result = weightport.verify(weights, against=MODELS["swin"], images=1)
+    (found,) = (finding for finding in result.findings if finding.rule == "differs-from-source")
+    assert alarms(result) == [] and "At 448 pixels the two agree" in found.evidence[-1]
+    assert found.where.startswith("backbone.stages.3.blocks.1.")
     assert "window_shift" in found.evidence[0] and "only at some image sizes" in found.evidence[0]
+
+
+def test_a_difference_that_stays_at_a_larger_size_is_a_warning(tmp_path):
+    weights = weightport.convert(MODELS["swin"], "mmdet-pth", tmp_path / "out.pth").outputs[0]
+    bound = weightport.convert(MODELS["swin"], "timm-safetensors", tmp_path / "timm", image_size=224)
+    (found,) = alarms(weightport.verify(weights, against=bound.outputs[0], images=1))
+    assert (found.rule, found.severity) == ("differs-from-source", "warning")
 
 
 def test_the_head_count_of_a_bare_file_is_read_off_its_weights(ports, tmp_path):

@@ -113,7 +113,11 @@ def compare(
     if (explanation.reasons or causes) and not explanation.unexplained:
         fed, mistaken = _once_explained(ours, source, explanation)
         residual = max(output_differences(fed, mistaken, squares, device).stages.values())
-    found = tuple(differs_from_source(ours, source, differences, explanation, causes, residual))
+    when_larger = None
+    if ours.conventions.window_shift != source.conventions.window_shift:  # which only small maps show
+        doubled = [square.repeat(2, 0).repeat(2, 1) for square in squares]
+        when_larger = max(output_differences(ours, source, doubled, device).stages.values())
+    found = tuple(differs_from_source(ours, source, differences, explanation, causes, residual, when_larger))
     if not any(finding.severity == "error" for finding in found):
         causes = ()
     has_other_reasons = explanation.unexplained or set(explanation.reasons) - {DROPPED_STATISTICS}

@@ -1,6 +1,7 @@
 """The findings that say how a file differs from its source."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,6 +36,7 @@ def differs_from_source(
     explanation: Explanation,
     causes: Sequence[Finding],
     residual: float | None,
+    when_larger: float | None,
 ) -> Iterator[Finding]:
     """The file does not compute what the checkpoint given with `--against` computes.
 
@@ -46,7 +48,8 @@ def differs_from_source(
     Differences that a correct conversion can leave are a note, or a warning above 5%: rounding to half
     precision, another padding, and a pixel mean folded into the first layer, which changes the image's
     border. So are the differences between two frameworks' detectors, which are measured as agreement of
-    detections.
+    detections. Two Swins that shift their windows differently on small maps are run at twice the size too,
+    and if they agree there, it is a note.
     """
     largest = max(differences.layers.values())
     is_mistaken = bool(explanation.layers or causes)
@@ -59,7 +62,11 @@ def differs_from_source(
     key = layer_key(ours, first)
     stage, error = list(differences.stages.items())[-1]
     if not is_mistaken:
-        yield from _lesser_difference(ours, source, explanation, key, f"{stage} by {_share(error)}", error)
+        found = _lesser_difference(ours, source, explanation, key, f"{stage} by {_share(error)}", error)
+        if found.severity == "warning" and when_larger is not None and when_larger <= _AGREES:
+            agree = f"At {2 * SIDE} pixels the two agree, so a detector on larger images is not affected."
+            found = replace(found, severity="note", evidence=(*found.evidence, agree))
+        yield found
         return
 
     message = f"The first layer that differs from the source is {key}"
@@ -144,7 +151,7 @@ def setting_differences(ours: Checkpoint, source: Checkpoint, settings: Iterable
 
 def _lesser_difference(
     ours: Checkpoint, source: Checkpoint, explanation: Explanation, key: str, effect: str, error: float
-) -> Iterator[Finding]:
+) -> Finding:
     """The weights are the source's, so this is the rounding, the border, or a setting of the body."""
     here, there = ours.conventions, source.conventions
     reasons = [f"the weights were rounded to {explanation.rounding}"] * bool(explanation.rounding)
@@ -164,7 +171,7 @@ def _lesser_difference(
     reasons = [*setting_differences(ours, source, mistaken), *reasons]
     if ours.architecture.norm == "group":
         reasons += setting_differences(ours, source, ("norm_groups", "norm_eps"))
-    yield Finding(
+    return Finding(
         "differs-from-source",
         "error" if not expected else "warning" if error > _HARMLESS else "note",
         where=key,
