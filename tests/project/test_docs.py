@@ -79,6 +79,8 @@ def test_the_site_builds_strictly_with_a_reference_to_all_that_is_public(tmp_pat
         entry["location"].rpartition(".")[2] for entry in index if "python-reference" in entry["location"]
     }
     assert described >= set(weightport.__all__)
+    # A docstring's "a, b: text" is shown as an attribute "a," of the type b.
+    assert not re.findall(r'title="[\w.]+,"', (tmp_path / "python-reference" / "index.html").read_text())
 
 
 def test_every_help_fits_80_columns():

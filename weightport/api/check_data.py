@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 class DataCheck(Result):
     """
     Attributes:
-        images, objects, classes, class_counts, splits: as annotated, before anything is dropped.
+        images: as annotated, before anything is dropped. So are the objects, classes and splits.
         tasks: what the cleaned labels can train.
         fixed: the cleaned COCO json, if one was written, and `changes` is how it differs.
     """

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 class Diff(Result):
     """
     Attributes:
-        a, b: what the two were given as.
+        a: what the first file was given as.
+        b: what the second was given as.
         pairs: in the order of the network's depth, as far as the files show it.
         notes: what was left out of the comparison, a sentence each.
     """

@@ -39,7 +39,8 @@ class DraftedTable(Result):
         pairs: for each tensor of the target that a row makes, the source's keys that it is made from.
         guesses: for those of them that are guesses, the reason.
         filled: the target's counters and index buffers, which the table states.
-        unfilled, unused: the keys that are left on the target's side and on the source's.
+        unfilled: the target's keys that get no tensor.
+        unused: the source's keys that go nowhere.
     """
 
     source: str

@@ -121,7 +121,8 @@ def evaluate(
         checkpoint: may also be a detector's ONNX file that `convert` wrote.
         split: by default val, else test, else the images that the weights were not trained on.
         image_size: the short side; by default the checkpoint's own.
-        tile, overlap: detect in tiles of this side; by default as the weights were trained.
+        tile: detect in tiles of this side; by default as the weights were trained.
+        overlap: the share of a tile that the next one repeats.
         threshold: for precision and recall; by default the stored one, else the best on these images.
         batch_size: the most images at a time; by default 1 on a CPU. It changes no result.
         seed: of the run whose held-out images `split="val"` means, where the dataset has no such split.

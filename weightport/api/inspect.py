@@ -34,7 +34,8 @@ class KeyReading:
 class Inspection(Description):
     """
     Attributes:
-        tensors, parameters: all that the file holds, training state included.
+        tensors: how many the file holds, training state included.
+        parameters: how many values those hold.
         closest_layout: a near miss, for a network that no table describes.
         measured: what the weights themselves say of the input's scale and channel order.
         keys: how each key was read, if asked for.

@@ -39,7 +39,8 @@ class LoadedInto(Result):
     Attributes:
         how: "names", "draft", "table", or the layouts between which it converted.
         loaded: for each key of the module, the source's keys that it came from.
-        kept, unused: the other keys of the module and of the source, each with the reason.
+        kept: the module's other keys, each with the reason.
+        unused: the source's other keys, each with the reason.
     """
 
     source: str

@@ -102,7 +102,8 @@ def predict(
         source: a checkpoint, or a detector's ONNX file that `convert` wrote.
         output: a folder; by default a new one under `runs`.
         image_size: the short side, or "native"; by default the checkpoint's own.
-        tile, overlap: detect in tiles of this side; by default as the weights were trained.
+        tile: detect in tiles of this side; by default as the weights were trained.
+        overlap: the share of a tile that the next one repeats.
         min_score: of what is drawn and labelled. If it is left out, weights that store a threshold use that.
             The result holds detections from the checkpoint's own cut-off, or from this if it is lower.
         labels: "coco" or "yolo", to write what is drawn as a dataset too.

@@ -42,7 +42,8 @@ class Repair(Result):
         outputs: the weights first.
         norms: the key of each norm that has new statistics.
         images: how many they were measured on; 0 if they were only swapped back.
-        before, after: the output of each stage of the body.
+        before: the output of each stage of the body, as it was given.
+        after: the same, once it is repaired.
     """
 
     outputs: tuple[Path, ...]

@@ -44,7 +44,8 @@ class Verification(Result):
     Attributes:
         facts: what was verified and on what, as (label, text).
         measurements: the conventions as the weights show them, by rule.
-        stages, layers: the outputs, with the conventions as given.
+        stages: the output of each stage, with the conventions as given.
+        layers: the same for each layer.
         first_bad_layer: its key in the file, if a finding points to one.
         errors: with a source, the relative L2 error of each stage's and each layer's output, by name.
         data_faults: those of the findings that are about the dataset.
