@@ -21,6 +21,7 @@ from tests.datasets.scenes import (
     yolo_line,
 )
 from weightport import WeightportError
+from weightport.datasets.ground_truth import own_image_ids
 from weightport.datasets.keypoints import COCO_KEYPOINTS
 from weightport.datasets.loading import check_dataset
 
@@ -151,6 +152,32 @@ def test_yolo_folders_are_found_in_every_usual_layout(tmp_path, images, labels, 
     assert_reads_as_the_scene(tmp_path)
     if config:
         assert_reads_as_the_scene(tmp_path / "data.yaml")
+
+
+def write_yolo_images(folder, names, config):
+    for name in names:
+        for path in (
+            (image := folder / "images" / name),
+            (labels := (folder / "labels" / name).with_suffix(".txt")),
+        ):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        Image.effect_noise((64, 64), 50).save(image)
+        labels.write_text("0 0.5 0.5 0.5 0.5\n")
+    if config:
+        (folder / "data.yaml").write_text("train: images\nnames: [cat]\n")
+    return check_dataset(folder)
+
+
+@pytest.mark.parametrize("config", [False, True])
+def test_a_yolo_image_may_have_two_extensions(tmp_path, config):
+    checked = write_yolo_images(tmp_path, ["a.png.jpg", "b.jpg"], config)
+    assert [len(checked.dataset.objects_of(index).boxes) for index in range(2)] == [1, 1]
+    assert "missing-image" not in {finding.rule for finding in checked.findings}
+
+
+def test_namesakes_in_two_folders_get_ids_of_their_own(tmp_path):
+    ids = own_image_ids(write_yolo_images(tmp_path, ["x/1.jpg", "y/1.jpg", "y/2.jpg"], True).dataset)
+    assert len(set(ids)) == 3 and "2" in ids
 
 
 def test_yolo_classes_without_names_are_numbered(tmp_path):

@@ -1,6 +1,7 @@
 """Convert a `Dataset` to COCO annotations, for scoring and for writing."""
 
 import io
+from collections import Counter
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -42,9 +43,15 @@ def ground_truth(dataset: Dataset) -> COCO:
 
 
 def own_image_ids(dataset: Dataset) -> list[int | str]:
-    """For COCO results: the dataset's own id of each image, or its file's stem where the format has none."""
+    """For COCO results: the dataset's own id of each image, or its file's stem where the format has none.
+
+    Images that share a stem get their paths.
+    """
+    stems = [base_name(image.name).rsplit(".", 1)[0] for image in dataset.images]
+    counts = Counter(stems)
     return [
-        base_name(image.name).rsplit(".", 1)[0] if image.id is None else image.id for image in dataset.images
+        image.id if image.id is not None else stem if counts[stem] == 1 else str(image.path)
+        for image, stem in zip(dataset.images, stems, strict=True)
     ]
 
 

@@ -57,6 +57,9 @@ def read_label_folder(
         return None
     stems = [name[:-4] for name in names]
     paths = folder.find(stems, place).paths
+    if any(map(is_image_name, stems)):  # a.png.txt may belong to a.png.jpg, as well as to a.png
+        longer = folder.find([f"{own}.jpg" for own in stems], place).paths
+        paths = [exact or path for exact, path in zip(longer, paths, strict=True)]
     if not any(paths) and folder.whole and "labels" not in place.lower().split(os.sep)[-3:]:
         return None
     split = folder.split_of(place)
@@ -115,8 +118,14 @@ def _files_in(place: str) -> list[str]:
 def _label_files(images: str) -> dict[str, str]:
     for place in (_twin(images, _IMAGE_FOLDERS, _LABEL_FOLDERS), images):
         if names := list(filter(_could_be_labels, _files_in(place))):
-            return {stem(name[:-4]): os.path.join(place, name) for name in names}
+            stems = set(map(stem, filter(is_image_name, _files_in(images))))
+            return {_image_stem(name, stems): os.path.join(place, name) for name in names}
     return {}
+
+
+def _image_stem(label_file: str, stems: set[str]) -> str:
+    exact = stem(f"{label_file[:-4]}.jpg")
+    return exact if exact in stems else stem(label_file[:-4])
 
 
 def _in_folders(top: str, split: str) -> Iterator[_Pair]:
