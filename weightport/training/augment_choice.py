@@ -1,12 +1,7 @@
-"""Which augmentation a run gets when `--augment` is left out, and which it cannot have."""
+"""The check of `--augment` against the task."""
 
 from weightport.batches.presets import NONE, presets_in
 from weightport.model.errors import WeightportError
-
-
-def default_presets(task: str, bands: int, steps: int, epochs: float) -> tuple[str, str]:
-    """The value of `--augment`, and the reason for it."""
-    return NONE, "default"
 
 
 def checked_presets(augment: str, task: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from weightport.batches.presets import NONE
 from weightport.datasets.dataset import Dataset
 from weightport.detector.preprocessing import usual_side
 from weightport.model.checkpoint import Checkpoint
@@ -15,7 +16,7 @@ from weightport.model.families import head_choices
 from weightport.model.findings import Finding, rule
 from weightport.model.tiles import tile_count, tile_side
 from weightport.model.words import counted
-from weightport.training.augment_choice import checked_presets, default_presets
+from weightport.training.augment_choice import checked_presets
 from weightport.training.body_settings import BODY_SETTINGS, body_settings, check_body_settings
 from weightport.training.precision import check_precision, choose_precision
 from weightport.training.recipes import RECIPES, Recipe
@@ -121,8 +122,7 @@ def plan(
     check_body_settings(given, checkpoint, values["norms"])
     settle("flip", *_flip(task, train))
     settle("smallest_scale", 1.0, "default: every step has the same size")
-    augment = settle("augment", *default_presets(task, values["in_channels"], steps, epochs))
-    values["augment"] = checked_presets(augment, task)
+    values["augment"] = checked_presets(settle("augment", NONE), task)
     settle("ema", False)
     settle("patience", 0, "default: the run makes all its steps")
     width = checkpoint.architecture.body.features()[-1].width
