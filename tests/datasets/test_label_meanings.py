@@ -250,7 +250,7 @@ def test_totals_agree_when_train_and_val_are_one_folder(tmp_path):
     files = photos("images/train/") | {f"labels/train/{name}.txt": "0 .5 .5 .3 .3" for name in NAMES}
     write(tmp_path, files | {"data.yaml": "train: images/train\nval: images/train\nnames: [ship]\n"})
     output = run("check-data", tmp_path).output
-    assert all(text in output for text in ("6 images, 6 objects", "ship (6)", "split-leak", "6 images again"))
+    assert all(text in output for text in ("6 images, 6 objects", "ship (6)", "split-leak", "6 duplicates"))
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ def test_a_file_that_is_not_as_we_wrote_it_is_refused(change, cause):
 
 
 def test_what_cannot_run_the_file_says_what_can():
-    assert "`predict` and `evaluate` run this" in run("inspect", "w.onnx").output
+    assert "`predict` and `evaluate` can run this" in run("inspect", "w.onnx").output
     with pytest.raises(weightport.WeightportError, match="is an exported detector"):
         weightport.load("w.onnx")
 

@@ -19,6 +19,8 @@ from tests.support.places import DATA
 RELEASES = sorted(path.name for path in (DATA / "released").glob("v*"))
 # The share of a run's moves that rounding may change. Adam magnifies it where a gradient is nearly 0.
 ROUNDING = 0.01
+# Release 0.1.0 had Detectron train every detector at this size. See test_training_size.py.
+CORRECTED = ("yaml.lines: '  SCALES: [800]' is gone", "yaml.lines: '  MAX_SIZE: 1333' is gone")
 
 
 @cache
@@ -47,6 +49,7 @@ def among_stored_files(unpacked, release, monkeypatch):
 
 def assert_kept(release, released, now):
     changes = list(differences(released, now, records(release, "interface")["rules"]["names"]))
+    changes = [change for change in changes if not change.endswith(CORRECTED)]
     assert not changes, "\n".join([f"{len(changes)} changes since {release}:", *changes[:30]])
 
 

@@ -170,8 +170,7 @@ def evaluate(
     scores, outcomes = score(dataset, found, tasks), outcomes_of(dataset, found)
     suspects = suspects_in(outcomes)
     analysis = analysed(outcomes, suspects, threshold, weights.threshold)
-    findings += [found for found in loaded.findings if found.rule != "flip-pairs"]  # scoring mirrors nothing
-    findings += [*class_findings, *overflows(dataset, found), *threshold_fit(analysis)]
+    findings += [*loaded.findings, *class_findings, *overflows(dataset, found), *threshold_fit(analysis)]
 
     folder = folder or new_folder(RUNS, "evaluate")
     write_text(

@@ -47,6 +47,11 @@ class Measurement:
         return "error" if self.confidence == "confident" else "warning"
 
     @property
+    def hedge(self) -> str:
+        """Unused here, but results hand it to programs that were written against release 0.1.0."""
+        return "" if self.confidence == "confident" else "probably "
+
+    @property
     def sentence(self) -> str:
         return f"{self.evidence[:1].upper()}{self.evidence[1:]}."
 

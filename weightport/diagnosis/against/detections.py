@@ -42,7 +42,7 @@ class DetectionComparison:
         if not found.total:
             return f"neither detector finds anything in {where}"
         return (
-            f"{found.share:.0%} of the {found.total} best detections have a match, in {where}; matches "
+            f"{found.share:.0%} of the {found.total} best detections have a partner, in {where}; partners "
             f"have a mean IoU of {found.mean_iou:.3f}, and scores within {found.max_score_change:.2g}"
         )
 
