@@ -99,12 +99,16 @@ site: $(INSTALLED)
 .PHONY: benchmark-accuracy
 benchmark-accuracy: $(INSTALLED)
 	$(BIN)/python -m benchmarks.accuracy box $(DATA)/bccd --with detectron2 --with sgd --with adamw --seed 0 --seed 1
+	$(BIN)/python -m benchmarks.accuracy box $(DATA)/bccd --with detectron2-adamw
+	$(BIN)/python -m benchmarks.accuracy box $(DATA)/bccd --head cascade
 	$(BIN)/python -m benchmarks.accuracy box $(DATA)/bccd --body swin --with adamw --with wired
 	$(BIN)/python -m benchmarks.accuracy box $(DATA)/bccd --body dinov2 --with adamw --with wired
 	$(BIN)/python -m benchmarks.one_stage_accuracy retinanet $(DATA)/bccd
 	$(BIN)/python -m benchmarks.one_stage_accuracy fcos $(DATA)/bccd --steps 150
 	$(BIN)/python -m benchmarks.accuracy keypoint $(DATA)/glue_tubes
 	$(BIN)/python -m benchmarks.accuracy mask $(DATA)/coco_person
+	$(BIN)/python -m benchmarks.accuracy mask $(DATA)/coco_person --body swin --with adamw --with wired --steps 300
+	$(BIN)/python -m benchmarks.accuracy mask $(DATA)/coco_person --body dinov2 --with adamw --with wired --steps 300
 
 # SCORES is one or more coco_results.json that `evaluate` wrote for BCCD's validation split.
 .PHONY: benchmark-analysis benchmark-onnx
