@@ -60,13 +60,9 @@ class Comparison(Result):
         return as_text(self._headline(), [self._not_checked()], self.findings)
 
     def _headline(self) -> str:
-        verdict = (
-            f"first differ at {self.first.mine} ({self.cause})"
-            if self.first
-            else "agree"
-            if self.ok
-            else "differ"
-        )
+        verdict = "agree" if self.ok else "differ"
+        if self.first:
+            verdict = f"first differ at {self.first.mine} ({self.cause})"
         paired = counted(len(self.layers), "layer")
         return f"The modules {verdict}. Their outputs differ {_by(self.error)}; {paired} paired."
 

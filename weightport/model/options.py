@@ -31,8 +31,13 @@ class ReadOptions(TypedDict, total=False):
     conventions: Mapping[str, Any] | None
 
 
-def given_options(reading: ReadOptions) -> list[str]:
-    """The keywords that have a value. One that is no option raises TypeError, as in any call."""
+def check_keywords(reading: ReadOptions) -> None:
+    """One that is no option raises TypeError, as in any call."""
     if unknown := reading.keys() - ReadOptions.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
+def given_options(reading: ReadOptions) -> list[str]:
+    """The keywords that have a value."""
+    check_keywords(reading)
     return [name for name, v in reading.items() if (len(v) if isinstance(v, Sized) else v is not None)]

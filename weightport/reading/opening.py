@@ -16,7 +16,7 @@ from weightport.model.conventions import INPUT_FIELDS
 from weightport.model.errors import WeightportError, stop_on_errors
 from weightport.model.family import Stated
 from weightport.model.findings import Finding
-from weightport.model.options import CheckpointArgument, ReadOptions
+from weightport.model.options import CheckpointArgument, ReadOptions, check_keywords
 from weightport.model.seen_images import marks_in
 from weightport.model.shell import quote
 from weightport.model.tensors import TensorFile
@@ -99,8 +99,7 @@ def open_checkpoint(
 
 def open_tensors(file: TensorFile, reading: ReadOptions, *, only_backbone: bool = False) -> Opened:
     """Holes and misfits are findings. A network that is not supported raises UnknownNetwork."""
-    if unknown := set(reading) - set(ReadOptions.__annotations__):
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    check_keywords(reading)
     try:
         return _open_any_body(file, reading, only_backbone)
     except unsupported.UnknownNetwork as refusal:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from weightport.model.findings import SEVERITIES
+from weightport.model.findings import worst_first
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -35,7 +35,5 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters["data_uri"] = data_uri
-    environment.filters["worst_first"] = lambda findings: sorted(
-        findings, key=lambda finding: SEVERITIES.index(finding.severity)
-    )
+    environment.filters["worst_first"] = worst_first
     return environment

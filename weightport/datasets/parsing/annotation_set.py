@@ -20,10 +20,8 @@ from weightport.images import UnreadableImage, upright_size
 NO_BOX = (math.nan,) * 4
 # Flags and attributes by which tools mark a region that is neither learnt nor scored.
 CROWD_FLAGS = ("iscrowd", "is_crowd", "crowd", "ignore")
-COCO_CROWD_FLAGS = (
-    "iscrowd",
-    "ignore",
-)  # for formats in which `crowd` may be a user's word for another thing
+# For formats in which `crowd` may be a user's word for another thing.
+COCO_CROWD_FLAGS = ("iscrowd", "ignore")
 UNNAMED_CLASS = "object"
 _NOMINAL_SIZE = (1000, 1000)
 

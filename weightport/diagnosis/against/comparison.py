@@ -114,7 +114,8 @@ def compare(
         fed, mistaken = _once_explained(ours, source, explanation)
         residual = max(output_differences(fed, mistaken, squares, device).stages.values())
     when_larger = None
-    if ours.conventions.window_shift != source.conventions.window_shift:  # which only small maps show
+    shifts_differ = ours.conventions.window_shift != source.conventions.window_shift
+    if shifts_differ and not (explanation.layers or causes):  # only small maps show that
         doubled = [square.repeat(2, 0).repeat(2, 1) for square in squares]
         when_larger = max(output_differences(ours, source, doubled, device).stages.values())
     found = tuple(differs_from_source(ours, source, differences, explanation, causes, residual, when_larger))
